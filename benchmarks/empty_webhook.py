@@ -30,7 +30,11 @@ def empty_webhook(sandbox):
 def _serve(port, serving):
     response = admission.patched(tokens.patch({"metadata": {}}, tokens.Token("0" * 16, SCHEDULER)))
     app, tls = web.Application(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    app.router.add_post("/dispatch", admission.webhook(lambda _: response))
+
+    async def answer(_):
+        return response
+
+    app.router.add_post("/dispatch", admission.webhook(answer))
     tls.load_cert_chain(serving.certificate, serving.key)
     loop = uvloop.new_event_loop()
     web.run_app(app, host=HOST, port=port, ssl_context=tls, access_log=None, print=None, loop=loop)

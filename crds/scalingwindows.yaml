@@ -226,6 +226,15 @@ spec:
                     when:
                       description: CEL. The rule applies only while this is true.
                       x-kubernetes-int-or-string: true
+                    keepFor:
+                      description: The rule goes on applying for this long after `when` was last true, and never
+                        asks for less meanwhile.
+                      type: string
+                      maxLength: 32
+                      pattern: "^(0|(([0-9]+(?:\\.[0-9]*)?|\\.[0-9]+)(ns|us|\xB5s|ms|s|m|h))+)$"
+                      x-kubernetes-validations:
+                      - message: must be from 1s to 24h
+                        rule: duration(self) >= duration('1s') && duration(self) <= duration('24h')
                     replicas:
                       description: CEL. The count that the rule asks for, rounded up. The highest among the rules
                         wins.
@@ -238,6 +247,9 @@ spec:
                   x-kubernetes-validations:
                   - message: give replicas, atMost or both
                     rule: has(self.replicas) || has(self.atMost)
+                  - fieldPath: .keepFor
+                    message: keepFor needs when
+                    rule: '!has(self.keepFor) || has(self.when)'
                 maxItems: 32
                 x-kubernetes-list-map-keys:
                 - name

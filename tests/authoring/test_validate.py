@@ -112,7 +112,8 @@ def test_other_groups_are_skipped_and_lists_are_opened(tmp_path):
     (tmp_path / "other.yml").write_text("apiVersion: example.com/v1\nkind: MetricSource\n---\n- a list\n")
     result = CliRunner().invoke(build(), ["validate", str(tmp_path)])
     assert result.stdout.splitlines() == [
-        f"{tmp_path}/list.JSON:13: spec: give exactly one of pods, prometheus, http, resources, external",
+        f"{tmp_path}/list.JSON:13: spec: give exactly one of pods, prometheus, http, resources, "
+        "external, router",
         "policies: 1, errors: 1, warnings: 0",
     ]
 
@@ -175,3 +176,57 @@ def test_a_key_given_twice_is_an_error_only_in_a_policy_and_hides_no_other_findi
         1,
         [(7, "spec.preset"), (8, "spec.intervall")],
     )
+
+
+def routed(*sources, filters="[{name: room, expression: target.load < 4}]"):
+    rules = "rules: [{name: load, replicas: (metrics.queue + metrics.running) / 8.0}]"
+    return (
+        source(),
+        document("MetricSource", "queue", "router: {dispatchPolicy: front}"),
+        document("DispatchPolicy", "front", f"requests: {{selector: {{}}, port: 8000}}\nfilters: {filters}"),
+        window(spec=f"sources: [{', '.join(sources)}]\nmaxReplicas: 9\n{rules}"),
+    )
+
+
+def test_rules_that_cannot_see_a_router_s_queue_get_a_warning():
+    code, [finding] = validate(*routed("web"))
+    assert code == 0
+    assert "cannot see the requests that the DispatchPolicy front queues" in finding["message"]
+    assert validate(*routed("web", "queue")) == (0, [])
+    assert validate(*routed("web", filters="[]")) == (0, [])
+
+
+def test_a_router_source_must_name_a_policy_that_routers_serve():
+    measuring = document("MetricSource", "queue", "router: {scalingWindow: web}")
+    code, [finding] = validate(measuring)
+    assert (code, "no ScalingWindow named web" in finding["message"]) == (0, True)
+    code, [finding] = validate(measuring, window(spec="idle: {when: 'true'}"))
+    assert (code, "has no `wake`" in finding["message"]) == (1, True)
+
+
+def test_a_rule_on_the_clock_alone_is_said_not_to_wake_its_target():
+    rule = "maxReplicas: 3\nrules: [{name: warm, when: now.getHours() > 7, replicas: 1}]"
+    code, [finding] = validate(window(spec=f"{rule}\nidle: {{when: 'true'}}"))
+    assert (code, "neither wakes a sleeping target" in finding["message"]) == (0, True)
+    assert validate(window(spec=rule)) == (0, [])
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        (source() + "  tolerateMissing: -1\n", "must be a count"),
+        (source() + "  tolerateMissing: 101%\n", "whole percentage"),
+        (source() + "  tolerateMissing: '2'\n", "without quotes"),
+        (
+            document(
+                "MetricSource", "a", "external: {}\nmetrics: [{name: a, metric: a}]\ntolerateMissing: 1"
+            ),
+            "several",
+        ),
+        (document("MetricSource", "a", "router: {}"), "exactly one of dispatchPolicy, scalingWindow"),
+        (window(spec="maxReplicas: 3\nrules: [{name: a, keepFor: 1m, replicas: 1}]"), "keepFor needs when"),
+    ],
+)
+def test_mistakes_in_tolerances_routers_and_kept_rules_are_errors(given, message):
+    code, [finding] = validate(given)
+    assert (code, message in finding["message"]) == (1, True), finding

@@ -167,3 +167,8 @@ def test_the_network_policy_narrows_each_port_to_its_callers():
         "webhook": [api_server],
         "health": [prometheus, api_server],
     }
+    asks_for_load = only(render(values), "NetworkPolicy", "rheostat-router")["spec"]["ingress"][-1]
+    roles = [
+        peer["podSelector"]["matchLabels"]["app.kubernetes.io/component"] for peer in asks_for_load["from"]
+    ]
+    assert (asks_for_load["ports"][0]["port"], roles) == ("health", ["operator", "router"])

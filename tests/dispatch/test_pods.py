@@ -1,4 +1,3 @@
-import itertools
 from datetime import UTC, datetime
 from random import Random
 
@@ -7,7 +6,6 @@ import pytest
 from rheostat.api.dispatch_policy import DispatchPolicy
 from rheostat.api.problems import Invalid, parse
 from rheostat.dispatch import tokens
-from rheostat.dispatch.allowance import Allowance
 from rheostat.dispatch.pods import GROUP_KEYS, Candidate, claims, place, serves
 from rheostat.dispatch.policy import compile_policy
 from rheostat.dispatch.targets import Target
@@ -176,13 +174,13 @@ def test_replicas_agree_on_a_first_member_whatever_loads_they_see():
     assert homes == {"batch-a", "batch-b"}
 
 
-def test_costly_rules_fail_until_their_time_is_paid_off():
-    now, processor = [0.0], itertools.count(step=0.4)
-    costly = Allowance(lambda: now[0], lambda: next(processor)).impose(compiled(score="-target.load"))
-    assert placed(costly, candidate()).scheduler == "batch-b"
-    assert "simplify" in placed(costly, candidate()).reason
-    now[0] += 5
-    assert placed(costly, candidate()).scheduler == "batch-b"
+def test_the_rules_of_one_choice_share_a_step_limit():
+    items = str(list(range(55)))
+    costly = compiled(score=f"size({items}.map(a, {items}.map(b, {items}.map(c, target.load))))")
+    assert placed(costly, candidate(), [Target("batch-a")]).scheduler == "batch-a"
+    many = placed(costly, candidate(), [Target(f"batch-{number}") for number in range(64)])
+    assert many.failed
+    assert "the rules together take more than 2,000,000 steps" in many.reason
 
 
 def test_a_token_is_stored_in_its_first_format():

@@ -198,3 +198,53 @@ def test_no_reason_quotes_the_body(expression):
 def test_refuses_a_body_that_is_not_json_or_past_a_limit(body, complaint):
     with pytest.raises(BadAnswer, match=complaint):
         from_json(body, "1")
+
+
+@pytest.mark.parametrize("totals", [(50_200, 49_900), (50_200, 3_000), (52, 49)])
+def test_a_counter_that_two_processes_answer_for_is_unknown_with_its_likely_cause(totals):
+    compiled, meter = policy(metrics=[{"name": "m", "series": "c", "counter": True}]), Meter()
+    samples = [meter.read_page(compiled, f"c {totals[at % 2] + at}\n".encode(), 2 * at) for at in range(40)]
+    assert all("several processes" in sample.unknown["m"] for sample in samples[5:])
+
+
+def test_a_large_counter_that_falls_a_little_never_gives_its_total_as_a_rate():
+    assert set(rates(*["c 50200\n", "c 49900\n"] * 5)) == {None}
+
+
+def test_a_real_restart_of_a_large_counter_is_still_a_reset():
+    assert rates("c 50200\n", "c 50400\n", "c 300\n", "c 500\n") == [None, 100, 150, 100]
+
+
+def test_a_counter_is_believed_again_once_it_has_kept_rising():
+    assert rates("c 1000\n", "c 600\n", "c 700\n", "c 800\n") == [None, None, None, 50]
+    assert rates(*["c 900\n", "c 800\n"] * 3, *(f"c {1000 + 2 * at}\n" for at in range(21)))[-1] == 1
+
+
+@pytest.mark.parametrize("counts", [{"": 10, "0": 6, "1": 4}, {"0": 6, "1": 4}])
+def test_sglang_s_priorities_are_not_added_to_their_total(counts):
+    page = "".join(
+        f'sglang:{name}{{priority="{priority}",tp_rank="{rank}"}} {count}\n'
+        for name in ("num_queue_reqs", "num_running_reqs")
+        for priority, count in counts.items()
+        for rank in (0, 1)
+    )
+    metrics = read(page, preset="sglang").metrics
+    assert (metrics["queue"], metrics["running"]) == (10, 10)
+
+
+@pytest.mark.parametrize(
+    "models",
+    [
+        ("ensemble", "preprocessing", "tensorrt_llm", "postprocessing"),
+        ("tensorrt_llm_bls", "preprocessing", "tensorrt_llm", "postprocessing"),
+        ("llama",),
+    ],
+)
+def test_triton_counts_a_request_once_for_its_whole_pipeline(models):
+    compiled, meter = policy(preset="triton"), Meter()
+    for count in (0, 1):
+        page = "".join(
+            f'nv_inference_request_success{{model="{name}",version="1"}} {count}\n' for name in models
+        )
+        sample = meter.read_page(compiled, page.encode(), count)
+    assert sample.metrics["requests"] == 1

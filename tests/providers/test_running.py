@@ -101,12 +101,11 @@ async def test_a_page_that_is_costly_to_read_leaves_the_event_loop_turning(rig):
         assert longest < (time.thread_time() - began) * 0.8
 
 
-async def test_rules_that_take_too_long_fail_the_fetch(rig, monkeypatch):
-    monkeypatch.setattr("rheostat.providers.pacing._RULES_LIMIT", 0.001)
+async def test_the_rules_of_one_answer_share_a_step_limit(rig):
     metrics = [{"name": f"m{at}", "value": "size(body.filter(each, each > 0.0))"} for at in range(64)]
-    async with Exporter(str([1] * 5000)) as server:
+    async with Exporter(str([1] * 20_000)) as server:
         rig.apply(source(http={"url": server.url}, metrics=metrics))
-        await rig.until_reason("FetchFailed", saying="its CEL takes more than the limit")
+        await rig.until_reason("MetricUnknown", saying="the rules together take more than 2,000,000 steps")
 
 
 async def test_a_pod_counts_from_when_it_is_ready_until_it_is_deleted(rig, server):
@@ -127,6 +126,7 @@ async def test_a_pod_counts_from_when_it_is_ready_until_it_is_deleted(rig, serve
 
     rig.set_pod("a", server, terminating=True)
     assert feed.take(time.monotonic())["queue"].no_pods
+    rig.set_pod("a", None)
     await eventually_async(lambda: not server.open_connections)
 
 

@@ -2,16 +2,16 @@ import asyncio
 import itertools
 import json
 from collections import Counter
+from types import SimpleNamespace
 
 import pytest
 
-from rheostat.dispatch import allowance
 from rheostat.dispatch.requests import read_request
 from rheostat.kube.pods import host_port
 from rheostat.router import balancer as balancing
-from rheostat.router import stopwatch
 from rheostat.router.balancer import Demand
 from rheostat.router.refusal import Refused
+from rheostat.runtime.budget import CpuBudget
 from tests.support import routing
 from tests.support.waiting import eventually_async
 
@@ -61,7 +61,7 @@ async def test_load_is_exact_when_a_pod_goes_and_comes_back_with_requests_in_fli
         target = balancer.join("a", {}, ONE["a"])
         with await balancer.acquire(demand()):
             assert (target.load, balancer.activity.open) == (3, 3)
-    assert (target.load, balancer.in_flight, balancer.activity.open) == (0, 0, 0)
+    assert (target.load, balancer.load.in_flight, balancer.activity.open) == (0, 0, 0)
 
 
 async def test_an_ipv6_pod_is_written_with_brackets_and_matches_a_subset():
@@ -159,29 +159,48 @@ async def test_buffered_bodies_have_a_limit_together(monkeypatch):
     assert balancer.buffered == 0
 
 
-async def test_slow_rules_past_their_share_of_the_core_give_way_to_load(monkeypatch):
-    monkeypatch.setattr(allowance, "BURST_SECONDS", 0)
-    monkeypatch.setattr(allowance, "SHARE", 1e-9)
-    balancer = routing.balancer(score="target.name == 'a' ? 1 : 0", pods=TWO)
-    monkeypatch.setattr(balancing, "_SLOW_CHOICE", 60)
-    assert [(await balancer.acquire(demand())).pod for _ in range(3)] == list("aaa")
-    monkeypatch.setattr(balancing, "_SLOW_CHOICE", 0)
-    assert [(await balancer.acquire(demand())).pod for _ in range(3)] == list("abb")
+async def test_slow_rules_past_their_namespace_s_share_give_way_to_load():
+    account = CpuBudget(lambda: 0.0, itertools.count(step=0.2).__next__).account("test")
+    balancer = routing.balancer(score="target.name == 'a' ? 1 : 0", pods=TWO, account=account)
+    assert [(await balancer.acquire(demand())).pod for _ in range(2)] == list("ab")
     assert "simplify" in balancer.last_failure
 
 
-@pytest.mark.parametrize("rule", ["target.name == 'nobody'", "target.name == request.model"])
-async def test_one_choice_that_takes_too_long_is_cut_short_and_goes_by_load(monkeypatch, rule):
-    monkeypatch.setattr(stopwatch, "LONGEST", -1)
-    balancer = routing.balancer(rule, pods=ONE, queue={"limit": 1, "timeout": "1s"})
-    assert (await balancer.acquire(demand())).pod == "a"
-    assert "one choice needs over" in balancer.last_failure
+async def test_quick_rules_wait_for_their_namespace_s_turn_and_are_never_skipped():
+    now, processor = [0.0], [0.0]
+    budget = CpuBudget(lambda: now[0], lambda: processor[0])
+    balancer = routing.balancer("target.name == 'b'", pods=TWO, account=budget.account("test"))
+    with budget.account("test"):
+        processor[0] += 1
+    request = asyncio.create_task(balancer.acquire(demand()))
+    assert not (await asyncio.wait([request], timeout=0.1))[0]
+    now[0] += 60
+    assert ((await request).pod, balancer.last_failure, balancer.load.queueing) == ("b", None, False)
+
+
+async def test_a_request_waits_for_cpu_no_longer_than_for_a_pod():
+    account = CpuBudget(lambda: 0.0, itertools.count().__next__).account("test")
+    balancer = routing.balancer(pods=ONE, account=account, queue={"timeout": "50ms"})
+    with account:
+        pass
+    with pytest.raises(Refused, match="share of the router's CPU"):
+        await balancer.acquire(demand())
+
+
+async def test_a_choice_that_passes_its_step_limit_goes_by_load():
+    items = str(list(range(55)))
+    rule = f"size({items}.map(a, {items}.map(b, {items}.map(c, target.load)))) < 0"
+    balancer = routing.balancer(rule, pods={f"pod-{number}": f"10.0.0.{number}:80" for number in range(50)})
+    assert (await balancer.acquire(demand())).pod.startswith("pod-")
+    assert "the rules together take more than" in balancer.last_failure
 
 
 async def test_a_pass_over_a_queue_of_many_lines_is_cut_short_and_a_later_one_goes_on(monkeypatch):
-    balancer = routing.balancer("request.model != ''")
+    processor = itertools.count(step=0.03)
+    account = CpuBudget(itertools.count().__next__, processor.__next__).account("test")
+    balancer = routing.balancer("request.model != ''", account=account)
     waiting = await queued(balancer, *(demand(body={"model": str(number)}) for number in range(20)))
-    monkeypatch.setattr(balancing.time, "thread_time", itertools.count(step=0.03).__next__)
+    monkeypatch.setattr(balancing, "time", SimpleNamespace(monotonic=itertools.count(step=0.03).__next__))
     balancer.join("a", {}, ONE["a"])
     await waiting[0]
     assert len(balancer.queue) > 10

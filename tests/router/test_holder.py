@@ -11,6 +11,7 @@ from rheostat.api.wake import Wake
 from rheostat.router import holder as holding
 from rheostat.router.activity import Activity
 from rheostat.router.holder import Holder, is_ignored
+from rheostat.router.load import Load
 from tests.support.waiting import eventually_async
 
 SCRAPE = b"GET /metrics HTTP/1.1\r\nHost: x\r\n\r\n"
@@ -22,7 +23,7 @@ class Front:
         self.activity = Activity()
         self.pods = defaultdict(list)
         self.holder = Holder(
-            Key("test", "holder"), Wake(service="s", **wake), self.activity, self.pods.__getitem__
+            Key("test", "holder"), Wake(service="s", **wake), self.activity, Load(), self.pods.__getitem__
         )
 
     async def call(self, first=b"", port="80"):

@@ -14,6 +14,7 @@ from rheostat.api.base import Key
 from rheostat.api.wake import Wake
 from rheostat.router.activity import Activity
 from rheostat.router.holder import Holder
+from rheostat.router.load import Load
 from rheostat.router.proxy import Proxy
 from tests.support import routing
 from tests.support.waiting import eventually_async
@@ -122,7 +123,7 @@ async def test_4096_connections_are_held_and_one_more_is_closed(listen):
     if most < 9000:
         pytest.skip("it takes 9,000 open files")
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    holder = Holder(Key("test", "crowd"), Wake(service="s"), Activity(), lambda _: ())
+    holder = Holder(Key("test", "crowd"), Wake(service="s"), Activity(), Load(), lambda _: ())
     port = await listen(lambda: holder.protocol("80"))
     with contextlib.ExitStack() as callers:
         for count in range(1, 4097):

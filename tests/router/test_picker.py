@@ -36,7 +36,7 @@ class Gateway:
         return await asyncio.open_connection("127.0.0.1", int(self.url.rpartition(":")[2]))
 
     async def until_unloaded(self):
-        await eventually_async(lambda: self.balancer.in_flight == len(self.balancer.queue) == 0)
+        await eventually_async(lambda: self.balancer.load.in_flight == len(self.balancer.queue) == 0)
 
 
 @pytest.fixture

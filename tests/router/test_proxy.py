@@ -323,7 +323,7 @@ async def test_a_stream_outlives_its_pod_leaving_and_the_keepalive(routed, http)
     for _ in range(3):
         pod.proceed.release()
     assert (await answer.read()).count(b"data") == 3
-    await eventually_async(lambda: balancer.in_flight == 0)
+    await eventually_async(lambda: balancer.load.in_flight == 0)
 
 
 @pytest.mark.parametrize(
@@ -382,7 +382,7 @@ async def test_a_malformed_chunk_in_an_answer_ends_the_request(serve, listen):
     writer.write(b"GET / HTTP/1.1\r\nHost: x\r\n\r\n")
     await reader.readuntil(b"half\r\n")
     proceed.set()
-    assert (await asyncio.wait_for(reader.read(), 30), balancer.in_flight) == (b"", 0)
+    assert (await asyncio.wait_for(reader.read(), 30), balancer.load.in_flight) == (b"", 0)
     writer.close()
 
 
@@ -423,7 +423,7 @@ async def test_buffered_bodies_are_not_kept_while_their_answers_are_awaited(serv
             )
         await eventually_async(lambda: len(pods) == 12)
         assert tracemalloc.get_traced_memory()[0] < 8 * 2**20
-        assert balancer.in_flight == 12
+        assert balancer.load.in_flight == 12
     finally:
         tracemalloc.stop()
         for writer in callers + pods:

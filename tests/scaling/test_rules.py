@@ -189,3 +189,57 @@ def test_what_is_wrong_is_refused_by_field(spec, path, hint):
     (problem,) = raised.value.problems
     assert problem.path == path
     assert hint in problem.message
+
+
+PANIC = {"name": "panic", "when": "metrics.load > 10", "keepFor": "60s", "replicas": "metrics.load"}
+
+
+def test_keep_for_holds_the_highest_count_until_when_has_been_false_for_that_long():
+    rig = Rig({"rules": [PANIC]})
+    assert [rig.step(load=load) for load in (5, 20, 30, 15)] == [1, 20, 30, 30]
+    assert rig.run(60, load=2) == 30
+    assert "keepFor holds its highest count for 1s more" in rig.decision.reason
+    assert rig.decision.recheck_in == 1
+    assert [rig.step(load=load) for load in (2, 12)] == [1, 12]
+
+
+def test_keep_for_starts_again_whenever_when_is_true_and_follows_a_rise_meanwhile():
+    rig = Rig({"rules": [PANIC | {"when": "metrics.alarm > 0"}]})
+    rig.step(alarm=1, load=4)
+    assert rig.run(50, alarm=0, load=7) == 7
+    rig.step(alarm=1, load=2)
+    assert (rig.run(60, alarm=0, load=2), rig.step(alarm=0, load=2)) == (7, 1)
+
+
+def test_keep_for_survives_an_edit_of_another_rule_but_not_of_its_own():
+    rig = Rig({"rules": [PANIC]})
+    rig.step(load=20)
+    rig.scaler.edit(policy({"rules": [{"name": "floor", "replicas": "2"}, PANIC]}))
+    assert rig.step(load=0) == 20
+    rig.scaler.edit(policy({"rules": [PANIC | {"replicas": "metrics.load / 2.0"}]}))
+    assert rig.step(load=0) == 1
+
+
+def test_keep_for_ends_when_the_rule_s_schedule_closes():
+    rig = Rig({"rules": [PANIC | {"schedule": {"from": "00:00", "to": "00:01"}}]})
+    assert (rig.run(59, load=20), rig.step(load=20)) == (20, 1)
+
+
+def test_the_rules_of_one_decision_share_a_step_limit():
+    items = str(list(range(55)))
+    costly = f"size({items}.map(a, {items}.map(b, {items}.map(c, metrics.load)))) / 55"
+    assert Rig({"rules": [{"name": "one", "replicas": costly}]}, replicas=5).step(load=1) == 1
+    rig = Rig({"rules": [{"name": f"r{number}", "replicas": costly} for number in range(32)]}, replicas=5)
+    assert rig.step(load=1) == 5
+    assert "the rules together take more than 2,000,000 steps" in rig.decision.trouble.why
+
+
+def test_a_rule_that_applies_while_the_target_sleeps_says_why_it_wakes_nothing():
+    rig = Rig(
+        {"rules": [{"name": "warm", "when": "true", "replicas": "1"}], "idle": {"when": "true"}}, replicas=0
+    )
+    assert rig.step() == 0
+    assert (
+        "rule warm asks for 1, but a rule wakes a sleeping target only by its schedule"
+        in rig.decision.holds[0]
+    )

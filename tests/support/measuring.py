@@ -7,11 +7,14 @@ import time
 from types import SimpleNamespace
 
 from rheostat.api.base import Key
+from rheostat.kube import routers
 from rheostat.kube.client import Client
 from rheostat.kube.credentials import Credentials
 from rheostat.kube.pods import Pod, Pods
 from rheostat.providers.guard import Guard
 from rheostat.providers.hub import Sources
+from rheostat.providers.job import Surroundings
+from rheostat.runtime.budget import CpuBudget
 from rheostat.runtime.policies import Policies
 from tests.support.waiting import eventually_async
 
@@ -26,7 +29,9 @@ class Measuring:
         self.pods = Pods(client, [namespace])
         policies = Policies(None, client)
         policies.listed.set()
-        self.hub = Sources(policies, client, self.pods, guard, on_demand=on_demand)
+        self.routers = routers.watch(client, namespace)
+        shared = Surroundings(client, self.pods, self.routers, guard, CpuBudget())
+        self.hub = Sources(policies, shared, on_demand=on_demand)
         self.controller = policies.controllers["MetricSource"]
         self._numbers = itertools.count(1)
 
@@ -45,7 +50,15 @@ class Measuring:
     def set_pod(self, name, server, *, ready=True, terminating=False, app="web"):
         """A pod whose UID is its name, and whose port `http` is where `server` listens."""
         pod = server and Pod(
-            name, name, {"app": app}, server.host, ready, terminating, (("http", server.port),), ready
+            name,
+            name,
+            {"app": app},
+            server.host,
+            ready,
+            terminating,
+            (("http", server.port),),
+            ready,
+            grace_period=30,
         )
         self.pods.informer._set(Key(self.namespace, name), pod)
 
@@ -87,6 +100,7 @@ async def measuring(cluster=None, *, guard=LOOPBACK, on_demand=False):
         if cluster is None:
             rig = Measuring(_NO_CLIENT, "default", guard, on_demand)
             rig.pods.informer.start = rig.pods.synced.set
+            rig.routers.start = rig.routers.synced.set
         else:
             client = Client(await Credentials.load(str(cluster.workspace.role_kubeconfig)))
             rig = Measuring(await cleanup.enter_async_context(client), cluster.name, guard, on_demand)

@@ -22,6 +22,8 @@ class MetricsApi:
     def __init__(self):
         self.usage = {}
         """(namespace, pod) -> a list with each container's usage, such as [{"cpu": "1", "memory": "1Gi"}]."""
+        self.windows = {}
+        """(namespace, pod) -> how far back its sample reaches, if that is more than a second."""
         self.external = {}
         """(namespace, metric) -> a quantity, or a list of (labels, quantity)."""
         self.status = 200
@@ -50,7 +52,7 @@ class MetricsApi:
             {
                 "metadata": {"namespace": namespace, "name": name},
                 "timestamp": timestamp(datetime.now(UTC)),
-                "window": "1s",
+                "window": self.windows.get((namespace, name), "1s"),
                 "containers": [
                     {"name": f"c{at}" if at else "server", "usage": each} for at, each in enumerate(usage)
                 ],

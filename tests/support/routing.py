@@ -11,6 +11,8 @@ from rheostat.dispatch.choosing import Filter, Rules
 from rheostat.dispatch.requests import SCOPE, compile_requests
 from rheostat.dispatch.targets import TARGET
 from rheostat.router.balancer import Balancer
+from rheostat.router.load import Load
+from rheostat.runtime.budget import CpuBudget
 from tests.support.waiting import eventually
 
 
@@ -25,9 +27,15 @@ def rules(*filters, score=None, soft=(), **requests):
         return compile_requests(compiler, "test", spec, chosen), spec.queue
 
 
-def balancer(*filters, pods=None, **settings):
+def balancer(*filters, pods=None, account=None, **settings):
     """`pods` maps names to addresses."""
-    made = Balancer(Key("test", secrets.token_hex(4)), *rules(*filters, **settings), lambda: None)
+    made = Balancer(
+        Key("test", secrets.token_hex(4)),
+        *rules(*filters, **settings),
+        lambda: None,
+        account or CpuBudget().account("test"),
+        Load(),
+    )
     for name, address in (pods or {}).items():
         made.join(name, {}, address)
     return made

@@ -10,7 +10,7 @@ from rheostat.kinds import METRIC_SOURCE
 
 def source(name="web", uid=None, **spec):
     """A MetricSource. Without a provider, it scrapes the pods that have the label app=NAME."""
-    if not spec.keys() & {"pods", "prometheus", "http", "resources", "external"}:
+    if not spec.keys() & {"pods", "prometheus", "http", "resources", "external", "router"}:
         spec["pods"] = {"selector": {"matchLabels": {"app": name}}, "port": 8000}
     if isinstance(spec.get("metrics"), str):
         spec["metrics"] = yaml.safe_load(spec["metrics"])

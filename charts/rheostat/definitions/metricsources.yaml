@@ -43,8 +43,8 @@ spec:
       jsonPath: .metadata.creationTimestamp
     schema:
       openAPIV3Schema:
-        description: Measures pods, Prometheus, a JSON endpoint or the metrics APIs, for the policies that name
-          it.
+        description: Measures pods, Prometheus, a JSON endpoint, the metrics APIs or the routers, for policies to
+          read.
         type: object
         properties:
           apiVersion:
@@ -84,7 +84,8 @@ spec:
                 - name
                 x-kubernetes-list-type: map
               interval:
-                description: How often to measure. By default 2s for pods and http, and 15s for the rest.
+                description: How often to measure. By default 1s for router, 2s for pods and http, and 15s for the
+                  rest.
                 type: string
                 maxLength: 32
                 pattern: "^(0|(([0-9]+(?:\\.[0-9]*)?|\\.[0-9]+)(ns|us|\xB5s|ms|s|m|h))+)$"
@@ -109,13 +110,17 @@ spec:
                 x-kubernetes-validations:
                 - message: must be from 50ms to 72h
                   rule: duration(self) >= duration('50ms') && duration(self) <= duration('72h')
+              tolerateMissing:
+                description: 'How many silent pods do not block a scale-down: a count, or a percentage such as 10%.
+                  Each counts as the busiest pod that answers.'
+                x-kubernetes-int-or-string: true
+                default: 0
               pods:
                 description: Scrapes a Prometheus or OpenMetrics page from each pod.
                 type: object
                 properties:
                   selector:
-                    description: The pods to scrape, in this namespace. Each counts from when it is first Ready
-                      until it is deleted.
+                    description: The pods to scrape, in this namespace. Each counts from when it is first Ready.
                     type: object
                     properties:
                       matchLabels:
@@ -634,8 +639,7 @@ spec:
                 type: object
                 properties:
                   selector:
-                    description: The pods to measure, in this namespace. Each counts from when it is first Ready
-                      until it is deleted.
+                    description: The pods to measure, in this namespace. Each counts from when it is first Ready.
                     type: object
                     properties:
                       matchLabels:
@@ -685,6 +689,33 @@ spec:
                 description: 'Reads external.metrics.k8s.io. It has no settings: write `external: {}`.'
                 type: object
                 properties: {}
+              router:
+                description: Gives waiting, inFlight, arrivals and late from Rheostat's routers, even while there
+                  are no pods.
+                type: object
+                properties:
+                  dispatchPolicy:
+                    description: A DispatchPolicy for requests, in this namespace, whose requests are measured.
+                    type: string
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                  scalingWindow:
+                    description: A ScalingWindow with `wake`, in this namespace, whose connections are measured.
+                    type: string
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                  lateAfter:
+                    description: A request that waits for longer than this counts as late.
+                    type: string
+                    maxLength: 32
+                    pattern: "^(0|(([0-9]+(?:\\.[0-9]*)?|\\.[0-9]+)(ns|us|\xB5s|ms|s|m|h))+)$"
+                    x-kubernetes-validations:
+                    - message: must be from 1ms to 1h
+                      rule: duration(self) >= duration('1ms') && duration(self) <= duration('1h')
+                    default: 1s
+                x-kubernetes-validations:
+                - message: give exactly one of dispatchPolicy, scalingWindow
+                  rule: '[has(self.dispatchPolicy), has(self.scalingWindow)].filter(given, given).size() == 1'
               preset:
                 description: Defines the metrics queue, running, kvCache and requests for a model server, and for
                   vllm the set adapters.
@@ -832,9 +863,9 @@ spec:
                 - name
                 x-kubernetes-list-type: map
             x-kubernetes-validations:
-            - message: give exactly one of pods, prometheus, http, resources, external
-              rule: '[has(self.pods), has(self.prometheus), has(self.http), has(self.resources), has(self.external)].filter(given,
-                given).size() == 1'
+            - message: give exactly one of pods, prometheus, http, resources, external, router
+              rule: '[has(self.pods), has(self.prometheus), has(self.http), has(self.resources), has(self.external),
+                has(self.router)].filter(given, given).size() == 1'
             - fieldPath: .preset
               message: a preset needs the pods provider
               rule: '!has(self.preset) || has(self.pods)'
@@ -888,7 +919,7 @@ spec:
                 type: object
                 properties:
                   total:
-                    description: The selected pods that have been Ready, or 1 for a provider without pods.
+                    description: The selected pods that have been Ready, the live routers, or 1 for any other provider.
                     type: integer
                   fresh:
                     description: Those whose last good answer is not stale.

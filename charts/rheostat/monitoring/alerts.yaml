@@ -24,6 +24,20 @@ groups:
         annotations:
           summary: The target of ScalingWindow {{ $labels.namespace }}/{{ $labels.policy }} is not at the desired count.
           description: Writes to /scale fail, or something keeps undoing them. Look at the policy's status and Events.
+      - alert: RheostatScaleUpIsBlocked
+        expr: max by (namespace, policy) (rheostat_scaling_blocked) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The target of ScalingWindow {{ $labels.namespace }}/{{ $labels.policy }} cannot get its pods.
+          description: A quota or the scheduler refuses them. The policy's status has the message.
+      - alert: RheostatScaleDownIsHeld
+        expr: max by (namespace, policy) (rheostat_scaling_held) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: ScalingWindow {{ $labels.namespace }}/{{ $labels.policy }} keeps more replicas than its rules ask for.
+          description: It lacks evidence for a scale-down, as in a stuck rollout. Its status says what is missing.
       - alert: RheostatSourceIsStale
         expr: max by (namespace, source) (rheostat_source_targets - rheostat_source_fresh_targets) > 0
         for: 15m

@@ -64,5 +64,15 @@ spec:
         {{- toYaml . | nindent 8 }}
       {{- end }}
     {{- include "rheostat.healthIngress" . | nindent 4 }}
+    {{- if .Values.networkPolicy.monitoring }}
+    # The `router` provider asks each router for its load.
+    - ports: [{port: health, protocol: TCP}]
+      from:
+        {{- range list "operator" "router" }}
+        - podSelector:
+            matchLabels:
+              {{- include "rheostat.selector" (list $ .) | nindent 14 }}
+        {{- end }}
+    {{- end }}
 {{- end }}
 {{- end }}

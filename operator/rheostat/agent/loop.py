@@ -18,6 +18,7 @@ from rheostat.kube.waiting import Nudge
 from rheostat.node.board import Board, Round
 from rheostat.node.plan import Plan, plan
 from rheostat.node.state import NodeState
+from rheostat.runtime.budget import THROTTLED, Account
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +40,9 @@ class Tick:
 
 
 class Loop:
-    def __init__(self, cache: Cache, cgroups: Cgroups, ledger: Ledger, board: Board) -> None:
+    def __init__(
+        self, cache: Cache, cgroups: Cgroups, ledger: Ledger, board: Board, account: Account
+    ) -> None:
         self.board = board
         self.nudge = Nudge()
         self.last: Tick | None = None
@@ -48,6 +51,7 @@ class Loop:
         self.restored = False
         self.listeners: list[Callable[[], object]] = []
         """Called after each tick."""
+        self._account = account
         self._cache = cache
         self._cgroups = cgroups
         self._ledger = ledger
@@ -85,14 +89,18 @@ class Loop:
             await self._measure(node)
             await asyncio.sleep(3 * SHORTEST_WINDOW)
             self._warm = True
+        await self._account.turn()
         with _TICKS.time():
             state, restoring = await self._measure(node), self.restoring
             board = Board() if restoring else self.board
-            decided = board.step(state, time.time())
+            with self._account:
+                decided = board.step(state, time.time())
             planned = plan(decided.view, decided.grants, self._ledger.pins, nested_quotas=self._cgroups.v1)
             self._ledger.requests, self._ledger.pins = dict(board.requests), planned.pins
             enforcement = await asyncio.to_thread(self._enforcer.enforce, state, planned)
         troubles = {**planned.troubles, **decided.troubles, **enforcement.troubles}
+        if self._account.throttled_for:
+            troubles = dict.fromkeys(decided.seats, THROTTLED) | troubles
         if not self._cgroups.kubepods:
             missing = Waiting("NoCgroups", f"no kubepods cgroup is below --cgroup-root {self._cgroups.root}")
             troubles |= {name: missing for name, seat in decided.seats.items() if seat.barred is None}

@@ -62,7 +62,7 @@ async def serve(options: Options, process: Process, client: Client) -> None:
     cgroups, ledger, damage = _open(options)
     own_uid = os.environ.get("RHEOSTAT_POD_UID", "")
     cache = Cache(client, options.node_name, own_uid, cgroups, options.cpu_manager_state)
-    loop = Loop(cache, cgroups, ledger, Board(options.plugins))
+    loop = Loop(cache, cgroups, ledger, Board(options.plugins), process.budget.account(""))
     events = Events(client, identity(options.node_name))
     advertiser = Advertiser(client, cache, loop)
     reporter = Reporter(client, cache, loop, options.namespace, own_uid)

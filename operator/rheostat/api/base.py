@@ -126,6 +126,9 @@ class Condition(Observed):
 
 
 class Status(Observed):
+    live_fields: ClassVar[tuple[str, ...]] = ()
+    """The fields that go out of date as soon as the policy stops running, and are then removed."""
+
     observed_generation: int = -1
     """The generation of the spec that this status is about, or -1 until the operator has seen one."""
     conditions: Annotated[tuple[Condition, ...], keyed_by("type")] = ()

@@ -10,7 +10,7 @@ from rheostat.api.selectors import LabelSelector
 
 Reduction = Literal["sum", "avg", "min", "max"]
 
-PROVIDERS = ("pods", "prometheus", "http", "resources", "external")
+PROVIDERS = ("pods", "prometheus", "http", "resources", "external", "router")
 
 _Series = Annotated[
     tuple[str, ...],
@@ -70,7 +70,7 @@ class Auth(Model):
 
 class PodsProvider(Model):
     selector: LabelSelector
-    """The pods to scrape, in this namespace. Each counts from when it is first Ready until it is deleted."""
+    """The pods to scrape, in this namespace. Each counts from when it is first Ready."""
     port: IntOrString
     """A number, or the name of a container's port."""
     path: Annotated[str, Field(pattern=r"^/[!-~]*$", max_length=2048)] = "/metrics"
@@ -97,11 +97,22 @@ class HttpProvider(Model):
 
 class ResourcesProvider(Model):
     selector: LabelSelector
-    """The pods to measure, in this namespace. Each counts from when it is first Ready until it is deleted."""
+    """The pods to measure, in this namespace. Each counts from when it is first Ready."""
 
 
 class ExternalProvider(Model):
     pass
+
+
+class RouterProvider(Model):
+    cel_rules = (exactly_one("dispatchPolicy", "scalingWindow"),)
+
+    dispatch_policy: ObjectName | None = None
+    """A DispatchPolicy for requests, in this namespace, whose requests are measured."""
+    scaling_window: ObjectName | None = None
+    """A ScalingWindow with `wake`, in this namespace, whose connections are measured."""
+    late_after: Annotated[Duration, Between("1ms", "1h")] = 1.0
+    """A request that waits for longer than this counts as late."""
 
 
 class MetricSpec(Model):
@@ -147,12 +158,15 @@ class MetricSourceSpec(Spec):
     )
 
     interval: Annotated[Duration, Between("50ms", "24h")] | None = None
-    """How often to measure. By default 2s for pods and http, and 15s for the rest."""
+    """How often to measure. By default 1s for router, 2s for pods and http, and 15s for the rest."""
     timeout: Annotated[Duration, Between("10ms", "5m")] = 5.0
     """How long to wait for an answer."""
     stale_after: Annotated[Duration, Between("50ms", "72h")] | None = None
     """How long after the last good fetch its values become unknown. By default three intervals, and at
     least 2s."""
+    tolerate_missing: IntOrString = 0
+    """How many silent pods do not block a scale-down: a count, or a percentage such as 10%. Each counts as
+    the busiest pod that answers."""
     pods: PodsProvider | None = None
     """Scrapes a Prometheus or OpenMetrics page from each pod."""
     prometheus: PrometheusProvider | None = None
@@ -163,6 +177,8 @@ class MetricSourceSpec(Spec):
     """Gives cpu and cpuRequest in cores, and memory and memoryRequest in bytes, from metrics.k8s.io."""
     external: ExternalProvider | None = None
     """Reads external.metrics.k8s.io. It has no settings: write `external: {}`."""
+    router: RouterProvider | None = None
+    """Gives waiting, inFlight, arrivals and late from Rheostat's routers, even while there are no pods."""
     preset: Literal["vllm", "sglang", "triton"] | None = None
     """Defines the metrics queue, running, kvCache and requests for a model server, and for vllm the set
     adapters."""
@@ -174,18 +190,20 @@ class MetricSourceSpec(Spec):
 
 class Targets(Observed):
     total: int
-    """The selected pods that have been Ready, or 1 for a provider without pods."""
+    """The selected pods that have been Ready, the live routers, or 1 for any other provider."""
     fresh: int
     """Those whose last good answer is not stale."""
 
 
 class MetricSourceStatus(Status):
+    live_fields = ("targets",)
+
     targets: Targets | None = None
     """How many targets are being measured."""
 
 
 class MetricSource(Resource):
-    """Measures pods, Prometheus, a JSON endpoint or the metrics APIs, for the policies that name it."""
+    """Measures pods, Prometheus, a JSON endpoint, the metrics APIs or the routers, for policies to read."""
 
     names = Names("metricsources", "msrc")
     columns = (

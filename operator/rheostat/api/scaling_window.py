@@ -70,7 +70,10 @@ class Schedule(Model):
 
 
 class ScalingRule(Model):
-    cel_rules = (Rule("has(self.replicas) || has(self.atMost)", "give replicas, atMost or both"),)
+    cel_rules = (
+        Rule("has(self.replicas) || has(self.atMost)", "give replicas, atMost or both"),
+        Rule("!has(self.keepFor) || has(self.when)", "keepFor needs when", field="keepFor"),
+    )
 
     name: Label
     """Names the rule in status, Events and explanations."""
@@ -82,6 +85,9 @@ class ScalingRule(Model):
     """The rule applies only while this is open."""
     when: Expression | None = None
     """CEL. The rule applies only while this is true."""
+    keep_for: Annotated[Duration, Between("1s", "24h")] | None = None
+    """The rule goes on applying for this long after `when` was last true, and never asks for less
+    meanwhile."""
     replicas: Expression | None = None
     """CEL. The count that the rule asks for, rounded up. The highest among the rules wins."""
     at_most: Expression | None = None
@@ -199,6 +205,8 @@ class LastDecision(Observed):
 
 
 class ScalingWindowStatus(Status):
+    live_fields = ("current_replicas", "desired_replicas")
+
     current_replicas: int | None = None
     """The count that the target is set to."""
     desired_replicas: int | None = None

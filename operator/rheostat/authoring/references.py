@@ -7,13 +7,16 @@ from typing import Any
 
 from rheostat import cel
 from rheostat.api.base import Key
-from rheostat.api.dispatch_policy import DispatchPolicy
+from rheostat.api.dispatch_policy import DispatchPolicy, DispatchPolicySpec
 from rheostat.api.documents import Path
+from rheostat.api.metric_source import MetricSource, MetricSourceSpec, RouterProvider
+from rheostat.api.requests import Requests
 from rheostat.api.scaling_window import ScalingWindow
 from rheostat.authoring.files import Finding, Manifest
 from rheostat.authoring.validation import Loaded, is_ours
 from rheostat.metrics.hints import suggestion
 from rheostat.metrics.names import check_names
+from rheostat.scaling import policy as scaling
 
 _SUGGESTED_AMONG = 200
 
@@ -23,6 +26,18 @@ class References:
         self._loaded = loaded
         self._given: dict[tuple[str, str], dict[str, list[Manifest]]] = {}
         self._valid = {id(each.manifest): each for each in loaded}
+        self._routing: dict[str, list[tuple[Manifest, Requests]]] = {}
+        """The DispatchPolicies for requests that have a filter, and so may queue, by namespace."""
+        for each in loaded:
+            spec = each.resource.spec
+            if (
+                isinstance(spec, DispatchPolicySpec)
+                and spec.requests
+                and not all(rule.soft for rule in spec.filters)
+            ):
+                self._routing.setdefault(each.manifest.key.namespace, []).append(
+                    (each.manifest, spec.requests)
+                )
         self._scalers: dict[tuple[str, Key], Manifest] = {}
         for manifest in manifests:
             if is_ours(manifest):
@@ -45,6 +60,10 @@ class References:
                 yield from self._check_sources(each, resource.spec.sources)
             if isinstance(resource, ScalingWindow):
                 yield from self._check_window(manifest, resource)
+                yield from _rules_that_cannot_wake(manifest, each.policy)
+                yield from self._check_queues(each, resource)
+            if isinstance(resource, MetricSource) and resource.spec.router:
+                yield from self._check_router(manifest, resource.spec.router)
             if (
                 isinstance(resource, DispatchPolicy)
                 and resource.spec.requests
@@ -98,6 +117,44 @@ class References:
             message = f"{rival.kind} {rival.key.name} at {_place(rival)} scales it too; keep one"
             yield manifest.finding(("spec", "target"), message, warning=True)
 
+    def _check_router(self, manifest: Manifest, router: RouterProvider) -> Iterator[Finding]:
+        field, kind, part, name = (
+            ("dispatchPolicy", "DispatchPolicy", "requests", router.dispatch_policy)
+            if router.dispatch_policy
+            else ("scalingWindow", "ScalingWindow", "wake", router.scaling_window or "")
+        )
+        path = ("spec", "router", field)
+        yield from self._missing(manifest, path, kind, name)
+        measured = self._valid.get(id(self._find(manifest, kind, name)))
+        if measured and getattr(measured.resource.spec, part) is None:
+            yield manifest.finding(
+                path, f"the {kind} {name} has no `{part}`, so routers have nothing to measure"
+            )
+
+    def _check_queues(self, loaded: Loaded, window: ScalingWindow) -> Iterator[Finding]:
+        """Warns of a window whose rules read its pods, and not the queue in front of them."""
+        manifest = loaded.manifest
+        found = [
+            self._valid.get(id(self._find(manifest, "MetricSource", name))) for name in window.spec.sources
+        ]
+        sources: list[MetricSourceSpec] = [source.policy.spec for source in found if source]
+        if len(sources) < len(found) or not any(
+            rule.replicas and rule.replicas.metrics != () for rule in loaded.policy.rules
+        ):
+            return
+        if any(source.router for source in sources):
+            return
+        selectors = [provider.selector for source in sources if (provider := source.pods or source.resources)]
+        for routing, requests in self._routing.get(manifest.key.namespace, ()):
+            name = routing.key.name
+            if requests.wake == manifest.key.name or requests.selector in selectors:
+                yield manifest.finding(
+                    ("spec", "sources"),
+                    f"the rules cannot see the requests that the DispatchPolicy {name} queues, so they may "
+                    f"not scale up for them; add a MetricSource with `router: {{dispatchPolicy: {name}}}`",
+                    warning=True,
+                )
+
     def _follows_itself(self, start: Manifest) -> bool:
         seen, current = set(), self._valid.get(id(start))
         while current and isinstance(current.resource, ScalingWindow) and id(current) not in seen:
@@ -106,6 +163,15 @@ class References:
             leader = self._find(start, "ScalingWindow", idle.follows) if idle and idle.follows else None
             current = self._valid.get(id(leader))
         return current is not None and current.manifest is start
+
+
+def _rules_that_cannot_wake(manifest: Manifest, policy: scaling.Policy) -> Iterator[Finding]:
+    """A rule on the clock alone looks as if it would wake a sleeping target, as a schedule does."""
+    for index, rule in enumerate(policy.rules if policy.sleeps else ()):
+        reads_metrics = any(formula.metrics != () for formula in rule.formulas)
+        if rule.when and rule.replicas and rule.calendar is None and not reads_metrics:
+            message = "this rule neither wakes a sleeping target nor keeps it awake; use `schedule` for that"
+            yield manifest.finding(("spec", "rules", index, "when"), message, warning=True)
 
 
 def _place(manifest: Manifest) -> str:

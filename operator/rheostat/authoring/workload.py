@@ -2,11 +2,12 @@
 
 import math
 from collections import deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Mapping
 from datetime import datetime
 
 from rheostat.metrics import policy as metrics
-from rheostat.metrics.samples import Reading
+from rheostat.metrics.coverage import NOT_READY
+from rheostat.metrics.samples import Estimate, Reading
 from rheostat.scaling.decision import Decision, Situation, readings_of
 from rheostat.scaling.policy import Policy
 from rheostat.scaling.scaler import Scaler
@@ -16,12 +17,20 @@ class Workload:
     """A new pod is Ready after `startup` seconds, and the youngest pods go first."""
 
     def __init__(
-        self, policy: Policy, sources: Iterable[metrics.Policy], replicas: int, startup: float = 0.0
+        self, policy: Policy, sources: Collection[metrics.Policy], replicas: int, startup: float = 0.0
     ) -> None:
         self.policy = policy
         self.replicas = self.ready = replicas
         self.from_pods = frozenset(name for each in sources if each.per_pod for name in each.metrics)
         """The metrics that nobody can measure while the target has no pods."""
+        self._summed = [
+            name
+            for source in sources
+            if source.per_pod
+            for name, metric in source.metrics.items()
+            if metric.spec.across_pods == "sum"
+        ]
+        self._sees_router = any(source.provider == "router" for source in sources)
         self._scaler = Scaler(policy)
         self.startup = startup
         self._starting: deque[tuple[float, int]] = deque()
@@ -34,6 +43,7 @@ class Workload:
         values: Mapping[str, float | None],
         *,
         active: bool = False,
+        queued: bool = False,
         followed_asleep: bool | None = None,
     ) -> Decision:
         """Decides and carries it out. A value of None or NaN is unknown."""
@@ -44,11 +54,24 @@ class Workload:
             for name in self.from_pods:
                 if name not in readings or readings[name].value is None:
                     readings[name] = Reading(why="no selected pod has been Ready", no_pods=True)
-        situation = Situation(self.replicas, self.ready, followed_asleep=followed_asleep, active=active)
+        elif self.ready < self.replicas:
+            self._estimate(readings)
+        queued = queued or (self._sees_router and (values.get("waiting") or 0) > 0)
+        situation = Situation(
+            self.replicas, self.ready, followed_asleep=followed_asleep, active=active, queueing=queued
+        )
         decision = self._scaler.decide(at, now, readings, situation)
         if decision.replicas != self.replicas:
             self.scale(at, decision.replicas)
         return decision
+
+    def _estimate(self, readings: Mapping[str, Reading]) -> None:
+        """The Ready pods are taken to share each sum equally, so each of them is the busiest."""
+        for name in self._summed:
+            if (reading := readings.get(name)) and reading.value:
+                reading.estimate = Estimate(
+                    reading.value, reading.value * self.replicas / self.ready, NOT_READY
+                )
 
     def scale(self, at: float, replicas: int) -> None:
         ready_at = at + self.startup if replicas > self.replicas else math.inf

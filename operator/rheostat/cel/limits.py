@@ -1,11 +1,14 @@
 """What one rule may cost. Work is counted, not timed, so a rule gives the same answer on any machine."""
 
+from contextvars import ContextVar
+
 MAX_LENGTH = 16_384  # characters in one expression
 MAX_TOTAL_LENGTH = 32_768  # the same, with the variables that it reaches
 MAX_TERMS = 2_500  # names, fields, operators and calls, with those of the variables
 MAX_VARIABLES = 100
 MAX_NESTING = 100
 MAX_STEPS = 1_000_000
+MAX_DECISION_STEPS = 2_000_000  # for all the evaluations of one decision together
 MAX_TEXT = 4_000_000  # characters or bytes in a value that a rule builds
 MAX_ITEMS = 250_000
 MAX_PATTERN = 4_096
@@ -15,6 +18,28 @@ _CHARACTERS_PER_STEP = 16
 
 class LimitExceeded(Exception):
     """Ends the evaluation. It is no EvalError until it leaves the rule, so `||` cannot absorb it."""
+
+
+class StepLimit:
+    """Makes all the evaluations within a `with` block share one limit, as the rules of one decision do."""
+
+    __slots__ = ("_left", "_token")
+
+    def __enter__(self) -> "StepLimit":
+        self._left = MAX_DECISION_STEPS
+        self._token = _SHARED.set(self)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        _SHARED.reset(self._token)
+
+    def spend(self, steps: int) -> None:
+        self._left -= steps
+        if self._left < 0:
+            raise LimitExceeded(f"the rules together take more than {MAX_DECISION_STEPS:,} steps")
+
+
+_SHARED: ContextVar[StepLimit | None] = ContextVar("step_limit", default=None)
 
 
 class Meter:
@@ -27,6 +52,8 @@ class Meter:
         self.left -= steps
         if self.left < 0:
             raise LimitExceeded(f"the rule takes more than {MAX_STEPS:,} steps")
+        if (shared := _SHARED.get()) is not None:
+            shared.spend(steps)
 
     def scan(self, length: int) -> None:
         """Pay for one pass of native code over a text."""

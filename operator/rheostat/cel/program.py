@@ -38,6 +38,8 @@ class Program:
     evaluate: Callable[[Mapping[str, Any]], Any] = field(compare=False, repr=False)
     """Takes and returns plain Python values, or raises EvalError. It is the compiled code itself."""
     _request: _Request = field(repr=False)
+    fixed_steps: int = field(default=0, compare=False, repr=False)
+    """The cost of its plain operators, which an evaluation does not count as it runs."""
 
     def trace(self, bindings: Mapping[str, Any]) -> list[tracing.Step]:
         """Each sub-expression that ran, innermost first; the last step is the whole rule."""
@@ -75,8 +77,9 @@ def compile(  # noqa: A001
 
 def _build(request: _Request) -> Program:
     root, variables = _analyse(request)
-    evaluate = Compiler(strict=request.check).rule(root, variables, request.allowed)
-    return Program(request.source, paths_read(root, variables), evaluate, request)
+    compiler = Compiler(strict=request.check)
+    evaluate = compiler.rule(root, variables, request.allowed)
+    return Program(request.source, paths_read(root, variables), evaluate, request, compiler.steps)
 
 
 _build_cached = lru_cache(maxsize=_CACHED_PROGRAMS)(_build)

@@ -11,6 +11,7 @@ from random import Random
 from typing import Any
 
 from rheostat import cel
+from rheostat.cel.limits import LimitExceeded, StepLimit
 from rheostat.dispatch import affinity
 from rheostat.dispatch.targets import Target
 
@@ -86,7 +87,8 @@ def choose(
     """The best target, or None if none passes the filters.
 
     A non-empty `key` picks by affinity; `bounded` lets a hot key spill to its next target. A rule that
-    fails raises `RuleFailed`, unless `tolerate` takes the failure: that target then comes last.
+    fails raises `RuleFailed`, unless `tolerate` takes the failure: that target then comes last. If the rules
+    pass the step limit that they share, and that is tolerated, the choice goes by load.
     """
     return _Round(rules, dict(bindings), tolerate).run(list(targets), random, key, bounded)
 
@@ -126,8 +128,24 @@ class _Round:
     tolerate: Callable[[RuleFailed], None] | None
     verdicts: dict[str, Verdict] | None = None
     last: dict[Target, str] = field(default_factory=dict)
+    steps: StepLimit = field(default_factory=StepLimit)
 
     def run(self, standing: list[Target], random: Random, key: str, bounded: bool) -> Target | None:
+        try:
+            with self.steps:
+                return self._choose(standing, random, key, bounded)
+        except LimitExceeded as exceeded:
+            failure = RuleFailed("a rule", exceeded)
+        if self.tolerate is None:
+            raise failure
+        self.tolerate(failure)
+        self.rules = Rules()
+        self.last.clear()
+        if self.verdicts is not None:
+            self.verdicts.update((name, Verdict()) for name in list(self.verdicts))
+        return self._choose(standing, random, key, bounded)
+
+    def _choose(self, standing: list[Target], random: Random, key: str, bounded: bool) -> Target | None:
         for each in self.rules.filters:
             standing = self._filter(each, standing)
         if not standing:
@@ -182,12 +200,14 @@ class _Round:
     def _evaluate(self, rule: str, program: cel.Program, standing: list[Target]) -> list[Any]:
         """A value for each target, or None for one that now comes last."""
         bindings, evaluate = self.bindings, program.evaluate
+        self.steps.spend(program.fixed_steps * len(standing))
         values = []
         for target in standing:
             bindings["target"] = target.view
             try:
                 values.append(evaluate(bindings))
             except cel.EvalError as error:
+                self.steps.spend(0)  # This ends the whole choice if the shared limit was the cause.
                 values.append(None)
                 self._put_last(rule, target, error)
         return values

@@ -1,6 +1,6 @@
 """Which policy takes a pod, which group the pod is in, and which scheduler it gets."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
@@ -103,12 +103,30 @@ def serves(policy: Policy, namespace: str, labels: Mapping[str, str] | None) -> 
     return labels is not None and selector.matches(labels)
 
 
-def claims(policies: Iterable[Policy], pod: Candidate) -> list[Claim]:
+def claim(policy: Policy, pod: Candidate) -> Claim | None:
+    """Returns how the policy takes the pod, or None if it does not."""
+    rules = policy.pods
+    if not rules.spec.selector.matches(pod.labels):
+        return None
+    try:
+        if rules.match is not None and not _value("match", rules.match, pod):
+            return None
+        group = _conventional_group(pod) if rules.group is None else _value("group", rules.group, pod)
+    except RuleFailed as failure:
+        return Claim(policy, failure=failure)
+    if len(group) > _GROUP_KEPT:
+        group = f"{group[:_GROUP_KEPT]}…{affinity.digest(group):x}"
+    return Claim(policy, group)
+
+
+def claims(
+    policies: Iterable[Policy], pod: Candidate, ask: Callable[[Policy, Candidate], Claim | None] = claim
+) -> list[Claim]:
     """Among policies that serve the pod's namespace: the winner, if any, and then every dry run."""
     found: list[Claim] = []
     for policy in sorted(policies, key=lambda each: (each.dry_run, -each.priority, each.key[::-1])):
-        if (policy.dry_run or not found) and (claim := _claim(policy, pod)):
-            found.append(claim)
+        if (policy.dry_run or not found) and (taken := ask(policy, pod)):
+            found.append(taken)
     return found
 
 
@@ -133,21 +151,6 @@ def place(
         return Placement(None, "no live scheduler passes the filters", choice.verdicts)
     reason = f"the hash of its group {claim.group}" if key else choice.reason
     return Placement(choice.target.name, reason, choice.verdicts)
-
-
-def _claim(policy: Policy, pod: Candidate) -> Claim | None:
-    rules = policy.pods
-    if not rules.spec.selector.matches(pod.labels):
-        return None
-    try:
-        if rules.match is not None and not _value("match", rules.match, pod):
-            return None
-        group = _conventional_group(pod) if rules.group is None else _value("group", rules.group, pod)
-    except RuleFailed as failure:
-        return Claim(policy, failure=failure)
-    if len(group) > _GROUP_KEPT:
-        group = f"{group[:_GROUP_KEPT]}…{affinity.digest(group):x}"
-    return Claim(policy, group)
 
 
 def _value(rule: str, program: cel.Program, pod: Candidate) -> Any:

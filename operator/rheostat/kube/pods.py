@@ -41,6 +41,12 @@ class Pod:
     cpu_request: float | None = None
     memory_request: float | None = None
     """In cores and bytes. None if a container makes no request."""
+    ready_since: float = 0.0
+    """While it is Ready, the Unix time at which it became so."""
+    grace_period: float = 0.0
+    """While it is terminating, the seconds that it was given to finish."""
+    unschedulable: str = ""
+    """The scheduler's message, while it finds no node for the pod."""
 
     def port(self, port: int | str) -> int | None:
         return port if isinstance(port, int) else dict(self.named_ports).get(port)
@@ -56,6 +62,8 @@ def read_pod(body: Json) -> Pod | None:
         return None
     conditions = {each["type"]: each for each in status.get("conditions", ())}
     ready = conditions.get("Ready", {}).get("status") == "True"
+    ready_since = conditions["Ready"].get("lastTransitionTime") if ready else None
+    scheduled = conditions.get("PodScheduled", {})
     return Pod(
         name=metadata["name"],
         uid=metadata["uid"],
@@ -72,6 +80,11 @@ def read_pod(body: Json) -> Pod | None:
         was_ready=ready or _lost_readiness(conditions),
         cpu_request=_request(spec, "cpu"),
         memory_request=_request(spec, "memory"),
+        ready_since=datetime.fromisoformat(ready_since).timestamp() if ready_since else 0.0,
+        grace_period=metadata.get("deletionGracePeriodSeconds", 0.0),
+        unschedulable=scheduled.get("message", "no node fits")
+        if scheduled.get("reason") == "Unschedulable"
+        else "",
     )
 
 

@@ -6,6 +6,10 @@ from typing import Literal
 from pydantic import IPvAnyAddress
 
 from rheostat.api.base import GROUP, Json, Observed
+from rheostat.dispatch.liveness import Lease
+from rheostat.kube.client import Client
+from rheostat.kube.informer import Informer
+from rheostat.kube.resources import LEASES
 
 LABEL = f"{GROUP}/router"
 ANNOTATION = f"{GROUP}/router"
@@ -18,6 +22,11 @@ def tag(uid: str) -> str:
     return uid[:8]
 
 
+def load_path(lease: str) -> str:
+    """Where a router reports its load. Its Lease's random name keeps tenants' own sources from asking."""
+    return f"/load/{lease}"
+
+
 class Announcement(Observed):
     version: Literal[1] = 1
     addresses: tuple[IPvAnyAddress, ...]
@@ -26,6 +35,12 @@ class Announcement(Observed):
     """Those that it listens on, each with the tag of the policy that it serves there."""
     has_picker: bool = True
     draining: bool = False
+    host: str = ""
+    health_port: int | None = None
+    queueing: frozenset[str] = frozenset()
+    """The tags of the policies whose work waits for a pod."""
+    throttled: frozenset[str] = frozenset()
+    """The tags of the policies that are short of CPU."""
 
     @classmethod
     def read(cls, lease: Json) -> "Announcement":
@@ -41,3 +56,17 @@ class Announcement(Observed):
         return next(
             (str(each) for each in self.addresses if type(each) is kind and not each.is_loopback), None
         )
+
+
+RouterLeases = Informer[tuple[Lease, Announcement]]
+
+
+def watch(client: Client, namespace: str) -> RouterLeases:
+    """Returns an informer of the routers' Leases, which has not been started."""
+    return Informer(
+        client,
+        LEASES,
+        lambda body: (Lease.read(body), Announcement.read(body)),
+        namespaces=[namespace],
+        labels=LABEL,
+    )

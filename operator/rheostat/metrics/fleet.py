@@ -5,13 +5,14 @@ from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
-from rheostat.metrics.meter import Meter
+from rheostat.metrics.coverage import COMPLETE, Coverage, estimate
+from rheostat.metrics.meter import FIRST_SAMPLE, STARTING, Meter
 from rheostat.metrics.policy import Policy
 from rheostat.metrics.samples import NO_SAMPLE, Reading, Sample
 from rheostat.metrics.tally import Tally
 
 SOLE = ""
-"""The UID and the name of the one target of a source without pods."""
+"""The UID and the name of the one target of a source that measures neither pods nor routers."""
 
 
 @dataclass(slots=True, eq=False)
@@ -19,11 +20,16 @@ class Target:
     uid: str
     name: str
     added_at: float
+    new: bool = False
+    """It appeared while the source was running, so its first answers may take a moment."""
+    kind: str = "pod"
     meter: Meter = field(default_factory=Meter)
     sample: Sample = NO_SAMPLE
     answered_at: float | None = None
     error: str = ""
     """Why the last try failed, if it did."""
+    drained_at: float = math.inf
+    """For a draining target, when its last sample stops counting."""
 
     @property
     def fresh(self) -> bool:
@@ -39,7 +45,12 @@ class Target:
             cause = self.sample.unknown.get(metric, "not measured yet")
         else:
             cause = self.error or ("its last answer is stale" if self.tried else "not measured yet")
-        return f"pod {self.name}: {cause}" if self.name else cause
+        return f"{self.kind} {self.name}: {cause}" if self.name else cause
+
+    def is_awaited(self, metric: str) -> bool:
+        """Whether it lacks this metric only because it has just started."""
+        cause = self.sample.unknown.get(metric)
+        return cause == STARTING or (self.new and (cause == FIRST_SAMPLE or not self.tried))
 
 
 class Fleet:
@@ -48,6 +59,8 @@ class Fleet:
     def __init__(self, policy: Policy, changed: Callable[[str], object] = lambda uid: None) -> None:
         self.policy = policy
         self.targets: dict[str, Target] = {}
+        self.draining: dict[str, Target] = {}
+        """Former targets that are shutting down. They count only in the high estimate."""
         self.blind = ""
         """Why it is not known which targets there are. Set it with `set_blind`."""
         self.revision = 0
@@ -56,7 +69,9 @@ class Fleet:
         """Oldest sample first."""
         self.untried: set[Target] = set()
         self.lacking: dict[str, OrderedDict[Target, None]] = {}
-        """For each metric, the targets that give no value."""
+        """For each metric, the targets that should give a value and do not."""
+        self.awaited: dict[str, dict[Target, None]] = {}
+        """For each metric, the targets that are too new to give a value."""
         self.tallies: dict[str, Tally] = {}
         self._changed = changed
         self._recount()
@@ -72,22 +87,47 @@ class Fleet:
         sole = self.targets.get(SOLE)
         return self.blind or (sole.sample.incomplete if sole else "")
 
-    def add(self, uid: str, name: str, now: float = 0.0) -> Target:
+    def overall(self) -> Sample:
+        """Returns the values of a source without pods, which a DispatchPolicy sees for every pod."""
+        if (sole := self.targets.get(SOLE)) is not None or not self.fresh:
+            return sole.sample if sole else NO_SAMPLE
+        values = {name: tally.value for name, tally in self.tallies.items() if tally.value is not None}
+        return Sample(values, taken_at=next(iter(self.fresh)).sample.taken_at)
+
+    def is_partial(self, name: str) -> bool:
+        """Whether more targets lack this metric than `tolerateMissing` allows."""
+        lacking = self.lacking[name]
+        return bool(lacking) and len(lacking) > self.policy.tolerated(len(self.targets))
+
+    def add(self, uid: str, name: str, now: float = 0.0, *, new: bool = False) -> Target:
         if uid not in self.targets:
-            target = self.targets[uid] = Target(uid, name, now)
+            self.draining.pop(uid, None)
+            kind = "router" if self.policy.provider == "router" else "pod"
+            target = self.targets[uid] = Target(uid, name, now, new, kind)
             self.untried.add(target)
-            for lacking in self.lacking.values():
-                lacking[target] = None
+            self._classify(target)
             self._revised(uid)
         return self.targets[uid]
 
-    def remove(self, uid: str) -> None:
-        if (target := self.targets.pop(uid, None)) is not None:
-            self._set(target, NO_SAMPLE)
-            self.untried.discard(target)
-            for lacking in self.lacking.values():
-                del lacking[target]
+    def drain(self, uid: str, until: float) -> None:
+        """Takes a target out of the values, and keeps its latest sample for the high estimate.
+
+        A server usually stops answering scrapes before it has finished its work. So that sample does not go
+        stale: it counts until the target is removed, or at the latest `until` then.
+        """
+        if (target := self.targets.get(uid)) is not None:
+            sample = target.sample
+            self._take_out(target)
+            target.sample, target.drained_at = sample, until
+            self.draining[uid] = target
             self._revised(uid)
+
+    def remove(self, uid: str) -> None:
+        if (target := self.targets.get(uid)) is not None:
+            self._take_out(target)
+        elif self.draining.pop(uid, None) is None:
+            return
+        self._revised(uid)
 
     def set_blind(self, why: str) -> None:
         if why != self.blind:
@@ -97,14 +137,24 @@ class Fleet:
     def record(self, target: Target, sample: Sample) -> None:
         """Samples must come in order of time. One from a target that has been removed is dropped."""
         if self.targets.get(target.uid) is not target:
+            if self.draining.get(target.uid) is target:
+                target.sample = replace(sample, metrics={**target.sample.metrics, **sample.metrics})
+                target.answered_at = sample.taken_at
+                self._changed(target.uid)
             return
         was_well = target.fresh and not target.error and target not in self.untried
         last = target.sample
-        if not was_well or sample.unknown != last.unknown or sample.incomplete != last.incomplete:
-            self.revision += 1
         self.untried.discard(target)
         target.error, target.answered_at = "", sample.taken_at
         self._set(target, sample)
+        if (
+            not was_well
+            or sample.unknown != last.unknown
+            or sample.incomplete != last.incomplete
+            or sample.metrics.keys() != last.metrics.keys()
+        ):
+            self._classify(target)
+            self.revision += 1
         self._changed(target.uid)
 
     def fail(self, target: Target, error: str) -> None:
@@ -112,12 +162,14 @@ class Fleet:
         if self.targets.get(target.uid) is target and (error != target.error or target in self.untried):
             self.untried.discard(target)
             target.error = error
+            self._classify(target)
             self._revised(target.uid)
 
     def expire(self, now: float) -> None:
         while self.stale_at <= now:
             target = next(iter(self.fresh))
             self._set(target, NO_SAMPLE)
+            self._classify(target)
             self._revised(target.uid)
 
     def redefine(self, policy: Policy) -> None:
@@ -126,7 +178,8 @@ class Fleet:
         kept = {name for name, each in self.policy.metrics.items() if each.origin in origins}
         same_sets = {name for name, each in policy.sets.items() if self.policy.sets.get(name) == each}
         self.policy = policy
-        for target in self.targets.values():
+        for target in (*self.targets.values(), *self.draining.values()):
+            target.new = False
             target.meter.retain(origins)
             if not kept:
                 target.sample, target.answered_at, target.error = NO_SAMPLE, None, ""
@@ -142,19 +195,50 @@ class Fleet:
         self._recount()
         self.revision += 1
 
-    def reading(self, name: str) -> Reading:
-        value, lacking = self.tallies[name].value, self.lacking[name]
+    def reading(self, name: str, now: float = 0.0, coverage: Coverage = COMPLETE) -> Reading:
+        value, lacking, awaited = self.tallies[name].value, self.lacking[name], self.awaited[name]
         reading = Reading(value, origin=self.policy.metrics[name].origin, lowest=value, highest=value)
-        if lacking or self.incomplete:
+        silent = next(iter(lacking or awaited), None) if value is None or self.is_partial(name) else None
+        if silent or self.incomplete:
             reading.partial = value is not None
-            reading.why = next(iter(lacking)).why(name) if lacking and not self.blind else self.incomplete
+            reading.why = silent.why(name) if silent and not self.blind else self.incomplete
         elif value is None:
             reading.no_pods = not self.targets
             reading.why = "the sum is too large" if self.targets else "no selected pod has been Ready"
         if self.fresh:
             reading.taken_at, reading.stale_at = next(iter(self.fresh)).sample.taken_at, self.stale_at
+        if value is not None and (
+            lacking or awaited or self.draining or coverage.unready or coverage.surplus
+        ):
+            reading.taken_at = min([reading.taken_at, *(target.added_at for target in awaited)])
+            reading.estimate = estimate(
+                self.policy.metrics[name].spec.across_pods,
+                value,
+                [target.sample.metrics[name] for target in self.fresh if name in target.sample.metrics],
+                [pod.sample.metrics.get(name) for pod in self.draining.values() if now < pod.drained_at],
+                [target.uid for target in (*lacking, *awaited)],
+                coverage,
+            )
         reading.interrupted = bool(reading.why)
         return reading
+
+    def _take_out(self, target: Target) -> None:
+        del self.targets[target.uid]
+        self._set(target, NO_SAMPLE)
+        self.untried.discard(target)
+        for silent in (*self.lacking.values(), *self.awaited.values()):
+            silent.pop(target, None)
+
+    def _classify(self, target: Target) -> None:
+        """Files the target as lacking or awaited under each metric that it does not give."""
+        for name, lacking in self.lacking.items():
+            awaited = self.awaited[name]
+            place = None if name in target.sample.metrics else awaited if target.is_awaited(name) else lacking
+            for silent in (lacking, awaited):
+                if silent is place:
+                    silent[target] = None
+                else:
+                    silent.pop(target, None)
 
     def _set(self, target: Target, sample: Sample) -> None:
         before, after = target.sample.metrics, sample.metrics
@@ -168,20 +252,16 @@ class Fleet:
             old, new = before.get(name), after.get(name)
             if old != new:
                 tally.replace(old, new)
-                if old is None:
-                    del self.lacking[name][target]
-                elif new is None:
-                    self.lacking[name][target] = None
 
     def _recount(self) -> None:
         self.tallies = {name: Tally(each.spec.across_pods) for name, each in self.policy.metrics.items()}
         self.lacking = {name: OrderedDict() for name in self.tallies}
+        self.awaited = {name: {} for name in self.tallies}
         for target in self.targets.values():
+            self._classify(target)
             for name, tally in self.tallies.items():
                 if name in target.sample.metrics:
                     tally.replace(None, target.sample.metrics[name])
-                else:
-                    self.lacking[name][target] = None
 
     def _revised(self, uid: str) -> None:
         self.revision += 1

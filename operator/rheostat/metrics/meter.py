@@ -8,6 +8,7 @@ from typing import Any
 
 from rheostat import cel
 from rheostat.api.metric_source import Reduction
+from rheostat.cel.limits import StepLimit
 from rheostat.metrics.counters import Rates
 from rheostat.metrics.exposition import Page, scan
 from rheostat.metrics.policy import Metric, NameSet, Policy
@@ -16,6 +17,11 @@ from rheostat.metrics.series import UNREADABLE, Labels, Selector, Series
 
 JSON_LIMIT = 4 * 2**20
 FIRST_SAMPLE = "a counter has no rate until its second sample"
+STARTING = "its usage has not been measured since it became Ready"
+_ERRATIC = (
+    "its counter falls without starting again from zero; probably several processes or servers answer at "
+    "this address, each with its own total"
+)
 
 Found = Mapping[str, Series | str]
 """For each metric that is no expression: its series, which may be none, or why it cannot be read."""
@@ -30,14 +36,10 @@ _NOTHING: Any = {}
 """Shared by all samples that have no sets or no unknowns, and never changed."""
 
 
-def _carry_on() -> None:
-    pass
-
-
 class Meter:
     """Remembers one target's counters.
 
-    `now` is monotonic, and `date` is what CEL sees as `now`. `before_rule` may raise to stop the reading.
+    `now` is monotonic, and `date` is what CEL sees as `now`. All the CEL of one answer shares a step limit.
     """
 
     __slots__ = ("_rates",)
@@ -46,12 +48,7 @@ class Meter:
         self._rates: dict[str, Rates] = {}
 
     def read_page(
-        self,
-        policy: Policy,
-        page: bytes | Page,
-        now: float,
-        date: datetime | None = None,
-        before_rule: Callable[[], None] = _carry_on,
+        self, policy: Policy, page: bytes | Page, now: float, date: datetime | None = None
     ) -> Sample:
         if isinstance(page, bytes):
             page = scan(policy.wanted, page)
@@ -59,23 +56,17 @@ class Meter:
         sets = {
             name: names for name, each in policy.sets.items() if (names := _names(each, page)) is not None
         }
-        return self.read(policy, found, now, date, before_rule, sets)
+        return self.read(policy, found, now, date, sets)
 
-    def read_json(
-        self,
-        policy: Policy,
-        body: bytes,
-        now: float,
-        date: datetime | None = None,
-        before_rule: Callable[[], None] = _carry_on,
-    ) -> Sample:
+    def read_json(self, policy: Policy, body: bytes, now: float, date: datetime | None = None) -> Sample:
         bindings = {"body": parse_json(body)} | ({"now": date} if date else {})
-        found = {}
-        for name, metric in policy.metrics.items():
-            if metric.value is not None:
-                before_rule()
-                found[name] = _from_body(metric.value, bindings)
-        return self.read(policy, found, now, date, before_rule)
+        with StepLimit():
+            found = {
+                name: _from_body(metric.value, bindings)
+                for name, metric in policy.metrics.items()
+                if metric.value is not None
+            }
+            return self._sample(policy, found, now, date, _NOTHING)
 
     def read(
         self,
@@ -83,14 +74,24 @@ class Meter:
         found: Found,
         now: float,
         date: datetime | None = None,
-        before_rule: Callable[[], None] = _carry_on,
         sets: Mapping[str, list[str]] = _NOTHING,
+    ) -> Sample:
+        if not policy.has_rules:
+            return self._sample(policy, found, now, date, sets)
+        with StepLimit():
+            return self._sample(policy, found, now, date, sets)
+
+    def retain(self, origins: Collection[str]) -> None:
+        """Forgets the counters whose meaning has been edited."""
+        self._rates = {origin: rates for origin, rates in self._rates.items() if origin in origins}
+
+    def _sample(
+        self, policy: Policy, found: Found, now: float, date: datetime | None, sets: Mapping[str, list[str]]
     ) -> Sample:
         known: dict[str, float] = {}
         unknown: dict[str, str] = {}
         for name, metric in policy.metrics.items():
             if metric.expression is not None:
-                before_rule()
                 bindings = {"metrics": known, "sets": sets} | ({"now": date} if date else {})
                 value = _derive(metric.expression, bindings, unknown)
             else:
@@ -100,10 +101,6 @@ class Meter:
             else:
                 known[name] = value
         return Sample(known, sets or _NOTHING, unknown or _NOTHING, now)
-
-    def retain(self, origins: Collection[str]) -> None:
-        """Forgets the counters whose meaning has been edited."""
-        self._rates = {origin: rates for origin, rates in self._rates.items() if origin in origins}
 
     def _measure(self, metric: Metric, series: Series | str, now: float) -> float | str:
         """The value, or why there is none."""
@@ -116,6 +113,8 @@ class Meter:
             if metric.origin not in self._rates:
                 self._rates[metric.origin] = Rates()
             rates = self._rates[metric.origin].advance(series, now)
+            if self._rates[metric.origin].erratic:
+                return _ERRATIC
             if rates is None and series:
                 return FIRST_SAMPLE
             series = rates or {}
@@ -193,4 +192,4 @@ def _derive(program: cel.Program, bindings: Mapping[str, Any], unknown: Mapping[
     except cel.EvalError as error:
         if (why := unknown.get(str(error.missing_key))) is None:
             return f"its expression fails: {error}"
-        return why if why == FIRST_SAMPLE else f"metrics.{error.missing_key} is unknown"
+        return why if why in (FIRST_SAMPLE, STARTING) else f"metrics.{error.missing_key} is unknown"

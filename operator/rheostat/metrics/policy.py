@@ -12,10 +12,11 @@ from rheostat.api.rules import NUMBER, Compiler
 from rheostat.metrics import settings
 from rheostat.metrics.exposition import Wanted
 from rheostat.metrics.hints import suggestion
-from rheostat.metrics.presets import PRESETS, RESOURCES, Preset
+from rheostat.metrics.presets import BUILT_IN, PRESETS, Preset
 from rheostat.metrics.series import Selector, parse_selector
 
 _NUMBER_OR_NULL = ("double", "int", "null_type")
+_INTERVALS = {"pods": 2.0, "http": 2.0, "router": 1.0}
 _VALUE_SCOPE = {"body": "dyn", "now": "timestamp"}
 _EXPRESSION_SCOPE = {
     "metrics": "map(string, double)",
@@ -64,19 +65,24 @@ class Policy:
     def per_pod(self) -> bool:
         return self.provider in ("pods", "resources")
 
+    def tolerated(self, targets: int) -> int:
+        """How many of these targets may be silent. A percentage is rounded down."""
+        given = self.spec.tolerate_missing
+        return given if isinstance(given, int) else targets * int(given.removesuffix("%")) // 100
+
 
 def compile_policy(source: MetricSource) -> Policy:
     spec = source.spec
     with Compiler(spec, _VALUE_SCOPE | _EXPRESSION_SCOPE) as compiler:
         provider = settings.check(spec, compiler)
-        preset = RESOURCES if provider == "resources" else PRESETS.get(spec.preset or "", Preset())
+        preset = BUILT_IN.get(provider) or PRESETS.get(spec.preset or "", Preset())
         sets = {
             each.name: NameSet(_selectors(compiler, f"spec.sets[{index}].series", each.series), each.label)
             for listed in (preset.sets, spec.sets)
             for index, each in enumerate(listed)
         }
         metrics = _Metrics(source, compiler, sets).compile(preset)
-        interval = spec.interval or (2.0 if provider in ("pods", "http") else 15.0)
+        interval = spec.interval or _INTERVALS.get(provider, 15.0)
         if spec.stale_after is not None and spec.stale_after <= interval:
             compiler.refuse(
                 "spec.staleAfter", "must be longer than the interval; allow for two or three intervals"

@@ -1,5 +1,6 @@
 """The metrics that a source has without listing them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from rheostat.api.metric_source import MetricSpec, SetSpec
@@ -13,43 +14,60 @@ class Preset:
     """Series of a gauge that differ only in these labels are copies, and count once."""
 
 
-def _model_server(queue: str, running: str, requests: str, *kv_cache: str) -> tuple[MetricSpec, ...]:
+def _model_server(
+    queue: Sequence[str], running: Sequence[str], requests: Sequence[str], kv_cache: Sequence[str]
+) -> tuple[MetricSpec, ...]:
+    """Each argument lists series selectors, of which the first that is present is read."""
     return (
-        MetricSpec(name="queue", series=(queue,)),
-        MetricSpec(name="running", series=(running,)),
-        MetricSpec(name="kvCache", series=kv_cache, reduce="max", across_pods="avg"),
-        MetricSpec(name="requests", series=(requests,), counter=True, if_absent=0.0),
+        MetricSpec(name="queue", series=tuple(queue)),
+        MetricSpec(name="running", series=tuple(running)),
+        MetricSpec(name="kvCache", series=tuple(kv_cache), reduce="max", across_pods="avg"),
+        MetricSpec(name="requests", series=tuple(requests), counter=True, if_absent=0.0),
     )
 
 
 PRESETS = {
     "vllm": Preset(
         _model_server(
-            "vllm:num_requests_waiting",
-            "vllm:num_requests_running",
-            "vllm:request_success_total",
-            "vllm:kv_cache_usage_perc",
-            "vllm:gpu_cache_usage_perc",
+            ["vllm:num_requests_waiting"],
+            ["vllm:num_requests_running"],
+            ["vllm:request_success_total"],
+            ["vllm:kv_cache_usage_perc", "vllm:gpu_cache_usage_perc"],
         ),
         (SetSpec(name="adapters", series=("vllm:lora_requests_info",), label="running_lora_adapters"),),
     ),
     "sglang": Preset(
         _model_server(
-            "sglang:num_queue_reqs",
-            "sglang:num_running_reqs",
-            "sglang:num_requests_total",
-            "sglang:token_usage",
+            # With priority scheduling, the series without a priority is the total of the others.
+            ['sglang:num_queue_reqs{priority=""}', "sglang:num_queue_reqs"],
+            ['sglang:num_running_reqs{priority=""}', "sglang:num_running_reqs"],
+            ["sglang:num_requests_total"],
+            ["sglang:token_usage"],
         ),
         repeated_by=frozenset({"tp_rank", "pp_rank", "moe_ep_rank"}),
     ),
     "triton": Preset(
         _model_server(
-            'nv_trt_llm_request_metrics{request_type="waiting"}',
-            'nv_trt_llm_request_metrics{request_type="scheduled"}',
-            "nv_inference_request_success",
-            'nv_trt_llm_kv_cache_block_metrics{kv_cache_block_type="fraction"}',
+            ['nv_trt_llm_request_metrics{request_type="waiting"}'],
+            ['nv_trt_llm_request_metrics{request_type="scheduled"}'],
+            # Triton counts a request again for each model of its pipeline. Only the engine's count is wanted.
+            [
+                'nv_inference_request_success{model!~".*(ensemble|(pre|post)processing|_bls).*"}',
+                "nv_inference_request_success",
+            ],
+            ['nv_trt_llm_kv_cache_block_metrics{kv_cache_block_type="fraction"}'],
         )
     ),
 }
 
 RESOURCES = Preset(tuple(MetricSpec(name=name) for name in ("cpu", "cpuRequest", "memory", "memoryRequest")))
+ROUTER = Preset(
+    (
+        MetricSpec(name="waiting"),
+        MetricSpec(name="inFlight"),
+        MetricSpec(name="arrivals", counter=True),
+        MetricSpec(name="late", counter=True),
+    )
+)
+BUILT_IN = {"resources": RESOURCES, "router": ROUTER}
+"""The metrics that these providers always give."""

@@ -6,6 +6,7 @@ Every value is finite. What is missing, stale, NaN or infinite is unknown, and n
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,6 +27,15 @@ NO_SAMPLE = Sample()
 """Stands for a pod that has not answered yet, or whose last answer is stale."""
 
 
+class Estimate(NamedTuple):
+    """What a metric may really be, when the measured pods are not exactly a workload's replicas."""
+
+    low: float
+    high: float
+    why: str
+    """Why the high estimate exceeds the measured value. It holds no live figure."""
+
+
 @dataclass(slots=True)
 class Reading:
     """One metric across pods, as one policy sees it now and has missed since it last looked."""
@@ -33,9 +43,10 @@ class Reading:
     value: float | None = None
     """None is unknown."""
     partial: bool = False
-    """The value leaves out pods that are unknown."""
+    """The value leaves out pods that are unknown, beyond those that are new or tolerated."""
     why: str = ""
     """Why it is unknown or partial. It holds no live figure, so it may go into a status."""
+    estimate: Estimate | None = None
     no_pods: bool = False
     """Unknown only because the source selects no pod that has been Ready."""
     origin: str = ""

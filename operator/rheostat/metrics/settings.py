@@ -21,10 +21,11 @@ def check(spec: MetricSourceSpec, compiler: Compiler) -> str:
     (provider,) = given
     for index, metric in enumerate(spec.metrics):
         _check_metric(compiler, f"spec.metrics[{index}]", metric, provider)
-    if not (spec.metrics or spec.sets or spec.preset or spec.resources):
+    if not (spec.metrics or spec.sets or spec.preset or spec.resources or spec.router):
         compiler.refuse(
             "spec.metrics", "there is nothing to measure; list a metric, or for pods give a preset"
         )
+    _check_tolerance(compiler, spec)
     if spec.pods is not None:
         _check_port(compiler, spec.pods.port)
         _check_auth(compiler, "spec.pods.auth", spec.pods.auth, spec.pods.scheme == "https")
@@ -48,6 +49,14 @@ def _check_metric(compiler: Compiler, path: str, metric: MetricSpec, provider: s
     if metric.expression is not None and (metric.counter or metric.if_absent is not None):
         field = "counter" if metric.counter else "ifAbsent"
         compiler.refuse(f"{path}.{field}", "does not apply to an expression; set it on the metrics it reads")
+
+
+def _check_tolerance(compiler: Compiler, spec: MetricSourceSpec) -> None:
+    given, path = spec.tolerate_missing, "spec.tolerateMissing"
+    if not (given >= 0 if isinstance(given, int) else re.fullmatch(r"([1-9]?[0-9]|100)%", given)):
+        compiler.refuse(path, "must be a count such as 2, without quotes, or a whole percentage such as 10%")
+    elif given and not (spec.pods or spec.resources or spec.router):
+        compiler.refuse(path, "needs a provider with several targets: pods, resources or router")
 
 
 def _check_port(compiler: Compiler, port: int | str) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from rheostat.api.status import Waiting
+from rheostat.metrics.coverage import COMPLETE, Coverage, Replicas
 from rheostat.metrics.fleet import SOLE, Fleet
 from rheostat.metrics.names import Path, check_names
 from rheostat.metrics.samples import NO_SAMPLE, Reading, Sample
@@ -42,6 +43,7 @@ class View:
         self._has_pods = False
         self._merged: dict[str, Sample] = {}
         self._extremes: dict[str, _Extremes] = {}
+        self._coverage: dict[Fleet, tuple[int, Replicas, Coverage]] = {}
         self._checked: tuple[frozenset[Path], Waiting | None] | None = None
 
     def bind(self, fleets: Mapping[str, Fleet], missing: Waiting | None = None) -> None:
@@ -58,6 +60,7 @@ class View:
         self._only = first if first and len(fleets) == 1 and first.policy.per_pod else None
         self._has_pods = any(fleet.policy.per_pod for fleet in fleets.values())
         self._merged.clear()
+        self._coverage.clear()
         for name, extremes in self._extremes.items():
             extremes.interrupted |= defined["metrics", name] != 1
 
@@ -67,7 +70,7 @@ class View:
         return max((fleet.policy.interval for fleet in self._fleets.values()), default=0.0)
 
     def changed(self, fleet: Fleet, uid: str) -> None:
-        if uid == SOLE:
+        if uid == SOLE or not fleet.policy.per_pod:
             self._merged.clear()
         else:
             self._merged.pop(uid, None)
@@ -75,7 +78,7 @@ class View:
             incomplete = fleet.incomplete
             for name, tally in fleet.tallies.items():
                 if (extremes := self._extremes.get(name)) is not None:
-                    extremes.note(tally.value, bool(incomplete or fleet.lacking[name]))
+                    extremes.note(tally.value, bool(incomplete) or fleet.is_partial(name))
         self._listener()
 
     def problem(self, reads: Iterable[Path] = ()) -> Waiting | None:
@@ -88,13 +91,17 @@ class View:
             self._checked = paths, check_names(policies, paths)
         return self._checked[1]
 
-    def take(self, now: float) -> dict[str, Reading]:
-        """Every metric that the sources define. It starts `lowest`, `highest` and `interrupted` afresh."""
+    def take(self, now: float, replicas: Replicas | None = None) -> dict[str, Reading]:
+        """Every metric that the sources define. It starts `lowest`, `highest` and `interrupted` afresh.
+
+        `replicas` describes the workload that is scaled, so that its pods' metrics can be estimated.
+        """
         readings = {}
         for fleet in self._fleets.values():
             fleet.expire(now)
+            coverage = self._cover(fleet, replicas) if replicas and fleet.policy.per_pod else COMPLETE
             for name in fleet.tallies:
-                readings[name] = fleet.reading(name)
+                readings[name] = fleet.reading(name, now, coverage)
         for root, name in self._clashes:
             if root == "metrics":
                 readings[name] = Reading(why="two sources define it", interrupted=True)
@@ -118,7 +125,11 @@ class View:
     def why(self, uid: str) -> str:
         """Why a source has no fresh sample for the pod, or nothing if all have one."""
         for name, fleet in self._fleets.items():
-            target = fleet.targets.get(uid if fleet.policy.per_pod else SOLE)
+            if not fleet.policy.per_pod and fleet.fresh:
+                continue
+            target = (
+                fleet.targets.get(uid) if fleet.policy.per_pod else next(iter(fleet.targets.values()), None)
+            )
             if target is None:
                 return fleet.blind or f"the MetricSource {name} does not select the pod"
             if not target.fresh:
@@ -133,11 +144,23 @@ class View:
         blank: Row = {column: "" for row in rows for column in row}
         return [blank | row for row in rows]
 
+    def _cover(self, fleet: Fleet, replicas: Replicas) -> Coverage:
+        """This takes a pass over the pods, so it is repeated only when they have changed."""
+        known = self._coverage.get(fleet)
+        if known is None or known[0] != fleet.revision or known[1] is not replicas:
+            known = self._coverage[fleet] = fleet.revision, replicas, Coverage.of(replicas, fleet.targets)
+        return known[2]
+
     def _merge(self, uid: str) -> Sample:
-        targets = [each.targets.get(uid if each.policy.per_pod else SOLE) for each in self._fleets.values()]
-        if uid != SOLE and not any(each and each.uid == uid for each in targets):
+        fleets = self._fleets.values()
+        if uid != SOLE and not any(uid in fleet.targets for fleet in fleets):
             return self.pod(SOLE)  # Not kept under its own UID, since nothing would say when that pod goes.
-        samples = [each.sample for each in targets if each and each.fresh]
+        found = (
+            fleet.targets[uid].sample if fleet.policy.per_pod else fleet.overall()
+            for fleet in fleets
+            if uid in fleet.targets or not fleet.policy.per_pod
+        )
+        samples = [sample for sample in found if sample is not NO_SAMPLE]
         self._merged[uid] = NO_SAMPLE
         if samples:
             self._merged[uid] = Sample(

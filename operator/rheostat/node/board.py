@@ -8,6 +8,7 @@ from typing import Any
 from rheostat.api.agent_report import NOT_SELECTED
 from rheostat.api.resource_plugin import PLUGIN_TYPES
 from rheostat.api.status import Stalled, Unready, Waiting
+from rheostat.cel.limits import StepLimit
 from rheostat.node.allocations import Grant, Requests, Slot, settle
 from rheostat.node.builtin.overcommit import taken
 from rheostat.node.levels import default_level
@@ -114,7 +115,8 @@ class Board:
     def _take_turn(self, seat: Seat, view: View) -> None:
         seat.turn_at = view.now
         try:
-            decision = seat.plugin.decide(view, self.held(seat))
+            with StepLimit():
+                decision = seat.plugin.decide(view, self.held(seat))
             seat.crash = None
         except Exception as error:  # One plugin's fault must not stop the others.
             seat.crash = error
@@ -152,7 +154,8 @@ def decide(policies: Iterable[Policy], state: NodeState, now: float) -> Round:
 
 
 def _classified(seat: Seat, plain: View) -> View | None:
-    levels = seat.plugin.classify(plain)
+    with StepLimit():
+        levels = seat.plugin.classify(plain)
     return None if levels is None else replace(plain, levels=levels)
 
 

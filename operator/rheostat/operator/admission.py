@@ -10,6 +10,8 @@ from aiohttp import web
 from rheostat.api.base import Json
 from rheostat.api.problems import Invalid, Problem
 from rheostat.kinds import KINDS
+from rheostat.runtime import loading
+from rheostat.runtime.budget import CpuBudget
 
 REVIEW_LIMIT = 8 * 2**20
 """The API server takes objects up to 3 MiB, and the review of an update holds two."""
@@ -24,7 +26,7 @@ def patched(operations: list[Json]) -> Json:
     return ALLOWED | {"patchType": "JSONPatch", "patch": encoded}
 
 
-def webhook(answer: Callable[[Json], Json]) -> Callable[[web.Request], Awaitable[web.Response]]:
+def webhook(answer: Callable[[Json], Awaitable[Json]]) -> Callable[[web.Request], Awaitable[web.Response]]:
     """An HTTP handler from a function that takes a review's `request` and gives its `response`."""
 
     async def handle(http: web.Request) -> web.Response:
@@ -33,7 +35,7 @@ def webhook(answer: Callable[[Json], Json]) -> Callable[[web.Request], Awaitable
             uid = request["uid"]
         except (ValueError, KeyError, TypeError, RecursionError):
             raise web.HTTPBadRequest(text="the body is not an AdmissionReview\n") from None
-        response = answer(request) | {"uid": uid}
+        response = await answer(request) | {"uid": uid}
         return web.json_response(
             {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}
         )
@@ -41,13 +43,13 @@ def webhook(answer: Callable[[Json], Json]) -> Callable[[web.Request], Awaitable
     return handle
 
 
-def validate(request: Json) -> Json:
+async def validate(budget: CpuBudget, request: Json) -> Json:
     body, old = request["object"], request.get("oldObject")
     # A policy that got in while the webhook was away can still be labelled, or lose a finalizer.
     if old is not None and old.get("spec") == body.get("spec"):
         return ALLOWED
     try:
-        KINDS[request["kind"]["kind"]].load(body)
+        await loading.load(budget, KINDS[request["kind"]["kind"]], body)
     except Invalid as invalid:
         return _refusal(request, invalid.problems[:_PROBLEMS_SHOWN])
     return ALLOWED

@@ -9,6 +9,7 @@ from rheostat.kube.client import Client
 from rheostat.kube.events import Events
 from rheostat.kube.leadership import Leadership
 from rheostat.kube.pods import Pods
+from rheostat.kube.routers import RouterLeases
 from rheostat.runtime.policies import Policies
 from rheostat.runtime.process import Process
 
@@ -22,6 +23,7 @@ class Context:
     events: Events
     policies: Policies
     pods: Pods
+    routers: RouterLeases
     webhooks: web.Application
     namespace: str
     """Rheostat's own."""

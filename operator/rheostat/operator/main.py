@@ -5,13 +5,14 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 
 from aiohttp import web
 from prometheus_client import Gauge
 
 from rheostat.api.base import Key
-from rheostat.kube import scope
+from rheostat.kube import routers, scope
 from rheostat.kube.client import Client
 from rheostat.kube.events import Events
 from rheostat.kube.leadership import LEADER_LEASE, Leadership
@@ -24,6 +25,7 @@ from rheostat.operator.dispatcher.install import install_dispatcher
 from rheostat.operator.fronts.front import Fronts
 from rheostat.providers.guard import Guard
 from rheostat.providers.hub import Sources
+from rheostat.providers.job import Surroundings
 from rheostat.runtime.explaining import Explainer
 from rheostat.runtime.policies import Policies
 from rheostat.runtime.process import Process
@@ -70,7 +72,10 @@ async def operate(options: Options, process: Process, client: Client) -> None:
 
 
 def _install_parts(options: Options, context: Context) -> None:
-    sources = Sources(context.policies, context.client, context.pods, options.guard)
+    shared = Surroundings(
+        context.client, context.pods, context.routers, options.guard, context.process.budget
+    )
+    sources = Sources(context.policies, shared)
     fronts = Fronts(context, options.kube_proxy_delay)
     install_autoscaler(context, sources, fronts)
     install_dispatcher(context, sources, fronts)
@@ -79,7 +84,9 @@ def _install_parts(options: Options, context: Context) -> None:
         context.client, context.policies, "operator", home=context.namespace, namespaces=context.namespaces
     )
     context.process.spawn("explaining", explainer.run())
-    context.webhooks.router.add_post("/validate", admission.webhook(admission.validate))
+    context.webhooks.router.add_post(
+        "/validate", admission.webhook(partial(admission.validate, context.process.budget))
+    )
 
 
 async def _context(options: Options, process: Process, client: Client) -> Context:
@@ -100,6 +107,7 @@ async def _context(options: Options, process: Process, client: Client) -> Contex
         events=events,
         policies=Policies(process, client, namespaces, status),
         pods=Pods(client, namespaces),
+        routers=routers.watch(client, namespace),
         webhooks=web.Application(client_max_size=admission.REVIEW_LIMIT),
         namespace=namespace,
         namespaces=namespaces,

@@ -5,20 +5,21 @@ one only ever sends a GET and follows nothing.
 """
 
 import asyncio
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import cast
 
 from rheostat.kube.waiting import Nudge
 from rheostat.metrics.samples import BadAnswer
-from rheostat.providers.pacing import rest_for
 from rheostat.providers.response import Response
+from rheostat.runtime.budget import Account
 
 Sink = Callable[[bytes], None]
 """Takes the next piece of a body, and raises BadAnswer once it has had too much."""
 
 _BACKLOG = 4
 """Reads that may wait to be parsed before the server is made to wait."""
+_WORK_PER_TURN = 0.005
+"""The CPU seconds that one answer may take before it asks the budget for another turn."""
 
 
 class Unanswered(BadAnswer):
@@ -37,16 +38,20 @@ class Connection(asyncio.Protocol):
         self._arrived = Nudge()
         self._asking = self._broken = False
 
-    async def get(self, request: bytes, sink: Sink) -> int:
+    async def get(self, request: bytes, sink: Sink, account: Account) -> int:
         """Returns the size of the body. After any failure, a cancellation too, the connection is closed."""
         if self._transport is None or self._transport.is_closing():
             raise Unanswered
-        response, reusable = Response(), False
+        response, reusable, worked = Response(), False, 0.0
         self._asking = True
         try:
             self._transport.write(request)
             while not response.complete:
-                await self._receive(response, sink)
+                pieces = await self._receive(response)
+                while _take_piece(pieces, sink, account):
+                    if (worked := worked + account.last_charge) > _WORK_PER_TURN:
+                        await account.turn()
+                        worked = 0.0
             response.finish()
             reusable = response.keep_alive and not self._unread
             return response.size
@@ -78,20 +83,25 @@ class Connection(asyncio.Protocol):
         self._transport, self._broken = None, exc is not None
         self._arrived()
 
-    async def _receive(self, response: Response, sink: Sink) -> None:
+    async def _receive(self, response: Response) -> Iterator[bytes]:
+        """Waits for the next read, and returns its pieces, which are decoded as they are taken."""
         while not self._unread and self._transport is not None:
             await self._arrived.wait()
         if not self._unread:
             if not response.received:
                 raise Unanswered
             response.closed(cleanly=not self._broken)
-            return
+            return iter(())
         data = self._unread.pop(0)
         if len(self._unread) == _BACKLOG - 1 and self._transport and not self._transport.is_closing():
             self._transport.resume_reading()
-        began = time.thread_time()
-        for piece in response.feed(data):
+        return response.feed(data)
+
+
+def _take_piece(pieces: Iterator[bytes], sink: Sink, account: Account) -> bool:
+    """Returns whether there was one."""
+    with account:
+        for piece in pieces:
             sink(piece)
-            if rest := rest_for(began):
-                await asyncio.sleep(rest)
-                began = time.thread_time()
+            return True
+    return False

@@ -16,6 +16,7 @@ from rheostat.metrics.samples import BadAnswer
 from rheostat.providers.connection import Connection, Sink, Unanswered
 from rheostat.providers.guard import Guard
 from rheostat.providers.keyring import Access
+from rheostat.runtime.budget import Account
 
 _AGENT = f"rheostat/{version('rheostat')}"
 _WORTH_COMPRESSING = 2**18
@@ -51,7 +52,7 @@ class Endpoint:
         host, port, secure = url.raw_host or "", url.port or 0, url.scheme == "https"
         return cls(host, port, url.raw_path_qs, "application/json", secure=secure, guard=guard)
 
-    async def stream(self, access: Access, sink: Sink) -> None:
+    async def stream(self, access: Access, sink: Sink, account: Account) -> None:
         """Raises BadAnswer. The caller sets the time limit."""
         if access is not self._access:
             self.close()  # It was made with other certificates.
@@ -59,13 +60,13 @@ class Endpoint:
         request, size = self._request(access), None
         if self._connection is not None:
             with contextlib.suppress(Unanswered):
-                size = await self._connection.get(request, sink)
+                size = await self._connection.get(request, sink, account)
         if size is None:
             self._connection = await self._connect(access)
-            size = await self._connection.get(request, sink)
+            size = await self._connection.get(request, sink, account)
         self._large = size > _WORTH_COMPRESSING
 
-    async def read(self, access: Access) -> bytes:
+    async def read(self, access: Access, account: Account) -> bytes:
         body = bytearray()
 
         def collect(piece: bytes) -> None:
@@ -73,7 +74,7 @@ class Endpoint:
                 raise BadAnswer(f"the answer is larger than the limit of {JSON_LIMIT // 2**20} MiB")
             body.extend(piece)
 
-        await self.stream(access, collect)
+        await self.stream(access, collect, account)
         return bytes(body)
 
     def close(self) -> None:

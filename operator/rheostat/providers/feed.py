@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from rheostat.api.base import Key
 from rheostat.api.status import Waiting
-from rheostat.kube.pods import Pods
+from rheostat.metrics.coverage import Replicas
 from rheostat.metrics.samples import Reading
 from rheostat.metrics.view import View
 from rheostat.providers.source import Source
@@ -12,11 +12,10 @@ from rheostat.providers.source import Source
 
 class Feed(View):
     def __init__(
-        self, keys: Sequence[Key], pods: Pods, listener: Callable[[], object], close: Callable[["Feed"], None]
+        self, keys: Sequence[Key], listener: Callable[[], object], close: Callable[["Feed"], None]
     ) -> None:
         super().__init__(listener)
         self.keys = keys
-        self._pods = pods
         self._close = close
         self._sources: Sequence[Source] = ()
 
@@ -25,15 +24,15 @@ class Feed(View):
         """Whether each source that exists has tried each of its targets once."""
         return all(source.tried for source in self._sources)
 
-    def take(self, now: float) -> dict[str, Reading]:
-        """While the watch of pods is failing, the load may have moved to pods that nobody has told us of."""
-        readings = super().take(now)
-        if self._pods.informer.error is not None:
-            fleets = (source.fleet for source in self._sources if source.fleet.policy.per_pod)
-            for reading in (readings[name] for fleet in fleets for name in fleet.tallies):
-                if not reading.why:
-                    reading.partial = reading.interrupted = True
-                    reading.why = "the pods cannot be watched, so there may be more of them"
+    def take(self, now: float, replicas: Replicas | None = None) -> dict[str, Reading]:
+        """While a source's watch is failing, the load may have moved to targets that it has not heard of."""
+        readings = super().take(now, replicas)
+        for source in self._sources:
+            if unwatched := source.unwatched:
+                for reading in (readings[name] for name in source.fleet.tallies):
+                    if not reading.why:
+                        reading.partial = reading.interrupted = True
+                        reading.why = f"the {unwatched} cannot be watched, so there may be more of them"
         return readings
 
     def attach(self, sources: Mapping[str, Source], missing: Waiting | None) -> None:

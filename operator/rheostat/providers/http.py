@@ -13,6 +13,6 @@ async def measure(job: Job, settings: HttpProvider) -> None:
     with contextlib.closing(Endpoint.of_json(URL(settings.url), job.surroundings.guard)) as endpoint:
         await job.poll(
             job.sole_target(),
-            lambda: endpoint.read(job.keyring.access),
+            lambda: endpoint.read(job.keyring.access, job.account),
             lambda target, body, moment: target.meter.read_json(job.policy, body, *moment),
         )

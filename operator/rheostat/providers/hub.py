@@ -6,12 +6,9 @@ from rheostat.api.base import Key
 from rheostat.api.metric_source import MetricSource
 from rheostat.api.status import Unready, Waiting
 from rheostat.kinds import METRIC_SOURCE
-from rheostat.kube.client import Client
-from rheostat.kube.pods import Pods
 from rheostat.metrics.policy import Policy
 from rheostat.providers import telemetry
 from rheostat.providers.feed import Feed
-from rheostat.providers.guard import Guard
 from rheostat.providers.job import Surroundings
 from rheostat.providers.source import Source
 from rheostat.runtime.policies import Policies
@@ -21,10 +18,8 @@ from rheostat.runtime.runner import Applied
 class Sources:
     """Make it before `policies.start()`. With `on_demand`, a source runs only while it has subscribers."""
 
-    def __init__(
-        self, policies: Policies, client: Client, pods: Pods, guard: Guard, *, on_demand: bool = False
-    ) -> None:
-        self._surroundings = Surroundings(client, pods, guard)
+    def __init__(self, policies: Policies, surroundings: Surroundings, *, on_demand: bool = False) -> None:
+        self._surroundings = surroundings
         self._on_demand = on_demand
         self._feeds: dict[Key, tuple[Feed, ...]] = {}
         self._controller = policies.add(METRIC_SOURCE, self._start)
@@ -34,7 +29,7 @@ class Sources:
     def subscribe(self, namespace: str, names: Sequence[str], listener: Callable[[], object]) -> Feed:
         """`listener` is called after each sample, and after a source has come, been edited or gone."""
         keys = [Key(namespace, name) for name in dict.fromkeys(names)]
-        feed = Feed(keys, self._surroundings.pods, listener, self._unsubscribe)
+        feed = Feed(keys, listener, self._unsubscribe)
         for key in feed.keys:
             self._set_feeds(key, (*self._feeds.get(key, ()), feed))
         self._attach(feed)

@@ -15,13 +15,14 @@ from typing import NamedTuple, TypeVar
 from rheostat.api.durations import format_duration
 from rheostat.kube.client import Client
 from rheostat.kube.pods import Pods
+from rheostat.kube.routers import RouterLeases
 from rheostat.metrics.fleet import SOLE, Fleet, Target
 from rheostat.metrics.policy import Policy
 from rheostat.metrics.samples import BadAnswer, Sample
 from rheostat.providers.guard import Guard
 from rheostat.providers.keyring import Keyring
-from rheostat.providers.pacing import check_rules_time, rest_for
 from rheostat.providers.timetable import Poll, Timetable
+from rheostat.runtime.budget import Account, CpuBudget
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +37,6 @@ class Moment(NamedTuple):
 
     now: float
     date: datetime | None
-    before_rule: Callable[[], None]
 
 
 Read = Callable[[Target, A, Moment], Sample]
@@ -48,7 +48,9 @@ class Surroundings:
 
     client: Client
     pods: Pods
+    routers: RouterLeases
     guard: Guard
+    budget: CpuBudget
     timetable: Timetable = field(default_factory=Timetable)
 
 
@@ -68,7 +70,7 @@ class Job:
     keyring: Keyring
     counts: Counts
     surroundings: Surroundings
-    _resting_until: float = 0.0
+    account: Account
     _polls: int = 0
     _phase: float = 0.0
 
@@ -100,9 +102,10 @@ class Job:
         try:
             async with asyncio.timeout(self.policy.spec.timeout):
                 answer = await fetch()
-            await self._rested()
-            if rest := self._record(targets, answer, read):
-                await asyncio.sleep(rest)
+            moment = Moment(time.monotonic(), datetime.now(UTC) if self.policy.has_rules else None)
+            await self.account.turn()
+            with self.account:
+                self._record(targets, answer, read, moment)
             return True
         except TimeoutError:
             error = f"no answer within {format_duration(self.policy.spec.timeout)}"
@@ -119,26 +122,13 @@ class Job:
                 self.fleet.fail(target, error)
         return False
 
-    async def _rested(self) -> None:
-        while (rest := self._resting_until - time.monotonic()) > 0:  # noqa: ASYNC110 (it may be put off)
-            await asyncio.sleep(max(rest, 0.001))
-
-    def _record(self, targets: Collection[Target], answer: A, read: Read[A]) -> float:
-        """Returns how long to rest. Costly CEL is costly for every pod, so then the whole source rests."""
+    def _record(self, targets: Collection[Target], answer: A, read: Read[A], moment: Moment) -> None:
         if self.fleet.policy is not self.policy:  # After an edit, this task may not have been cancelled yet.
-            return 0.0
-        began, date = time.thread_time(), datetime.now(UTC) if self.policy.has_rules else None
-        moment = Moment(time.monotonic(), date, partial(check_rules_time, began))
-        try:
-            self.fleet.expire(moment.now)
-            for target in tuple(targets):
-                self.fleet.record(target, read(target, answer, moment))
-        finally:
-            rest = rest_for(began)
-            if rest and self.policy.has_rules:
-                self._resting_until = time.monotonic() + rest
+            return
+        self.fleet.expire(moment.now)
+        for target in tuple(targets):
+            self.fleet.record(target, read(target, answer, moment))
         self.counts.fetches += 1
-        return rest
 
 
 def _place(error: Exception) -> str:

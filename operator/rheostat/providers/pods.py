@@ -37,7 +37,7 @@ class _Scraper:
 
     async def _fetch(self) -> Page:
         scanner = Scanner(self._job.policy.wanted)
-        await self._endpoint.stream(self._job.keyring.access, scanner.feed)
+        await self._endpoint.stream(self._job.keyring.access, scanner.feed, self._job.account)
         return scanner.finish()
 
     def _read(self, target: Target, page: Page, moment: Moment) -> Sample:

@@ -1,8 +1,6 @@
 """The `prometheus` provider: instant queries."""
 
-import asyncio
 import contextlib
-import time
 from functools import partial
 from typing import Any
 
@@ -15,7 +13,6 @@ from rheostat.metrics.samples import BadAnswer
 from rheostat.metrics.series import Series
 from rheostat.providers.endpoint import Endpoint
 from rheostat.providers.job import Job
-from rheostat.providers.pacing import rest_for
 from rheostat.providers.queries import TOO_MANY, Incomplete, Query, numbered, poll_each
 from rheostat.providers.response import HttpError
 
@@ -41,15 +38,14 @@ async def measure(job: Job, settings: PrometheusProvider) -> None:
 
 async def _ask(job: Job, endpoint: Endpoint) -> Series | str:
     try:
-        body = await endpoint.read(job.keyring.access)
+        body = await endpoint.read(job.keyring.access, job.account)
     except HttpError as error:
         if error.status in _QUERY_FAULTS:
             return _QUERY_FAULTS[error.status]
         raise
-    began = time.thread_time()
-    series = _read(parse_json(body))
-    await asyncio.sleep(rest_for(began))
-    return series
+    await job.account.turn()
+    with job.account:
+        return _read(parse_json(body))
 
 
 def _read(answer: Any) -> Series | str:

@@ -13,9 +13,10 @@ from rheostat.metrics.fleet import Fleet
 from rheostat.metrics.health import Damper, health
 from rheostat.metrics.policy import Policy
 from rheostat.metrics.tables import sample_rows, value_rows
-from rheostat.providers import external, http, pods, prometheus, resources
+from rheostat.providers import external, http, pods, prometheus, resources, router
 from rheostat.providers.job import Counts, Job, Surroundings
 from rheostat.providers.keyring import Keyring
+from rheostat.runtime.budget import THROTTLED
 from rheostat.runtime.runner import Applied, Runner
 
 PROVIDERS: dict[str, Callable[[Job, Any], Coroutine[Any, Any, None]]] = {
@@ -24,6 +25,7 @@ PROVIDERS: dict[str, Callable[[Job, Any], Coroutine[Any, Any, None]]] = {
     "http": http.measure,
     "resources": resources.measure,
     "external": external.measure,
+    "router": router.measure,
 }
 """By the field of the spec that holds the settings, which each is given."""
 
@@ -56,6 +58,7 @@ class Source(Runner):
         """Call it when the subscribers have changed."""
         self._applied, self._surroundings = applied, surroundings
         self._subscribers, self._on_demand = subscribers, on_demand
+        self._account = surroundings.budget.account(applied.resource.metadata.namespace, self.reconsider)
         self._job: Job | None = None
         self._task: asyncio.Task[None] | None = None
         self._timer: asyncio.TimerHandle | None = None
@@ -64,11 +67,20 @@ class Source(Runner):
         self._reported_at = 0.0
         self._damper = Damper()
 
+    @property
+    def unwatched(self) -> str:
+        """What the source's targets are, if the watch of them is failing."""
+        if self.fleet.policy.per_pod and self._surroundings.pods.informer.error:
+            return "pods"
+        return (
+            "routers" if self.fleet.policy.provider == "router" and self._surroundings.routers.error else ""
+        )
+
     async def run(self) -> None:
         try:
             while True:
                 self._start_or_stop()
-                await self.reconsider.wait(self._report())
+                await self.reconsider.wait(self._report() or self._account.throttled_for or None)
         finally:
             self._stop()
 
@@ -104,7 +116,9 @@ class Source(Runner):
             keyring = Keyring(
                 self._surroundings.client.in_background(), namespace, policy.auth, self.reconsider
             )
-            self._job = Job(policy, namespace, self.fleet, keyring, self.counts, self._surroundings)
+            self._job = Job(
+                policy, namespace, self.fleet, keyring, self.counts, self._surroundings, self._account
+            )
             self._task = asyncio.create_task(_work(self._job))
             self._task.add_done_callback(self.reconsider)
             self._settled, self._started_at, self._damper = False, time.monotonic(), Damper()
@@ -120,7 +134,7 @@ class Source(Runner):
 
     def _clear(self) -> None:
         self.fleet.set_blind(_STARTING)
-        for uid in tuple(self.fleet.targets):
+        for uid in (*self.fleet.targets, *self.fleet.draining):
             self.fleet.remove(uid)
 
     def _changed(self, uid: str) -> None:
@@ -151,6 +165,8 @@ class Source(Runner):
     def _outcome(self) -> Outcome | None:
         if self._job is not None and self._job.keyring.problem is not None:
             return self._job.keyring.problem
+        if self._account.throttled_for:
+            return THROTTLED
         if self.fleet.blind:
             return None if self.fleet.blind == _STARTING else Waiting("FetchFailed", self.fleet.blind)
         return health(self.fleet)

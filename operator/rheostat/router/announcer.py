@@ -27,8 +27,9 @@ class Announcer:
 
     def __init__(self, client: Client, namespace: str, announcement: Callable[[], Announcement]) -> None:
         self.changed = Nudge()
+        self.name = f"rheostat-router-{secrets.token_hex(5)}"
         self._client = client.unqueued()
-        self._key = Key(namespace, f"rheostat-router-{secrets.token_hex(5)}")
+        self._key = Key(namespace, self.name)
         self._announcement = announcement
 
     async def run(self) -> None:

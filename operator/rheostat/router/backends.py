@@ -16,6 +16,7 @@ from rheostat.router import telemetry
 from rheostat.router.activity import Activity
 from rheostat.router.balancer import Balancer
 from rheostat.router.context import Context
+from rheostat.router.load import Load
 
 
 @dataclass(slots=True)
@@ -30,7 +31,8 @@ class Backends:
         self, context: Context, key: Key, spec: Requests, sources: Sequence[str], rules: RequestRules
     ) -> None:
         self.spec = spec
-        self.balancer = Balancer(key, rules, spec.queue, self._refresh)
+        account = context.budget.account(key.namespace)
+        self.balancer = Balancer(key, rules, spec.queue, self._refresh, account, Load(context.announce))
         self.feed = context.sources.subscribe(key.namespace, sources, self._sampled)
         self._context = context
         self._namespace = key.namespace
@@ -63,7 +65,7 @@ class Backends:
     def explain(self) -> Explanation:
         self._refresh()
         balancer = self.balancer
-        summary = [f"It has {balancer.in_flight} requests in flight and {len(balancer.queue)} waiting."]
+        summary = [f"It has {balancer.load.in_flight} requests in flight and {len(balancer.queue)} waiting."]
         if balancer.last_failure:
             summary.append(f"On a request, {balancer.last_failure}")
         told = balancer.rules.describe(balancer.last_request, balancer.pool.live.values(), datetime.now(UTC))

@@ -7,20 +7,20 @@ import time
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from functools import partial
 from random import Random
 
 from rheostat.api.base import Json, Key
 from rheostat.api.requests import Queue as QueueSettings
-from rheostat.dispatch.allowance import Allowance
 from rheostat.dispatch.choosing import RuleFailed, Rules, choose
 from rheostat.dispatch.queue import Queue
 from rheostat.dispatch.requests import RequestRules, parsing_cost
 from rheostat.dispatch.targets import Pool, Reservation, Target
+from rheostat.kube.waiting import Nudge
 from rheostat.router import telemetry
 from rheostat.router.activity import Activity
+from rheostat.router.load import Load
 from rheostat.router.refusal import Refused
-from rheostat.router.stopwatch import Stopwatch
+from rheostat.runtime.budget import BURST, Account
 
 log = logging.getLogger(__name__)
 
@@ -30,14 +30,14 @@ BUFFER_LIMIT = 128 * 2**20
 """Of all the bodies of one policy that have no pod yet."""
 
 _SLOW_CHOICE = 0.01
-"""Only choices slower than this count against the allowance: much traffic is no fault of the rules."""
+"""The CPU seconds past which it is a policy's rules that are costly, and not its amount of traffic."""
+_AWAITING_CPU = 1024
+"""This many requests may wait for their namespace's turn, or as many as the queue takes."""
 _BY_LOAD = RequestRules(Rules(), None, None)
 _SHUN_SECONDS = 1.0
 _RECHECK_SECONDS = 0.25
-_LONGEST_PASS = 0.25
-"""Of serving the queue, which may have a line for each request."""
-_REST_FACTOR = 4
-"""Serving the queue is followed by a rest this many times as long, so one policy cannot take the router."""
+_LONGEST_PASS = 0.1
+"""The seconds after which serving the queue, which may have a line for each request, lets other work run."""
 
 
 @dataclass(eq=False, slots=True)
@@ -49,6 +49,7 @@ class Demand:
     """The addresses, with or without ports, to which a gateway has narrowed the choice."""
     key: str = ""
     deadline: float | None = None
+    arrived: bool = False
 
 
 class Ticket:
@@ -63,7 +64,7 @@ class Ticket:
         self._reservation = reservation
         self._activity = balancer.activity
         self._activity.begin()
-        balancer.in_flight += 1
+        balancer.load.in_flight += 1
 
     def __enter__(self) -> "Ticket":
         return self
@@ -71,7 +72,7 @@ class Ticket:
     def __exit__(self, *_: object) -> None:
         self._reservation.release()
         self._activity.end()
-        self._balancer.in_flight -= 1
+        self._balancer.load.in_flight -= 1
         self._balancer.reconsider()
 
 
@@ -82,40 +83,46 @@ class Balancer:
     """`rules`, `settings` and `activity` follow the policy. `refresh` runs before each choice."""
 
     def __init__(
-        self, key: Key, rules: RequestRules, settings: QueueSettings, refresh: Callable[[], None]
+        self,
+        key: Key,
+        rules: RequestRules,
+        settings: QueueSettings,
+        refresh: Callable[[], None],
+        account: Account,
+        load: Load,
     ) -> None:
+        self.account = account
+        self.load = load
         self.rules = rules
         self.settings = settings
         self.activity = Activity()
         self.pool = Pool()
         self.addresses: dict[str, str] = {}
         self.queue: Queue[_Waiter] = Queue()
-        self.in_flight = 0
         self.buffered = 0
         self.last_failure: str | None = None
         self.last_request: Json | None = None
         self._key = key
         self._refresh = refresh
         self._random = Random()
-        self._allowance = Allowance(time.monotonic, time.thread_time)
-        self._stopwatch = Stopwatch(rules.rules)
-        self._quick = False
+        self._slow = False
+        self._awaiting_cpu = 0
         self._shunned: dict[str, float] = {}
-        self._serving: asyncio.TimerHandle | asyncio.Handle | None = None
+        self._serving: asyncio.Task[None] | None = None
+        self._changed = Nudge()
         self._due = False
-        self._rested_at = 0.0
         self._outcomes = telemetry.outcomes(
             telemetry.REQUESTS, key, "dispatched shed full timeout unavailable too_large abandoned"
         )
         self._queue_time = telemetry.QUEUE_TIME.labels(*key)
         self._rule_failures = telemetry.RULE_FAILURES.labels(*key)
         self.pod_failures = telemetry.POD_FAILURES.labels(*key)
-        telemetry.IN_FLIGHT.labels(*key).set_function(lambda: self.in_flight)
+        telemetry.IN_FLIGHT.labels(*key).set_function(lambda: load.in_flight)
         telemetry.QUEUED.labels(*key).set_function(lambda: len(self.queue))
 
     def configure(self, rules: RequestRules, settings: QueueSettings) -> None:
         self.rules, self.settings, self.last_failure = rules, settings, None
-        self._stopwatch, self._quick = Stopwatch(rules.rules), False
+        self._slow = False
         self.queue.regroup(lambda waiter: self._needs(waiter[0]))
         self.reconsider()
 
@@ -169,33 +176,53 @@ class Balancer:
     async def acquire(self, demand: Demand) -> Ticket:
         """Raises `Refused`. Enter the ticket before the next `await`."""
         self.last_request = demand.request
-        if self._due and time.monotonic() >= self._rested_at:
+        self.load.arrivals += not demand.arrived
+        demand.arrived = True
+        rules = await self._affordable_rules(demand) if self.account.must_wait else self.rules
+        if self._due and not self._slow:
             self._serve()
-        rules, bindings, began = self._affordable_rules(), self._bindings(demand), time.thread_time()
-        demand.key, priority = rules.key(bindings, self._tolerate), rules.rank(bindings, self._tolerate)
-        behind = len(self.queue) and self.queue.has_ahead(priority, self._needs(demand))
-        ticket = None if behind else self._place(rules, demand, bindings)
-        if (took := time.thread_time() - began) > _SLOW_CHOICE:
-            self._allowance.charge(took)
-            self._quick = False
+        with self.account:
+            bindings = self._bindings(demand)
+            demand.key, priority = rules.key(bindings, self._tolerate), rules.rank(bindings, self._tolerate)
+            behind = len(self.queue) and self.queue.has_ahead(priority, self._needs(demand))
+            ticket = None if behind else self._place(rules, demand, bindings)
+        if rules is not _BY_LOAD:
+            self._slow = self.account.last_charge > _SLOW_CHOICE
         ticket = ticket or await self._wait(demand, priority)
         self._outcomes["dispatched"].inc()
         return ticket
 
     def reconsider(self) -> None:
         """Something has changed that may let a waiting request through."""
-        if len(self.queue) and not self._due:
+        if len(self.queue):
             self._due = True
-            self._serve_in(self._rested_at - time.monotonic())
+            self._changed()
 
-    def _affordable_rules(self) -> RequestRules:
-        """Every policy shares the router's one core. Rules past their share fail, like any others."""
-        try:
-            self._allowance.check()
-        except RuleFailed as failure:
-            self._tolerate(failure)
+    async def _affordable_rules(self, demand: Demand) -> RequestRules:
+        """In a namespace that has used up its CPU, slow rules fail, and quick ones wait for their turn."""
+        if self._slow and self.account.refuses(BURST):
+            self._tolerate(
+                RuleFailed("a rule", "the namespace has used up its share of CPU; simplify the rules")
+            )
             return _BY_LOAD
+        if self._awaiting_cpu >= max(self.settings.limit, _AWAITING_CPU):
+            raise self._refuse(429, "full", "the namespace has used up its share of the router's CPU")
+        self._awaiting_cpu += 1
+        try:
+            async with asyncio.timeout(self._time_left(demand)):
+                await self.account.turn()
+        except TimeoutError:
+            raise self._refuse(
+                503, "timeout", "the namespace has used up its share of the router's CPU"
+            ) from None
+        finally:
+            self._awaiting_cpu -= 1
         return self.rules
+
+    def _time_left(self, demand: Demand) -> float:
+        now = time.monotonic()
+        demand.deadline = demand.deadline or now + self.settings.timeout
+        return demand.deadline - now
 
     def _bindings(self, demand: Demand) -> Json:
         return {"request": demand.request, "now": datetime.now(UTC)}
@@ -205,24 +232,19 @@ class Balancer:
 
     def _place(self, rules: RequestRules, demand: Demand, bindings: Json) -> Ticket | None:
         self._refresh()
-        if rules is _BY_LOAD or (self._quick and not rules.reads_body):
-            target = self._choose(rules.rules, demand, bindings)
-        else:  # Timing has a price, so it is for rules that are unproven, or as slow as a body makes them.
-            try:
-                target = self._choose(self._stopwatch.start(), demand, bindings)
-                self._quick = target is not None
-            except RuleFailed as failure:
-                self._tolerate(failure)
-                target = self._choose(_BY_LOAD.rules, demand, bindings)
+        targets = self._candidates(demand)
+        target = choose(
+            rules.rules,
+            targets,
+            bindings,
+            self._random,
+            key=demand.key,
+            bounded=True,
+            tolerate=self._tolerate,
+        )
         if target is None:
             return None
         return Ticket(self, self.pool.reserve(target.name), self.addresses[target.name])
-
-    def _choose(self, rules: Rules, demand: Demand, bindings: Json) -> Target | None:
-        targets = self._candidates(demand)
-        return choose(
-            rules, targets, bindings, self._random, key=demand.key, bounded=True, tolerate=self._tolerate
-        )
 
     def _candidates(self, demand: Demand) -> Collection[Target]:
         targets: Collection[Target] = self.pool.live.values()
@@ -240,54 +262,54 @@ class Balancer:
         if demand.subset is not None and not self._candidates(demand):
             raise self._refuse(503, "unavailable", "no pod of the gateway's subset is Ready")
         if priority < 0:
+            self.load.refuse()
             raise self._refuse(429, "shed", "no pod has room, and a request of this priority does not wait")
         if len(self.queue) >= self.settings.limit:
+            self.load.refuse()
             raise self._refuse(429, "full", "no pod has room, and the queue is full")
-        began, activity = time.monotonic(), self.activity
-        demand.deadline = demand.deadline or began + self.settings.timeout
+        activity, timed_out = self.activity, False
         granted: asyncio.Future[Ticket] = asyncio.get_running_loop().create_future()
         self.queue.add((demand, granted), priority, self._needs(demand))
-        if self._serving is None:
-            self._serve_in(_RECHECK_SECONDS)
+        self._serving = self._serving or asyncio.create_task(self._keep_serving())
         activity.begin()
         activity.begin_waiting()
+        self.load.begin_wait(demand)
         try:
-            async with asyncio.timeout(demand.deadline - began):
+            async with asyncio.timeout(self._time_left(demand)):
                 return await granted
         except BaseException as error:
             self.queue.discard((demand, granted))
             if granted.done() and not granted.cancelled():
                 granted.result().__exit__()  # It was given a pod in the very turn in which it gave up.
-            if isinstance(error, TimeoutError):
+            if timed_out := isinstance(error, TimeoutError):
                 raise self._refuse(503, "timeout", "no pod had room in time") from None
             self._outcomes["abandoned"].inc()
             raise
         finally:
             activity.end_waiting()
             activity.end()
-            self._queue_time.observe(time.monotonic() - began)
+            self._queue_time.observe(self.load.end_wait(demand, refused=timed_out))
 
-    def _serve_in(self, delay: float) -> None:
-        if self._serving is not None:
-            self._serving.cancel()
-        self._serving = asyncio.get_running_loop().call_later(max(delay, 0), self._serve)
+    async def _keep_serving(self) -> None:
+        try:
+            while len(self.queue):
+                # Time alone can change the answer: a rule may read `now`, and a shunned pod comes back.
+                await self._changed.wait(_RECHECK_SECONDS)
+                await self.account.turn()
+                self._serve()
+        finally:
+            self._serving = None
 
     def _serve(self) -> None:
-        began = time.monotonic()
-        self.queue.serve(partial(self._grant, time.thread_time() + _LONGEST_PASS))
-        took = time.monotonic() - began
-        self._due, self._rested_at = False, began + took * (1 + _REST_FACTOR)
-        # Time alone can change the answer: a rule may read `now`, and a shunned pod comes back.
-        self._serve_in(max(_RECHECK_SECONDS, took * _REST_FACTOR))
-        if not len(self.queue) and self._serving is not None:
-            self._serving.cancel()
-            self._serving = None
+        self._due, until = False, time.monotonic() + _LONGEST_PASS
+        with self.account:
+            self.queue.serve(lambda waiter: self._grant(until, waiter))
 
     def _grant(self, until: float, waiter: _Waiter) -> bool:
         demand, granted = waiter
-        if time.thread_time() > until:
-            return granted.done()
-        if not granted.done() and (ticket := self._place(self.rules, demand, self._bindings(demand))):
+        if time.monotonic() > until:
+            self._changed()
+        elif not granted.done() and (ticket := self._place(self.rules, demand, self._bindings(demand))):
             granted.set_result(ticket)
         return granted.done()
 

@@ -2,6 +2,7 @@
 
 import asyncio
 from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from weakref import WeakValueDictionary
 
@@ -12,6 +13,8 @@ from rheostat.kube.services import Services
 from rheostat.providers.hub import Sources
 from rheostat.router.activity import Activity
 from rheostat.router.listeners import Listeners
+from rheostat.router.load import Load
+from rheostat.runtime.budget import CpuBudget
 from rheostat.runtime.runner import Runner
 
 
@@ -24,6 +27,9 @@ class Context:
     listeners: Listeners
     has_picker: bool
     stopping: asyncio.Event
+    budget: CpuBudget
+    announce: Callable[[], object]
+    """Has the router's Lease written soon, with what it should now tell the operator."""
     _activities: WeakValueDictionary[Key, Activity] = field(default_factory=WeakValueDictionary)
 
     def activity(self, window: Key) -> Activity:
@@ -32,6 +38,19 @@ class Context:
 
 
 class FrontRunner(Runner):
+    """A policy for which the router takes traffic. `tag` stands for it in the router's Lease."""
+
+    tag: str
+
+    @property
+    @abstractmethod
+    def load(self) -> Load | None:
+        """Its counts of requests or connections, or None if the router takes none for it."""
+
+    @property
+    def throttled(self) -> bool:
+        return False
+
     @property
     @abstractmethod
     def prepared(self) -> bool:

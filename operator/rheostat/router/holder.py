@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import random
-import time
 from collections.abc import Callable, Sequence
 from functools import partial
 
@@ -11,6 +10,7 @@ from rheostat.api.base import Key
 from rheostat.api.wake import Wake
 from rheostat.router import telemetry
 from rheostat.router.activity import Activity
+from rheostat.router.load import Load
 from rheostat.router.splice import End
 
 HELD_LIMIT = 4096
@@ -38,9 +38,15 @@ class Holder:
     """The connections of one ScalingWindow. `backends` gives the Ready pods behind a port of its Service."""
 
     def __init__(
-        self, key: Key, wake: Wake, activity: Activity, backends: Callable[[str], Sequence[Address]]
+        self,
+        key: Key,
+        wake: Wake,
+        activity: Activity,
+        load: Load,
+        backends: Callable[[str], Sequence[Address]],
     ) -> None:
         self.wake = wake
+        self.load = load
         self.callers: set[End] = set()
         self._unjoined: set[asyncio.Task[str]] = set()
         self._activity = activity
@@ -54,7 +60,7 @@ class Holder:
 
     def protocol(self, port: str) -> asyncio.BaseProtocol:
         """For a connection to the router port that stands in for this port of the Service."""
-        return _Caller(self._activity, self.wake.ignore_paths, partial(self._accept, port))
+        return _Caller(self._activity, self.load, self.wake.ignore_paths, partial(self._accept, port))
 
     def pods_changed(self, *_: object) -> None:
         self._pods_changed.set()
@@ -67,6 +73,7 @@ class Holder:
     def _accept(self, port: str, caller: "_Caller") -> None:
         if self.held >= HELD_LIMIT:
             self._outcomes["full"].inc()
+            self.load.refuse()
             caller.transport.abort()
             return
         seeking = asyncio.create_task(self._seek(port, caller))
@@ -99,8 +106,8 @@ class Holder:
         await caller.judged.wait()
         if not caller.counted:
             return None
-        began = time.monotonic()
         self._activity.begin_waiting()
+        self.load.begin_wait(caller)
         try:
             while True:
                 changed = self._pods_changed
@@ -112,7 +119,7 @@ class Holder:
                         await changed.wait()
         finally:
             self._activity.end_waiting()
-            self._hold_time.observe(time.monotonic() - began)
+            self._hold_time.observe(self.load.end_wait(caller))
 
     async def _connect(self, port: str) -> End | None:
         backends = self._backends(port)
@@ -128,12 +135,14 @@ class _Caller(End):
     """A connection is activity from when it is anything but ignored GETs, until the pod has finished."""
 
     def __init__(
-        self, activity: Activity, ignored: Sequence[str], accept: Callable[["_Caller"], None]
+        self, activity: Activity, load: Load, ignored: Sequence[str], accept: Callable[["_Caller"], None]
     ) -> None:
         super().__init__()
         self.counted = False
         self.judged = asyncio.Event()
         self._activity = activity
+        self._load = load
+        self._in_flight = False
         self._ignored = ignored
         self._accept = accept
         self._unjudged = b""
@@ -146,6 +155,7 @@ class _Caller(End):
     def join(self, other: End) -> None:
         other.heard = self._heard_pod
         super().join(other)
+        self._recount()
         if other.finished:
             self._heard_pod(b"")
 
@@ -178,6 +188,12 @@ class _Caller(End):
         if self.counted:
             self.counted = False
             self._activity.end()
+            self._recount()
+
+    def _recount(self) -> None:
+        in_flight = self.counted and self.joined
+        self._load.in_flight += in_flight - self._in_flight
+        self._in_flight = in_flight
 
     def _judge(self, chunk: bytes) -> None:
         if not chunk:
@@ -200,6 +216,8 @@ class _Caller(End):
     def _count(self) -> None:
         self.counted, self.heard, self._unjudged = True, None, b""
         self._activity.begin()
+        self._load.arrivals += 1
+        self._recount()
         self._settle()
 
     def _settle(self) -> None:

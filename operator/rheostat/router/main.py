@@ -4,19 +4,23 @@ import asyncio
 import contextlib
 import importlib.util
 import logging
+import socket
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from ipaddress import IPv4Address, IPv6Address
 
+from rheostat.api.base import Key
 from rheostat.kinds import DISPATCH_POLICY, SCALING_WINDOW
-from rheostat.kube import scope
+from rheostat.kube import routers, scope
 from rheostat.kube.client import Client
 from rheostat.kube.pods import Pods
 from rheostat.kube.routers import Announcement
 from rheostat.kube.services import Services
 from rheostat.providers.guard import Guard
 from rheostat.providers.hub import Sources
+from rheostat.providers.job import Surroundings
+from rheostat.router import load
 from rheostat.router.announcer import Announcer
 from rheostat.router.context import Context, FrontRunner
 from rheostat.router.listeners import Listeners
@@ -59,23 +63,34 @@ async def route(options: Options, process: Process, client: Client) -> None:
             ports=context.listeners.bound,
             has_picker=context.has_picker,
             draining=process.stopping.is_set(),
+            host=socket.gethostname(),
+            health_port=options.health_port,
+            queueing=frozenset(runner.tag for runner in runners() if runner.load and runner.load.queueing),
+            throttled=frozenset(runner.tag for runner in runners() if runner.throttled),
         )
 
     announcer = Announcer(client, namespace, announcement)
+    shared = Surroundings(client, pods, routers.watch(client, namespace), options.guard, process.budget)
     context = Context(
         client=client,
         pods=pods,
         services=Services(client, namespaces),
-        sources=Sources(policies, client, pods, options.guard, on_demand=True),
+        sources=Sources(policies, shared, on_demand=True),
         listeners=Listeners(options.host, announcer.changed),
         has_picker=_has_picker(),
         stopping=process.stopping,
+        budget=process.budget,
+        announce=announcer.changed,
     )
     windows = policies.add(SCALING_WINDOW, partial(Waking, context))
     dispatchers = policies.add(DISPATCH_POLICY, partial(Routing, context))
 
     def runners() -> list[FrontRunner]:
         return [*windows.runners.values(), *dispatchers.runners.values()]
+
+    def load_of(kind: str, key: Key) -> load.Load | None:
+        runner = (windows.runners if kind == SCALING_WINDOW.name else dispatchers.runners).get(key)
+        return runner.load if runner else None
 
     async def announce_once_prepared() -> None:
         await _prepare(policies, runners)
@@ -84,6 +99,7 @@ async def route(options: Options, process: Process, client: Client) -> None:
         await announcer.run()
 
     process.ready_when("pods and sources", prepared.is_set)
+    process.health.router.add_get(routers.load_path(announcer.name), partial(load.answer, load_of))
     policies.start()
     await process.serve(process.health, options.host, options.health_port)
     process.spawn(

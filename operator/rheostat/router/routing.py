@@ -8,11 +8,13 @@ from rheostat.api.explanation import Explanation
 from rheostat.api.requests import PICKER, PROXY
 from rheostat.dispatch.policy import AnyPolicy
 from rheostat.dispatch.requests import RequestRules
+from rheostat.kube import routers
 from rheostat.kube.waiting import Nudge
 from rheostat.router import telemetry
 from rheostat.router.backends import Backends
 from rheostat.router.context import Context, FrontRunner
 from rheostat.router.listeners import Close, PolicyPorts, Purpose
+from rheostat.router.load import Load
 from rheostat.router.proxy import Proxy
 from rheostat.runtime.runner import Applied
 
@@ -21,6 +23,7 @@ class Routing(FrontRunner):
     """It does nothing for a policy that dispatches pods, or for a dry run."""
 
     def __init__(self, context: Context, applied: Applied[DispatchPolicy, AnyPolicy]) -> None:
+        self.tag = routers.tag(applied.resource.metadata.uid)
         self._context = context
         self._applied = applied
         self._nudge = Nudge()
@@ -31,6 +34,14 @@ class Routing(FrontRunner):
     @property
     def prepared(self) -> bool:
         return self._backends is None or (self._context.pods.synced.is_set() and self._backends.feed.tried)
+
+    @property
+    def load(self) -> Load | None:
+        return self._backends.balancer.load if self._backends else None
+
+    @property
+    def throttled(self) -> bool:
+        return self._backends is not None and self._backends.balancer.account.throttled_for > 0
 
     def edited(self) -> None:
         resource, rules = self._applied.resource, self._applied.policy

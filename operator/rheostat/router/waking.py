@@ -7,12 +7,14 @@ from rheostat.api.base import Key
 from rheostat.api.explanation import Explanation
 from rheostat.api.scaling_window import ScalingWindow
 from rheostat.api.wake import Wake
+from rheostat.kube import routers
 from rheostat.kube.services import ServicePods
 from rheostat.kube.waiting import Nudge
 from rheostat.router import telemetry
 from rheostat.router.context import Context, FrontRunner
 from rheostat.router.holder import Address, Holder
 from rheostat.router.listeners import Close, PolicyPorts, Purpose
+from rheostat.router.load import Load
 from rheostat.router.waker import Waker
 from rheostat.runtime.runner import Applied
 from rheostat.scaling.policy import Policy
@@ -22,6 +24,7 @@ class Waking(FrontRunner):
     """It runs without `wake` too, since a DispatchPolicy may name any ScalingWindow."""
 
     def __init__(self, context: Context, applied: Applied[ScalingWindow, Policy]) -> None:
+        self.tag = routers.tag(applied.resource.metadata.uid)
         self._context = context
         self._applied = applied
         self._key = applied.resource.key
@@ -37,9 +40,15 @@ class Waking(FrontRunner):
     def prepared(self) -> bool:
         return self._wake is None or self._behind.synced
 
+    @property
+    def load(self) -> Load | None:
+        return self._holder.load if self._holder and self._wake else None
+
     def edited(self) -> None:
         if (wake := self._wake) is not None:
-            self._holder = self._holder or Holder(self._key, wake, self._activity, self._backends)
+            self._holder = self._holder or Holder(
+                self._key, wake, self._activity, Load(self._context.announce), self._backends
+            )
             self._holder.wake = wake
             self._behind.follow(Key(self._key.namespace, wake.service))
         self.observed()

@@ -1,7 +1,6 @@
 """The reconcile skeleton of every kind in every role: compile, then start, edit or stop a runner."""
 
 import asyncio
-import contextlib
 import logging
 import time
 from collections import OrderedDict
@@ -76,7 +75,15 @@ class Controller(Generic[R, P, N]):
         entries = self._entries.items()
         return {key: entry.record.subject.uid for key, entry in entries if namespace in ("", key.namespace)}
 
-    def apply(self, body: Json) -> None:
+    def needs_compiling(self, body: Json) -> bool:
+        entry, metadata = self._entries.get(key_of(body)), body["metadata"]
+        return entry is None or (entry.record.subject.uid, entry.generation) != (
+            metadata["uid"],
+            metadata["generation"],
+        )
+
+    def apply(self, body: Json, load: Callable[[], tuple[R, P]] | None = None) -> None:
+        """`load` gives what compiling this body came to, if the caller has done that already."""
         key, metadata = key_of(body), body["metadata"]
         if metadata["uid"] in self._gone:
             return
@@ -89,7 +96,7 @@ class Controller(Generic[R, P, N]):
         entry.record.read(body)
         if entry.generation != metadata["generation"]:
             entry.generation = metadata["generation"]
-            self._reconcile(key, entry, body)
+            self._reconcile(key, entry, body, load or partial(self.kind.load, body))
             self._announce(key)
         elif entry.applied is not None:
             entry.applied.resource = _with_status(entry.applied.resource, body)
@@ -110,9 +117,9 @@ class Controller(Generic[R, P, N]):
             self._status.forget(entry.record)
         self._announce(key)
 
-    def _reconcile(self, key: Key, entry: _Entry[R, P], body: Json) -> None:
+    def _reconcile(self, key: Key, entry: _Entry[R, P], body: Json, load: Callable[[], tuple[R, P]]) -> None:
         try:
-            resource, policy = self.kind.load(body)
+            resource, policy = load()
             if not resource.spec.suspend:
                 self._start_or_edit(key, entry, _with_status(resource, body), policy)
                 return
@@ -122,7 +129,15 @@ class Controller(Generic[R, P, N]):
         except Exception as error:
             outcome = Stalled("InternalError", self._log_failure(key, error))
         self._stop(key, entry)
-        self._report(entry, Report(outcome))
+        self._report(entry, Report(outcome, self._status_at_rest(entry, body)))
+
+    def _status_at_rest(self, entry: _Entry[R, P], body: Json) -> Status | None:
+        """Returns the status without the fields that only a running policy keeps current, if it has such."""
+        blank: Status = self.kind.model.model_fields["status"].default
+        if not blank.live_fields:
+            return None
+        status = (entry.record.report and entry.record.report.status) or _stored_status(blank, body)
+        return status.model_copy(update=dict.fromkeys(status.live_fields))
 
     def _start_or_edit(self, key: Key, entry: _Entry[R, P], resource: R, policy: P) -> None:
         if entry.applied is not None:
@@ -192,7 +207,11 @@ class Controller(Generic[R, P, N]):
 
 
 def _with_status(resource: R, body: Json) -> R:
-    status: Status = type(resource.status)()
-    with contextlib.suppress(ValidationError):  # Written by someone else; the next report replaces it.
-        status = status.model_validate(body.get("status", {}))
-    return resource.model_copy(update={"status": status})
+    return resource.model_copy(update={"status": _stored_status(resource.status, body)})
+
+
+def _stored_status(like: Status, body: Json) -> Status:
+    try:
+        return like.model_validate(body.get("status", {}))
+    except ValidationError:  # Written by someone else; the next report replaces it.
+        return type(like)()

@@ -8,6 +8,7 @@ import contextvars
 import itertools
 import logging
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, cast
 
 import kopf
@@ -18,6 +19,7 @@ from rheostat.kube.client import METADATA_LIST, TIMEOUT, WATCH_SECONDS, WATCH_TI
 from rheostat.kube.resources import group_path, key_of
 from rheostat.kube.status import StatusWriter
 from rheostat.kube.waiting import Backoff, Nudge
+from rheostat.runtime import loading
 from rheostat.runtime.controller import Controller, N
 from rheostat.runtime.process import Process
 from rheostat.runtime.runner import Applied
@@ -47,6 +49,7 @@ class Policies:
         self._namespaces = tuple(namespaces)
         self._status = status
         self._relisted = Nudge()
+        self._compiling = asyncio.Lock()
 
     def add(self, kind: Kind[R, P], start: Callable[[Applied[R, P]], N]) -> Controller[R, P, N]:
         controller = self.controllers[kind.name] = Controller(kind, start, self.listed, self._status)
@@ -122,10 +125,25 @@ class Policies:
         if event["type"] == "DELETED":
             controller.forget(key_of(body), body["metadata"]["uid"])
         else:
+            compiled = await self._compile(controller, body) if controller.needs_compiling(body) else None
             # Tasks and timers that start in kopf's context would keep the whole event alive.
-            contextvars.Context().run(controller.apply, body)
+            contextvars.Context().run(controller.apply, body, compiled)
         if event["type"] is None:
             self._relisted()
+
+    async def _compile(self, controller: Controller[R, P, N], body: Json) -> Callable[[], tuple[R, P]]:
+        """Returns a function that gives the result or raises the error, for the controller to report.
+
+        No policy runs until all those of the start are known, so these do not wait for the CPU budget.
+        """
+        kind, budget = controller.kind, self._process.budget
+        if not self.listed.is_set():
+            async with self._compiling:
+                await asyncio.sleep(0)  # Probes are answered between one policy and the next.
+            return partial(kind.load, body)
+        compiling = asyncio.create_task(loading.load(budget, kind, body))
+        await asyncio.wait([compiling])
+        return compiling.result
 
     async def _keep_pruning(self) -> None:
         """When kopf lists anew after a broken watch, it says nothing of what was deleted meanwhile."""

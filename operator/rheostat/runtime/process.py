@@ -18,6 +18,7 @@ from prometheus_client.registry import Collector
 from rheostat.kube.client import Client
 from rheostat.kube.credentials import Credentials, NoCluster
 from rheostat.runtime import logs, memory
+from rheostat.runtime.budget import CpuBudget
 
 log = logging.getLogger(__name__)
 
@@ -34,6 +35,7 @@ class Process:
     def __init__(self) -> None:
         self.stopping = asyncio.Event()
         """Set by SIGTERM or SIGINT, or when a long-lived task has failed."""
+        self.budget = CpuBudget()
         self.health = web.Application()
         """A role may add routes until it calls `serve(process.health, ...)`."""
         self.health.add_routes(

@@ -7,7 +7,7 @@ from rheostat.api.scaling_window import Behavior, RateLimit, ScaleUp
 from rheostat.scaling.decision import Decision
 
 
-class _Peak:
+class Peak:
     """The highest of the counts that have stood within a span. It keeps each count at most once."""
 
     __slots__ = ("_earlier", "_standing")
@@ -36,8 +36,8 @@ class Pace:
     __slots__ = ("_changes", "_highest", "_lowest")
 
     def __init__(self, replicas: int) -> None:
-        self._highest = _Peak(replicas)
-        self._lowest = _Peak(-replicas)
+        self._highest = Peak(replicas)
+        self._lowest = Peak(-replicas)
         self._changes: list[tuple[float, int]] = []
         """When the count changed, and what it was before."""
 

@@ -23,6 +23,8 @@ class Situation:
     """A router has work for it. That wakes it, and restarts the idle clock."""
     stay_awake: str = ""
     """Why it must not be at zero, if there is a reason beyond the policy. That wakes it too."""
+    queueing: bool = False
+    """A router has work for it that no pod has room for. The count does not fall meanwhile."""
 
 
 def readings_of(values: Mapping[str, float | None], at: float) -> dict[str, Reading]:
@@ -64,6 +66,10 @@ class Verdict:
     """The cause of the doubt."""
     fills_in: float = 0.0
     """While its window is filling, the seconds that are missing."""
+    may_need: float | None = None
+    """What it asks for by the high estimates, where that is more than `replicas`."""
+    note: str = ""
+    """Why it asks for something other than what its CEL gives for the measured values."""
 
     @property
     def inputs(self) -> dict[str, float]:
@@ -92,6 +98,9 @@ class Decision:
     """What keeps the count from being something else, such as "idle for 3m10s of 5m"."""
     trouble: Verdict | None = None
     """The most doubtful verdict, unless the doubt is to be expected: a filling window, a sleeper's pods."""
+    held: str = ""
+    """Why a scale-down is held back for lack of evidence. It holds no live figure."""
+    held_long: bool = False
     recheck_in: float = math.inf
     """The seconds after which to decide again, even if no sample comes and nothing changes."""
 

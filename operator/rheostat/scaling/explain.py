@@ -37,7 +37,7 @@ def _rule(rule: Rule | None, verdict: Verdict, decision: Decision) -> _Row:
     seen = ", ".join(f"{name} = {value:.6g}" for name, value in verdict.inputs.items())
     if seen and rule is not None and rule.window:
         seen += f" ({rule.aggregate} over {format_duration(rule.window)})"
-    parts = (("replicas", verdict.replicas), ("atMost", verdict.at_most))
+    parts = (("replicas", verdict.replicas), ("up to", verdict.may_need), ("atMost", verdict.at_most))
     value: Cell = ", ".join(f"{field} {number:.6g}" for field, number in parts if number is not None)
     if not value and (verdict.applies is None or (verdict.applies and rule is not None)):
         value = None
@@ -47,11 +47,14 @@ def _rule(rule: Rule | None, verdict: Verdict, decision: Decision) -> _Row:
         "value": value,
         "won": verdict is decision.source,
         "inputs": seen,
-        "note": verdict.why or ("" if verdict.bindings else "its schedule is closed"),
+        "note": verdict.why or verdict.note or ("" if verdict.bindings else "its schedule is closed"),
     }
 
 
 def _input(name: str, reading: Reading | None, at: float) -> _Row:
     reading = reading or Reading(why="no source gives it")
     age = format_duration(at - reading.taken_at) if math.isfinite(reading.taken_at) else None
-    return {"metric": name, "value": reading.value, "age": age, "note": reading.why}
+    note = reading.why
+    if not note and (estimate := reading.estimate):
+        note = f"a scale-up takes it as {estimate.low:.6g}, and a scale-down as {estimate.high:.6g}"
+    return {"metric": name, "value": reading.value, "age": age, "note": note}

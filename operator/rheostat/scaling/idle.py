@@ -9,7 +9,7 @@ from rheostat import cel
 from rheostat.api.durations import format_duration
 from rheostat.api.scaling_window import Idle
 from rheostat.scaling.decision import Decision, Situation, Verdict
-from rheostat.scaling.history import History
+from rheostat.scaling.history import History, Side
 from rheostat.scaling.policy import Formula
 from rheostat.scaling.rules import evaluate
 
@@ -84,6 +84,10 @@ class IdleClock:
         """Time counts as idle only as far as every pod has been seen: silence is no evidence."""
         verdict = Verdict("idle", {**scope, "metrics": {}})
         verdict.applies = evaluate("idle.when", when, None, history, verdict)
+        if verdict.applies and (why := history.why_estimated([when], None)):
+            estimated = Verdict("idle", {**scope, "metrics": {}}, note=why)
+            estimated.applies = evaluate("idle.when", when, None, history, estimated, Side.HIGH)
+            verdict = verdict if estimated.applies else estimated
         for reading in history.latest(when).values():
             self._seen_until = min(self._seen_until, reading.taken_at)
         return verdict

@@ -34,10 +34,16 @@ class Rule:
     when: Formula | None
     replicas: Formula | None
     at_most: Formula | None
+    keep_for: float
 
     @property
     def formulas(self) -> list[Formula]:
         return [each for each in (self.when, self.replicas, self.at_most) if each is not None]
+
+    @property
+    def reads_counts(self) -> bool:
+        reads = {path for formula in self.formulas for path in formula.program.reads}
+        return ("replicas",) in reads or ("readyReplicas",) in reads
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,6 +90,7 @@ def _rule(compiler: Compiler, path: str, rule: ScalingRule) -> Rule:
         when=_formula(compiler.compile(f"{path}.when", rule.when, SCOPE, "bool")),
         replicas=_formula(compiler.compile(f"{path}.replicas", rule.replicas, SCOPE, NUMBER)),
         at_most=_formula(compiler.compile(f"{path}.atMost", rule.at_most, SCOPE, NUMBER)),
+        keep_for=rule.keep_for or 0.0,
     )
 
 

@@ -1,4 +1,4 @@
-"""The decision: rules, fallback, the unknown hold, behavior, atMost, min and max, and idle, in that order.
+"""The decision: rules, fallback, the holds, behavior, atMost, min and max, and idle, in that order.
 
     scaler = Scaler(compile_policy(resource))
     decision = scaler.decide(at, now, readings, Situation(replicas=3, ready_replicas=3))
@@ -15,13 +15,15 @@ from typing import Any
 
 from rheostat.api.durations import format_duration
 from rheostat.api.scaling_window import MOST_REPLICAS
+from rheostat.cel.limits import StepLimit
 from rheostat.metrics.samples import Reading
 from rheostat.scaling.behavior import Pace
 from rheostat.scaling.decision import Decision, Doubt, Situation, Verdict
 from rheostat.scaling.history import History
+from rheostat.scaling.holds import HoldTimer, hold_scale_down, why_no_fall
 from rheostat.scaling.idle import ROUTER_HAS_WORK, IdleClock
 from rheostat.scaling.policy import Policy, Rule
-from rheostat.scaling.rules import judge, round_down, round_up
+from rheostat.scaling.rules import RuleState, round_down, round_up
 
 LONGEST_WAKING = 600.0
 """Seconds after which a target with no Ready pod no longer counts as waking."""
@@ -36,6 +38,8 @@ class Scaler:
         self.policy = policy
         self._history = History()
         self._history.follow(policy)
+        self._rules = [RuleState(rule) for rule in policy.rules]
+        self._hold = HoldTimer()
         self._idle = IdleClock()
         self._pace = Pace(0)
         self._at = -math.inf
@@ -48,6 +52,11 @@ class Scaler:
         """Keeps the history that still applies."""
         if _meaning_of_idle(policy) != _meaning_of_idle(self.policy):
             self._idle = IdleClock()
+        kept = {_meaning_of_rule(self.policy, index): state for index, state in enumerate(self._rules)}
+        self._rules = [
+            kept.get(_meaning_of_rule(policy, index)) or RuleState(rule)
+            for index, rule in enumerate(policy.rules)
+        ]
         self.policy = policy
         self._history.follow(policy)
 
@@ -61,7 +70,8 @@ class Scaler:
         at = max(at, self._at)
         self._track_target(at, situation)
         self._history.record(at, readings)
-        decision = self._judge(at, now, situation)
+        with StepLimit():
+            decision = self._judge(at, now, situation)
         floor = self._fallback(at, decision)
         if self.policy.sleeps and not situation.replicas:
             self._stay_asleep_or_wake(floor, decision)
@@ -101,7 +111,7 @@ class Scaler:
             "readyReplicas": float(situation.ready_replicas),
             "now": now,
         }
-        decision.rules = [self._judge_rule(rule, scope, decision) for rule in policy.rules]
+        decision.rules = [self._judge_rule(at, state, scope, decision) for state in self._rules]
         if policy.spec.idle is not None:
             waking = at < self._waking_until
             decision.idle = self._idle.watch(
@@ -116,13 +126,19 @@ class Scaler:
                 decision.trouble, worst = verdict, verdict.doubt
         return decision
 
-    def _judge_rule(self, rule: Rule, scope: Mapping[str, Any], decision: Decision) -> Verdict:
+    def _judge_rule(
+        self, at: float, state: RuleState, scope: Mapping[str, Any], decision: Decision
+    ) -> Verdict:
+        rule = state.rule
         if rule.calendar is not None:
             is_open, until = rule.calendar.state(scope["now"])
             decision.recheck((until - scope["now"]).total_seconds())
             if not is_open:
-                return Verdict(rule.name, applies=False)
-        return judge(rule, self._history, scope)
+                return state.close()
+        verdict = state.judge(at, self._history, scope)
+        if rule.keep_for:
+            decision.recheck(state.kept_for(at))
+        return verdict
 
     def _is_excused(self, at: float, verdict: Verdict, situation: Situation) -> bool:
         return verdict.doubt == Doubt.NO_PODS and (not situation.replicas or at < self._waking_until)
@@ -154,10 +170,17 @@ class Scaler:
         if not self.policy.rules:
             return
         self._ask_rules(floor, decision)
-        if decision.replicas < current and (doubt := _first_doubt(decision)):
-            decision.limit(current, doubt)
+        asked = max(decision.replicas, self._minimum(decision))
+        if decision.replicas < current:
+            needs = [
+                (self._count(rule, verdict.may_need, decision), verdict)
+                for rule, verdict in zip(self.policy.rules, decision.rules, strict=True)
+                if verdict.may_need is not None
+            ]
+            hold_scale_down(decision, needs)
         self._pace.apply(at, self.policy.spec.behavior, decision)
         self._bound(decision)
+        self._hold.update(at, self.policy, asked, decision)
 
     def _ask_rules(self, floor: int, decision: Decision) -> None:
         winner, most = None, -1
@@ -170,7 +193,8 @@ class Scaler:
         if winner is None:
             decision.settle(self._minimum(decision), "minReplicas", "no rule asks for replicas")
         else:
-            decision.settle(most, winner.name, f"rule {winner.name} asks for {most}", winner)
+            note = f" ({winner.note})" if winner.note and winner.may_need is None else ""
+            decision.settle(most, winner.name, f"rule {winner.name} asks for {most}{note}", winner)
         if floor > decision.replicas:
             why = f"metrics are unknown, so the fallback asks for {floor}"
             decision.settle(floor, "fallback", why, decision.trouble)
@@ -210,12 +234,13 @@ class Scaler:
         idle = self.policy.spec.idle
         if idle is None or not self._idle.is_due(at, idle, decision):
             return
-        if why := decision.situation.stay_awake or self._open_schedule(decision) or _first_doubt(decision):
+        if why := decision.situation.stay_awake or self._open_schedule(decision) or why_no_fall(decision)[0]:
             decision.holds.append(f"idle, but kept awake: {why}")
             return
         why = f"{idle.follows} is asleep" if idle.follows else f"idle for {format_duration(idle.for_)}"
         decision.settle(0, "idle", why, decision.idle)
         decision.holds.clear()
+        decision.held, decision.held_long = "", False
 
     def _stay_asleep_or_wake(self, floor: int, decision: Decision) -> None:
         situation = decision.situation
@@ -224,6 +249,13 @@ class Scaler:
             cause = ROUTER_HAS_WORK
         if not cause and not floor:
             decision.settle(0, "idle", "asleep", decision.idle)
+            self._hold = HoldTimer()
+            decision.holds += [
+                f"rule {verdict.name} asks for {round_up(verdict.replicas)}, but a rule wakes a sleeping "
+                "target only by its schedule; add its condition to idle.when"
+                for verdict in decision.rules
+                if verdict.replicas and round_up(verdict.replicas)
+            ]
             return
         if self.policy.rules:
             self._ask_rules(floor, decision)
@@ -242,16 +274,8 @@ class Scaler:
         return ""
 
 
-def _first_doubt(decision: Decision) -> str:
-    """Why the count must not fall, if it must not."""
-    for verdict in decision.rules:
-        if verdict.doubt == Doubt.FILLING:
-            decision.recheck(verdict.fills_in)
-            left = format_duration(math.ceil(verdict.fills_in))
-            return f"the window of rule {verdict.name} is observed in full in {left}"
-        if verdict.doubt:
-            return f"rule {verdict.name} allows no fall while {verdict.why}"
-    return ""
+def _meaning_of_rule(policy: Policy, index: int) -> object:
+    return policy.spec.rules[index], policy.spec.variables
 
 
 def _meaning_of_idle(policy: Policy) -> object:

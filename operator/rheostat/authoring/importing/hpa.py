@@ -64,7 +64,8 @@ def add_resource(draft: Draft, where: Fields, resource: str, target_type: str, t
             "utilization is not cut to whole percents, and each pod counts alike whatever it requests",
         )
     draft.changed(
-        where.path, "while a pod has no usage the count may rise but not fall; an HPA assumes a value for it"
+        where.path,
+        "a replica that is starting counts as the busiest pod for a scale-down; an HPA leaves it out",
     )
     draft.rules.append({"name": name, "replicas": f"metrics.{metric} / {double(target)}"})
 

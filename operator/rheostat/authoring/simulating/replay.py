@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from rheostat.authoring.simulating.trace import REQUESTS, Trace
+from rheostat.authoring.simulating.trace import ARRIVALS, REQUESTS, Trace
 from rheostat.authoring.workload import Workload
 
 
@@ -60,6 +60,8 @@ def replay(name: str, workload: Workload, trace: Trace) -> Outcome:
     fronted = wake is not None and wake.front is not None
     for time, *row in zip(trace.times, *trace.columns.values(), strict=True):
         before, values = workload.replicas, dict(zip(names, row, strict=True))
+        if trace.of_arrivals:
+            values[ARRIVALS] = values[REQUESTS]
         outcome.replica_seconds += before * (time - last)
         if before and not workload.ready:
             outcome.unready_seconds += time - last

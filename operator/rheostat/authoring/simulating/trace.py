@@ -11,6 +11,8 @@ ROW_LIMIT = 3_000_000
 CELL_LIMIT = 15_000_000
 LAST_TIME = datetime(2200, 1, 1, tzinfo=UTC).timestamp()
 REQUESTS = "requests"
+ARRIVALS = "arrivals"
+"""What a `router` source calls the request rate. A log of requests gives it under both names."""
 
 
 class BadTrace(Exception):

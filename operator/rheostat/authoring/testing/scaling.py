@@ -28,6 +28,7 @@ class ScalingStep(Step):
     replicas: Count | None = None
     startup: Span | None = None
     connected: bool | None = None
+    queued: bool | None = None
     followed_asleep: bool | None = None
     expect: Expect = Expect()
 
@@ -42,7 +43,7 @@ class ScalingRig(Rig[ScalingStep]):
         self._workload = Workload(self._policy, sources, max(self._policy.spec.min_replicas, 1))
         self._names = {*self._policy.metric_names, *(name for each in sources for name in each.metrics)}
         self._values: dict[str, float | None] = {}
-        self._connected = self._followed_asleep = False
+        self._connected = self._queued = self._followed_asleep = False
         self._decision: Decision | None = None
 
     def play(self, step: ScalingStep) -> Iterator[Mismatch]:
@@ -95,6 +96,8 @@ class ScalingRig(Rig[ScalingStep]):
             workload.scale(self.clock, step.replicas)
         if step.connected is not None:
             self._connected = step.connected
+        if step.queued is not None:
+            self._queued = step.queued
         if step.followed_asleep is not None:
             if idle is None or idle.follows is None:
                 raise BadStep(("followedAsleep",), "the policy has no idle.follows")
@@ -104,7 +107,12 @@ class ScalingRig(Rig[ScalingStep]):
         workload = self._workload
         values = self._values if workload.ready else self._values | dict.fromkeys(workload.from_pods)
         self._decision = workload.decide(
-            self.clock, self.now, values, active=self._connected, followed_asleep=self._followed_asleep
+            self.clock,
+            self.now,
+            values,
+            active=self._connected,
+            queued=self._queued,
+            followed_asleep=self._followed_asleep,
         )
         return self._decision
 

@@ -31,6 +31,7 @@ class SourceStep(Step):
     after: Span | None = None
     answer: Any = None
     pods: dict[str, Any] | None = None
+    routers: dict[str, Any] | None = None
     expect: Expect = Expect()
 
 
@@ -45,15 +46,18 @@ class SourceRig(Rig[SourceStep]):
 
     def play(self, step: SourceStep) -> Iterator[Mismatch]:
         fleet, expect = self._fleet, step.expect
-        if self._answers is not None:
+        running = self._answers is not None
+        if running:
             self.clock += self._policy.interval if step.after is None else step.after
         self._answers = self._answers_of(step)
         for gone in fleet.targets.keys() - self._answers.keys():
             fleet.remove(gone)
         for name, answer in self._answers.items():
-            target = fleet.add(name, name, self.clock)
+            target = fleet.add(name, name, self.clock, new=running)
             try:
-                fleet.record(target, self._read(target, answer, ("pods", name) if name else ("answer",)))
+                fleet.record(
+                    target, self._read(target, answer, (f"{target.kind}s", name) if name else ("answer",))
+                )
             except BadAnswer as error:
                 fleet.fail(target, str(error))
         fleet.expire(self.clock)
@@ -89,12 +93,16 @@ class SourceRig(Rig[SourceStep]):
                 with contextlib.suppress(BadAnswer):
                     bindings["body"] = parse_json(rig.as_bytes((self._answers or {})[target.name]))
             for name, metric in self._policy.metrics.items() if target.fresh else ():
-                subject = f" of pod {target.name}" if target.name else ""
+                subject = f" of {target.kind} {target.name}" if target.name else ""
                 told.trace(f"metric {name}{subject}", metric.expression or metric.value, bindings)
         return told
 
     def _answers_of(self, step: SourceStep) -> dict[str, Any]:
         given = "answer" in step.model_fields_set
+        if step.routers is not None:
+            if given or step.pods is not None or self._policy.provider != "router":
+                raise BadStep(("routers",), "give `answer` alone, or `routers` alone for a router source")
+            return step.routers
         if step.pods is not None:
             if given or not self._policy.per_pod:
                 raise BadStep(("pods",), "give `answer` alone, or `pods` alone for a source that has pods")

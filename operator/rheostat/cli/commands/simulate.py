@@ -66,7 +66,7 @@ def command(
         _csv("--trace", "time, then a column for each metric. - is stdin.", metavar="CSV", allow_dash=True),
     ] = None,
     arrivals: Annotated[
-        bool, _csv("--arrivals", "Each row is one request, and gives metrics.requests.")
+        bool, _csv("--arrivals", "Each row is one request, and gives metrics.requests and metrics.arrivals.")
     ] = False,
     columns: Annotated[
         list[str] | None, _csv("--column", "A metric's column.", metavar="METRIC=COLUMN")
@@ -184,11 +184,14 @@ def _metrics(subjects: "list[Subject]") -> list[str]:
 def _read(file: Path, subjects: "list[Subject]", spelling: "Spelling", step: float | None) -> "Trace":
     """With a `step`, the file is a log of arrivals."""
     from rheostat.authoring.simulating import reading, table
-    from rheostat.authoring.simulating.trace import REQUESTS, BadTrace
+    from rheostat.authoring.simulating.trace import ARRIVALS, REQUESTS, BadTrace
 
     metrics, whole = _metrics(subjects), any(("metrics",) in each.policy.reads for each in subjects)
-    if step is not None and (others := [each for each in metrics if each != REQUESTS]):
-        _stop(f"--arrivals gives only metrics.{REQUESTS}, and the policy reads metrics.{others[0]}")
+    if step is not None and (others := [each for each in metrics if each not in (REQUESTS, ARRIVALS)]):
+        _stop(
+            f"--arrivals gives only metrics.{REQUESTS} and metrics.{ARRIVALS}, "
+            f"and the policy reads metrics.{others[0]}"
+        )
     if not whole and (unread := sorted(spelling.columns.keys() - set(metrics))):
         _stop(f"--column: the policy does not read metrics.{unread[0]}")
     try:

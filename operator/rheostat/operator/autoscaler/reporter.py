@@ -46,7 +46,7 @@ class Reporter:
 
     def report(self, at: float, decision: Decision, problem: Unready | None) -> None:
         trouble = self._trouble(at, decision)
-        outcome = problem or trouble or self._ready(decision)
+        outcome = problem or trouble or self._held(decision) or self._ready(decision)
         current = decision.situation.replicas
         of_front = self._gate.state.status
         if (outcome, current, decision.replicas, of_front) == self._reported:
@@ -62,6 +62,16 @@ class Reporter:
             "last_decision": self._last,
         }
         self._applied.report(outcome, of_front.model_copy(update=counts))
+
+    def _held(self, decision: Decision) -> Unready | None:
+        """A hold that has been reported stays so, even when a restart times it anew."""
+        if not decision.held:
+            return None
+        stored = (condition.reason for condition in self._applied.resource.status.conditions)
+        before = self._reported[0].reason if self._reported else next(stored, "")
+        if not decision.held_long and before != "ScaleDownHeld":
+            return None
+        return Waiting("ScaleDownHeld", f"the rules ask for fewer replicas, but {decision.held}")
 
     def _ready(self, decision: Decision) -> Ready:
         if self._applied.resource.spec.dry_run:

@@ -15,8 +15,10 @@ from rheostat.api.status import Stalled, Unready, Waiting
 from rheostat.kinds import SCALING_WINDOW
 from rheostat.kube.scale import Scale
 from rheostat.kube.waiting import Nudge
+from rheostat.metrics.coverage import Replicas
 from rheostat.metrics.samples import Reading
 from rheostat.operator.autoscaler import telemetry
+from rheostat.operator.autoscaler.blockage import Blockage
 from rheostat.operator.autoscaler.owners import target_of
 from rheostat.operator.autoscaler.reporter import Reporter
 from rheostat.operator.autoscaler.shared import Shared
@@ -25,6 +27,7 @@ from rheostat.operator.context import Context
 from rheostat.operator.fronts.front import Fronts
 from rheostat.operator.fronts.gate import SleepGate
 from rheostat.providers.hub import Sources
+from rheostat.runtime.budget import THROTTLED
 from rheostat.runtime.runner import Applied, Runner
 from rheostat.scaling.decision import Decision, Situation
 from rheostat.scaling.explain import explain
@@ -59,6 +62,8 @@ class Autoscaler(Runner):
         self._applied = applied
         self._key = applied.resource.key
         self._nudge = Nudge()
+        self._account = shared.context.process.budget.account(self._key.namespace)
+        self._blockage = Blockage(applied.resource.status)
         self._gate = SleepGate(shared.fronts, applied, self._nudge)
         self._reporter = Reporter(applied, lambda: self._feed.longest_interval, self._gate)
         self._scaler: Scaler | None = None
@@ -118,6 +123,7 @@ class Autoscaler(Runner):
         self._sampled_at = None
         self._reporter.report_anew()
         while True:
+            await self._account.turn()
             wait = await self._pass()
             passed_at = time.monotonic()
             await self._nudge.wait(min(wait, _LONGEST_WAIT))
@@ -140,9 +146,11 @@ class Autoscaler(Runner):
             self._sampled_at = None
             return _RETRY
         at = time.monotonic()
-        scale, ready = seen
+        scale, replicas = seen
         scaler = self._scaler_for(at, scale)
-        decision, astray = self._decide(at, scaler, scale, ready)
+        with self._account:
+            decision, astray = self._decide(at, scaler, scale, replicas)
+        blocked = self._blockage.check(at, target, replicas, decision)
         obstacle = self._obstacle()
         acting = self._claimed and obstacle is None
         before_sleep = scaler.count_before_sleep(decision.situation)
@@ -151,38 +159,44 @@ class Autoscaler(Runner):
         else:
             front = self._gate.update(at, decision, owns=self._claimed and not isinstance(obstacle, Stalled))
         if acting and (decision.replicas or not scale.replicas or front.may_sleep):
-            self._writer.carry_out(at, scale, decision, before_sleep)
+            self._writer.carry_out(at, scale, decision, before_sleep, sleeps=scaler.policy.sleeps)
         else:
             self._writer.stand_down()
         self._shared.following.publish(self._key, acting and not scale.replicas)
         self.figures.update(at, decision, acting, before_sleep)
+        self.figures.blocked = blocked is not None
         self._problem = (
             obstacle
             or self._writer.problem
             or astray
             or self._feed.problem(scaler.policy.reads)
             or front.problem
+            or self._throttled(decision)
+            or blocked
         )
         if self._problem or (front.known and self._feed.tried and not self._awaits_followed(decision)):
             self._reporter.report(at, decision, self._problem)
         return decision.recheck_in
 
-    def _decide(self, at: float, scaler: Scaler, scale: Scale, ready: int) -> tuple[Decision, Unready | None]:
+    def _decide(
+        self, at: float, scaler: Scaler, scale: Scale, replicas: Replicas
+    ) -> tuple[Decision, Unready | None]:
         shared = self._shared
         lease = shared.sleepers.lease(self._name, scale)
         active_for = shared.sleepers.active_for(lease, at)
         followed_asleep, astray = shared.following.followed(self._key)
         situation = Situation(
             replicas=scale.replicas,
-            ready_replicas=ready,
+            ready_replicas=replicas.ready,
             before_sleep=lease.replicas if lease else None,
             followed_asleep=followed_asleep,
             active=active_for > 0,
             stay_awake="`rheostat wake-all` has been run"
             if scale.replicas and shared.pause.holds(at)
             else self._gate.state.stay_up,
+            queueing=shared.fronts.queues_for(self._applied.resource, self._target.pods),
         )
-        self._readings = self._feed.take(at)
+        self._readings = self._feed.take(at, replicas)
         decision = scaler.decide(at, datetime.now(UTC), self._readings, situation)
         decision.recheck(active_for)
         if self._sampled_at is not None:
@@ -197,6 +211,12 @@ class Autoscaler(Runner):
         if not leases.synced.is_set():
             return Waiting("Forbidden", f"cannot list the sleep Leases: {leases.error}")
         return self._shared.owners.conflict(self._name, self._applied.resource)
+
+    def _throttled(self, decision: Decision) -> Unready | None:
+        if not (left := self._account.throttled_for):
+            return None
+        decision.recheck(left)
+        return THROTTLED
 
     def _awaits_followed(self, decision: Decision) -> bool:
         return self._follows is not None and decision.situation.followed_asleep is None

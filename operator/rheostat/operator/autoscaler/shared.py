@@ -26,7 +26,8 @@ class Shared:
         """Set once the HPAs and Leases have been listed, or have failed to be."""
 
     async def start(self) -> None:
-        informers = (self.owners.hpas.start(), self.sleepers.informer.start(), self.pause.informer.start())
+        watched = (self.owners.hpas, self.sleepers.informer, self.pause.informer, self.context.routers)
+        informers = [informer.start() for informer in watched]
         while not all(each.synced.is_set() or each.error for each in informers):  # noqa: ASYNC110
             await asyncio.sleep(0.02)
         self.started.set()

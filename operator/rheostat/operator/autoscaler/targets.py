@@ -1,8 +1,9 @@
 """What each target's count is, from one watch of each kind. Nothing is polled."""
 
 import asyncio
+import contextlib
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 from rheostat.api.base import Json, Key
@@ -11,13 +12,15 @@ from rheostat.api.selectors import LabelSelector, Requirement
 from rheostat.api.status import Waiting
 from rheostat.kube.client import ApiError
 from rheostat.kube.informer import Informer
-from rheostat.kube.pods import Selection
+from rheostat.kube.pods import Pod, Selection
 from rheostat.kube.scale import Scalable, Scale, discover, read_scale
+from rheostat.metrics.coverage import Replicas
 from rheostat.operator.autoscaler.topics import Listener, Topics
 from rheostat.operator.context import Context
 
 _BUILT_IN = {"apps/v1", "v1"}
 """Their scalable kinds have `spec.replicas` and `status.readyReplicas`. Others need a look at /scale."""
+_CANNOT_CREATE = ("ReplicaFailure", "True", "FailedCreate")
 _RETRY = 2.0
 
 
@@ -27,6 +30,10 @@ class _Seen:
     resource_version: str
     replicas: int | None
     ready: int | None
+    selector: str = ""
+    """For a built-in kind, the selector of its pods, as /scale would spell it."""
+    failure: str = ""
+    """Why its controller cannot create a pod, if it says so."""
 
 
 def refusal(error: ApiError, kind: str) -> Waiting:
@@ -82,11 +89,22 @@ class _Kind:
             self.topics.notify_all()
 
     def _slim(self, body: Json) -> _Seen:
-        metadata, ready = body["metadata"], (body.get("status") or {}).get("readyReplicas")
-        replicas = body["spec"].get("replicas", 0) if self._api_version in _BUILT_IN else None
-        return _Seen(
-            metadata["uid"], metadata["resourceVersion"], replicas, ready if type(ready) is int else None
+        metadata, status = body["metadata"], body.get("status") or {}
+        identity, ready = (metadata["uid"], metadata["resourceVersion"]), status.get("readyReplicas")
+        if self._api_version not in _BUILT_IN:
+            return _Seen(*identity, None, ready if type(ready) is int else None)
+        given, selector = body["spec"].get("selector") or {}, ""
+        with contextlib.suppress(ValueError):  # It is past our limits, and the status will have to do.
+            # A ReplicationController's selector is a plain map of labels.
+            selector = str(
+                LabelSelector.model_validate({"matchLabels": given} if self._api_version == "v1" else given)
+            )
+        failures = (
+            condition.get("message", "")
+            for condition in status.get("conditions", ())
+            if (condition["type"], condition["status"], condition.get("reason")) == _CANNOT_CREATE
         )
+        return _Seen(*identity, body["spec"].get("replicas", 0), ready or 0, selector, next(failures, ""))
 
 
 class Target:
@@ -103,10 +121,22 @@ class Target:
         self._listener = listener
         self._seen: _Seen | None = None
         self._scale: Scale | None = None
-        self._pods: tuple[str, Selection] | None = None
+        self._selected_by = ""
+        self._selection: Selection | None = None
+        self._replicas: Replicas | None = None
 
-    async def look(self) -> tuple[Scale, int] | None:
-        """The count, and how many are Ready. None until that is known. Raises `Waiting` if it cannot be."""
+    @property
+    def pods(self) -> Collection[Pod]:
+        """The target's pods, as far as they are known."""
+        return self._selection.pods.values() if self._selection else ()
+
+    @property
+    def failure(self) -> str:
+        """Why the target's controller cannot create a pod, if its status says so."""
+        return self._seen.failure if self._seen else ""
+
+    async def look(self) -> tuple[Scale, Replicas] | None:
+        """The count, and the pods behind it. None until that is known. Raises `Waiting` if it cannot be."""
         if self._kind.mirror is None:
             if self._kind.problem is None:
                 return None
@@ -120,10 +150,8 @@ class Target:
             await self._catch_up(scalable, seen)
             self._seen = seen
         assert self._scale is not None
-        if seen.replicas is not None:
-            return self._scale, seen.ready or 0
-        ready = self._ready_pods(self._scale, seen)
-        return None if ready is None else (self._scale, ready)
+        replicas = self._count_pods(self._scale, seen)
+        return None if replicas is None else (self._scale, replicas)
 
     def learn(self, scale: Scale) -> None:
         """An answer from the API server can be ahead of the watch, and must not be undone by it."""
@@ -131,9 +159,9 @@ class Target:
             self._scale = scale
 
     def forget_pods(self) -> None:
-        if self._pods is not None:
-            self._pods[1].close()
-            self._pods = None
+        if self._selection is not None:
+            self._selection.close()
+        self._selected_by, self._selection, self._replicas = "", None, None
 
     async def _catch_up(self, scalable: Scalable, seen: _Seen) -> None:
         if self._scale is not None and self._scale.uid != seen.uid:
@@ -146,19 +174,27 @@ class Target:
             except ApiError as error:
                 raise refusal(error, scalable.kind) from error
 
-    def _ready_pods(self, scale: Scale, seen: _Seen) -> int | None:
-        if self._pods is None or self._pods[0] != scale.selector:
+    def _count_pods(self, scale: Scale, seen: _Seen) -> Replicas | None:
+        """Returns the same object until something has changed."""
+        pods, built_in = self._context.pods, seen.replicas is not None
+        if (spelled := seen.selector if built_in else scale.selector) != self._selected_by:
             self.forget_pods()
-            selector = parse_selector(scale.selector)
-            if selector is None:
-                return scale.existing if seen.ready is None else seen.ready
-            pods = self._context.pods.select(self._key.namespace, selector, self._pod_changed)
-            self._pods = scale.selector, pods
-        if not self._context.pods.synced.is_set():
-            return None
-        return sum(pod.ready and not pod.terminating for pod in self._pods[1].pods.values())
+            self._selected_by, selector = spelled, parse_selector(spelled)
+            if selector is not None:
+                self._selection = pods.select(self._key.namespace, selector, self._pod_changed)
+        if self._selection is None or not pods.synced.is_set():
+            if self._selection is not None and not built_in:
+                return None
+            return Replicas(scale.replicas, scale.existing if seen.ready is None else seen.ready)
+        known = self._replicas
+        if known is None or known.wanted != scale.replicas or (built_in and known.ready != seen.ready):
+            live = {pod.uid: pod.ready for pod in self.pods if not pod.terminating}
+            ready = seen.ready or 0 if built_in else sum(live.values())
+            known = self._replicas = Replicas(scale.replicas, ready, live)
+        return known
 
     def _pod_changed(self, *_: object) -> None:
+        self._replicas = None
         self._listener()
 
 

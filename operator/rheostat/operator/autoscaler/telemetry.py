@@ -26,6 +26,7 @@ class Figures:
     decision: Decision | None = None
     acting: bool = False
     """It is neither a dry run nor in conflict."""
+    blocked: bool = False
     _saved: float = 0.0
     _saving: int = 0
     _at: float = 0.0
@@ -45,11 +46,13 @@ class PolicyCollector(Collector):
 
     def collect(self) -> Iterator[Metric]:
         labels = ("namespace", "policy")
-        current, unknown = (
+        current, unknown, blocked, held = (
             GaugeMetricFamily(f"rheostat_scaling_{name}", description, labels=labels)
             for name, description in (
                 ("current_replicas", "The count that the target is set to."),
                 ("unknown", "1 while a metric that the policy needs is unknown or partial, or a rule fails."),
+                ("blocked", "1 while a quota or the scheduler keeps the target from having all its pods."),
+                ("held", "1 while a scale-down has long been held back for lack of evidence."),
             )
         )
         desired = GaugeMetricFamily(
@@ -68,5 +71,7 @@ class PolicyCollector(Collector):
                 current.add_metric(key, decision.situation.replicas)
                 desired.add_metric((*key, str(figures.acting).lower()), decision.replicas)
                 unknown.add_metric(key, decision.trouble is not None)
+                blocked.add_metric(key, figures.blocked)
+                held.add_metric(key, decision.held_long)
                 saved.add_metric(key, figures.saved(at))
-        yield from (current, desired, unknown, saved)
+        yield from (current, desired, unknown, blocked, held, saved)

@@ -24,6 +24,9 @@ _CONFLICTS_WITHOUT_DELAY = 3
 """A target's status changes in bursts, and each change fails a write that was already on its way."""
 _REPEAT_GAP = 1.0
 """Seconds before the same change is made again, in case a webhook or a controller keeps undoing it."""
+_OVERRIDE_WITHIN = 900.0
+"""A write against someone else's change is said to override it, if it follows within this many seconds."""
+_HOW_TO_PIN = "to pin a count, set minReplicas and maxReplicas to it, or set suspend and then scale"
 
 
 class Writer:
@@ -49,10 +52,19 @@ class Writer:
         self._retry_at = -math.inf
         self._last_change = (0, 0)
         self._repeat_at = -math.inf
+        self._count: int | None = None
+        self._manual: tuple[float, int] | None = None
+        """When someone else last changed the count, and what it was before."""
 
-    def carry_out(self, at: float, scale: Scale, decision: Decision, before_sleep: int) -> None:
+    def carry_out(
+        self, at: float, scale: Scale, decision: Decision, before_sleep: int, *, sleeps: bool
+    ) -> None:
         """Starts the write that the decision needs, unless one is under way or has just failed."""
-        self._wanted = decision.replicas
+        if self._count is not None and scale.replicas not in (self._count, self._wanted):
+            ours = self._task is not None or not self._shared.context.client.may_write
+            woken = sleeps and not self._count  # Routers do that.
+            self._manual = None if ours or woken else (at, self._count)
+        self._count, self._wanted = scale.replicas, decision.replicas
         sleepers = self._shared.sleepers
         if decision.replicas == scale.replicas:
             lease = sleepers.lease(self._name, scale)
@@ -73,7 +85,7 @@ class Writer:
 
     def stand_down(self) -> None:
         """What has not been sent yet is not sent."""
-        self._wanted = self.problem = None
+        self._wanted = self._count = self.problem = None
 
     async def _sleep(self, scale: Scale, decision: Decision, before_sleep: int) -> None:
         """The count is on record before the target is at zero, so that no crash can leave it stranded."""
@@ -91,7 +103,21 @@ class Writer:
         self._last_change = scale.replicas, decision.replicas
         self._repeat_at = time.monotonic() + _REPEAT_GAP
         target = f"{scale.scalable.kind} {scale.key.name}"
-        self._scaled(f"scaled {target} from {scale.replicas} to {decision.replicas}: {decision.reason}")
+        change = f"scaled {target} from {scale.replicas} to {decision.replicas}: {decision.reason}"
+        self._scaled(change + self._overridden(scale.replicas, decision))
+        self._count, self._manual = decision.replicas, None
+
+    def _overridden(self, current: int, decision: Decision) -> str:
+        if (
+            self._manual is None
+            or decision.rule == "idle"
+            or time.monotonic() - self._manual[0] > _OVERRIDE_WITHIN
+        ):
+            return ""
+        before = self._manual[1]
+        if (current > before) == (decision.replicas > current):
+            return ""
+        return f"; this overrides a manual change from {before} to {current}; {_HOW_TO_PIN}"
 
     async def _attempt(self, work: Coroutine[Any, Any, None], scale: Scale) -> None:
         try:

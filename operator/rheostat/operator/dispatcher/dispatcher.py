@@ -26,6 +26,7 @@ class Placer(Protocol):
 
     @property
     def policy(self) -> Policy: ...
+    def claim(self, pod: Candidate) -> Claim | None: ...
     def place(self, claim: Claim, pod: Candidate) -> Placement: ...
     def admitted(self, pod: Candidate, placement: Placement) -> None: ...
     def replay(self, claim: Claim, pod: Candidate) -> None: ...
@@ -110,7 +111,9 @@ class Dispatcher:
             policies += [
                 each for each in self._filed[_SELECTED].values() if pods.serves(each, pod.namespace, labels)
             ]
-        return pods.claims(policies, pod) if policies and not pod.belongs_to_a_node else []
+        if not policies or pod.belongs_to_a_node:
+            return []
+        return pods.claims(policies, pod, lambda policy, _: self.placers[policy.key].claim(pod))
 
     def judge(self, body: Json) -> Seen | None:
         pod = _candidate(body)

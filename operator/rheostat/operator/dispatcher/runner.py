@@ -10,8 +10,8 @@ from rheostat.api.dispatch_policy import DispatchPolicy, DispatchPolicyStatus
 from rheostat.api.explanation import Explanation
 from rheostat.api.status import Outcome
 from rheostat.dispatch import pods
-from rheostat.dispatch.allowance import Allowance
 from rheostat.dispatch.backlog import Group
+from rheostat.dispatch.choosing import RuleFailed, Rules
 from rheostat.dispatch.liveness import State
 from rheostat.dispatch.pods import Candidate, Claim, Placement
 from rheostat.dispatch.policy import Policy
@@ -24,11 +24,13 @@ from rheostat.operator.dispatcher.health import Health, overreach
 from rheostat.operator.dispatcher.rescue import Rescuer
 from rheostat.providers.feed import Feed
 from rheostat.providers.hub import Sources
+from rheostat.runtime.budget import THROTTLED
 from rheostat.runtime.runner import Applied, Runner
 
 REFRESH_SECONDS = 5.0
 FAILURE_SECONDS = 60.0
 """How long a rule's failure on one pod stays in status."""
+_NO_CPU = RuleFailed("a rule", "the namespace has used up its share of CPU; simplify the rules")
 
 
 class PodRunner(Runner):
@@ -43,7 +45,7 @@ class PodRunner(Runner):
         self._applied = applied
         self._dispatcher = dispatcher
         self._sources = sources
-        self._allowance = Allowance(time.monotonic, time.thread_time)
+        self._account = dispatcher.context.process.budget.account(applied.resource.metadata.namespace)
         self._random = Random()
         self._nudge = Nudge()
         self._latest: Latest | None = None
@@ -51,7 +53,7 @@ class PodRunner(Runner):
 
     def _begin(self) -> None:
         """Sets up all that lasts for one generation of the spec."""
-        self.policy = self._allowance.impose(self._applied.policy)
+        self.policy = self._applied.policy
         self._feed: Feed = self._sources.subscribe(
             self.policy.key.namespace, self._applied.resource.spec.sources, lambda: None
         )
@@ -81,9 +83,24 @@ class PodRunner(Runner):
             while True:
                 await self._nudge.wait(self._report(time.monotonic()))
 
+    def claim(self, pod: Candidate) -> Claim | None:
+        """The API server is waiting, so rules cannot wait for CPU. Past the namespace's share they fail."""
+        rules = self.policy.pods
+        if (
+            (rules.match or rules.group)
+            and rules.spec.selector.matches(pod.labels)
+            and self._account.refuses()
+        ):
+            return Claim(self.policy, failure=_NO_CPU)
+        with self._account:
+            return pods.claim(self.policy, pod)
+
     def place(self, claim: Claim, pod: Candidate) -> Placement:
+        if self.policy.rules != Rules() and self._account.refuses():
+            claim = Claim(claim.policy, claim.group, _NO_CPU)
         members = self._dispatcher.backlog.members(Group(pod.namespace, claim.group))
-        return pods.place(claim, pod, self._live_targets(time.monotonic()), members, self._random)
+        with self._account:
+            return pods.place(claim, pod, self._live_targets(time.monotonic()), members, self._random)
 
     def admitted(self, pod: Candidate, placement: Placement) -> None:
         self._latest = Latest(Key(pod.namespace, pod.name), placement)
@@ -157,4 +174,5 @@ class PodRunner(Runner):
     def _assess(self, now: float) -> tuple[Health, Outcome]:
         health = Health(self._dispatcher, self.policy, self._applied.resource.status, now)
         failure = self._failure[0] if self._failure and now - self._failure[1] < FAILURE_SECONDS else None
-        return health, health.outcome(self._feed.problem(self.policy.rules.reads), failure)
+        problem = THROTTLED if self._account.throttled_for else self._feed.problem(self.policy.rules.reads)
+        return health, health.outcome(problem, failure)

@@ -26,7 +26,7 @@ _SECONDS = Histogram(
 )
 
 
-def answer(dispatcher: Dispatcher, request: Json) -> Json:
+async def answer(dispatcher: Dispatcher, request: Json) -> Json:
     """Nothing in here awaits, so choosing and reserving are one step."""
     started = time.monotonic()
     try:

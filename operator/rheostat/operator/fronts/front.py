@@ -2,14 +2,15 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 
 from rheostat.api.base import API_VERSION, Key, Resource
 from rheostat.api.fronts import RouterPort
+from rheostat.api.requests import Requests
 from rheostat.api.status import Stalled, Unready, Waiting
 from rheostat.kube.events import Subject
-from rheostat.kube.pods import host_port
-from rheostat.kube.routers import PORTS, Announcement
+from rheostat.kube.pods import Pod, host_port
+from rheostat.kube.routers import PORTS, Announcement, tag
 from rheostat.kube.services import ServicePort, Services
 from rheostat.operator.context import Context
 from rheostat.operator.fronts.objects import Wanted
@@ -31,6 +32,8 @@ class Fronts:
         self.publisher = Publisher(context, self.services)
         self.ports = Ports()
         self.synced = False
+        self.request_fronts: dict[str, tuple[str, Requests]] = {}
+        """The namespace and settings of each DispatchPolicy for requests, by its tag."""
         self.listeners: set[Callable[[], object]] = set()
         self._informers = (self.services.informer, self.roster.informer, self.publisher.slices)
         context.leadership.listen(self._tell_all)
@@ -43,6 +46,16 @@ class Fronts:
         if error is None:
             return None
         return Waiting("Forbidden", f"cannot list Services, EndpointSlices or Leases: {error}")
+
+    def queues_for(self, window: Resource, pods: Collection[Pod]) -> bool:
+        """Whether a router has work waiting for a ScalingWindow's target, whose pods these are."""
+        for queueing in self.roster.queueing:
+            namespace, spec = self.request_fronts.get(queueing, ("", None))
+            if spec is None or namespace != window.metadata.namespace:
+                continue
+            if spec.wake == window.metadata.name or any(spec.selector.matches(pod.labels) for pod in pods):
+                return True
+        return tag(window.metadata.uid) in self.roster.queueing
 
     async def _run(self) -> None:
         for synced in [each.start().synced for each in self._informers]:

@@ -15,11 +15,13 @@ from rheostat.dispatch.requests import RequestRules
 from rheostat.dispatch.targets import Target
 from rheostat.kinds import SCALING_WINDOW
 from rheostat.kube.pods import Pod
+from rheostat.kube.routers import tag
 from rheostat.kube.services import ServicePort
 from rheostat.kube.waiting import Nudge
 from rheostat.operator.fronts.front import PUBLISHING, Front, Fronts
 from rheostat.operator.fronts.objects import OwnService, Wanted
 from rheostat.providers.hub import Sources
+from rheostat.runtime.budget import THROTTLED
 from rheostat.runtime.runner import Applied, Runner
 
 SERVICE_PORTS = {
@@ -47,8 +49,11 @@ class RequestFront(Runner):
         self._selection = fronts.context.pods.select(self._key.namespace, self._spec.selector, self._nudge)
         self._unknown_since: dict[str, float] = {}
         self._outcome: Outcome | None = None
+        self._tag = tag(resource.metadata.uid)
+        fronts.request_fronts[self._tag] = self._key.namespace, self._spec
 
     def edited(self) -> None:
+        self._fronts.request_fronts[self._tag] = self._key.namespace, self._spec
         namespace, old = self._key.namespace, self._feed
         self._feed = self._sources.subscribe(namespace, self._applied.resource.spec.sources, _ignore)
         old.close()
@@ -60,6 +65,7 @@ class RequestFront(Runner):
         self._nudge()
 
     def close(self) -> None:
+        self._fronts.request_fronts.pop(self._tag, None)
         self._front.close(delete=self._applied.resource.spec.requests is None)
         self._feed.close()
         self._selection.close()
@@ -111,6 +117,8 @@ class RequestFront(Runner):
             addresses = RequestAddresses(**found) if found[PROXY] else resource.status.addresses
         if problem is PUBLISHING and resource.status.addresses == addresses:
             problem = None  # Routers come and go. That is no news.
+        if problem is None and self._tag in self._fronts.roster.throttled:
+            problem = THROTTLED
         problem = problem or self._feed.problem(self._rules.reads) or self._missing_window()
         if problem or self._feed.tried:
             self._outcome = problem or self._judge_pods()

@@ -5,11 +5,10 @@ import contextlib
 import time
 from collections.abc import Callable
 
-from rheostat.api.base import Json, Key
+from rheostat.api.base import Key
 from rheostat.dispatch.liveness import Lease, Pulse, State
 from rheostat.kube import routers
 from rheostat.kube.client import ApiError
-from rheostat.kube.informer import Informer
 from rheostat.kube.resources import LEASES
 from rheostat.kube.routers import Announcement
 from rheostat.operator.context import Context
@@ -22,9 +21,10 @@ class Roster:
 
     def __init__(self, context: Context, changed: Callable[[], object]) -> None:
         self.alive: dict[str, Announcement] = {}
-        self.informer = Informer(
-            context.client, LEASES, _read, namespaces=[context.namespace], labels=routers.LABEL
-        )
+        self.queueing: frozenset[str] = frozenset()
+        """The tags of the policies whose work waits for a pod in any router."""
+        self.throttled: frozenset[str] = frozenset()
+        self.informer = context.routers
         self.informer.listen(self._heard)
         self._client = context.client
         self._changed = changed
@@ -59,14 +59,16 @@ class Roster:
             del self._pulses[key]
         else:
             self._pulses[key] = self._pulses.get(key, Pulse(None, now)).after(new[0], now)
-            self.alive[key.name] = new[1]
+            # Queues come and go often, and are no reason to look at every policy's EndpointSlices again.
+            self.alive[key.name] = new[1].model_copy(
+                update={"queueing": frozenset(), "throttled": frozenset()}
+            )
+        announced = [router for _, router in self.informer.items.values()]
+        self.queueing = frozenset(tag for router in announced for tag in router.queueing)
+        self.throttled = frozenset(tag for router in announced for tag in router.throttled)
         if self.alive.get(key.name) != before:
             self._changed()
 
     def _restart_clocks(self) -> None:
         """While the API server was away, no router could renew."""
         self._pulses = {key: Pulse(pulse.lease, time.monotonic()) for key, pulse in self._pulses.items()}
-
-
-def _read(body: Json) -> _Seen:
-    return Lease.read(body), Announcement.read(body)

@@ -1,0 +1,83 @@
+"""Estimates a metric for a workload whose measured pods are not exactly its replicas.
+
+A sum over pods is too low while replicas are starting, stuck or draining, and too high while a rollout has
+added surge pods. So such a metric gets two estimates beside its measured value. The count may fall only as
+far as the high estimate allows, and rise only as far as the low one does.
+"""
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from rheostat.api.metric_source import Reduction
+from rheostat.metrics.samples import Estimate
+
+NOT_READY = "replicas that are not Ready count as the busiest pod"
+NO_DATA = "pods that give no data count as the busiest one"
+DRAINING = "pods that are shutting down still count"
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Replicas:
+    """What a scaled workload should have, and what it has."""
+
+    wanted: int
+    ready: int
+    pods: Mapping[str, bool] | None = None
+    """Whether each pod that is not terminating is Ready, by UID. None if the pods cannot be told."""
+
+
+@dataclass(frozen=True, slots=True)
+class Coverage:
+    """How the pods of one source relate to a workload's replicas."""
+
+    unready: int = 0
+    """The replicas that lack a Ready pod."""
+    surplus: int = 0
+    """How many more of the workload's pods are measured than it should have."""
+    pods: Mapping[str, bool] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, replicas: Replicas, measured: Collection[str]) -> "Coverage":
+        """A source that measures none of the workload's pods, such as its ingress, is not affected by it."""
+        if replicas.pods is None:
+            return cls(max(replicas.wanted - replicas.ready, 0))
+        own = sum(uid in measured for uid in replicas.pods)
+        if not own:
+            return COMPLETE
+        ready = sum(replicas.pods.values())
+        return cls(max(replicas.wanted - ready, 0), max(own - replicas.wanted, 0), replicas.pods)
+
+
+COMPLETE = Coverage()
+
+
+def estimate(
+    reduction: Reduction,
+    value: float,
+    live: Sequence[float],
+    draining: Sequence[float | None],
+    silent: Collection[str],
+    coverage: Coverage,
+) -> Estimate | None:
+    """Returns None if both estimates equal `value`, which is the reduction of the `live` pods' values.
+
+    `silent` holds the UIDs of the live pods that give no value, and a draining pod without one is None.
+    """
+    leaving = [known for known in draining if known is not None]
+    busiest = max(*live, *leaving, -math.inf)
+    # A silent pod that is not Ready is already among the unready replicas.
+    unmeasured = sum(coverage.pods.get(uid, True) for uid in silent)
+    assumed = coverage.unready + unmeasured + len(draining) - len(leaving)
+    low = high = value
+    if reduction == "sum":
+        high = value + sum(leaving) + assumed * busiest
+        low = value * (1 - max(coverage.surplus - len(silent), 0) / len(live))
+    elif reduction == "avg":
+        total = value * len(live) + sum(leaving) + assumed * busiest
+        high = min(total / (len(live) + coverage.unready + unmeasured), busiest)
+    elif reduction == "max":
+        high = busiest
+    if low == high == value or not math.isfinite(high):
+        return None
+    return Estimate(low, high, NOT_READY if coverage.unready else NO_DATA if unmeasured else DRAINING)

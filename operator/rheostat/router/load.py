@@ -1,0 +1,100 @@
+"""Counts one policy's requests or connections, and reports the counts to the `router` provider."""
+
+import itertools
+import math
+import time
+from collections.abc import Callable, Hashable
+
+from aiohttp import web
+
+from rheostat.api.base import Json, Key
+
+THRESHOLD_LIMIT = 16
+"""The number of different values of `lateAfter` with which sources may measure one policy."""
+_THRESHOLD_KEPT = 600.0
+_QUEUEING_FOR = 5.0
+"""A policy counts as queueing for this long afterwards, so that a queue that comes and goes is not missed."""
+
+
+class Load:
+    """The demand on one policy in this router. `began_queueing` is called when `queueing` turns true."""
+
+    def __init__(
+        self, began_queueing: Callable[[], object] = lambda: None, clock: Callable[[], float] = time.monotonic
+    ) -> None:
+        self.in_flight = 0
+        self.arrivals = 0
+        self._began_queueing = began_queueing
+        self._clock = clock
+        self._waiting_since: dict[Hashable, float] = {}
+        """Oldest first."""
+        self._refused = 0
+        self._late: dict[float, int] = {}
+        """For each threshold that a source asks about, how many finished waits were longer."""
+        self._asked_at: dict[float, float] = {}
+        self._queued_at = -math.inf
+
+    @property
+    def queueing(self) -> bool:
+        """Whether work waits for a pod, or has just waited or been refused for lack of room."""
+        return bool(self._waiting_since) or self._clock() - self._queued_at < _QUEUEING_FOR
+
+    def begin_wait(self, work: Hashable) -> None:
+        self._note_queue()
+        self._waiting_since[work] = self._clock()
+
+    def end_wait(self, work: Hashable, *, refused: bool = False) -> float:
+        """Returns how long the work has waited. If it is `refused` now, it is late by any threshold."""
+        self._note_queue()
+        waited = self._clock() - self._waiting_since.pop(work)
+        for threshold in self._late:
+            self._late[threshold] += refused or waited > threshold
+        return waited
+
+    def refuse(self) -> None:
+        """Counts work that is turned away at once for lack of room."""
+        self._note_queue()
+        self._refused += 1
+
+    def report(self, late_after: float) -> Json:
+        """Work counts as late from the moment that it has waited too long, and not only once it is served."""
+        now = self._clock()
+        if late_after not in self._late:
+            for unused in [old for old, at in self._asked_at.items() if now - at > _THRESHOLD_KEPT]:
+                del self._late[unused], self._asked_at[unused]
+            if len(self._late) >= THRESHOLD_LIMIT:
+                return {
+                    "problem": f"sources may measure one policy with {THRESHOLD_LIMIT} values of lateAfter"
+                }
+            self._late[late_after] = 0
+        self._asked_at[late_after] = now
+        overdue = itertools.takewhile(lambda since: now - since > late_after, self._waiting_since.values())
+        return {
+            "waiting": len(self._waiting_since),
+            "inFlight": self.in_flight,
+            "arrivals": self.arrivals,
+            "late": self._refused + self._late[late_after] + sum(1 for _ in overdue),
+        }
+
+    def _note_queue(self) -> None:
+        was_queueing, self._queued_at = self.queueing, self._clock()
+        if not was_queueing:
+            self._began_queueing()
+
+
+async def answer(find: Callable[[str, Key], Load | None], request: web.Request) -> web.Response:
+    """Handles the provider's request. `find` gives the load of the policy with this kind and key."""
+    query = request.query
+    try:
+        kind, key, late_after = (
+            query["kind"],
+            Key(query["namespace"], query["name"]),
+            float(query["lateAfter"]),
+        )
+    except (KeyError, ValueError):
+        raise web.HTTPBadRequest(text="give kind, namespace, name and lateAfter\n") from None
+    if (load := find(kind, key)) is None:
+        needs = "`requests`" if kind == "DispatchPolicy" else "`wake`"
+        problem = f"the {kind} {key.name} does not exist, has no {needs}, or is suspended or a dry run"
+        return web.json_response({"problem": problem})
+    return web.json_response(load.report(late_after))

@@ -1,0 +1,34 @@
+"""Callers for tests on a cluster: each sends a request, waits for the answer, and sends the next."""
+
+import contextlib
+import threading
+from collections import Counter
+
+import urllib3
+
+
+@contextlib.contextmanager
+def calling(address, callers, tokens=50):
+    """Gives a count of the answers so far by status, in which 0 stands for a broken connection."""
+    statuses, lock, done = Counter(), threading.Lock(), threading.Event()
+
+    def keep_calling(pool):
+        while not done.is_set():
+            status = 0
+            with contextlib.suppress(urllib3.exceptions.HTTPError):
+                body = {"model": "llama", "prompt": "Hello", "max_tokens": tokens}
+                status = pool.request("POST", f"http://{address}/v1/completions", json=body).status
+            with lock:
+                statuses[status] += 1
+            done.wait(0 if status == 200 else 0.2)
+
+    with urllib3.PoolManager(maxsize=callers, retries=False, timeout=120) as pool:
+        threads = [threading.Thread(target=keep_calling, args=(pool,), daemon=True) for _ in range(callers)]
+        for thread in threads:
+            thread.start()
+        try:
+            yield statuses
+        finally:
+            done.set()
+            for thread in threads:
+                thread.join()

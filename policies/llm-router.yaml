@@ -1,5 +1,5 @@
 # Sends each request to the vLLM server with the most room, and wakes the fleet when a request finds none.
-# Apply it beside vllm-fleet.yaml, which has the MetricSource and the ScalingWindow that it names.
+# Apply it together with vllm-fleet.yaml, which has the MetricSource and the ScalingWindow that it names.
 # Clients use http://llama-router, and an InferencePool its port 9002.
 apiVersion: rheostat.dev/v1alpha1
 kind: DispatchPolicy
@@ -16,6 +16,10 @@ spec:
     wake: llama
   sources: [llama]
   filters:
+  # The rest waits in the router, where the autoscaler sees it and new pods get their share of it.
+  # Each router counts for itself, so divide what one server can take by the number of routers.
+  - name: has-slot
+    expression: target.load < 12
   - name: has-room
     expression: target.metrics.kvCache < 0.95
   - name: has-adapter

@@ -1,4 +1,5 @@
-# Scales a Deployment of vLLM servers by their own queues, with no Prometheus, and to zero when it is idle.
+# Scales a Deployment of vLLM servers by the requests at its pods and in its routers, with no Prometheus, and to
+# zero when it is idle. Apply it together with llm-router.yaml, which has the DispatchPolicy that it measures.
 apiVersion: rheostat.dev/v1alpha1
 kind: MetricSource
 metadata:
@@ -13,12 +14,19 @@ spec:
   - {name: busy, expression: metrics.queue + metrics.running}
 ---
 apiVersion: rheostat.dev/v1alpha1
+kind: MetricSource
+metadata:
+  name: llama-router
+spec:
+  router: {dispatchPolicy: llama-router}
+---
+apiVersion: rheostat.dev/v1alpha1
 kind: ScalingWindow
 metadata:
   name: llama
 spec:
   target: {name: llama}
-  sources: [llama]
+  sources: [llama, llama-router]
   maxReplicas: 20
   variables:
   - {name: perReplica, expression: "8.0"}  # The requests that one server handles well at once.
@@ -26,11 +34,13 @@ spec:
   - name: steady
     window: 60s
     replicas: metrics.busy / variables.perReplica
-  - name: burst  # Does not wait for the average when the queue is deep.
+  - name: backlog  # The routers' counts are known at zero replicas too, so a cold start gets all its pods at once.
+    when: metrics.waiting > 0
+    replicas: (metrics.waiting + metrics.inFlight) / variables.perReplica
+  - name: burst  # Does not wait for the average when callers that bypass the routers fill the pods' own queues.
     window: 6s
     when: metrics.queue > 2.0 * variables.perReplica * replicas
     replicas: metrics.busy / variables.perReplica
-  # A fleet at zero has no pods to measure: llm-router.yaml, or `wake`, brings it back.
   idle:
     when: metrics.requests == 0 && metrics.busy == 0
     for: 5m

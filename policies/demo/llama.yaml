@@ -17,6 +17,8 @@ spec:
       containers:
       - name: server
         image: vllm/vllm-openai
+        lifecycle:
+          preStop: {sleep: {seconds: 1}}  # Until every router has heard that the pod is going.
         ports:
         - {name: http, containerPort: 8000}
 ---
@@ -36,18 +38,30 @@ spec:
   - {name: busy, expression: metrics.queue + metrics.running}
 ---
 apiVersion: rheostat.dev/v1alpha1
+kind: MetricSource
+metadata:
+  name: llama-router
+spec:
+  interval: 500ms
+  staleAfter: 5s
+  router: {dispatchPolicy: llama}
+---
+apiVersion: rheostat.dev/v1alpha1
 kind: ScalingWindow
 metadata:
   name: llama
 spec:
   target: {name: llama}
-  sources: [llama]
+  sources: [llama, llama-router]
   minReplicas: 0
   maxReplicas: 6
   rules:
   - name: four-requests-each
     window: 4s
     replicas: metrics.busy / 4.0
+  - name: backlog
+    when: metrics.waiting > 0
+    replicas: (metrics.waiting + metrics.inFlight) / 4.0
   behavior:
     scaleDown: {stabilizationWindowSeconds: 3}
   idle:
@@ -68,5 +82,6 @@ spec:
     wake: llama
   sources: [llama]
   filters:
+  - {name: has-slot, expression: target.load < 6}
   - {name: has-room, expression: target.metrics.kvCache < 0.95}
   score: -(target.metrics.queue + target.load)

@@ -60,13 +60,14 @@ def test_the_demo_runs_from_a_wheel_and_keeps_the_cluster(installed, tmp_path, m
     assert re.search(r"queue +[1-9]", shown)
     assert re.search(r"replicas rose from \d to [2-6]", shown)
     assert re.search(r"0 replicas, after \d+ requests answered and 0 failed", shown)
+    assert re.search(r"no scale-down, and none of [1-9]\d* requests failed", shown)
     assert "woke the fleet" in shown
     assert "\x1b" not in shown
 
 
 def test_a_step_that_does_not_happen_is_a_failure(namespace, monkeypatch):
     monkeypatch.setattr(stage, "_PATIENCE", 0)
-    empty = stage.Stage(namespace, Display(Console(file=io.StringIO())))
+    empty = stage.Stage(namespace, Display(Console(file=io.StringIO())), namespace.url("router"))
     with pytest.raises(SandboxError, match="waited 0s for a queue"):
         empty.until("a queue", lambda now: now.queue)
 

@@ -41,7 +41,7 @@ def _play(sandbox: Sandbox) -> None:
         "Namespace", "default", {"metadata": {"labels": {"rheostat.dev/dispatch": "enabled"}}}
     )
     with Display(Console()) as display:
-        stage = Stage(sandbox.client, display)
+        stage = Stage(sandbox.client, display, sandbox["router"].urls["metrics"])
         for number, (title, step) in enumerate(STEPS, 1):
             display.say(f"\n{number}. {title}", "bold")
             display.say(textwrap.indent(f"ok: {step(stage)}", "   "), "green")

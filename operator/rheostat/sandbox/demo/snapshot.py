@@ -1,4 +1,4 @@
-"""What the demo shows and judges. All of it is read from the cluster and the pods, none from Rheostat."""
+"""What the demo shows and judges. Only the router's queue is read from Rheostat itself."""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -18,21 +18,25 @@ class Snapshot:
     servers: tuple[str, ...] = ()
     """The URLs of the pods that are Ready."""
     queue: int = 0
+    """The requests that wait, at the pods and in the router."""
+    revisions: frozenset[str] = frozenset()
+    """The hashes of the templates that the pods were made from."""
     running: int = 0
     bound: Counter[str] = field(default_factory=Counter)
     """Batch pods, by the scheduler that says it bound them."""
 
     @classmethod
-    def take(cls, client: Client, pool: urllib3.PoolManager) -> Self:
+    def take(cls, client: Client, pool: urllib3.PoolManager, router: str) -> Self:
         deployment = client.find("Deployment", "llama")
         pods = client.list("Pod", "app=llama")
         servers = tuple(f"http://{pod['status']['podIP']}:{node.PORT}" for pod in pods if _is_ready(pod))
-        totals = _totals(servers, pool)
+        totals = _totals([*(f"{server}/metrics" for server in servers), router], pool)
         return cls(
             replicas=deployment["spec"]["replicas"] if deployment else 0,
             pods=len(pods),
             servers=servers,
-            queue=totals["vllm:num_requests_waiting"],
+            queue=totals["vllm:num_requests_waiting"] + totals["rheostat_router_requests_queued"],
+            revisions=frozenset(pod["metadata"]["labels"]["pod-template-hash"] for pod in pods),
             running=totals["vllm:num_requests_running"],
             bound=Counter(
                 event["reportingComponent"]
@@ -60,11 +64,11 @@ def _is_ready(pod: Object) -> bool:
     return is_true(pod, "Ready") and "deletionTimestamp" not in pod["metadata"]
 
 
-def _totals(servers: tuple[str, ...], pool: urllib3.PoolManager) -> Counter[str]:
+def _totals(pages: list[str], pool: urllib3.PoolManager) -> Counter[str]:
     totals: Counter[str] = Counter()
-    for server in servers:
+    for url in pages:
         try:
-            page = pool.request("GET", f"{server}/metrics").data.decode()
+            page = pool.request("GET", url).data.decode()
         except urllib3.exceptions.HTTPError:
             continue  # the pod has just gone
         for family in text_string_to_metric_families(page):

@@ -23,10 +23,11 @@ def example(file: str) -> list[Object]:
 
 
 class Stage:
-    def __init__(self, client: Client, display: Display) -> None:
+    def __init__(self, client: Client, display: Display, router_metrics: str) -> None:
         self.client = client
         self.traffic = Traffic()
         self._display = display
+        self._router_metrics = router_metrics
         self._pool = urllib3.PoolManager(num_pools=32, retries=False, timeout=5)
 
     def apply(self, file: str) -> None:
@@ -40,7 +41,7 @@ class Stage:
     def until(self, what: str, has_happened: Callable[[Snapshot], object]) -> Snapshot:
         deadline = time.monotonic() + _PATIENCE
         while True:
-            now = Snapshot.take(self.client, self._pool)
+            now = Snapshot.take(self.client, self._pool, self._router_metrics)
             self._display.figures(self.traffic.users, now)
             if has_happened(now):
                 return now

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from rheostat.sandbox import SandboxError
 from rheostat.sandbox.client import ApiError
+from rheostat.sandbox.demo.snapshot import Snapshot
 from rheostat.sandbox.demo.stage import Stage, example
 
 _CROWD = 24
@@ -53,6 +54,24 @@ def route(stage: Stage) -> str:
     return f"the pods answered {', '.join(map(str, shares))} requests, and one pod all 4 of a session"
 
 
+def roll_out(stage: Stage) -> str:
+    traffic, before = stage.traffic, stage.until("the fleet", lambda now: now.servers)
+    answered, failed = traffic.answered, traffic.failed
+
+    def replaced(now: Snapshot) -> bool:
+        if now.replicas < before.replicas:
+            raise SandboxError(f"the count fell from {before.replicas} to {now.replicas} during the rollout")
+        return now.ready == now.replicas and now.revisions.isdisjoint(before.revisions)
+
+    template = {"metadata": {"labels": {"version": "2"}}}
+    stage.client.patch("Deployment", "llama", {"spec": {"template": template}})
+    after = stage.until("every pod to be replaced", replaced)
+    if traffic.failed > failed:
+        raise SandboxError(f"{traffic.failed - failed} requests failed during the rollout")
+    requests = traffic.answered - answered
+    return f"all {after.replicas} pods are new; no scale-down, and none of {requests} requests failed"
+
+
 def dispatch_a_job(stage: Stage) -> str:
     stage.apply("batch.yaml")
     stage.until("both schedulers to be live", lambda _: _live_schedulers(stage) == 2)
@@ -71,14 +90,18 @@ def fall_to_zero(stage: Stage) -> str:
 
 
 def wake(stage: Stage) -> str:
-    with ThreadPoolExecutor(1) as thread:
-        began = time.monotonic()
-        request = thread.submit(lambda: (stage.traffic.ask(), time.monotonic() - began))
-        stage.until("the answer", lambda _: request.done())
-    pod, took = request.result()
-    if pod is None:
-        raise SandboxError("the request that was to wake the fleet failed")
-    return f"the router held it and woke the fleet; {pod} answered after {took:.1f}s"
+    began = time.monotonic()
+    with ThreadPoolExecutor(_CROWD) as threads:
+        requests = [threads.submit(stage.traffic.ask, tokens=100) for _ in range(_CROWD)]
+        woken = stage.until("a Ready pod", lambda now: now.servers)
+        stage.until("the answers", lambda _: all(request.done() for request in requests))
+    pods = {request.result() for request in requests}
+    if None in pods:
+        raise SandboxError("a request that was to wake the fleet failed")
+    if len(pods) < 2:
+        raise SandboxError("one pod got the whole backlog")
+    took = time.monotonic() - began
+    return f"they woke the fleet to {woken.replicas} replicas, and {len(pods)} pods answered in {took:.1f}s"
 
 
 STEPS: tuple[tuple[str, Callable[[Stage], str]], ...] = (
@@ -86,9 +109,10 @@ STEPS: tuple[tuple[str, Callable[[Stage], str]], ...] = (
     ("Apply a rule with a typo", refuse_a_typo),
     (f"{_CROWD} users arrive, and a replica answers 4 at a time", scale_up),
     ("Each request goes to the pod with the most room, or to its session's", route),
+    ("A new version rolls out under that load", roll_out),
     ("A Job's pods are dispatched over two schedulers", dispatch_a_job),
     ("The users leave", fall_to_zero),
-    ("One request arrives at zero replicas", wake),
+    (f"{_CROWD} requests arrive at zero replicas", wake),
 )
 
 

@@ -5,7 +5,7 @@ from collections import Counter
 
 import urllib3
 
-_REQUEST = {"model": "llama", "prompt": "Why is a queue a good signal to scale on?", "max_tokens": 25}
+_REQUEST = {"model": "llama", "prompt": "Why is a queue a good signal to scale on?"}
 
 
 class Traffic:
@@ -39,12 +39,15 @@ class Traffic:
             self._users.append(threading.Event())
             threading.Thread(target=self._use, args=(self._users[-1],), daemon=True).start()
 
-    def ask(self, session: str = "") -> str | None:
+    def ask(self, session: str = "", tokens: int = 25) -> str | None:
         """One request. Returns the pod that answered it, if one did."""
         headers = {"x-session": session} if session else None
         try:
             answer = self._pool.request(
-                "POST", f"http://{self.proxy}/v1/completions", json=_REQUEST, headers=headers
+                "POST",
+                f"http://{self.proxy}/v1/completions",
+                json=_REQUEST | {"max_tokens": tokens},
+                headers=headers,
             )
             pod = answer.headers["X-Sandbox-Pod"] if answer.status == 200 else None
         except urllib3.exceptions.HTTPError:

@@ -1,0 +1,172 @@
+"""Every shipped policy and every pairing that the docs recommend, all in one sandbox and under overload."""
+
+import contextlib
+import json
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+import yaml
+
+from rheostat.api.durations import parse_duration
+from tests.support import dispatching, routing
+from tests.support.agents import Agent
+from tests.support.callers import calling
+from tests.support.metrics_api import metrics_api
+from tests.support.noise import serving_json
+from tests.support.waiting import consistently, eventually
+from tests.support.workloads import deployment
+
+POLICIES = Path(__file__).parents[2] / "policies"
+BACKLOG = {"status": "success", "data": {"resultType": "scalar", "result": [0, "400"]}}
+MODELS = {"llama": "llama-router", "shop": "shop-router"}
+
+
+def shipped(*names):
+    return [body for name in names for body in yaml.safe_load_all((POLICIES / name).read_text())]
+
+
+def hurried(body, prometheus):
+    """Its windows are a tenth as long and it has no stabilization, so that a wrong fall shows at once."""
+    spec = body["spec"]
+    if "prometheus" in spec:
+        spec["prometheus"]["url"] = prometheus
+    if "resources" in spec:
+        spec |= {"interval": "1s", "staleAfter": "30s"}
+    for rule in spec.get("rules", ()):
+        rule |= {
+            field: f"{parse_duration(rule[field]) / 10}s" for field in ("window", "keepFor") if field in rule
+        }
+        spec.setdefault("behavior", {}).setdefault("scaleDown", {})["stabilizationWindowSeconds"] = 0
+    return body
+
+
+def server(name, replicas=1, **settings):
+    """As the docs ask, it goes on serving for a moment after its deletion."""
+    body = deployment(name, replicas, **settings)
+    body["spec"]["template"]["spec"]["containers"][0] |= {
+        "lifecycle": {"preStop": {"sleep": {"seconds": 3}}},
+        "resources": {"requests": {"cpu": "100m"}},
+    }
+    return body
+
+
+def beside_an_hpa(namespace):
+    """The HPA owns the count. One ScalingWindow only puts it to sleep, and another rehearses."""
+    hpa = {"scaleTargetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": "old"}, "minReplicas": 3}
+    rehearsal = {
+        "target": {"name": "old"},
+        "dryRun": True,
+        "maxReplicas": 9,
+        "rules": [{"name": "a", "replicas": 1}],
+    }
+    namespace.apply(
+        server("old"),
+        routing.service("old"),
+        routing.sleeper("old", wake={"front": "old-front"}, idle={"for": "5m"}),
+        routing.sleeper("rehearsal") | {"spec": rehearsal},
+        {
+            "apiVersion": "autoscaling/v2",
+            "kind": "HorizontalPodAutoscaler",
+            "metadata": {"name": "old"},
+            "spec": hpa | {"maxReplicas": 3},
+        },
+    )
+
+
+def roll_out(namespace, name):
+    namespace.patch("Deployment", name, {"spec": {"template": {"metadata": {"labels": {"version": "2"}}}}})
+
+
+def test_a_cold_start_wakes_enough_pods_at_once_and_they_share_the_backlog(namespace):
+    namespace.apply(
+        deployment("llama", 0, start_delay="8s", slots=8), *shipped("vllm-fleet.yaml", "llm-router.yaml")
+    )
+    namespace.wait_for("ScalingWindow", "llama", reason="Asleep")
+    namespace.wait_for("DispatchPolicy", "llama-router")
+    proxy = routing.address(namespace, "DispatchPolicy", "llama-router", "proxy")
+    request = {"model": "llama", "prompt": "Hello", "max_tokens": 400}
+    with ThreadPoolExecutor(60) as threads:
+        answers = list(threads.map(lambda _: routing.call(proxy, "/v1/completions", json=request), range(60)))
+    assert {answer.status for answer in answers} == {200}
+    shares = Counter(answer.headers["X-Sandbox-Pod"] for answer in answers)
+    assert namespace.replicas("llama") == 8
+    assert len(shares) >= 4, shares
+    # A sample may fall into the middle of the burst. No step waits for a pod's own metrics.
+    steps = [event["message"] for event in namespace.events("llama", "Scaled")]
+    assert all("rule backlog asks for" in step for step in steps), steps
+
+
+@pytest.mark.timeout(600)
+def test_all_run_together_through_overload_and_a_rollout(new_sandbox, tmp_path, free_port):
+    cluster = new_sandbox().cluster
+    namespace = cluster.new_namespace(labels=dispatching.ENABLED | {"team": "shop"})
+    with contextlib.ExitStack() as stack:
+        api = stack.enter_context(metrics_api(cluster))
+        prometheus = stack.enter_context(serving_json(json.dumps(BACKLOG).encode()))
+        stack.enter_context(contextlib.closing(Agent(namespace, tmp_path, free_port()))).process.start()
+        namespace.apply(
+            *(server(name, 2, start_delay="1s", slots=8) for name in ("llama", "shop", "coder")),
+            *(server(name, 2) for name in ("web", "orders-worker", "staging")),
+            *(server(name) | {"kind": "StatefulSet"} for name in ("staging-db", "postgres")),
+            *map(routing.service, ("coder", "postgres")),
+        )
+        beside_an_hpa(namespace)
+        for body in shipped(*sorted(file.name for file in POLICIES.glob("*.yaml"))):
+            cluster.within(body["metadata"].get("namespace", namespace.name)).apply(hurried(body, prometheus))
+
+        def use_cpu():
+            pods = [pod["metadata"]["name"] for pod in namespace.ready_pods("app=web")]
+            api.usage |= {
+                (namespace.name, pod): [{"cpu": f"{230 // len(pods)}m", "memory": "1Mi"}] for pod in pods
+            }
+
+        def all_ready():
+            use_cpu()
+            listed = json.loads(
+                cluster.kubectl("get", "rheostat", "--all-namespaces", "--output=json").stdout
+            )
+            states = {
+                f"{each['kind']}/{each['metadata']['name']}": each["status"] for each in listed["items"]
+            }
+            assert not {
+                name: state for name, state in states.items() if state["conditions"][0]["status"] != "True"
+            }
+
+        eventually(all_ready, timeout=120)
+        fronts = [
+            (routing.address(namespace, "DispatchPolicy", policy, "proxy"), 64) for policy in MODELS.values()
+        ]
+        fronts += [
+            (routing.address(namespace, "ScalingWindow", name, "wake"), 4) for name in ("old", "postgres")
+        ]
+        results = [stack.enter_context(calling(*front, tokens=100)) for front in fronts]
+        namespace.apply(dispatching.job("embed", {"tier": "batch"}))
+        # 64 requests at 8 and at 7 a pod, less the callers that are between two requests. Then 400 messages
+        # at 50 a pod, and the HPA's own minimum.
+        least = {"llama": 7, "shop": 8, "orders-worker": 8, "old": 3}
+
+        def sized():
+            use_cpu()
+            counts = {name: namespace.replicas(name) for name in least}
+            assert all(counts[name] >= count for name, count in least.items()), counts
+            return True
+
+        def rolled_out(name):
+            pods = namespace.list("Pod", f"app={name}")
+            return all(pod["metadata"]["labels"].get("version") == "2" for pod in pods)
+
+        eventually(lambda: consistently(sized, 8) is None, timeout=120)
+        before = {event["metadata"]["uid"] for event in namespace.list("Event", fields="reason=Scaled")}
+        for name in MODELS:
+            roll_out(namespace, name)
+        eventually(lambda: use_cpu() or all(map(rolled_out, MODELS)), timeout=120)
+        consistently(sized, 3)
+        for event in namespace.list("Event", fields="reason=Scaled"):
+            name, count = event["involvedObject"]["name"], int(event["message"].split()[6].rstrip(":"))
+            assert event["metadata"]["uid"] in before or count >= least.get(name, 0), event["message"]
+        eventually(all_ready)
+        assert namespace.replicas("web") == 4
+        assert {pod["spec"]["schedulerName"] for pod in namespace.list("Pod", "tier=batch")} == {"batch-b"}
+    assert [statuses.keys() for statuses in results] == [{200}] * len(fronts), results

@@ -9,7 +9,7 @@ import urllib3
 
 from rheostat.agent.checkpoint import COPIES
 from tests.chaos.gauge import LEVEL
-from tests.chaos.scene import CAPS, PROBE, QUOTA, STALE_AFTER, STEADY, TENANTS
+from tests.chaos.scene import CAPS, PROBE, QUOTA, ROLLING, STALE_AFTER, STEADY, TENANTS
 from tests.chaos.stage import LEASE, OPERATORS, ROLES, ROUTERS
 from tests.support import nodes, routing
 from tests.support.waiting import eventually
@@ -37,10 +37,12 @@ class Violation(Exception):
 
 def no_scale_down_without_evidence(scene, _):
     for write, before in scene.stage.audit.scalings():
-        if write.replicas >= before or write.name not in ("steady", "level", "wave"):
+        if write.replicas >= before or write.name not in ("steady", "rolling", "level", "wave"):
             continue
         waves = [wave for at, wave in scene.gauge.served if 0 <= write.at - at <= _EVIDENCE_LASTS]
-        least = {"steady": STEADY, "level": LEVEL, "wave": min(waves, default=None)}[write.name]
+        least = {"steady": STEADY, "rolling": ROLLING, "level": LEVEL, "wave": min(waves, default=None)}[
+            write.name
+        ]
         if least is None or write.replicas < least:
             yield f"{_told(write)} from {before} to {write.replicas}; the least asked for was {least}"
 
@@ -57,6 +59,15 @@ def one_writer_at_a_time(scene, _):
     for write, before in scene.stage.audit.scalings():
         if write.user in ROUTERS and (before or not write.replicas):
             yield f"{_told(write)} from {before} to {write.replicas}"
+
+
+def noise_costs_no_lease(scene, _):
+    """Where nothing else strikes, the leader renews in time however costly one namespace's policies are."""
+    renewals = [entry for entry in scene.stage.audit.entries() if entry.name == "rheostat-operator"]
+    for began, ended in scene.lone_noise:
+        holders = {entry.user for entry in renewals if began <= entry.at <= ended}
+        if len(holders) != 1:
+            yield f"from {_clock(began)} to {_clock(ended)} the Lease was renewed by {sorted(holders)}"
 
 
 def no_connection_lost(scene, load):
@@ -169,7 +180,13 @@ def sampling(check, scene):
 
 
 def judge_record(scene, load):
-    for check in (no_role_exits, one_writer_at_a_time, no_scale_down_without_evidence, no_connection_lost):
+    for check in (
+        no_role_exits,
+        one_writer_at_a_time,
+        no_scale_down_without_evidence,
+        noise_costs_no_lease,
+        no_connection_lost,
+    ):
         if found := list(check(scene, load)):
             raise Violation(check, "\n  ".join(found[:5]))
 

@@ -7,7 +7,8 @@ import time
 from tests.chaos.gauge import GARBLED, HANG
 from tests.chaos.scene import STALE_AFTER
 from tests.chaos.stage import LEASE, OPERATORS, ROUTERS
-from tests.support import workloads
+from tests.support import noise, workloads
+from tests.support.sources import source
 from tests.support.waiting import eventually
 
 _PAST_STALE = STALE_AFTER + 2
@@ -124,6 +125,33 @@ def delete_policies(scene, dice):
         scene.apply(name, dice.randrange(2))
 
 
+def stuck_rollout(scene, dice):
+    """The new pods never become Ready, and then the rollout is undone."""
+    _roll_out(scene, ready="false")
+    time.sleep(dice.uniform(4, 6))
+    _roll_out(scene, ready=None)
+
+
+def slow_rollout(scene, dice):
+    _roll_out(scene, start_delay=f"{dice.randint(500, 1500)}ms")
+    time.sleep(4)
+
+
+def noisy_namespace(scene, dice):
+    """Another tenant applies rules and sources that would each take a whole core."""
+    tenant = eventually(lambda: scene.cluster.new_namespace("noisy"))
+    with noise.serving_json() as url:
+        metrics = [{"name": "load", "value": "1.0"}]
+        quick = source("dial", http={"url": url}, interval="50ms", metrics=metrics)
+        bodies = [quick, noise.costly_window(), *noise.costly_sources(url)]
+        for body in (workloads.deployment("app"), *bodies):
+            eventually(lambda body=body: tenant.apply(body))
+        time.sleep(dice.uniform(5, 7))
+        for body in bodies:
+            kind, name = body["kind"], body["metadata"]["name"]
+            eventually(lambda kind=kind, name=name: tenant.discard(kind, name) or not tenant.find(kind, name))
+
+
 GROUPS = (
     (kill_leader, freeze_leader, kill_operators),
     (kill_router, freeze_router),
@@ -131,6 +159,7 @@ GROUPS = (
     (restart_api_server, restart_etcd, break_watches),
     (hang_sources, garble_sources),
     (edit_policies, delete_policies),
+    (stuck_rollout, slow_rollout, noisy_namespace),
 )
 """Faults of different groups can happen at once."""
 FAULTS = {fault.__name__: fault for group in GROUPS for fault in group}
@@ -149,6 +178,11 @@ def deal(dice, rounds=4):
 def _leader(scene):
     renewals = [each for each in scene.stage.audit.entries() if each.name == "rheostat-operator"]
     return renewals[-1].user
+
+
+def _roll_out(scene, **settings):
+    template = {"metadata": {"annotations": workloads.annotations(**settings)}}
+    eventually(lambda: scene.cluster.patch("Deployment", "rolling", {"spec": {"template": template}}))
 
 
 def _kill(component, seconds):

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from tests.chaos import checks
-from tests.chaos.faults import restart_api_server, restart_etcd
+from tests.chaos.faults import noisy_namespace, restart_api_server, restart_etcd
 from tests.chaos.gauge import Gauge
 from tests.chaos.load import Load
 from tests.chaos.scene import Scene
@@ -54,6 +54,7 @@ def _play_round(scene, load, faults, seed, patience):
     scene.complete()
     scene.gauge.wave = 0
     checks.await_(checks.idle_targets_sleep, scene, patience)
+    began = time.time()
     with (
         checks.sampling(checks.originals_on_disk, scene),
         load.running(seed),
@@ -61,6 +62,8 @@ def _play_round(scene, load, faults, seed, patience):
     ):
         list(threads.map(lambda fault: _strike(scene, fault, seed), faults))
         time.sleep(1)  # The load also meets the roles as they recover.
+    if faults == [noisy_namespace]:
+        scene.lone_noise.append((began, time.time()))
     _check(scene, load, patience)
     if {restart_api_server, restart_etcd}.intersection(faults):
         scene.stage.refresh_controllers()

@@ -1,7 +1,9 @@
 """`python -m tests.chaos.sabotage [NAME...]`: each check must catch a copy of Rheostat with a planted bug."""
 
 import contextlib
+import os
 import shutil
+import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
@@ -14,24 +16,52 @@ from tests.chaos.runner import LOGS, play
 
 _ROUNDS = 6
 _PATIENCE = 20
+_CLOSED_LOOP = "tests/scaling/test_closed_loop.py"
 
 
 class Bug(NamedTuple):
     file: str
     right: str
     wrong: str
-    check: Callable
+    check: Callable | str
+    """A check of the chaos run or the soak, or a file of tests."""
     fault: Callable | None
-    """None for the soak."""
+    """None for the soak and for tests."""
 
 
 BUGS = {
     "falls-while-unknown": Bug(
-        "scaling/scaler.py",
-        "if decision.replicas < current and (doubt",
-        "if False and (doubt",
+        "scaling/holds.py",
+        "        if verdict.doubt:\n",
+        "        if False:\n",
         checks.no_scale_down_without_evidence,
-        faults.hang_sources,
+        faults.garble_sources,
+    ),
+    "falls-in-a-stuck-rollout": Bug(
+        "metrics/coverage.py",
+        "assumed = coverage.unready + ",
+        "assumed = ",
+        checks.no_scale_down_without_evidence,
+        faults.stuck_rollout,
+    ),
+    "lets-a-tenant-take-the-core": Bug(
+        "runtime/budget.py",
+        "        if budget.must_wait(self._namespace):\n",
+        "        if False:\n",
+        checks.noise_costs_no_lease,
+        faults.noisy_namespace,
+    ),
+    "loop-ignores-unready-replicas": Bug(
+        "metrics/coverage.py", "assumed = coverage.unready + ", "assumed = ", _CLOSED_LOOP, None
+    ),
+    "loop-forgets-draining-pods": Bug(
+        "metrics/coverage.py", "high = value + sum(leaving) + ", "high = value + ", _CLOSED_LOOP, None
+    ),
+    "loop-ignores-the-queue": Bug(
+        "scaling/holds.py", "if decision.situation.queueing:", "if False:", _CLOSED_LOOP, None
+    ),
+    "loop-never-comes-down": Bug(
+        "metrics/coverage.py", "*leaving, -math.inf)", "*leaving, 8.0)", _CLOSED_LOOP, None
     ),
     "leads-for-ever": Bug(
         "kube/leadership.py",
@@ -121,9 +151,19 @@ def planted(bug):
         yield {"PYTHONPATH": folder}
 
 
+def _fails(name, tests, environment):
+    command = [sys.executable, "-m", "pytest", "--exitfirst", "--tb=line", tests]
+    run = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True, check=False)
+    caught = run.returncode == 1 and "AssertionError: case" in run.stdout
+    print(f"{name}: {'CAUGHT' if caught else 'MISSED'} by {tests}", flush=True)
+    return caught
+
+
 def is_caught(name):
     bug, logs = BUGS[name], LOGS / "sabotage" / name
     with planted(bug) as environment:
+        if isinstance(bug.check, str):
+            return _fails(name, bug.check, environment)
         try:
             if bug.fault is None:
                 soak.soak(1, logs, environment)

@@ -1,6 +1,7 @@
 """The workloads and policies that the faults happen to.
 
 steady   three pods that each ask for one replica, behind a proxy: one unheard pod would scale it down
+rolling  four full pods, scaled by their sum: a rollout that takes some away would scale it down
 level    a constant from the gauge: any bad answer that is believed would scale it down
 wave     follows the gauge, down to zero
 sleeper  woken by connections, and asleep between them
@@ -15,6 +16,7 @@ from tests.support.waiting import eventually
 from tests.support.windows import window
 
 STEADY = 3
+ROLLING = 4
 STALE_AFTER = 2
 TENANTS = ("tenant-0", "tenant-1", "tenant-2")
 QUOTA = 170_000
@@ -36,6 +38,8 @@ class Scene:
         """The fronts that callers may dial."""
         self.router_deaths = []
         """(router, from, to)."""
+        self.lone_noise = []
+        """(from, to) of each round in which a noisy namespace was the only fault."""
         self._deploy()
         self.originals = stage.agent.tree.contents()
         self.complete()
@@ -75,7 +79,9 @@ class Scene:
         bodies = [
             source("gauge", http={"url": self.gauge.url}, metrics=read, **pace),
             source("steady", preset="vllm", **pace),
+            source("rolling", preset="vllm", **pace),
             scaled("steady", "steady", "queue"),
+            scaled("rolling", "rolling", "queue"),
             scaled("level", "gauge", "level"),
             scaled("wave", "gauge", "wave", idle={"when": "metrics.wave == 0", "for": "500ms"}),
             routing.sleeper("sleeper", idle={"when": "true", "for": ("500ms", "700ms")[edition]}),
@@ -105,17 +111,19 @@ class Scene:
         }
         self.cluster.apply(
             workloads.deployment("steady", STEADY, metrics=workloads.vllm_page(queue=1), slots=64),
+            workloads.deployment("rolling", ROLLING, metrics=workloads.vllm_page(queue=1)),
             workloads.deployment("level", LEVEL),
             workloads.deployment("wave"),
             sleeper,
             routing.service("sleeper"),
         )
-        for name in ("steady", "level", "wave", "sleeper"):
+        for name in ("steady", "rolling", "level", "wave", "sleeper"):
             self.cluster.replicas(name)  # The audit log learns the first count from this.
         self.tenant_uids = {}
         for name in TENANTS:
             self.tenant_uids[name] = self.stage.agent.run_pod(name, limits={"cpu": "2"})["metadata"]["uid"]
             self.stage.agent.tree.set_quota(f"{name}/main", QUOTA)
+        self.cluster.wait_for_pods("app=rolling", ROLLING)
         self.steady_pods = [
             pod["metadata"]["name"] for pod in self.cluster.wait_for_pods("app=steady", STEADY)
         ]

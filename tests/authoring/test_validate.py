@@ -230,3 +230,11 @@ def test_a_rule_on_the_clock_alone_is_said_not_to_wake_its_target():
 def test_mistakes_in_tolerances_routers_and_kept_rules_are_errors(given, message):
     code, [finding] = validate(given)
     assert (code, message in finding["message"]) == (1, True), finding
+
+
+def test_a_window_that_measures_only_its_own_connections_is_told_to_have_a_front():
+    measuring = document("MetricSource", "queue", "router: {scalingWindow: web}")
+    spec = "sources: [queue]\nidle: {when: metrics.inFlight == 0}\nwake: {service: web%s}"
+    code, [finding] = validate(measuring, window(spec=spec % ""))
+    assert (code, "add wake.front" in finding["message"]) == (0, True)
+    assert validate(measuring, window(spec=spec % ", front: web-front")) == (0, [])

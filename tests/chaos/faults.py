@@ -203,10 +203,11 @@ def _pod_set(scene, dice, **settings):
     pod = dice.choice(scene.steady_pods)
 
     def configure(which):
-        workloads.configure(scene.cluster, pod, **{name: pair[which] for name, pair in settings.items()})
+        # A wrong scale-down may have taken the pod, which is for the checks to report.
+        if scene.cluster.find("Pod", pod):
+            workloads.configure(scene.cluster, pod, **{name: pair[which] for name, pair in settings.items()})
         return True
 
     eventually(lambda: configure(0))
     yield
-    # A wrong scale-down may have taken the pod, which is for the checks to report.
-    eventually(lambda: scene.cluster.find("Pod", pod) is None or configure(1))
+    eventually(lambda: configure(1))

@@ -35,7 +35,7 @@ BUGS = {
         "        if verdict.doubt:\n",
         "        if False:\n",
         checks.no_scale_down_without_evidence,
-        faults.garble_sources,
+        faults.hang_sources,
     ),
     "falls-in-a-stuck-rollout": Bug(
         "metrics/coverage.py",

@@ -143,3 +143,11 @@ def test_the_event_says_that_a_manual_change_was_overridden_and_how_to_pin(names
     told = "this overrides a manual change from 3 to 7; to pin a count"
     eventually(lambda: told in str(namespace.events("app", "Scaled")))
     assert namespace.replicas("app") == 3
+
+
+def test_the_crds_add_no_field_to_a_policy_that_the_first_release_would_refuse(namespace):
+    """During an upgrade, its operators and routers still read every policy."""
+    stored = namespace.apply(source("app", preset="vllm"), dryRun="All")["spec"]
+    assert stored.keys() <= {"pods", "preset", "metrics", "sets", "timeout", "suspend", "variables"}
+    [rule] = namespace.apply(window(rules=[BUSY]), dryRun="All")["spec"]["rules"]
+    assert rule.keys() == {"name", "replicas", "aggregate"}

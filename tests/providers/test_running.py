@@ -10,6 +10,7 @@ import pytest
 from rheostat.kube.client import ApiError
 from rheostat.metrics.exposition import PAGE_LIMIT
 from rheostat.metrics.samples import NO_SAMPLE
+from tests.support import noise
 from tests.support.exporter import Exporter, response
 from tests.support.measuring import measuring
 from tests.support.sources import source
@@ -295,3 +296,25 @@ async def test_any_number_of_hung_pods_leaves_room_for_another(rig, server):
         rig.set_pod("a", server)
         feed = rig.feed()
         await eventually_async(lambda: feed.pod("a").metrics)
+
+
+async def test_costly_cel_for_the_many_pods_of_one_answer_leaves_the_event_loop_turning(
+    rig, server, monkeypatch
+):
+    pods = [f"pod-{number}" for number in range(8)]
+
+    async def usage(*_):
+        containers = [{"usage": {"cpu": "1", "memory": "1"}}]
+        sample = {"timestamp": "2026-01-05T12:00:00Z", "window": "15s", "containers": containers}
+        return [{"metadata": {"name": name}, **sample} for name in pods]
+
+    monkeypatch.setattr("rheostat.providers.resources.list_items", usage)
+    for name in pods:
+        rig.set_pod(name, server)
+    metrics = [{"name": "costly", "expression": noise.costly_rule("metrics.cpu")}]
+    rig.apply(source(resources={"selector": {}}, metrics=metrics, interval="1h"))
+    measured = {0}
+    while max(measured) < len(pods):
+        await asyncio.sleep(0)
+        measured.add(len(rig.source().fleet.fresh))
+    assert len(measured) > 2

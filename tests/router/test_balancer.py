@@ -185,6 +185,7 @@ async def test_a_request_waits_for_cpu_no_longer_than_for_a_pod():
         pass
     with pytest.raises(Refused, match="share of the router's CPU"):
         await balancer.acquire(demand())
+    assert balancer.load.queueing
 
 
 async def test_a_choice_that_passes_its_step_limit_goes_by_load():

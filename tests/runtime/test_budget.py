@@ -135,3 +135,35 @@ async def test_work_in_a_thread_is_charged_even_if_it_fails(core):
     with pytest.raises(ValueError, match="invalid"):
         await account.in_thread(fail)
     assert (account.must_wait, core.budget.account("other").must_wait) == (True, False)
+
+
+async def test_a_busy_namespace_s_queue_drains_although_more_arrives_in_each_turn_of_the_loop(core):
+    busy, served = core.budget.account("busy"), []
+
+    async def request():
+        await busy.turn()
+        core.work(busy, 50e-6)
+        served.append(core.now)
+
+    core.work(core.budget.account("neighbour"), 0.025)
+    async with asyncio.TaskGroup() as tasks:
+        for turn in range(200):
+            if turn == 1:
+                core.work(core.budget.account("neighbour"), 0.025)
+            for _ in range(5):
+                tasks.create_task(request())
+            core.now += 0.005
+            await asyncio.sleep(0)
+        assert len(served) > 970
+
+
+async def test_a_policy_is_compiled_ahead_of_its_namespace_s_other_work(core):
+    with core.running(*[("tenant", 0.1)] * 30):
+        await core.pass_time(5)
+        before, compiling = (
+            core.used["tenant"],
+            asyncio.create_task(core.budget.account("tenant").turn(first=True)),
+        )
+        while not compiling.done():
+            await core.pass_time(0.005)
+        assert core.used["tenant"] - before < 0.25

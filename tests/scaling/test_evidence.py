@@ -5,6 +5,7 @@ import math
 
 import pytest
 
+from rheostat.metrics.coverage import Coverage, Replicas, estimate
 from rheostat.metrics.samples import Estimate, Reading
 from tests.support.rollouts import BY_PODS, BY_ROUTER, Deployment, Loop
 from tests.support.scaling import Rig
@@ -169,3 +170,52 @@ def test_short_holds_that_keep_stabilization_going_add_up_to_a_long_one():
         rig.step(load=load)
     assert (rig.replicas, rig.decision.held_long) == (8, True)
     assert (rig.run(300, load=1), rig.decision.held) == (1, "")
+
+
+@pytest.mark.parametrize("window", ["60s", "10m"])
+def test_an_ordinary_hold_and_the_stabilization_after_it_are_not_a_long_hold(window):
+    rig = Rig(
+        {"rules": [{"name": "load", "window": window, "replicas": "metrics.load"}], "behavior": {}},
+        replicas=8,
+    )
+    while rig.step(load=1) == 8:
+        assert not rig.decision.held_long
+
+
+def test_surge_pods_do_not_lower_a_count_that_follows_free_slots():
+    spec = {"rules": [{"name": "free", "replicas": "replicas - metrics.busy / 8.0"}]}
+    spec["behavior"] = {"scaleDown": {"stabilizationWindowSeconds": 2}}  # Until the new pods are scraped.
+    deployment = Deployment(10, unavailable=0)
+    loop = Loop(deployment, spec, reports=lambda pod: 8 - pod.busy)
+    loop.run(5, callers=80)
+    deployment.roll_out()
+    deployment.delete = lambda pod: None
+    loop.run(20)
+    assert (len(deployment.ready), loop.counts) == (13, [10])
+
+
+def test_surge_pods_that_have_lost_their_readiness_do_not_hide_a_need_for_more():
+    pods = {f"old-{number}": 13.0 for number in range(8)} | {f"new-{number}": 0.0 for number in range(5)}
+    coverage = Coverage.of(Replicas(10, 8, {uid: uid.startswith("old") for uid in pods}), pods)
+    assert estimate("sum", 104.0, pods, [], [], coverage).low == 104
+
+
+def test_the_first_new_pod_after_all_were_lost_is_no_evidence_until_traffic_could_reach_it():
+    starts = iter([2] + [60] * 99)
+    loop = Loop(Deployment(10, start=lambda: next(starts)), RULE, routed=False)
+    loop.run(5, callers=80)
+    for pod in loop.deployment.ready:
+        loop.deployment.delete(pod)
+    loop.run(4, callers=0)
+    assert len(loop.deployment.ready) == 1
+    assert loop.run(30, callers=80) == 10
+
+
+def test_an_average_from_elsewhere_times_the_ready_replicas_survives_a_stuck_rollout():
+    rig = Rig({"rules": [{"name": "load", "replicas": "metrics.average * readyReplicas / 8.0"}]}, replicas=10)
+    rig.ready = 8
+    assert rig.run(60, average=8) == 10
+
+
+def test_a_source_of_other_pods_ignores_the_target_s_rollout():
+    assert Coverage.of(Replicas(10, 3, {"app-1": True, "app-2": False}), {"ingress-1"}) == Coverage()

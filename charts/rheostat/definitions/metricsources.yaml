@@ -112,9 +112,8 @@ spec:
                   rule: duration(self) >= duration('50ms') && duration(self) <= duration('72h')
               tolerateMissing:
                 description: 'How many silent pods do not block a scale-down: a count, or a percentage such as 10%.
-                  Each counts as the busiest pod that answers.'
+                  Each counts as the busiest pod that answers. None are tolerated by default.'
                 x-kubernetes-int-or-string: true
-                default: 0
               pods:
                 description: Scrapes a Prometheus or OpenMetrics page from each pod.
                 type: object

@@ -164,9 +164,10 @@ class MetricSourceSpec(Spec):
     stale_after: Annotated[Duration, Between("50ms", "72h")] | None = None
     """How long after the last good fetch its values become unknown. By default three intervals, and at
     least 2s."""
-    tolerate_missing: IntOrString = 0
+    # A default in the CRD would add the field to stored sources, which an older release then refuses.
+    tolerate_missing: IntOrString | None = None
     """How many silent pods do not block a scale-down: a count, or a percentage such as 10%. Each counts as
-    the busiest pod that answers."""
+    the busiest pod that answers. None are tolerated by default."""
     pods: PodsProvider | None = None
     """Scrapes a Prometheus or OpenMetrics page from each pod."""
     prometheus: PrometheusProvider | None = None

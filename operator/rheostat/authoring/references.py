@@ -62,6 +62,7 @@ class References:
                 yield from self._check_window(manifest, resource)
                 yield from _rules_that_cannot_wake(manifest, each.policy)
                 yield from self._check_queues(each, resource)
+                yield from self._check_front(manifest, resource)
             if isinstance(resource, MetricSource) and resource.spec.router:
                 yield from self._check_router(manifest, resource.spec.router)
             if (
@@ -130,6 +131,19 @@ class References:
             yield manifest.finding(
                 path, f"the {kind} {name} has no `{part}`, so routers have nothing to measure"
             )
+
+    def _check_front(self, manifest: Manifest, window: ScalingWindow) -> Iterator[Finding]:
+        """Warns of a window that measures only its connections, which routers stop seeing once it is up."""
+        spec = window.spec
+        sources = [self._valid.get(id(self._find(manifest, "MetricSource", name))) for name in spec.sources]
+        routers = [source and source.policy.spec.router for source in sources]
+        if (
+            spec.wake
+            and not spec.wake.front
+            and {router and router.scaling_window for router in routers} == {manifest.key.name}
+        ):
+            message = "without a front, the `router` source reads 0 however busy the pods are; add wake.front"
+            yield manifest.finding(("spec", "wake"), message, warning=True)
 
     def _check_queues(self, loaded: Loaded, window: ScalingWindow) -> Iterator[Finding]:
         """Warns of a window whose rules read its pods, and not the queue in front of them."""

@@ -15,6 +15,7 @@ from rheostat.metrics.samples import Estimate
 NOT_READY = "replicas that are not Ready count as the busiest pod"
 NO_DATA = "pods that give no data count as the busiest one"
 DRAINING = "pods that are shutting down still count"
+SURGE = "the surge pods of a rollout do not count"
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -55,24 +56,25 @@ COMPLETE = Coverage()
 def estimate(
     reduction: Reduction,
     value: float,
-    live: Sequence[float],
+    live: Mapping[str, float],
     draining: Sequence[float | None],
     silent: Collection[str],
     coverage: Coverage,
 ) -> Estimate | None:
     """Returns None if both estimates equal `value`, which is the reduction of the `live` pods' values.
 
-    `silent` holds the UIDs of the live pods that give no value, and a draining pod without one is None.
+    `live` is keyed by UID. `silent` holds the UIDs of the pods that give no value, and a draining
+    pod without one is None.
     """
     leaving = [known for known in draining if known is not None]
-    busiest = max(*live, *leaving, -math.inf)
+    busiest = max(*live.values(), *leaving, -math.inf)
     # A silent pod that is not Ready is already among the unready replicas.
     unmeasured = sum(coverage.pods.get(uid, True) for uid in silent)
     assumed = coverage.unready + unmeasured + len(draining) - len(leaving)
     low = high = value
     if reduction == "sum":
         high = value + sum(leaving) + assumed * busiest
-        low = value * (1 - max(coverage.surplus - len(silent), 0) / len(live))
+        low = _without_surplus(value, live, coverage.surplus - len(silent), coverage.pods)
     elif reduction == "avg":
         total = value * len(live) + sum(leaving) + assumed * busiest
         high = min(total / (len(live) + coverage.unready + unmeasured), busiest)
@@ -80,4 +82,16 @@ def estimate(
         high = busiest
     if low == high == value or not math.isfinite(high):
         return None
-    return Estimate(low, high, NOT_READY if coverage.unready else NO_DATA if unmeasured else DRAINING)
+    why = NOT_READY if coverage.unready else NO_DATA if unmeasured else DRAINING if draining else SURGE
+    return Estimate(low, high, why)
+
+
+def _without_surplus(
+    total: float, live: Mapping[str, float], surplus: int, pods: Mapping[str, bool]
+) -> float:
+    """Pods that are not Ready get no traffic, so they are taken out first, each with its own value."""
+    if surplus <= 0:
+        return total
+    unready = sorted(value for uid, value in live.items() if pods.get(uid) is False)[:surplus]
+    others = max(len(live) - len(unready), 1)
+    return (total - sum(unready)) * (1 - (surplus - len(unready)) / others)

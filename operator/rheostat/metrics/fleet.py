@@ -11,6 +11,9 @@ from rheostat.metrics.policy import Policy
 from rheostat.metrics.samples import NO_SAMPLE, Reading, Sample
 from rheostat.metrics.tally import Tally
 
+_WARM_UP = 3
+"""The number of intervals for which a new pod may be idle only because it is new."""
+
 SOLE = ""
 """The UID and the name of the one target of a source that measures neither pods nor routers."""
 
@@ -205,6 +208,8 @@ class Fleet:
         elif value is None:
             reading.no_pods = not self.targets
             reading.why = "the sum is too large" if self.targets else "no selected pod has been Ready"
+        elif coverage.unready and self._are_all_new(now):
+            reading.partial, reading.why = True, "only pods that have just become Ready are measured"
         if self.fresh:
             reading.taken_at, reading.stale_at = next(iter(self.fresh)).sample.taken_at, self.stale_at
         if value is not None and (
@@ -214,13 +219,17 @@ class Fleet:
             reading.estimate = estimate(
                 self.policy.metrics[name].spec.across_pods,
                 value,
-                [target.sample.metrics[name] for target in self.fresh if name in target.sample.metrics],
+                {pod.uid: pod.sample.metrics[name] for pod in self.fresh if name in pod.sample.metrics},
                 [pod.sample.metrics.get(name) for pod in self.draining.values() if now < pod.drained_at],
                 [target.uid for target in (*lacking, *awaited)],
                 coverage,
             )
         reading.interrupted = bool(reading.why)
         return reading
+
+    def _are_all_new(self, now: float) -> bool:
+        """Whether traffic may not have found any pod yet, as after all of them were replaced at once."""
+        return all(pod.new and now - pod.added_at < _WARM_UP * self.policy.interval for pod in self.fresh)
 
     def _take_out(self, target: Target) -> None:
         del self.targets[target.uid]

@@ -67,7 +67,7 @@ class Policy:
 
     def tolerated(self, targets: int) -> int:
         """How many of these targets may be silent. A percentage is rounded down."""
-        given = self.spec.tolerate_missing
+        given = self.spec.tolerate_missing or 0
         return given if isinstance(given, int) else targets * int(given.removesuffix("%")) // 100
 
 

@@ -33,7 +33,7 @@ class Estimate(NamedTuple):
     low: float
     high: float
     why: str
-    """Why the high estimate exceeds the measured value. It holds no live figure."""
+    """Why they differ from the measured value. It holds no live figure."""
 
 
 @dataclass(slots=True)

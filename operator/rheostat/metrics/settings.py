@@ -52,7 +52,7 @@ def _check_metric(compiler: Compiler, path: str, metric: MetricSpec, provider: s
 
 
 def _check_tolerance(compiler: Compiler, spec: MetricSourceSpec) -> None:
-    given, path = spec.tolerate_missing, "spec.tolerateMissing"
+    given, path = 0 if spec.tolerate_missing is None else spec.tolerate_missing, "spec.tolerateMissing"
     if not (given >= 0 if isinstance(given, int) else re.fullmatch(r"([1-9]?[0-9]|100)%", given)):
         compiler.refuse(path, "must be a count such as 2, without quotes, or a whole percentage such as 10%")
     elif given and not (spec.pods or spec.resources or spec.router):

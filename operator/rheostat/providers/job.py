@@ -103,9 +103,7 @@ class Job:
             async with asyncio.timeout(self.policy.spec.timeout):
                 answer = await fetch()
             moment = Moment(time.monotonic(), datetime.now(UTC) if self.policy.has_rules else None)
-            await self.account.turn()
-            with self.account:
-                self._record(targets, answer, read, moment)
+            await self._record(targets, answer, read, moment)
             return True
         except TimeoutError:
             error = f"no answer within {format_duration(self.policy.spec.timeout)}"
@@ -122,12 +120,16 @@ class Job:
                 self.fleet.fail(target, error)
         return False
 
-    def _record(self, targets: Collection[Target], answer: A, read: Read[A], moment: Moment) -> None:
-        if self.fleet.policy is not self.policy:  # After an edit, this task may not have been cancelled yet.
-            return
-        self.fleet.expire(moment.now)
+    async def _record(self, targets: Collection[Target], answer: A, read: Read[A], moment: Moment) -> None:
+        """One answer may be about many pods, and the CEL for each is a piece of work of its own."""
         for target in tuple(targets):
-            self.fleet.record(target, read(target, answer, moment))
+            await self.account.turn()
+            if self.fleet.policy is not self.policy:  # After an edit, this task may not be cancelled yet.
+                return
+            if target in targets:
+                with self.account:
+                    self.fleet.expire(moment.now)
+                    self.fleet.record(target, read(target, answer, moment))
         self.counts.fetches += 1
 
 

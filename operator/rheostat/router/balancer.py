@@ -33,6 +33,7 @@ _SLOW_CHOICE = 0.01
 """The CPU seconds past which it is a policy's rules that are costly, and not its amount of traffic."""
 _AWAITING_CPU = 1024
 """This many requests may wait for their namespace's turn, or as many as the queue takes."""
+_NO_CPU = "the namespace has used up its share of the router's CPU"
 _BY_LOAD = RequestRules(Rules(), None, None)
 _SHUN_SECONDS = 1.0
 _RECHECK_SECONDS = 0.25
@@ -201,20 +202,20 @@ class Balancer:
     async def _affordable_rules(self, demand: Demand) -> RequestRules:
         """In a namespace that has used up its CPU, slow rules fail, and quick ones wait for their turn."""
         if self._slow and self.account.refuses(BURST):
-            self._tolerate(
-                RuleFailed("a rule", "the namespace has used up its share of CPU; simplify the rules")
-            )
+            self._tolerate(RuleFailed("a rule", f"{_NO_CPU}; simplify the rules"))
             return _BY_LOAD
+        if self.account.throttled_for:
+            self.load.note_queue()
         if self._awaiting_cpu >= max(self.settings.limit, _AWAITING_CPU):
-            raise self._refuse(429, "full", "the namespace has used up its share of the router's CPU")
+            self.load.refuse()
+            raise self._refuse(429, "full", _NO_CPU)
         self._awaiting_cpu += 1
         try:
             async with asyncio.timeout(self._time_left(demand)):
                 await self.account.turn()
         except TimeoutError:
-            raise self._refuse(
-                503, "timeout", "the namespace has used up its share of the router's CPU"
-            ) from None
+            self.load.refuse()
+            raise self._refuse(503, "timeout", _NO_CPU) from None
         finally:
             self._awaiting_cpu -= 1
         return self.rules

@@ -40,12 +40,12 @@ class Load:
         return bool(self._waiting_since) or self._clock() - self._queued_at < _QUEUEING_FOR
 
     def begin_wait(self, work: Hashable) -> None:
-        self._note_queue()
+        self.note_queue()
         self._waiting_since[work] = self._clock()
 
     def end_wait(self, work: Hashable, *, refused: bool = False) -> float:
         """Returns how long the work has waited. If it is `refused` now, it is late by any threshold."""
-        self._note_queue()
+        self.note_queue()
         waited = self._clock() - self._waiting_since.pop(work)
         for threshold in self._late:
             self._late[threshold] += refused or waited > threshold
@@ -53,7 +53,7 @@ class Load:
 
     def refuse(self) -> None:
         """Counts work that is turned away at once for lack of room."""
-        self._note_queue()
+        self.note_queue()
         self._refused += 1
 
     def report(self, late_after: float) -> Json:
@@ -76,7 +76,8 @@ class Load:
             "late": self._refused + self._late[late_after] + sum(1 for _ in overdue),
         }
 
-    def _note_queue(self) -> None:
+    def note_queue(self) -> None:
+        """Records that the pods do not see all of the demand just now."""
         was_queueing, self._queued_at = self.queueing, self._clock()
         if not was_queueing:
             self._began_queueing()

@@ -25,6 +25,7 @@ from typing import TypeVar
 from weakref import WeakValueDictionary
 
 from rheostat.api.status import Waiting
+from rheostat.kube.waiting import Nudge
 
 T = TypeVar("T")
 
@@ -41,6 +42,7 @@ _LONG_WORK_PRICE = 4
 _WORK_PER_LOOP_TURN = 0.02
 _MOST_WORK_PER_LOOP_TURN = 0.5
 """Past this, work that cannot wait is refused too, as when many pods are judged at once."""
+_WOKEN_AT_ONCE = 256
 _LONGEST_SLEEP = 0.05
 """A share grows when another namespace has paid its debt, so a waiting namespace is looked at this often."""
 
@@ -63,7 +65,7 @@ class _Namespace:
         """The value of the budget's `_paid` at which this namespace owes nothing."""
         self.in_debt = False
         self.thread = asyncio.Lock()
-        self.waiters: deque[asyncio.Future[None]] = deque()
+        self.waiters: deque[Nudge] = deque()
 
 
 class CpuBudget:
@@ -78,9 +80,9 @@ class CpuBudget:
         self._paid = 0.0
         """What has been paid off so far for a namespace that was always in debt."""
         self._paid_until = clock()
-        # Both are heaps by `paid_at`. An entry's key may be out of date, and is corrected when it comes up.
         self._debtors: list[tuple[float, int, _Namespace]] = []
-        self._waiting: list[tuple[float, int, _Namespace]] = []
+        """A heap by `paid_at`. An entry's key may be out of date, and is corrected when it comes up."""
+        self._waiting: dict[_Namespace, None] = {}
         self._order = itertools.count()
         self._spent_this_turn = 0.0
         self._wakeup: asyncio.Handle | None = None
@@ -108,24 +110,32 @@ class CpuBudget:
         self._spent_this_turn += seconds
 
     def must_wait(self, namespace: _Namespace) -> bool:
-        return (
-            bool(namespace.waiters)
-            or self._spent_this_turn > _WORK_PER_LOOP_TURN
-            or (namespace.paid_at - self._paid > BURST and self.debt(namespace) > BURST)
-        )
+        return bool(namespace.waiters) or not self._has_room(namespace)
 
     def is_overdrawn(self, namespace: _Namespace, limit: float) -> bool:
         stalling = self._spent_this_turn > _MOST_WORK_PER_LOOP_TURN
         return self.debt(namespace) > (BURST / 2 if stalling else limit)
 
-    def enqueue(self, namespace: _Namespace) -> asyncio.Future[None]:
-        """Returns a future that is done when it is the caller's turn."""
-        turn: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        namespace.waiters.append(turn)
-        if len(namespace.waiters) == 1:
-            heapq.heappush(self._waiting, self._entry(namespace))
+    async def wait(self, namespace: _Namespace, *, first: bool) -> None:
+        """Waiters are woken in batches, and each looks whether those before it have left it room."""
+        woken = Nudge()
+        namespace.waiters.insert(0 if first else len(namespace.waiters), woken)
+        if namespace not in self._waiting:
+            self._waiting[namespace] = None
             self._wake_in(0)
-        return turn
+        try:
+            await woken.wait()
+            while not self._has_room(namespace):
+                await woken.wait()
+        finally:
+            namespace.waiters.remove(woken)
+            if not namespace.waiters:
+                del self._waiting[namespace]
+
+    def _has_room(self, namespace: _Namespace) -> bool:
+        return self._spent_this_turn <= _WORK_PER_LOOP_TURN and (
+            namespace.paid_at - self._paid <= BURST or self.debt(namespace) <= BURST
+        )
 
     def _entry(self, namespace: _Namespace) -> tuple[float, int, _Namespace]:
         return namespace.paid_at, next(self._order), namespace
@@ -156,20 +166,18 @@ class CpuBudget:
         self._wakeup = loop.call_later(delay, self._release) if delay else loop.call_soon(self._release)
 
     def _release(self) -> None:
-        """Starts one waiter of the namespace that owes least. It has been charged before the next starts."""
-        waiting = self._waiting
-        while waiting[0][0] != waiting[0][2].paid_at:
-            heapq.heapreplace(waiting, self._entry(waiting[0][2]))
-        namespace = waiting[0][2]
-        if (excess := self.debt(namespace) - BURST) > 0:
-            self._wake_in(min(excess * len(self._debtors) / CAPACITY + 0.001, _LONGEST_SLEEP))
-            return
-        if not (turn := namespace.waiters.popleft()).cancelled():
-            turn.set_result(None)
-        if not namespace.waiters:
-            heapq.heappop(waiting)
-        if waiting:
+        """Wakes the waiters of the namespaces that may work, beginning with the one that owes least."""
+        self._pay()
+        solvent = [namespace for namespace in self._waiting if namespace.paid_at - self._paid <= BURST]
+        solvent.sort(key=lambda namespace: namespace.paid_at)
+        waiters = itertools.chain.from_iterable(namespace.waiters for namespace in solvent)
+        for wake in itertools.islice(waiters, _WOKEN_AT_ONCE):
+            wake()
+        if solvent:
             self._wake_in(0)
+        elif self._waiting:
+            excess = min(namespace.paid_at for namespace in self._waiting) - self._paid - BURST
+            self._wake_in(min(excess * len(self._debtors) / CAPACITY + 0.002, _LONGEST_SLEEP))
 
 
 class Account:
@@ -208,13 +216,16 @@ class Account:
             return 0.0
         return max(self._last_delay + _THROTTLED_FOR - self._budget.clock(), 0.0)
 
-    async def turn(self) -> None:
-        """Returns when the policy may work: at once, unless its namespace has used up its share."""
+    async def turn(self, *, first: bool = False) -> None:
+        """Returns when the policy may work: at once, unless its namespace has used up its share.
+
+        With `first`, it goes ahead of the namespace's other work.
+        """
         budget = self._budget
         if budget.must_wait(self._namespace):
             began, over_share = budget.clock(), budget.debt(self._namespace) > BURST / 2
             try:
-                await budget.enqueue(self._namespace)
+                await budget.wait(self._namespace, first=first)
             finally:
                 if over_share and budget.clock() - began > _NOTICEABLE_WAIT:
                     self._note_delay(began)
@@ -232,7 +243,7 @@ class Account:
                 seconds = cpu_clock() - began
 
         async with self._namespace.thread:
-            await self.turn()
+            await self.turn(first=True)
             try:
                 return await asyncio.to_thread(timed)
             finally:

@@ -12,11 +12,11 @@ _LARGE = 2048
 
 
 async def load(budget: CpuBudget, kind: Kind[R, P], body: Json) -> tuple[R, P]:
-    """Raises `Invalid`. A small policy does not queue behind the costly work that it may be about to mend."""
+    """Raises `Invalid`. A policy does not queue behind the costly work that it may be about to mend."""
     account = budget.account(body.get("metadata", {}).get("namespace", ""))
     if len(json.dumps(body.get("spec"))) > _LARGE:
         return await account.in_thread(partial(kind.load, body))
     if account.refuses():
-        await account.turn()
+        await account.turn(first=True)
     with account:
         return kind.load(body)

@@ -48,11 +48,11 @@ def hold_scale_down(decision: Decision, needs: Sequence[tuple[int, Verdict]]) ->
 class HoldTimer:
     """Finds out when a hold has kept the count up for longer than the policy itself would have."""
 
-    __slots__ = ("_cause", "_last", "_since")
+    __slots__ = ("_cause", "_filling", "_last", "_since")
 
     def __init__(self) -> None:
         self._cause = ""
-        self._since = self._last = 0.0
+        self._since = self._last = self._filling = 0.0
 
     def update(self, at: float, policy: Policy, asked: int, decision: Decision) -> None:
         """`asked` is the count that the rules ask for. Short holds that keep stabilization going add up."""
@@ -62,16 +62,14 @@ class HoldTimer:
             return
         stabilization = policy.spec.behavior.scale_down.stabilization_window_seconds
         if decision.held:
-            self._since = self._since if self._cause else at
+            if not self._cause:
+                self._since, self._filling = at, 0.0
             self._cause, self._last = decision.held, at
+            for rule, verdict in zip(policy.rules, decision.rules, strict=True):
+                self._filling = max(self._filling, rule.window if verdict.doubt else 0.0)
         elif at - self._last >= stabilization:
             self._cause = ""
         if self._cause:
-            filling = [
-                rule.window
-                for rule, verdict in zip(policy.rules, decision.rules, strict=True)
-                if verdict.doubt
-            ]
-            long_at = self._since + max(_LONG_HOLD, stabilization) + max(filling, default=0.0)
-            decision.held, decision.held_long = self._cause, at >= long_at
+            long_at = self._since + max(_LONG_HOLD, stabilization) + self._filling
+            decision.held, decision.held_long = self._cause, self._last >= long_at
             decision.recheck(long_at - at)

@@ -13,6 +13,7 @@ from typing import Any
 from rheostat import cel
 from rheostat.api.durations import format_duration
 from rheostat.api.scaling_window import MOST_REPLICAS
+from rheostat.metrics.coverage import SURGE
 from rheostat.scaling.behavior import Peak
 from rheostat.scaling.decision import Doubt, Verdict
 from rheostat.scaling.history import History, Side
@@ -20,7 +21,6 @@ from rheostat.scaling.policy import Formula, Rule
 
 NO_NEW_SAMPLE = "it has had no new sample since the count changed"
 _UNREADY = "replicas that are not Ready yet still count"
-_SURGE = "the surge pods of a rollout do not count"
 _COUNTS = ("replicas", "readyReplicas")
 _DIGITS = 9
 """Beyond these, a fraction is floating-point noise: 14.0 / 50.0 * 25.0 is 7.000000000000001."""
@@ -97,19 +97,16 @@ class RuleState:
             other, _ = self._evaluate(history, low, Side.LOW, kept=kept)
             if other.doubt <= verdict.doubt and (other.replicas or 0.0) < asked:
                 verdict.replicas = max(other.replicas or 0.0, current)
-                verdict.note = _SURGE if why or ready > current else NO_NEW_SAMPLE
+                verdict.note = SURGE if why or ready > current else NO_NEW_SAMPLE
         capped = verdict.at_most is not None and verdict.at_most < current
         if (asked < current or capped) and (why or high != scope):
-            other, _ = self._evaluate(history, high, Side.HIGH, kept=kept)
-            failed, cause = (
-                other.doubt > verdict.doubt,
-                why or (_UNREADY if ready < current else NO_NEW_SAMPLE),
-            )
-            if (needed := current if failed else other.replicas or 0.0) > asked:
-                verdict.may_need, verdict.note = needed, cause
-            cap = current if failed or other.at_most is None else min(other.at_most, current)
-            if verdict.at_most is not None and cap > verdict.at_most:
-                verdict.at_most, verdict.note = cap, cause
+            cause = why or (_UNREADY if ready < current else NO_NEW_SAMPLE)
+            _hold_up(verdict, self._evaluate(history, high, Side.HIGH, kept=kept)[0], current, cause)
+        if asked < current and why:
+            # If it asks for more without the surge pods, they add to something like free slots.
+            other, _ = self._evaluate(history, scope, Side.LOW, kept=kept)
+            if round_up(other.replicas or 0.0) > round_up(asked):
+                verdict.may_need, verdict.note = current, SURGE
 
     def _counts_since_sample(self, at: float, history: History, scope: _Scope) -> tuple[_Scope, _Scope]:
         """Returns the scope with the lowest and with the highest counts since the rule's oldest sample."""
@@ -142,6 +139,17 @@ class RuleState:
                 else f"for {format_duration(math.ceil(self.kept_for(at)))} more"
             )
             verdict.may_need, verdict.note = None, f"keepFor holds its highest count {left}"
+
+
+def _hold_up(verdict: Verdict, other: Verdict, current: float, cause: str) -> None:
+    """Keeps the verdict from lowering the count further than the other does, or at all if that fails."""
+    failed = other.doubt > verdict.doubt
+    needed = current if failed else other.replicas or 0.0
+    if needed > (verdict.replicas or 0.0):
+        verdict.may_need, verdict.note = needed, cause
+    cap = current if failed or other.at_most is None else min(other.at_most, current)
+    if verdict.at_most is not None and cap > verdict.at_most:
+        verdict.at_most, verdict.note = cap, cause
 
 
 def evaluate(

@@ -29,8 +29,7 @@ class Pod:
 
 def by_hand(pods, request, random):
     model = request["model"]
-    pods = [pod for pod in pods if pod.load < 12]
-    pods = [pod for pod in pods if pod.metrics["kvCache"] < 0.95]
+    pods = [pod for pod in pods if pod.load < 12 and pod.metrics["kvCache"] < 0.95]
     pods = [pod for pod in pods if model in pod.sets["adapters"]] or pods
     scores = [-(pod.metrics["queue"] + pod.load) for pod in pods]
     best = max(scores)

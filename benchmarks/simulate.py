@@ -22,11 +22,13 @@ def write_trace(file: Path, rows: int) -> None:
     noise = random.Random(0)
     with file.open("w", newline="") as stream:
         table = csv.writer(stream)
-        table.writerow(["time", "busy", "queue", "requests", "waiting"])
+        table.writerow(["time", "busy", "queue", "requests", "waiting", "inFlight"])
         for second in range(rows):
             level = max(math.sin(second / WEEK * 20 * math.pi) + 0.6, 0) * 60
             busy = round(level * noise.uniform(0.7, 1.3))
-            table.writerow([rfc3339(1_767_571_200 + second), busy, max(busy - 80, 0), round(busy / 7, 2), 0])
+            table.writerow(
+                [rfc3339(1_767_571_200 + second), busy, max(busy - 80, 0), round(busy / 7, 2), 0, busy]
+            )
 
 
 def simulate(rows: int) -> tuple[float, float]:

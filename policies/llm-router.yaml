@@ -16,12 +16,10 @@ spec:
     wake: llama
   sources: [llama]
   filters:
-  # The rest waits in the router, where the autoscaler sees it and new pods get their share of it.
+  # What no pod has room for waits in the router, where the autoscaler sees it and new pods share it.
   # Each router counts for itself, so divide what one server can take by the number of routers.
-  - name: has-slot
-    expression: target.load < 12
   - name: has-room
-    expression: target.metrics.kvCache < 0.95
+    expression: target.load < 12 && target.metrics.kvCache < 0.95
   - name: has-adapter
     expression: request.model in target.sets.adapters
     soft: true

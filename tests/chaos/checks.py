@@ -1,6 +1,7 @@
 """What must hold. The evidence is the audit log, the callers' results, the gauge's answers and the files."""
 
 import contextlib
+import itertools
 import json
 import threading
 import time
@@ -62,12 +63,13 @@ def one_writer_at_a_time(scene, _):
 
 
 def noise_costs_no_lease(scene, _):
-    """Where nothing else strikes, the leader renews in time however costly one namespace's policies are."""
+    """Where nothing else strikes, the leader renews in time however costly a namespace's policies are."""
     renewals = [entry for entry in scene.stage.audit.entries() if entry.name == "rheostat-operator"]
     for began, ended in scene.lone_noise:
-        holders = {entry.user for entry in renewals if began <= entry.at <= ended}
-        if len(holders) != 1:
-            yield f"from {_clock(began)} to {_clock(ended)} the Lease was renewed by {sorted(holders)}"
+        times = [began, *(entry.at for entry in renewals if began <= entry.at <= ended), ended]
+        for last, at in itertools.pairwise(times):
+            if at - last > LEASE * 2 / 3:  # The leader stops writing then.
+                yield f"the Lease was not renewed from {_clock(last)} to {_clock(at)}"
 
 
 def no_connection_lost(scene, load):

@@ -60,9 +60,7 @@ BUGS = {
     "loop-ignores-the-queue": Bug(
         "scaling/holds.py", "if decision.situation.queueing:", "if False:", _CLOSED_LOOP, None
     ),
-    "loop-never-comes-down": Bug(
-        "metrics/coverage.py", "*leaving, -math.inf)", "*leaving, 8.0)", _CLOSED_LOOP, None
-    ),
+    "loop-never-comes-down": Bug("metrics/fleet.py", " and self._are_all_new(now):", ":", _CLOSED_LOOP, None),
     "leads-for-ever": Bug(
         "kube/leadership.py",
         "self._deadline = 0.0\n            if not self._is_free",

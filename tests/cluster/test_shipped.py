@@ -13,8 +13,8 @@ from rheostat.api.durations import parse_duration
 from tests.support import dispatching, routing
 from tests.support.agents import Agent
 from tests.support.callers import calling
+from tests.support.json_server import serving
 from tests.support.metrics_api import metrics_api
-from tests.support.noise import serving_json
 from tests.support.waiting import consistently, eventually
 from tests.support.workloads import deployment
 
@@ -104,7 +104,7 @@ def test_all_run_together_through_overload_and_a_rollout(new_sandbox, tmp_path, 
     namespace = cluster.new_namespace(labels=dispatching.ENABLED | {"team": "shop"})
     with contextlib.ExitStack() as stack:
         api = stack.enter_context(metrics_api(cluster))
-        prometheus = stack.enter_context(serving_json(json.dumps(BACKLOG).encode()))
+        prometheus = stack.enter_context(serving(json.dumps(BACKLOG).encode))
         stack.enter_context(contextlib.closing(Agent(namespace, tmp_path, free_port()))).process.start()
         namespace.apply(
             *(server(name, 2, start_delay="1s", slots=8) for name in ("llama", "shop", "coder")),

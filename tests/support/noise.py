@@ -1,10 +1,8 @@
 """Valid policies that would take all of an operator's CPU if they could."""
 
-import contextlib
 import json
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from tests.support.json_server import serving
 from tests.support.sources import source
 from tests.support.windows import window
 
@@ -31,25 +29,6 @@ def costly_sources(url, count=30):
     ]
 
 
-@contextlib.contextmanager
-def serving_json(body=_BODY):
-    """Gives the URL of a server that always answers with this body, which by default has 3 MB."""
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_GET(self):
-            with contextlib.suppress(OSError):
-                self.send_response(200)
-                self.send_header("Content-Length", str(len(body)))
-                self.end_headers()
-                self.wfile.write(body)
-
-        def log_message(self, *_):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.socket.listen(128)
-        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
-        try:
-            yield f"http://127.0.0.1:{server.server_port}/"
-        finally:
-            server.shutdown()
+def serving_json():
+    """Gives the URL of 3 MB of JSON, for the length of a `with` block."""
+    return serving(lambda: _BODY)

@@ -2,10 +2,9 @@
 
 import contextlib
 import json
-import threading
 import time
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from tests.support.json_server import serving
 from tests.support.sources import source
 
 LOAD = {"name": "load", "replicas": "metrics.load"}
@@ -52,24 +51,11 @@ class Dial:
 def serving_dial(load=None):
     dial = Dial()
 
-    class Handler(BaseHTTPRequestHandler):
-        def do_GET(self):
-            load = dial.load
-            dial.first_served.setdefault(load, time.monotonic())
-            body = json.dumps({"load": load}).encode()
-            with contextlib.suppress(OSError):
-                self.send_response(200)
-                self.send_header("Content-Length", str(len(body)))
-                self.end_headers()
-                self.wfile.write(body)
+    def answer():
+        load = dial.load
+        dial.first_served.setdefault(load, time.monotonic())
+        return json.dumps({"load": load}).encode()
 
-        def log_message(self, *_):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        dial.load, dial.url = load, f"http://127.0.0.1:{server.server_port}/"
-        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
-        try:
-            yield dial
-        finally:
-            server.shutdown()
+    dial.load = load
+    with serving(answer) as dial.url:
+        yield dial

@@ -212,9 +212,9 @@ class Fleet:
             reading.partial, reading.why = True, "only pods that have just become Ready are measured"
         if self.fresh:
             reading.taken_at, reading.stale_at = next(iter(self.fresh)).sample.taken_at, self.stale_at
-        if value is not None and (
-            lacking or awaited or self.draining or coverage.unready or coverage.surplus
-        ):
+        # A partial value allows no fall anyway, as at every start, and estimates cost memory in each window.
+        short = (lacking and not reading.partial) or awaited or coverage.unready
+        if value is not None and (short or self.draining or coverage.surplus):
             reading.taken_at = min([reading.taken_at, *(target.added_at for target in awaited)])
             reading.estimate = estimate(
                 self.policy.metrics[name].spec.across_pods,

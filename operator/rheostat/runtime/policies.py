@@ -136,14 +136,17 @@ class Policies:
 
         No policy runs until all those of the start are known, so these do not wait for the CPU budget.
         """
-        kind, budget = controller.kind, self._process.budget
         if not self.listed.is_set():
-            async with self._compiling:
-                await asyncio.sleep(0)  # Probes are answered between one policy and the next.
-            return partial(kind.load, body)
-        compiling = asyncio.create_task(loading.load(budget, kind, body))
-        await asyncio.wait([compiling])
-        return compiling.result
+            if loading.is_large(body):
+                async with self._compiling:
+                    await asyncio.sleep(0)  # Probes are answered between one such policy and the next.
+            return partial(controller.kind.load, body)
+        compiled: asyncio.Future[tuple[R, P]] = asyncio.get_running_loop().create_future()
+        try:
+            compiled.set_result(await loading.load(self._process.budget, controller.kind, body))
+        except Exception as error:
+            compiled.set_exception(error)
+        return compiled.result
 
     async def _keep_pruning(self) -> None:
         """When kopf lists anew after a broken watch, it says nothing of what was deleted meanwhile."""

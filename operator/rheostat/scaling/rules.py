@@ -41,13 +41,15 @@ _Scope = Mapping[str, Any]
 class RuleState:
     """One rule, with what it has to remember between decisions."""
 
-    __slots__ = ("_formulas", "_kept", "_kept_until", "_peaks", "_reads_counts", "rule")
+    __slots__ = ("_formulas", "_kept", "_kept_until", "_peaks", "_reads_counts", "_steady_at", "rule")
 
     def __init__(self, rule: Rule) -> None:
         self.rule = rule
         self._formulas = rule.formulas
         self._reads_counts = rule.reads_counts
         self._peaks: dict[tuple[str, int], Peak] = {}
+        self._steady_at: tuple[float, float] | None = None
+        """The counts, if all replicas are Ready and every sample is newer than their last change."""
         self._kept_until = -math.inf
         self._kept = 0.0
         """The most that the rule has asked for since `keepFor` began."""
@@ -56,6 +58,7 @@ class RuleState:
         """Returns the verdict of a rule whose schedule is closed."""
         self._kept_until = -math.inf
         self._peaks.clear()
+        self._steady_at = None
         return Verdict(self.rule.name, applies=False)
 
     def kept_for(self, at: float) -> float:
@@ -67,7 +70,7 @@ class RuleState:
         kept = at < self._kept_until
         verdict, is_true = self._evaluate(history, scope, None, kept=kept)
         why = history.why_estimated(self._formulas, self.rule)
-        if why or self._reads_counts:
+        if why or (self._reads_counts and self._steady_at != (scope["replicas"], scope["readyReplicas"])):
             self._corroborate(at, history, scope, verdict, why, kept=kept)
         if self.rule.keep_for and verdict.applies:
             self._keep(at, verdict, is_true=is_true, kept=kept)
@@ -120,6 +123,7 @@ class RuleState:
                 extremes[name] = float(sign * peak.update(at, count, age)[0])
         low["readyReplicas"] = min(low["readyReplicas"], scope["replicas"])
         high["readyReplicas"] = max(high["readyReplicas"], scope["replicas"])
+        self._steady_at = (scope["replicas"], scope["readyReplicas"]) if low == high == scope else None
         return low, high
 
     def _keep(self, at: float, verdict: Verdict, *, is_true: bool, kept: bool) -> None:

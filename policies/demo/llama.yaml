@@ -56,9 +56,9 @@ spec:
   minReplicas: 0
   maxReplicas: 6
   rules:
-  - name: four-requests-each
+  - name: three-requests-each  # Of a pod's four slots.
     window: 4s
-    replicas: metrics.busy / 4.0
+    replicas: metrics.busy / 3.0
   - name: backlog
     when: metrics.waiting > 0
     replicas: (metrics.waiting + metrics.inFlight) / 4.0

@@ -19,6 +19,7 @@ from rheostat.node.plugin import Question
 from rheostat.operator.fronts.ports import Ports
 from rheostat.providers.endpoint import Endpoint
 from rheostat.providers.keyring import ANONYMOUS
+from rheostat.runtime.budget import CpuBudget
 from tests.support import dispatching, nodes, routing
 from tests.support.exporter import Exporter, response
 from tests.support.measuring import LOOPBACK, measuring
@@ -111,7 +112,7 @@ async def test_json_that_unpacks_to_more_than_4_mib_is_refused(mib):
             contextlib.closing(Endpoint.of_json(URL(server.url), LOOPBACK)) as endpoint,
             pytest.raises(BadAnswer, match="4 MiB"),
         ):
-            await endpoint.read(ANONYMOUS)
+            await endpoint.read(ANONYMOUS, CpuBudget().account("test"))
 
 
 @pytest.mark.parametrize("mib", [17, 2048])

@@ -9,6 +9,7 @@ from rheostat.kube.credentials import Credentials
 from rheostat.metrics.view import View
 from rheostat.operator.dispatcher.dispatcher import Dispatcher
 from rheostat.operator.dispatcher.runner import PodRunner
+from rheostat.runtime.process import Process
 from rheostat.runtime.runner import Applied
 from tests.support.dispatching import ENABLED, IdleSchedulers, only, pod, policy, start
 from tests.support.waiting import eventually_async
@@ -24,7 +25,10 @@ async def test_it_shows_its_own_waiting_pods_and_each_schedulers_verdict(new_nam
             start(team, policy(schedulers=idle.entries(), filters=only(a)))
             other.create(pod("secret", schedulerName=a))
             context = SimpleNamespace(
-                client=client.gated(lambda: 0), namespace="home", namespaces=[team.name, other.name]
+                client=client.gated(lambda: 0),
+                namespace="home",
+                namespaces=[team.name, other.name],
+                process=Process(),
             )
             dispatcher, reports = Dispatcher(context), []
             applied = Applied(

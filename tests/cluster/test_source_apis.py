@@ -38,7 +38,9 @@ def requesting(name, *requests, **settings):
     return pod(name, {"app": "web"}, {"containers": containers}, **settings)
 
 
-async def test_resources_sums_usage_and_requests_of_pods_that_have_been_ready(namespace, adapter):
+async def test_resources_sums_usage_and_requests_of_pods_that_have_been_ready(
+    namespace, adapter, monkeypatch
+):
     half = {"cpu": "500m", "memory": "1Mi"}
     namespace.apply(requesting("a", half, half), requesting("starting", half, ready="false"))
     adapter.usage[namespace.name, "a"] = [
@@ -57,7 +59,12 @@ async def test_resources_sums_usage_and_requests_of_pods_that_have_been_ready(na
         await rig.until_values(feed, cpu=2, cpuRequest=1, memory=1024, memoryRequest=2**21, share=2)
 
         namespace.apply(requesting("b", half, {}))
-        await rig.until_reason("Partial", saying="pod b: metrics.k8s.io has no usage")
+        await rig.until_reason("Partial", saying="pod b: one of its containers has no cpu request")
+        awaited = (await rig.until_values(feed, cpu=2))["cpu"]
+        assert (awaited.estimate.low, awaited.estimate.high) == (2, 4)
+        with monkeypatch.context() as patch:
+            patch.setattr("rheostat.providers.resources._FIRST_USAGE_WITHIN", 0)
+            await rig.until_reason("Partial", saying="pod b: metrics.k8s.io has no usage")
         adapter.usage[namespace.name, "b"] = [{"cpu": "1", "memory": "1"}]
         readings = await rig.until_values(feed, cpu=3)
         assert (readings["share"].value, readings["share"].partial) == (2, True)

@@ -24,6 +24,11 @@ class Feed(View):
         """Whether each source that exists has tried each of its targets once."""
         return all(source.tried for source in self._sources)
 
+    @property
+    def throttled_for(self) -> float:
+        """The seconds for which a source still counts as throttled, which slows the policy down too."""
+        return max((source.account.throttled_for for source in self._sources), default=0.0)
+
     def take(self, now: float, replicas: Replicas | None = None) -> dict[str, Reading]:
         """While a source's watch is failing, the load may have moved to targets that it has not heard of."""
         readings = super().take(now, replicas)

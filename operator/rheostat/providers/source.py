@@ -58,7 +58,7 @@ class Source(Runner):
         """Call it when the subscribers have changed."""
         self._applied, self._surroundings = applied, surroundings
         self._subscribers, self._on_demand = subscribers, on_demand
-        self._account = surroundings.budget.account(applied.resource.metadata.namespace, self.reconsider)
+        self.account = surroundings.budget.account(applied.resource.metadata.namespace, self.reconsider)
         self._job: Job | None = None
         self._task: asyncio.Task[None] | None = None
         self._timer: asyncio.TimerHandle | None = None
@@ -80,7 +80,7 @@ class Source(Runner):
         try:
             while True:
                 self._start_or_stop()
-                await self.reconsider.wait(self._report() or self._account.throttled_for or None)
+                await self.reconsider.wait(self._report() or self.account.throttled_for or None)
         finally:
             self._stop()
 
@@ -117,7 +117,7 @@ class Source(Runner):
                 self._surroundings.client.in_background(), namespace, policy.auth, self.reconsider
             )
             self._job = Job(
-                policy, namespace, self.fleet, keyring, self.counts, self._surroundings, self._account
+                policy, namespace, self.fleet, keyring, self.counts, self._surroundings, self.account
             )
             self._task = asyncio.create_task(_work(self._job))
             self._task.add_done_callback(self.reconsider)
@@ -165,7 +165,7 @@ class Source(Runner):
     def _outcome(self) -> Outcome | None:
         if self._job is not None and self._job.keyring.problem is not None:
             return self._job.keyring.problem
-        if self._account.throttled_for:
+        if self.account.throttled_for:
             return THROTTLED
         if self.fleet.blind:
             return None if self.fleet.blind == _STARTING else Waiting("FetchFailed", self.fleet.blind)

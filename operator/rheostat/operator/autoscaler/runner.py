@@ -213,7 +213,7 @@ class Autoscaler(Runner):
         return self._shared.owners.conflict(self._name, self._applied.resource)
 
     def _throttled(self, decision: Decision) -> Unready | None:
-        if not (left := self._account.throttled_for):
+        if not (left := self._account.throttled_for or self._feed.throttled_for):
             return None
         decision.recheck(left)
         return THROTTLED

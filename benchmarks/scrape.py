@@ -19,7 +19,7 @@ import uvloop
 from benchmarks import crowd
 from benchmarks.report import Report
 from benchmarks.vllm import answer
-from rheostat.kube.waiting import Nudge
+from rheostat.kube.waiting import Trigger
 from tests.support.measuring import measuring
 from tests.support.prometheus import prometheus
 from tests.support.sources import source
@@ -86,7 +86,7 @@ async def rheostat(ports, served, interval):
         for number, port in enumerate(ports):
             rig.set_pod(f"pod-{number}", SimpleNamespace(host="127.0.0.1", port=port))
         rig.apply(source(pods={"selector": {}, "port": "http"}, preset="vllm", interval=interval))
-        changed, ages = Nudge(), []
+        changed, ages = Trigger(), []
         feed = rig.feed(listener=changed)
 
         async def decide():

@@ -6,8 +6,8 @@ from typing import Any, Generic, TypeVar
 
 from rheostat.api.base import Json, Resource
 from rheostat.api.dispatch_policy import DispatchPolicy
+from rheostat.api.errors import parse
 from rheostat.api.metric_source import MetricSource
-from rheostat.api.problems import parse
 from rheostat.api.resource_plugin import ResourcePlugin
 from rheostat.api.scaling_window import ScalingWindow
 from rheostat.dispatch import policy as dispatch

@@ -1,7 +1,7 @@
 import pytest
 
 from rheostat.api.base import Spec
-from rheostat.api.problems import Invalid
+from rheostat.api.errors import Invalid
 from rheostat.api.rules import NUMBER, Compiler
 
 EVERYTHING = {"node": "map(string, double)", "pod": "map(string, double)"}

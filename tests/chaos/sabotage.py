@@ -62,7 +62,7 @@ BUGS = {
     ),
     "loop-never-comes-down": Bug("metrics/fleet.py", " and self._are_all_new(now):", ":", _CLOSED_LOOP, None),
     "leads-for-ever": Bug(
-        "kube/leadership.py",
+        "runtime/leadership.py",
         "self._deadline = 0.0\n            if not self._is_free",
         "self._deadline = math.inf if self._announced else 0.0\n            if not self._is_free",
         checks.one_writer_at_a_time,
@@ -83,7 +83,7 @@ BUGS = {
         faults.delete_policies,
     ),
     "never-sleeps": Bug(
-        "operator/autoscaler/writer.py",
+        "operator/scaling/writer.py",
         "if scale.replicas and sleepers.active_for",
         "if False and sleepers.active_for",
         checks.idle_targets_sleep,

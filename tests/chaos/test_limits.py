@@ -12,11 +12,11 @@ from yarl import URL
 from rheostat import cel
 from rheostat.agent import checkpoint, model_server
 from rheostat.api import documents
-from rheostat.api.problems import Invalid
+from rheostat.api.errors import Invalid
 from rheostat.kinds import KINDS
 from rheostat.metrics.samples import BadAnswer
 from rheostat.node.plugin import Question
-from rheostat.operator.fronts.ports import Ports
+from rheostat.operator.endpoints.ports import Ports
 from rheostat.providers.endpoint import Endpoint
 from rheostat.providers.keyring import ANONYMOUS
 from rheostat.runtime.budget import CpuBudget

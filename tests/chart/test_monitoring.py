@@ -10,7 +10,7 @@ import prometheus_client
 import pytest
 import yaml
 
-from rheostat.operator.autoscaler.telemetry import PolicyCollector
+from rheostat.operator.scaling.telemetry import PolicyCollector
 from tests.support.helm import only, render
 
 POLICY = 'namespace="shop",policy="web"'

@@ -7,8 +7,8 @@ from rheostat.kinds import DISPATCH_POLICY
 from rheostat.kube.client import Client
 from rheostat.kube.credentials import Credentials
 from rheostat.metrics.view import View
-from rheostat.operator.dispatcher.dispatcher import Dispatcher
-from rheostat.operator.dispatcher.runner import PodRunner
+from rheostat.operator.dispatch.dispatcher import Dispatcher
+from rheostat.operator.dispatch.runner import PodRunner
 from rheostat.runtime.process import Process
 from rheostat.runtime.runner import Applied
 from tests.support.dispatching import ENABLED, IdleSchedulers, only, pod, policy, start

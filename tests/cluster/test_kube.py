@@ -10,9 +10,9 @@ from rheostat.api.selectors import LabelSelector
 from rheostat.kube.client import ApiError, Client, NotLeader
 from rheostat.kube.credentials import Credentials
 from rheostat.kube.informer import Informer
-from rheostat.kube.leadership import Leadership
 from rheostat.kube.pods import Pods
 from rheostat.kube.resources import LEASES, Collection
+from rheostat.runtime.leadership import Leadership
 from tests.support.api_proxy import ApiProxy
 from tests.support.waiting import eventually_async
 from tests.support.workloads import pod

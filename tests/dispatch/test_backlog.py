@@ -10,7 +10,7 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 
 from rheostat.api.base import Key
 from rheostat.api.dispatch_policy import DispatchPolicy
-from rheostat.api.problems import parse
+from rheostat.api.errors import parse
 from rheostat.dispatch.backlog import RESERVATION_SECONDS, Backlog, Group, Seen, Stage, summarize
 from rheostat.dispatch.pods import Candidate, Claim
 from rheostat.dispatch.policy import compile_policy

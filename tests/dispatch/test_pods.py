@@ -4,7 +4,7 @@ from random import Random
 import pytest
 
 from rheostat.api.dispatch_policy import DispatchPolicy
-from rheostat.api.problems import Invalid, parse
+from rheostat.api.errors import Invalid, parse
 from rheostat.dispatch import tokens
 from rheostat.dispatch.pods import GROUP_KEYS, Candidate, claims, place, serves
 from rheostat.dispatch.policy import compile_policy

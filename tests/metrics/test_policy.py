@@ -1,6 +1,6 @@
 import pytest
 
-from rheostat.api.problems import Invalid
+from rheostat.api.errors import Invalid
 from tests.support.sources import policy
 
 URL = {"url": "http://queue"}

@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from rheostat.api.problems import Invalid
+from rheostat.api.errors import Invalid
 from rheostat.metrics.samples import Reading
 from rheostat.scaling.decision import Doubt
 from rheostat.scaling.explain import explain

@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 import yaml
 
-from rheostat.api.problems import parse
+from rheostat.api.errors import parse
 from rheostat.api.scaling_window import ScalingWindow
 from rheostat.metrics.samples import Reading
 from rheostat.scaling.decision import Situation, readings_of

@@ -6,10 +6,10 @@ from collections.abc import Mapping
 
 from rheostat.agent.cache import Cache
 from rheostat.agent.loop import Loop
-from rheostat.api.status import Unready, Waiting
+from rheostat.api.status import Problem, Waiting
 from rheostat.kube.client import ApiError, Client
 from rheostat.kube.resources import NODES
-from rheostat.kube.waiting import Backoff, Nudge
+from rheostat.kube.waiting import Backoff, Trigger
 from rheostat.node.state import RECLAIMED_CPU, RECLAIMED_MEMORY
 
 log = logging.getLogger(__name__)
@@ -21,12 +21,12 @@ class Advertiser:
     """Compares with the Node as it is watched, since a kubelet that restarts zeroes extended resources."""
 
     def __init__(self, client: Client, cache: Cache, loop: Loop) -> None:
-        self.trouble: Unready | None = None
+        self.trouble: Problem | None = None
         self._client = client
         self._cache = cache
         self._loop = loop
-        self._nudge = Nudge()
-        loop.listeners.append(self._nudge)
+        self._trigger = Trigger()
+        loop.listeners.append(self._trigger)
 
     @property
     def settled(self) -> bool:
@@ -36,7 +36,7 @@ class Advertiser:
     async def run(self) -> None:
         backoff = Backoff(first=_LEAST_GAP)
         while True:
-            await self._nudge.wait()
+            await self._trigger.wait()
             if self.settled:
                 self.trouble = None
                 continue

@@ -16,7 +16,7 @@ from prometheus_client import Counter
 from rheostat.agent.cgroups import Cgroups, read, write
 from rheostat.agent.checkpoint import File, Original
 from rheostat.agent.ledger import Ledger
-from rheostat.api.status import Stalled, Unready, Waiting
+from rheostat.api.status import Problem, Stalled, Waiting
 from rheostat.node.allocations import CPU_IDLE, CPU_LIMIT, Grant, Slot
 from rheostat.node.plan import CPUSET, Plan
 from rheostat.node.state import NodeState
@@ -35,7 +35,7 @@ class _Change(NamedTuple):
 
 @dataclass
 class Enforcement:
-    troubles: dict[str, Unready] = field(default_factory=dict)
+    troubles: dict[str, Problem] = field(default_factory=dict)
     """By policy."""
     files: dict[Slot, Original] = field(default_factory=dict)
     """The settings that are in force."""
@@ -170,7 +170,7 @@ class Enforcer:
         folder, name = os.path.split(path)
         if not os.path.isdir(folder):
             return  # The container has just ended.
-        trouble: Unready
+        trouble: Problem
         if not isinstance(error, FileNotFoundError):
             why = error.strerror if isinstance(error, OSError) else "its content is not understood"
             trouble = Waiting("WriteFailed", f"cannot set {name} of {state.describe(slot.target)}: {why}")

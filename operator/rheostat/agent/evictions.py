@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from prometheus_client import Counter
 
 from rheostat.api.base import Key
-from rheostat.api.status import Unready, Waiting
+from rheostat.api.status import Problem, Waiting
 from rheostat.kube.client import ApiError, Client
-from rheostat.kube.events import Events, Subject
 from rheostat.kube.resources import PODS
 from rheostat.node.state import Pod
+from rheostat.runtime.events import Events, Subject
 
 log = logging.getLogger(__name__)
 
@@ -20,7 +20,7 @@ PAUSE = 5.0
 _EVICTIONS = Counter("rheostat_agent_evictions", "Attempts to evict a reclaimed pod.", ["result"])
 
 
-async def evict_one(client: Client, events: Events, policy: str, pods: Sequence[Pod]) -> Unready | None:
+async def evict_one(client: Client, events: Events, policy: str, pods: Sequence[Pod]) -> Problem | None:
     """Tries the pods in order until one goes. Returns why none did."""
     trouble = None
     for pod in pods:

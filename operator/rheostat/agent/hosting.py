@@ -14,9 +14,9 @@ from typing import Any, TypeVar
 
 from rheostat import plugins
 from rheostat.api.durations import format_duration
-from rheostat.api.problems import field_path
+from rheostat.api.errors import field_path
 from rheostat.api.resource_plugin import Custom
-from rheostat.api.status import Stalled, Unready, Waiting, shorten
+from rheostat.api.status import Problem, Stalled, Waiting, shorten
 from rheostat.node.allocations import Requests
 from rheostat.node.board import Round
 from rheostat.node.plugin import Decision
@@ -35,7 +35,7 @@ _MOST_FORECASTS = 64
 
 
 class Hosted:
-    """Its methods raise `Unready`, after which only `close` may be called."""
+    """Its methods raise `Problem`, after which only `close` may be called."""
 
     def __init__(self, policy: str, settings: Custom, timeout: float) -> None:
         self._policy = policy
@@ -95,7 +95,7 @@ class Hosted:
         def call() -> None:
             try:
                 future.set_result(function())
-            except Unready as unready:
+            except Problem as unready:
                 future.set_exception(unready)
             except BaseException as error:  # sys.exit() too. Only the log gets its text.
                 log.exception("the plugin failed to %s", doing, extra={"policy": self._policy})

@@ -13,8 +13,8 @@ from rheostat.agent.cgroups import Cgroups
 from rheostat.agent.enforcer import Enforcement, Enforcer
 from rheostat.agent.ledger import Ledger
 from rheostat.agent.meter import SHORTEST_WINDOW
-from rheostat.api.status import Unready, Waiting
-from rheostat.kube.waiting import Nudge
+from rheostat.api.status import Problem, Waiting
+from rheostat.kube.waiting import Trigger
 from rheostat.node.board import Board, Round
 from rheostat.node.plan import Plan, plan
 from rheostat.node.state import NodeState
@@ -36,7 +36,7 @@ class Tick:
     round: Round
     plan: Plan
     enforcement: Enforcement
-    troubles: dict[str, Unready]
+    troubles: dict[str, Problem]
 
 
 class Loop:
@@ -44,7 +44,7 @@ class Loop:
         self, cache: Cache, cgroups: Cgroups, ledger: Ledger, board: Board, account: Account
     ) -> None:
         self.board = board
-        self.nudge = Nudge()
+        self.trigger = Trigger()
         self.last: Tick | None = None
         self.restoring = False
         """Set to have everything put back, as before an uninstall."""
@@ -73,7 +73,7 @@ class Loop:
             except OSError as error:
                 log.warning("cannot read the cgroups below %s: %s", self._cgroups.root, error)
             period = _HOLDING_PERIOD if node is None else self._period()
-            await self.nudge.wait(period - time.monotonic() % period)
+            await self.trigger.wait(period - time.monotonic() % period)
         if self.last is not None:
             await asyncio.to_thread(self._ledger.save)
 

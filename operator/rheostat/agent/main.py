@@ -26,11 +26,11 @@ from rheostat.api.resource_plugin import ResourcePlugin
 from rheostat.api.status import Stalled, shorten
 from rheostat.kinds import RESOURCE_PLUGIN
 from rheostat.kube.client import Client
-from rheostat.kube.events import Events, Subject
 from rheostat.kube.questions import agent_of
 from rheostat.node.board import Board
 from rheostat.node.policy import Policy
 from rheostat.runtime.controller import Controller
+from rheostat.runtime.events import Events, Subject
 from rheostat.runtime.explaining import Explainer
 from rheostat.runtime.policies import Policies
 from rheostat.runtime.process import CannotStart, Process
@@ -85,7 +85,7 @@ async def serve(options: Options, process: Process, client: Client) -> None:
         ticking = process.spawn("ticks", loop.run(lambda: not process.waiting_for(), process.stopping))
 
         await process.stopping.wait()  # Nothing is restored: an upgrade must not lift the caps.
-        loop.nudge()
+        loop.trigger()
         await asyncio.wait([ticking], timeout=10)
 
 
@@ -124,7 +124,7 @@ async def _announce(process: Process, cache: Cache, loop: Loop, events: Events, 
         log.warning("waiting for a Node named %s; check --node-name", cache.name)
     await process.until_ready()
     log.info("ready")
-    loop.nudge()
+    loop.trigger()
     if damage and (node := cache.node):
         subject = Subject("v1", "Node", Key("", cache.name), node.uid)
         events.post(subject, "CorruptCheckpoint", " ".join(damage), warning=True)

@@ -7,7 +7,7 @@ import math
 import aiohttp
 
 from rheostat.api.durations import format_duration
-from rheostat.api.status import Unready, Waiting
+from rheostat.api.status import Problem, Waiting
 from rheostat.node.plugin import Question
 
 _ANSWER_LIMIT = 64 * 1024
@@ -15,7 +15,7 @@ _ANSWER_LIMIT = 64 * 1024
 
 async def ask(
     session: aiohttp.ClientSession, question: Question, node: str, timeout: float
-) -> float | Unready:
+) -> float | Problem:
     """Neither the URL nor the answer is quoted in a failure, since that ends up in status."""
     body = {
         "name": question.name,
@@ -41,7 +41,7 @@ async def ask(
     return _read(data)
 
 
-def _read(data: bytes) -> float | Unready:
+def _read(data: bytes) -> float | Problem:
     try:
         value = json.loads(data)["value"]
         if type(value) in (int, float) and math.isfinite(value):
@@ -51,5 +51,5 @@ def _read(data: bytes) -> float | Unready:
     return _failed('did not answer with {"value": a finite number}')
 
 
-def _failed(what: str) -> Unready:
+def _failed(what: str) -> Problem:
     return Waiting("ModelServerFailed", f"the model server {what}")

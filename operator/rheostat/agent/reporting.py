@@ -12,9 +12,9 @@ from rheostat.api.agent_report import LEASE_LABEL, REPORT, RESTORE, AgentReport,
 from rheostat.api.base import Json, Key
 from rheostat.kube.client import ApiError, Client
 from rheostat.kube.informer import Informer
-from rheostat.kube.leadership import LEADER_LEASE
+from rheostat.kube.leases import LEADER_LEASE
 from rheostat.kube.resources import LEASES
-from rheostat.kube.waiting import Backoff, Nudge
+from rheostat.kube.waiting import Backoff, Trigger
 
 log = logging.getLogger(__name__)
 
@@ -46,10 +46,10 @@ class Reporter:
         self._holder = own_uid or secrets.token_hex(16)
         self._name = identity(cache.name)
         self._leases: Informer[_Stored] | None = None
-        self._nudge = Nudge()
+        self._trigger = Trigger()
         self.namespace = asyncio.create_task(self._find_namespace(namespace))
         """Rheostat's own."""
-        loop.listeners.append(self._nudge)
+        loop.listeners.append(self._trigger)
 
     @property
     def informed(self) -> bool:
@@ -65,7 +65,7 @@ class Reporter:
         self._leases = leases.start()
         backoff = Backoff(first=_LEAST_GAP)
         while True:
-            await self._nudge.wait()
+            await self._trigger.wait()
             stored, text = leases.items.get(Key(namespace, self._name)), _bounded(report())
             if stored is not None and (stored.holder, stored.report) == (self._holder, text):
                 continue
@@ -84,7 +84,7 @@ class Reporter:
         if new is not None and self._loop.restoring != (restoring := new.restore == self._holder):
             log.info("asked to restore everything" if restoring else "no longer asked to restore")
             self._loop.restoring = restoring
-            self._loop.nudge()
+            self._loop.trigger()
 
     async def _find_namespace(self, given: str | None) -> str:
         """Outside a pod, the report goes to wherever the operator has its own Lease."""

@@ -15,15 +15,15 @@ from rheostat.agent.loop import Loop, Tick
 from rheostat.api.agent_report import NOT_SELECTED, PolicyReport
 from rheostat.api.explanation import Explanation
 from rheostat.api.resource_plugin import Custom, ResourcePlugin
-from rheostat.api.status import Ready, Stalled, Unready, shorten
+from rheostat.api.status import Problem, Ready, Stalled, shorten
 from rheostat.kube.client import Client
-from rheostat.kube.events import Events
-from rheostat.kube.waiting import Nudge
+from rheostat.kube.waiting import Trigger
 from rheostat.node.allocations import ENFORCED, Requests
 from rheostat.node.board import Seat
 from rheostat.node.formula import UNKNOWN
 from rheostat.node.plugin import Decision
 from rheostat.node.policy import Policy
+from rheostat.runtime.events import Events
 from rheostat.runtime.runner import Applied, Runner
 
 log = logging.getLogger(__name__)
@@ -49,8 +49,8 @@ class PluginRunner(Runner):
         """None until something is known."""
         self._services = services
         self._applied = applied
-        self._turn = Nudge()
-        self._reseated = Nudge()
+        self._turn = Trigger()
+        self._reseated = Trigger()
         self._unknown_since: float | None = None
         self._crash: str | None = None
         self.edited()
@@ -63,13 +63,13 @@ class PluginRunner(Runner):
         self._seat = self._services.loop.board.put(self._applied.policy)
         self._running = False
         self._turn_at: float | None = None
-        self._trouble: Unready | None = None
+        self._trouble: Problem | None = None
         self._reseated()
-        self._services.loop.nudge()
+        self._services.loop.trigger()
 
     def close(self) -> None:
         self._services.loop.board.remove(self._seat.policy.name)
-        self._services.loop.nudge()
+        self._services.loop.trigger()
 
     def explain(self) -> Explanation:
         return explain(self._seat, self._services.loop, self.report, self._services.notes)
@@ -170,8 +170,8 @@ class PluginRunner(Runner):
                 loop.board.accept(seat, decision)
                 self._trouble = None
                 if first or _enforced(decision.allocations) != _enforced(held):
-                    loop.nudge()
-        except Unready as unready:
+                    loop.trigger()
+        except Problem as unready:
             self._trouble = unready
             loop.board.accept(seat, Decision(loop.board.held(seat)))  # Its forecasts go; its caps stay.
             raise

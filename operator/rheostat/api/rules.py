@@ -6,7 +6,7 @@ from typing import overload
 
 from rheostat import cel
 from rheostat.api.base import Spec
-from rheostat.api.problems import Invalid, Problem
+from rheostat.api.errors import FieldError, Invalid
 
 Declarations = Mapping[str, cel.TypeLike]
 Result = cel.TypeLike | tuple[cel.TypeLike, ...]
@@ -29,7 +29,7 @@ class Compiler:
 
     def __init__(self, spec: Spec, everything: Declarations) -> None:
         self._variables = tuple((each.name, each.expression) for each in spec.variables)
-        self._problems: list[Problem] = []
+        self._problems: list[FieldError] = []
         self._broken: set[str] = set()
         self._spent = 0
         for index, (name, source) in enumerate(self._variables):
@@ -68,7 +68,7 @@ class Compiler:
             return cel.compile("null")  # Never run: it only lets the remaining fields be checked.
 
     def refuse(self, path: str, message: str) -> None:
-        self._problems.append(Problem(path, message))
+        self._problems.append(FieldError(path, message))
 
     def _spend(self, path: str, source: str) -> None:
         """Compiling holds up the event loop, so it ends as soon as the policy is too large."""

@@ -14,7 +14,7 @@ class Ready:
     message: str
 
 
-class Unready(Exception):
+class Problem(Exception):
     """Raised, or reported as a value. Keep live figures out of the message: each change is a write."""
 
     def __init__(self, reason: str, message: str) -> None:
@@ -29,15 +29,15 @@ class Unready(Exception):
         return hash((self.reason, self.message))
 
 
-class Waiting(Unready):
+class Waiting(Problem):
     """Heals by itself, when another object appears or a retry works."""
 
 
-class Stalled(Unready):
+class Stalled(Problem):
     """Stays until someone changes something."""
 
 
-Outcome = Ready | Unready
+Outcome = Ready | Problem
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ def settle(stored: Json, report: Report, generation: int, now: datetime) -> Json
     """The status to store. It equals `stored` unless something changed."""
     outcome = report.outcome
     states = {"Ready": "True" if isinstance(outcome, Ready) else "False"}
-    if isinstance(outcome, Unready):
+    if isinstance(outcome, Problem):
         states["Stalled" if isinstance(outcome, Stalled) else "Reconciling"] = "True"
     since = {
         (each["type"], each["status"]): each["lastTransitionTime"] for each in stored.get("conditions", ())

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from rheostat.api import documents
 from rheostat.api.base import Json, Key
-from rheostat.api.problems import field_path
+from rheostat.api.errors import field_path
 from rheostat.authoring.terminal import printable
 
 SUFFIXES = (".yaml", ".yml", ".json")

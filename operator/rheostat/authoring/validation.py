@@ -7,7 +7,7 @@ from typing import Any
 
 from rheostat.api.base import GROUP, Json, Resource
 from rheostat.api.documents import Path
-from rheostat.api.problems import Invalid
+from rheostat.api.errors import Invalid
 from rheostat.authoring import structure
 from rheostat.authoring.files import Finding, Manifest
 from rheostat.kinds import KINDS, Kind

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from rheostat import cel
 from rheostat.api.base import Key
 from rheostat.api.dispatch_policy import DispatchPolicy, DispatchPolicySpec, PodDispatch
+from rheostat.api.errors import FieldError, Invalid
 from rheostat.api.pod_view import POD
-from rheostat.api.problems import Invalid, Problem
 from rheostat.api.rules import NUMBER, Compiler, Declarations
 from rheostat.dispatch import requests
 from rheostat.dispatch.choosing import Filter, Rules
@@ -48,7 +48,7 @@ def compile_policy(resource: DispatchPolicy) -> AnyPolicy:
                 compiler, resource.key.name, spec.requests, _rules(compiler, spec, scope)
             )
     if spec.pods is None or spec.requests is not None:
-        raise Invalid([Problem("spec", "give exactly one of pods, requests")])
+        raise Invalid([FieldError("spec", "give exactly one of pods, requests")])
     scope = {**_POD_SCOPE, "target": TARGET}
     with Compiler(spec, scope) as compiler:
         pods = _pod_rules(compiler, spec.pods)

@@ -6,9 +6,9 @@ from typing import Literal
 from pydantic import IPvAnyAddress
 
 from rheostat.api.base import GROUP, Json, Observed
-from rheostat.dispatch.liveness import Lease
 from rheostat.kube.client import Client
 from rheostat.kube.informer import Informer
+from rheostat.kube.leases import Lease
 from rheostat.kube.resources import LEASES
 
 LABEL = f"{GROUP}/router"

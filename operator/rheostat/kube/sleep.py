@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from rheostat.api.base import GROUP, Json, Key
 from rheostat.api.status import Stalled
 from rheostat.kube.client import ApiError, Client
-from rheostat.kube.leadership import micro_time
+from rheostat.kube.leases import micro_time
 from rheostat.kube.resources import LEASES, key_of
 from rheostat.kube.scale import Scalable, Scale, read_scale, write_scale
 

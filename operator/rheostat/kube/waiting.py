@@ -4,7 +4,7 @@ import asyncio
 import random
 
 
-class Nudge:
+class Trigger:
     """Wakes one loop. Any number of nudges while it works make it go round once more."""
 
     __slots__ = ("_pending", "_waiter")

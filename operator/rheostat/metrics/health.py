@@ -2,7 +2,7 @@
 
 from collections import deque
 
-from rheostat.api.status import Outcome, Ready, Unready, Waiting
+from rheostat.api.status import Outcome, Problem, Ready, Waiting
 from rheostat.metrics.fleet import Fleet
 from rheostat.metrics.meter import FIRST_SAMPLE
 
@@ -72,7 +72,7 @@ class Damper:
             self._changes.append(now)
         calm = max(15.0, 4 * fleet.policy.interval)
         flapping = len(self._changes) == _FLAPS and self._changes[-1] - self._changes[0] < 4 * calm
-        gravity = 2 if isinstance(outcome, Unready) else int(outcome.reason == "Partial")
+        gravity = 2 if isinstance(outcome, Problem) else int(outcome.reason == "Partial")
         left = self._changes[-1] + calm - now
         if flapping and left > 0 and gravity <= self._shown[0] and total == self._shown[1]:
             return left

@@ -4,8 +4,8 @@ import re
 
 from yarl import URL
 
+from rheostat.api.errors import FieldError, Invalid
 from rheostat.api.metric_source import PROVIDERS, Auth, MetricSourceSpec, MetricSpec
-from rheostat.api.problems import Invalid, Problem
 from rheostat.api.rules import Compiler
 
 _READ_BY = {"pods": "series", "prometheus": "query", "http": "value", "external": "metric"}
@@ -17,7 +17,7 @@ def check(spec: MetricSourceSpec, compiler: Compiler) -> str:
     """Returns the provider's name."""
     given = [name for name in PROVIDERS if getattr(spec, name) is not None]
     if len(given) != 1:
-        raise Invalid([Problem("spec", f"give exactly one of {', '.join(PROVIDERS)}")])
+        raise Invalid([FieldError("spec", f"give exactly one of {', '.join(PROVIDERS)}")])
     (provider,) = given
     for index, metric in enumerate(spec.metrics):
         _check_metric(compiler, f"spec.metrics[{index}]", metric, provider)

@@ -7,7 +7,7 @@ from typing import Any
 
 from rheostat.api.agent_report import NOT_SELECTED
 from rheostat.api.resource_plugin import PLUGIN_TYPES
-from rheostat.api.status import Stalled, Unready, Waiting
+from rheostat.api.status import Problem, Stalled, Waiting
 from rheostat.cel.limits import StepLimit
 from rheostat.node.allocations import Grant, Requests, Slot, settle
 from rheostat.node.builtin.overcommit import taken
@@ -22,7 +22,7 @@ from rheostat.node.view import View
 class Seat:
     policy: Policy
     plugin: Builtin[Any]
-    barred: Unready | None = None
+    barred: Problem | None = None
     """Why it does not run on this node."""
     decision: Decision | None = None
     turn_at: float | None = None
@@ -43,7 +43,7 @@ class Round:
     seats: Mapping[str, Seat]
     grants: Mapping[Slot, Grant]
     advertise: Mapping[str, int]
-    troubles: Mapping[str, Unready] = field(default_factory=dict)
+    troubles: Mapping[str, Problem] = field(default_factory=dict)
     """By policy."""
 
 
@@ -127,7 +127,7 @@ class Board:
 
     def _conclude(self, view: View, ranked: list[Seat]) -> Round:
         settlement = settle(((seat.policy.name, self.held(seat)) for seat in ranked if seat.acts), view)
-        troubles: dict[str, Unready] = {}
+        troubles: dict[str, Problem] = {}
         for seat in ranked:
             name = seat.policy.name
             if trouble := seat.barred or (seat.decision and seat.decision.trouble):

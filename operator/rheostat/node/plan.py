@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from rheostat.api.status import Stalled, Unready, Waiting
+from rheostat.api.status import Problem, Stalled, Waiting
 from rheostat.node import cpusets
 from rheostat.node.allocations import CPU_IDLE, CPU_LIMIT, CPU_WEIGHT, ENFORCED, EXCLUSIVE_CPUS, Grant, Slot
 from rheostat.node.levels import SYSTEM
@@ -20,7 +20,7 @@ class Plan:
     settings: dict[Slot, Grant] = field(default_factory=dict)
     """A value of None means: keep the original safe, and write nothing."""
     pins: cpusets.Pins = field(default_factory=dict)
-    troubles: dict[str, Unready] = field(default_factory=dict)
+    troubles: dict[str, Problem] = field(default_factory=dict)
 
 
 def plan(view: View, grants: Mapping[Slot, Grant], pins: cpusets.Pins, *, nested_quotas: bool) -> Plan:

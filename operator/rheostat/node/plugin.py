@@ -7,7 +7,7 @@ from typing import ClassVar, Generic, NamedTuple, TypeVar, overload
 
 from rheostat.api.resource_plugin import PluginSettings
 from rheostat.api.rules import NUMBER, Compiler, Declarations, Result
-from rheostat.api.status import Unready
+from rheostat.api.status import Problem
 from rheostat.node.allocations import Requests
 from rheostat.node.formula import Formula
 from rheostat.node.view import View
@@ -44,7 +44,7 @@ class Decision:
     question: Question | None = None
     figures: Mapping[str, float | bool | None] = field(default_factory=dict)
     """What the rules gave, for `explain`."""
-    trouble: Unready | None = None
+    trouble: Problem | None = None
 
 
 class Fields:
@@ -92,7 +92,7 @@ class Builtin(ABC, Generic[S]):
         """Each pod's level, if this plugin has a say in that. The view has the default levels."""
         return None
 
-    def answered(self, answer: float | Unready) -> None:
+    def answered(self, answer: float | Problem) -> None:
         """The reply to the last decision's question."""
 
     @abstractmethod

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from rheostat.api.problems import Invalid, Problem
+from rheostat.api.errors import FieldError, Invalid
 from rheostat.api.resource_plugin import PLUGIN_TYPES, ResourcePlugin, ResourcePluginSpec
 from rheostat.api.rules import Compiler
 from rheostat.node import builtin
@@ -37,7 +37,7 @@ def compile_policy(resource: ResourcePlugin) -> Policy:
     spec = resource.spec
     given = [name for name in PLUGIN_TYPES if getattr(spec, name) is not None]
     if len(given) != 1:
-        raise Invalid([Problem("spec", f"give exactly one of {', '.join(PLUGIN_TYPES)}")])
+        raise Invalid([FieldError("spec", f"give exactly one of {', '.join(PLUGIN_TYPES)}")])
     (plugin_type,) = given
     module = importlib.import_module(f"{builtin.__name__}.{plugin_type}")
     with Compiler(spec, PER_CONTAINER) as compiler:

@@ -8,7 +8,7 @@ from typing import Any
 from aiohttp import web
 
 from rheostat.api.base import Json
-from rheostat.api.problems import Invalid, Problem
+from rheostat.api.errors import FieldError, Invalid
 from rheostat.kinds import KINDS
 from rheostat.runtime import loading
 from rheostat.runtime.budget import CpuBudget
@@ -55,7 +55,7 @@ async def validate(budget: CpuBudget, request: Json) -> Json:
     return ALLOWED
 
 
-def _refusal(request: Json, problems: tuple[Problem, ...]) -> Json:
+def _refusal(request: Json, problems: tuple[FieldError, ...]) -> Json:
     """Shaped as the API server's own refusals are, so that kubectl prints it the same way."""
     causes = [
         {"reason": "FieldValueInvalid", "field": each.path, "message": each.message} for each in problems

@@ -12,7 +12,7 @@ from rheostat.api.base import Json, Key
 from rheostat.kube.client import ApiError, Client, NotLeader
 from rheostat.kube.informer import Informer
 from rheostat.kube.resources import SECRETS, Collection
-from rheostat.kube.waiting import Backoff, Nudge
+from rheostat.kube.waiting import Backoff, Trigger
 from rheostat.operator import rotation
 from rheostat.operator.context import Context
 from rheostat.runtime.process import CannotStart
@@ -70,12 +70,12 @@ class FromSecret:
         self._leader = context.client
         self._any_replica = any_replica
         self._files: rotation.Files = {}
-        self._nudge = Nudge()
+        self._trigger = Trigger()
         self._secrets = self._watch(SECRETS, self._key)
         self._configurations = {
             each: self._watch(each, Key("", settings.configuration)) for each in _CONFIGURATIONS
         }
-        context.leadership.listen(self._nudge)
+        context.leadership.listen(self._trigger)
 
     async def run(self) -> None:
         await self._secrets.synced.wait()
@@ -92,13 +92,13 @@ class FromSecret:
                 if not error.conflict:
                     log.warning("cannot keep the webhook's certificate: %s", error)
                 delay = backoff.delay()
-            await self._nudge.wait(delay)
+            await self._trigger.wait(delay)
 
     def _watch(self, collection: Collection, key: Key) -> Informer[Json]:
         informer: Informer[Json] = Informer(
             self._leader, collection, dict, namespaces=[key.namespace], fields=f"metadata.name={key.name}"
         )
-        informer.listen(self._nudge)
+        informer.listen(self._trigger)
         return informer.start()
 
     async def _keep_secret(self) -> None:

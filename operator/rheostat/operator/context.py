@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from aiohttp import web
 
 from rheostat.kube.client import Client
-from rheostat.kube.events import Events
-from rheostat.kube.leadership import Leadership
 from rheostat.kube.pods import Pods
 from rheostat.kube.routers import RouterLeases
+from rheostat.runtime.events import Events
+from rheostat.runtime.leadership import Leadership
 from rheostat.runtime.policies import Policies
 from rheostat.runtime.process import Process
 

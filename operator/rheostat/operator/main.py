@@ -14,21 +14,22 @@ from prometheus_client import Gauge
 from rheostat.api.base import Key
 from rheostat.kube import routers, scope
 from rheostat.kube.client import Client
-from rheostat.kube.events import Events
-from rheostat.kube.leadership import LEADER_LEASE, Leadership
+from rheostat.kube.leases import LEADER_LEASE
 from rheostat.kube.pods import Pods
-from rheostat.kube.status import StatusWriter
 from rheostat.operator import admission, certificates, nodes
-from rheostat.operator.autoscaler.runner import install_autoscaler
 from rheostat.operator.context import Context
-from rheostat.operator.dispatcher.install import install_dispatcher
-from rheostat.operator.fronts.front import Fronts
+from rheostat.operator.dispatch.install import install_dispatcher
+from rheostat.operator.endpoints.front import Fronts
+from rheostat.operator.scaling.runner import install_autoscaler
 from rheostat.providers.guard import Guard
 from rheostat.providers.hub import Sources
 from rheostat.providers.job import Surroundings
+from rheostat.runtime.events import Events
 from rheostat.runtime.explaining import Explainer
+from rheostat.runtime.leadership import Leadership
 from rheostat.runtime.policies import Policies
 from rheostat.runtime.process import Process
+from rheostat.runtime.status import StatusWriter
 from rheostat.runtime.tls import ServerTls
 
 log = logging.getLogger(__name__)

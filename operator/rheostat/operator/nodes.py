@@ -12,7 +12,7 @@ from rheostat.api.status import Outcome, Ready, Stalled, Waiting, shorten
 from rheostat.kinds import RESOURCE_PLUGIN
 from rheostat.kube.informer import Informer
 from rheostat.kube.resources import LEASES, PODS
-from rheostat.kube.waiting import Nudge
+from rheostat.kube.waiting import Trigger
 from rheostat.node.policy import Policy
 from rheostat.operator.context import Context
 from rheostat.runtime.runner import Applied, Runner
@@ -79,8 +79,8 @@ class _Summing(Runner):
     def __init__(self, agents: _Agents, applied: Applied[ResourcePlugin, Policy]) -> None:
         self._agents = agents
         self._applied = applied
-        self._nudge = Nudge()
-        self._listening = [each.listen(self._nudge) for each in (agents.reports, agents.down)]
+        self._trigger = Trigger()
+        self._listening = [each.listen(self._trigger) for each in (agents.reports, agents.down)]
 
     async def run(self) -> None:
         for informer in (self._agents.reports, self._agents.down):
@@ -96,10 +96,10 @@ class _Summing(Runner):
                 self._outcome(tally), ResourcePluginStatus(nodes=counts, failures=failures or None)
             )
             await asyncio.sleep(0.5)  # A thousand agents answer an edit at once.
-            await self._nudge.wait()
+            await self._trigger.wait()
 
     def edited(self) -> None:
-        self._nudge()
+        self._trigger()
 
     def close(self) -> None:
         for stop in self._listening:

@@ -8,7 +8,7 @@ import asyncio
 from collections.abc import Callable, Iterator
 from typing import cast
 
-from rheostat.kube.waiting import Nudge
+from rheostat.kube.waiting import Trigger
 from rheostat.metrics.samples import BadAnswer
 from rheostat.providers.response import Response
 from rheostat.runtime.budget import Account
@@ -35,7 +35,7 @@ class Connection(asyncio.Protocol):
     def __init__(self) -> None:
         self._transport: asyncio.Transport | None = None
         self._unread: list[bytes] = []
-        self._arrived = Nudge()
+        self._arrived = Trigger()
         self._asking = self._broken = False
 
     async def get(self, request: bytes, sink: Sink, account: Account) -> int:

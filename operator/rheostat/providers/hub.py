@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from rheostat.api.base import Key
 from rheostat.api.metric_source import MetricSource
-from rheostat.api.status import Unready, Waiting
+from rheostat.api.status import Problem, Waiting
 from rheostat.kinds import METRIC_SOURCE
 from rheostat.metrics.policy import Policy
 from rheostat.providers import telemetry
@@ -66,6 +66,6 @@ class Sources:
         outcome = self._controller.outcome(key)
         if outcome is None:
             return Waiting("SourceNotFound", f"this namespace has no MetricSource {key.name}")
-        if isinstance(outcome, Unready):
+        if isinstance(outcome, Problem):
             return Waiting("SourceInvalid", f"the MetricSource {key.name} is invalid; see its status")
         return Waiting("SourceSuspended", f"the MetricSource {key.name} is suspended")

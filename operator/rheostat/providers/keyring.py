@@ -15,7 +15,7 @@ from rheostat.api.metric_source import Auth, SecretKey
 from rheostat.api.status import Waiting
 from rheostat.kube.client import ApiError, Client
 from rheostat.kube.resources import SECRETS
-from rheostat.kube.waiting import Backoff, Nudge
+from rheostat.kube.waiting import Backoff, Trigger
 from rheostat.metrics.samples import BadAnswer
 
 USE_LABEL = "rheostat.dev/use"
@@ -39,7 +39,7 @@ ANONYMOUS = Access()
 class Keyring:
     def __init__(self, client: Client, namespace: str, auth: Auth | None, changed: Callable[[], object]):
         self.problem: Waiting | None = None
-        self.doubt = Nudge()
+        self.doubt = Trigger()
         """Call it when a fetch has failed, which may mean that a Secret has been rotated."""
         self._client, self._namespace, self._auth, self._changed = client, namespace, auth, changed
         self._access = None if auth else ANONYMOUS

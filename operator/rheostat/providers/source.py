@@ -7,8 +7,8 @@ from typing import Any, Protocol
 
 from rheostat.api.explanation import Explanation
 from rheostat.api.metric_source import MetricSource, MetricSourceStatus, Targets
-from rheostat.api.status import Outcome, Unready, Waiting
-from rheostat.kube.waiting import Nudge
+from rheostat.api.status import Outcome, Problem, Waiting
+from rheostat.kube.waiting import Trigger
 from rheostat.metrics.fleet import Fleet
 from rheostat.metrics.health import Damper, health
 from rheostat.metrics.policy import Policy
@@ -54,7 +54,7 @@ class Source(Runner):
         self._started_at = time.monotonic()
         self.fleet = Fleet(applied.policy, self._changed)
         self.fleet.blind = _STARTING
-        self.reconsider = Nudge()
+        self.reconsider = Trigger()
         """Call it when the subscribers have changed."""
         self._applied, self._surroundings = applied, surroundings
         self._subscribers, self._on_demand = subscribers, on_demand
@@ -199,7 +199,7 @@ class Source(Runner):
         was_ready = restarted and any(
             each.type == "Ready" and each.status == "True" for each in status.conditions
         )
-        troubled = isinstance(outcome, Unready) or len(fleet.fresh) < len(fleet.targets)
+        troubled = isinstance(outcome, Problem) or len(fleet.fresh) < len(fleet.targets)
         # Without the restart, the last samples would have lasted this long.
         return min(policy.stale_after, 60) if was_ready and troubled else 0
 

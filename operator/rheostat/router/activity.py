@@ -1,6 +1,6 @@
 """The work that this router has for one ScalingWindow's target."""
 
-from rheostat.kube.waiting import Nudge
+from rheostat.kube.waiting import Trigger
 
 
 class Activity:
@@ -15,7 +15,7 @@ class Activity:
         """Work has begun since the Lease was last renewed, however briefly."""
         self.unserved = False
         """Work has waited since the count was last seen above zero. If it gives up, the wake goes on."""
-        self.changed = Nudge()
+        self.changed = Trigger()
 
     def begin(self) -> None:
         self.open += 1

@@ -10,10 +10,10 @@ from collections.abc import Callable
 from rheostat.api.base import Json, Key
 from rheostat.kube import routers
 from rheostat.kube.client import ApiError, Client
-from rheostat.kube.leadership import micro_time
+from rheostat.kube.leases import micro_time
 from rheostat.kube.resources import LEASES
 from rheostat.kube.routers import Announcement
-from rheostat.kube.waiting import Nudge
+from rheostat.kube.waiting import Trigger
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +26,7 @@ class Announcer:
     """A Lease's name is never used twice, so a router that has died is told from its successor."""
 
     def __init__(self, client: Client, namespace: str, announcement: Callable[[], Announcement]) -> None:
-        self.changed = Nudge()
+        self.changed = Trigger()
         self.name = f"rheostat-router-{secrets.token_hex(5)}"
         self._client = client.unqueued()
         self._key = Key(namespace, self.name)

@@ -15,7 +15,7 @@ from rheostat.dispatch.choosing import RuleFailed, Rules, choose
 from rheostat.dispatch.queue import Queue
 from rheostat.dispatch.requests import RequestRules, parsing_cost
 from rheostat.dispatch.targets import Pool, Reservation, Target
-from rheostat.kube.waiting import Nudge
+from rheostat.kube.waiting import Trigger
 from rheostat.router import telemetry
 from rheostat.router.activity import Activity
 from rheostat.router.load import Load
@@ -110,7 +110,7 @@ class Balancer:
         self._awaiting_cpu = 0
         self._shunned: dict[str, float] = {}
         self._serving: asyncio.Task[None] | None = None
-        self._changed = Nudge()
+        self._changed = Trigger()
         self._due = False
         self._outcomes = telemetry.outcomes(
             telemetry.REQUESTS, key, "dispatched shed full timeout unavailable too_large abandoned"

@@ -9,7 +9,7 @@ from rheostat.api.requests import PICKER, PROXY
 from rheostat.dispatch.policy import AnyPolicy
 from rheostat.dispatch.requests import RequestRules
 from rheostat.kube import routers
-from rheostat.kube.waiting import Nudge
+from rheostat.kube.waiting import Trigger
 from rheostat.router import telemetry
 from rheostat.router.backends import Backends
 from rheostat.router.context import Context, FrontRunner
@@ -26,7 +26,7 @@ class Routing(FrontRunner):
         self.tag = routers.tag(applied.resource.metadata.uid)
         self._context = context
         self._applied = applied
-        self._nudge = Nudge()
+        self._trigger = Trigger()
         self._backends: Backends | None = None
         self._ports = PolicyPorts(context.listeners, applied.resource.metadata.uid, self._listen)
         self.edited()
@@ -52,10 +52,10 @@ class Routing(FrontRunner):
             self._backends = Backends(self._context, resource.key, spec.requests, spec.sources, rules)
         else:
             self._backends.configure(spec.requests, spec.sources, rules)
-        self._nudge()
+        self._trigger()
 
     def observed(self) -> None:
-        self._nudge()
+        self._trigger()
 
     def stop_listening(self) -> None:
         self._ports.close()
@@ -74,7 +74,7 @@ class Routing(FrontRunner):
         while True:
             if self._backends is not None:
                 await self._context.pods.synced.wait()
-            await self._nudge.wait(await self._ports.keep(self._wanted_ports()))
+            await self._trigger.wait(await self._ports.keep(self._wanted_ports()))
 
     def _wanted_ports(self) -> dict[int, Purpose]:
         if self._backends is None:

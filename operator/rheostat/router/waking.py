@@ -9,7 +9,7 @@ from rheostat.api.scaling_window import ScalingWindow
 from rheostat.api.wake import Wake
 from rheostat.kube import routers
 from rheostat.kube.services import ServicePods
-from rheostat.kube.waiting import Nudge
+from rheostat.kube.waiting import Trigger
 from rheostat.router import telemetry
 from rheostat.router.context import Context, FrontRunner
 from rheostat.router.holder import Address, Holder
@@ -28,7 +28,7 @@ class Waking(FrontRunner):
         self._context = context
         self._applied = applied
         self._key = applied.resource.key
-        self._nudge = Nudge()
+        self._trigger = Trigger()
         self._activity = context.activity(self._key)
         self._waker = Waker(context.client, applied, self._activity)
         self._holder: Holder | None = None
@@ -54,7 +54,7 @@ class Waking(FrontRunner):
         self.observed()
 
     def observed(self) -> None:
-        self._nudge()
+        self._trigger()
         self._activity.changed()
 
     def stop_listening(self) -> None:
@@ -81,7 +81,7 @@ class Waking(FrontRunner):
             while True:
                 stored = self._applied.resource.status.router_ports if self._wake and self.prepared else None
                 retry = await self._ports.keep({each.port: Purpose(each.name) for each in stored or ()})
-                await self._nudge.wait(retry if self.prepared else 0.05)
+                await self._trigger.wait(retry if self.prepared else 0.05)
 
     @property
     def _wake(self) -> Wake | None:

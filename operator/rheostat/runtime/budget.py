@@ -25,7 +25,7 @@ from typing import TypeVar
 from weakref import WeakValueDictionary
 
 from rheostat.api.status import Waiting
-from rheostat.kube.waiting import Nudge
+from rheostat.kube.waiting import Trigger
 
 T = TypeVar("T")
 
@@ -65,7 +65,7 @@ class _Namespace:
         """The value of the budget's `_paid` at which this namespace owes nothing."""
         self.in_debt = False
         self.thread = asyncio.Lock()
-        self.waiters: deque[Nudge] = deque()
+        self.waiters: deque[Trigger] = deque()
 
 
 class CpuBudget:
@@ -118,7 +118,7 @@ class CpuBudget:
 
     async def wait(self, namespace: _Namespace, *, first: bool) -> None:
         """Waiters are woken in batches, and each looks whether those before it have left it room."""
-        woken = Nudge()
+        woken = Trigger()
         namespace.waiters.insert(0 if first else len(namespace.waiters), woken)
         if namespace not in self._waiting:
             self._waiting[namespace] = None

@@ -12,14 +12,14 @@ from typing import Generic, TypeVar
 from pydantic import ValidationError
 
 from rheostat.api.base import API_VERSION, Json, Key, Status
-from rheostat.api.problems import Invalid
-from rheostat.api.status import Outcome, Ready, Report, Stalled, Unready, Waiting
+from rheostat.api.errors import Invalid
+from rheostat.api.status import Outcome, Problem, Ready, Report, Stalled, Waiting
 from rheostat.kinds import Kind, P, R
-from rheostat.kube.events import Subject
 from rheostat.kube.resources import Collection, key_of
-from rheostat.kube.status import StatusRecord, StatusWriter
 from rheostat.kube.waiting import Backoff
+from rheostat.runtime.events import Subject
 from rheostat.runtime.runner import Applied, Runner
+from rheostat.runtime.status import StatusRecord, StatusWriter
 
 log = logging.getLogger(__name__)
 
@@ -172,7 +172,7 @@ class Controller(Generic[R, P, N]):
             try:
                 await runner.run()
                 return
-            except Unready as unready:
+            except Problem as unready:
                 applied.report(unready.with_traceback(None))
             except Exception as error:
                 applied.report(Waiting("InternalError", self._log_failure(applied.resource.key, error)))

@@ -13,7 +13,7 @@ from rheostat.kube.client import ApiError, Client
 from rheostat.kube.informer import Informer
 from rheostat.kube.questions import Question
 from rheostat.kube.resources import LEASES
-from rheostat.kube.waiting import Nudge
+from rheostat.kube.waiting import Trigger
 from rheostat.runtime.policies import Policies
 
 log = logging.getLogger(__name__)
@@ -33,7 +33,7 @@ class Explainer:
         self._policies = policies
         self._asked = asked
         self._home = home
-        self._nudge = Nudge()
+        self._trigger = Trigger()
         self._seen_at: dict[Key, float] = {}
         labels = questions.LABEL if asked == "operator" else f"{questions.LABEL}={asked}"
         self._questions = Informer(
@@ -58,14 +58,14 @@ class Explainer:
                         await asyncio.sleep(2)
                 await asyncio.sleep(_GAP)
             if not due:
-                await self._nudge.wait(1 if self._seen_at else None)
+                await self._trigger.wait(1 if self._seen_at else None)
 
     def _changed(self, key: Key, _: Question | None, new: Question | None) -> None:
         if new is None:
             del self._seen_at[key]
         else:
             self._seen_at.setdefault(key, time.monotonic())
-            self._nudge()
+            self._trigger()
 
     def _is_due(self, key: Key) -> bool:
         question = self._questions.items[key]

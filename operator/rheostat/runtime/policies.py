@@ -17,12 +17,12 @@ from rheostat.api.base import API_VERSION, GROUP, VERSION, Json, Key
 from rheostat.kinds import Kind, P, R
 from rheostat.kube.client import METADATA_LIST, TIMEOUT, WATCH_SECONDS, WATCH_TIMEOUT, ApiError, Client
 from rheostat.kube.resources import group_path, key_of
-from rheostat.kube.status import StatusWriter
-from rheostat.kube.waiting import Backoff, Nudge
+from rheostat.kube.waiting import Backoff, Trigger
 from rheostat.runtime import loading
 from rheostat.runtime.controller import Controller, N
 from rheostat.runtime.process import Process
 from rheostat.runtime.runner import Applied
+from rheostat.runtime.status import StatusWriter
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +48,7 @@ class Policies:
         self._client = client
         self._namespaces = tuple(namespaces)
         self._status = status
-        self._relisted = Nudge()
+        self._relisted = Trigger()
         self._compiling = asyncio.Lock()
 
     def add(self, kind: Kind[R, P], start: Callable[[Applied[R, P]], N]) -> Controller[R, P, N]:

@@ -43,7 +43,7 @@ class Runner(ABC):
     async def run(self) -> None:
         """Works until cancelled. It starts once every policy of every kind has its runner.
 
-        If it raises, that is reported (an `Unready` as itself) and it is called again after a delay.
+        If it raises, that is reported (an `Problem` as itself) and it is called again after a delay.
         """
 
     @abstractmethod

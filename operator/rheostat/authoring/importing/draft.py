@@ -7,7 +7,7 @@ from typing import Any
 
 from rheostat.api.base import API_VERSION, Json, Key
 from rheostat.api.documents import Path
-from rheostat.api.problems import field_path
+from rheostat.api.errors import field_path
 from rheostat.authoring.files import Finding, Manifest
 from rheostat.authoring.importing.fields import Fields, Unusable
 from rheostat.authoring.validation import Flawed, load

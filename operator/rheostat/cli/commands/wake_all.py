@@ -9,7 +9,7 @@ def command(*, namespace: OwnNamespace = None, watched: WatchedNamespaces = None
 
     from rheostat.kube.client import ApiError, Client
     from rheostat.kube.credentials import Credentials, NoCluster
-    from rheostat.operator.autoscaler.uninstall import Result, wake_all
+    from rheostat.operator.scaling.uninstall import Result, wake_all
 
     async def run() -> Result:
         async with Client(await Credentials.load()) as client:

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Sequence
 
 from rheostat.api.resource_plugin import Inference
-from rheostat.api.status import Unready, Waiting
+from rheostat.api.status import Problem, Waiting
 from rheostat.node.allocations import Requests
 from rheostat.node.formula import UNKNOWN, NoValue
 from rheostat.node.plugin import Builtin, Decision, Fields, Question
@@ -26,9 +26,9 @@ class Plugin(Builtin[Inference]):
 
     def reset(self) -> None:
         self._history: deque[tuple[float, float]] = deque(maxlen=_POINTS)
-        self._answer: float | Unready = _UNASKED
+        self._answer: float | Problem = _UNASKED
 
-    def answered(self, answer: float | Unready) -> None:
+    def answered(self, answer: float | Problem) -> None:
         self._answer = answer
 
     def decide(self, view: View, held: Requests) -> Decision:
@@ -41,7 +41,7 @@ class Plugin(Builtin[Inference]):
         history = self._remember(view.now, value)
         if settings.url is not None:
             question = Question(settings.url, settings.name, settings.horizon, history)
-            if isinstance(self._answer, Unready):
+            if isinstance(self._answer, Problem):
                 return Decision(question=question, figures={"of": value}, trouble=self._answer)
             return Decision(forecasts={settings.name: self._answer}, question=question, figures={"of": value})
         return Decision(forecasts={settings.name: trend(history, settings.horizon)}, figures={"of": value})

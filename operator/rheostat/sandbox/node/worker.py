@@ -10,7 +10,7 @@ from rheostat.api.base import Json, Key
 from rheostat.api.status import timestamp
 from rheostat.kube.client import ApiError, Client
 from rheostat.kube.resources import PODS
-from rheostat.kube.waiting import Backoff, Nudge
+from rheostat.kube.waiting import Backoff, Trigger
 from rheostat.sandbox.node.pod import Pod, State, status
 from rheostat.sandbox.node.server import ModelServer
 from rheostat.sandbox.node.settings import Settings
@@ -27,7 +27,7 @@ class Worker:
         self._client = client
         self._key = key
         self._pod = pod
-        self._changed = Nudge()
+        self._changed = Trigger()
         self._server: ModelServer | None = None
         self._reported = State(pod.phase, problem="not reported yet")
         self._started = time.monotonic()

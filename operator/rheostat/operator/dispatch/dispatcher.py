@@ -1,0 +1,153 @@
+"""What all pod policies share: the backlog, the watches, and the way from a pod to its policy."""
+
+import time
+from collections import defaultdict
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from typing import Protocol
+
+from rheostat.api.base import Json, Key
+from rheostat.dispatch import pods
+from rheostat.dispatch.backlog import Backlog, Seen, summarize
+from rheostat.dispatch.pods import Candidate, Claim, Placement
+from rheostat.dispatch.policy import Policy
+from rheostat.kube.informer import Informer
+from rheostat.kube.resources import NAMESPACES
+from rheostat.operator.context import Context
+from rheostat.operator.dispatch.leases import Leases, is_refused
+from rheostat.operator.dispatch.pod_watch import PodWatch
+
+_SELECTED = ""
+"""Where the policies with a namespace selector are filed."""
+
+
+class Placer(Protocol):
+    """A policy at work."""
+
+    @property
+    def policy(self) -> Policy: ...
+    def claim(self, pod: Candidate) -> Claim | None: ...
+    def place(self, claim: Claim, pod: Candidate) -> Placement: ...
+    def admitted(self, pod: Candidate, placement: Placement) -> None: ...
+    def replay(self, claim: Claim, pod: Candidate) -> None: ...
+
+
+class Dispatcher:
+    """Watches nothing until there is a policy for pods."""
+
+    def __init__(self, context: Context) -> None:
+        self.context = context
+        self.backlog = Backlog()
+        self.leases = Leases(context.client)
+        self.placers: dict[Key, Placer] = {}
+        self.pods = PodWatch(context.client, context.namespaces, self.judge, self._arrived)
+        self.pods.listen(lambda key, _, pod: self.backlog.observe(key, pod, time.monotonic()))
+        self.namespaces: Informer[Mapping[str, str]] = Informer(
+            context.client, NAMESPACES, lambda body: body["metadata"]["labels"], labels=pods.NAMESPACE_LABEL
+        )
+        self.namespaces.listen(self._namespace_changed)
+        self._filed: defaultdict[str, dict[Key, Policy]] = defaultdict(dict)
+        self._was_ready = False
+
+    def add(self, placer: Placer) -> None:
+        policy = placer.policy
+        self.placers[policy.key] = placer
+        self._filed[_file(policy)][policy.key] = policy
+        self.leases.follow(policy.pods.leases.values())
+        self._review(policy)
+
+    def remove(self, policy: Policy) -> None:
+        """To edit a policy, add the new one first, so that its Leases stay watched."""
+        filed = self._filed[_file(policy)]
+        if filed.get(policy.key) is policy:
+            del filed[policy.key]
+        if not filed:
+            del self._filed[_file(policy)]
+        if not any(policy.key in self._filed.get(place, ()) for place in (policy.key.namespace, _SELECTED)):
+            del self.placers[policy.key]
+        self.leases.unfollow(policy.pods.leases.values())
+        self._review(policy)
+
+    def start(self) -> None:
+        """Called once every policy is known, so that the first list judges each pod by all of them."""
+        self.namespaces.start()
+        self.pods.start()
+
+    def ready(self) -> bool:
+        """Holds a starting replica back until it would choose as the others do. It never takes a running
+        one out of service, and neither does a missing permission, which the policies report."""
+        if not self._was_ready and self.context.policies.listed.is_set():
+            self._was_ready = not any(self.settling(each.policy) for each in self.placers.values())
+        return self._was_ready
+
+    def settling(self, policy: Policy) -> bool:
+        now = time.monotonic()
+        watches = (self.pods, self.namespaces)
+        return (
+            any(not watch.synced.is_set() and not is_refused(watch.error) for watch in watches)
+            or any(self.leases.settling(lease, now) for lease in policy.pods.leases.values())
+            or (self.pods.error is None and any(map(self.pods.under_review, self.served_by(policy))))
+        )
+
+    def watches(self, namespace: str) -> bool:
+        return not self.context.namespaces or namespace in self.context.namespaces
+
+    def labels_of(self, namespace: str) -> Mapping[str, str] | None:
+        """None unless the namespace is known to have opted in."""
+        return self.namespaces.items.get(Key("", namespace))
+
+    def served_by(self, policy: Policy) -> list[str]:
+        if _file(policy) != _SELECTED:
+            return [policy.key.namespace]
+        enabled = self.namespaces.items.items()
+        return [
+            name for (_, name), labels in enabled if self.watches(name) and pods.serves(policy, name, labels)
+        ]
+
+    def claims(self, pod: Candidate) -> list[Claim]:
+        policies = list(self._filed.get(pod.namespace, {}).values())
+        if _SELECTED in self._filed and self.watches(pod.namespace):
+            labels = self.labels_of(pod.namespace)
+            policies += [
+                each for each in self._filed[_SELECTED].values() if pods.serves(each, pod.namespace, labels)
+            ]
+        if not policies or pod.belongs_to_a_node:
+            return []
+        return pods.claims(policies, pod, lambda policy, _: self.placers[policy.key].claim(pod))
+
+    def judge(self, body: Json) -> Seen | None:
+        pod = _candidate(body)
+        return summarize(pod, next(iter(self.claims(pod)), None))
+
+    def _arrived(self, body: Json) -> None:
+        """Only the leader can report, and any replica may have admitted the pod. So all replay it."""
+        pod = _candidate(body)
+        if pod.exemption or "deletionTimestamp" in pod.metadata:
+            return
+        if self.labels_of(pod.namespace) is None and self.namespaces.error is None:
+            return
+        admitted_here = self.backlog.reserved_name(pod) is not None
+        for claim in self.claims(pod):
+            if claim.policy.dry_run or not admitted_here:
+                self.placers[claim.policy.key].replay(claim, pod)
+
+    def _review(self, policy: Policy) -> None:
+        for namespace in self.served_by(policy):
+            self.pods.review(namespace)
+
+    def _namespace_changed(
+        self, key: Key, old: Mapping[str, str] | None, new: Mapping[str, str] | None
+    ) -> None:
+        if self.watches(key.name) and any(
+            pods.serves(policy, key.name, old) != pods.serves(policy, key.name, new)
+            for policy in self._filed.get(_SELECTED, {}).values()
+        ):
+            self.pods.review(key.name)
+
+
+def _file(policy: Policy) -> str:
+    return policy.key.namespace if policy.pods.spec.namespace_selector is None else _SELECTED
+
+
+def _candidate(body: Json) -> Candidate:
+    return Candidate(body, body["metadata"]["namespace"], datetime.now(UTC))

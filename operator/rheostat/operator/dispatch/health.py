@@ -1,0 +1,114 @@
+"""How a policy for pods is doing: its status, its conditions and its warnings."""
+
+from collections.abc import Iterator
+
+from rheostat.api.dispatch_policy import DispatchPolicyStatus, TargetStatus
+from rheostat.api.status import Outcome, Ready, Stalled, Waiting
+from rheostat.dispatch.pods import NAMESPACE_LABEL
+from rheostat.dispatch.policy import Policy
+from rheostat.kube.leases import Liveness
+from rheostat.operator.dispatch.dispatcher import Dispatcher
+from rheostat.operator.dispatch.leases import is_refused
+
+_GROUPS_NAMED = 3
+
+
+def overreach(policy: Policy, home: str) -> Stalled | None:
+    """What only a policy in Rheostat's own namespace may do. Any other that tries does nothing at all."""
+    if policy.key.namespace == home:
+        return None
+    if policy.pods.spec.namespace_selector is not None:
+        advice = "remove it, or move the policy"
+        message = f"only a policy in {home} may have spec.pods.namespaceSelector; {advice}"
+        return Stalled("NamespaceSelectorNotAllowed", message)
+    for scheduler, lease in policy.pods.leases.items():
+        if lease.namespace not in ("kube-system", home, policy.key.namespace):
+            message = (
+                f"the Lease of {scheduler} must be in kube-system, {home} or {policy.key.namespace}; "
+                f"only a policy in {home} may name one in {lease.namespace}"
+            )
+            return Stalled("LeaseNotAllowed", message)
+    return None
+
+
+class Health:
+    """A policy at one moment."""
+
+    def __init__(
+        self, dispatcher: Dispatcher, policy: Policy, stored: DispatchPolicyStatus, now: float
+    ) -> None:
+        self._dispatcher = dispatcher
+        self._policy = policy
+        backlog = dispatcher.backlog
+        backlog.expire(now)
+        # After a restart, a Lease that has neither renewed nor lapsed yet leaves status as it was.
+        were_live = {each.name for each in stored.targets or () if each.live}
+        targets = []
+        for name, lease in policy.pods.leases.items():
+            state = dispatcher.leases.state(lease, now)
+            live = state is Liveness.LIVE or (state is Liveness.UNDECIDED and name in were_live)
+            targets.append(TargetStatus(name=name, live=live, load=backlog.load(name)))
+        self._down = {
+            each.name: len(backlog.waiting(policy.key, each.name)) for each in targets if not each.live
+        }
+        self._split = backlog.split_groups(policy.key)
+        self.status = DispatchPolicyStatus(
+            targets=tuple(targets),
+            live_targets=len(targets) - len(self._down),
+            stranded_pods=sum(self._down.values()),
+            split_groups=len(self._split),
+        )
+
+    def outcome(self, source_problem: Waiting | None, failure: str | None) -> Outcome:
+        if problem := self._forbidden() or self._not_enabled() or source_problem:
+            return problem
+        down = "; ".join(map(self._why_down, self._down))
+        if not self.status.live_targets:
+            return Waiting("NoLiveScheduler", f"new pods are left as they are: {down}")
+        if failure is not None:
+            return Waiting("RuleFailed", f"a pod was left as it is: {failure}")
+        if self._policy.dry_run:
+            return Ready("DryRun", "Events say where each new pod would go" + (f"; {down}" if down else ""))
+        if down:
+            return Ready("SchedulerDown", f"new pods go to the other schedulers: {down}")
+        return Ready("Dispatching", "every scheduler is live")
+
+    def warnings(self) -> Iterator[tuple[str, str]]:
+        """Reasons and messages. They hold no counts, so that repeats make one Event."""
+        for scheduler, stranded in self._down.items():
+            if stranded:
+                yield "PodsStranded", f"pods wait on {scheduler}, which is not live"
+        for group in self._split[:_GROUPS_NAMED]:
+            schedulers = " and ".join(sorted(self._dispatcher.backlog.members(group)))
+            yield "GroupSplit", f"the group {group.name} in {group.namespace} is split between {schedulers}"
+
+    def _forbidden(self) -> Waiting | None:
+        dispatcher, rules = self._dispatcher, self._policy.pods
+        errors = {
+            f"Leases in {each.namespace}": dispatcher.leases.error(each) for each in rules.leases.values()
+        }
+        errors["pods"] = dispatcher.pods.error
+        if rules.spec.namespace_selector is not None:
+            errors["namespaces"] = dispatcher.namespaces.error
+        for what, error in errors.items():
+            if is_refused(error):
+                return Waiting(
+                    "Forbidden", f"the operator may not list and watch {what}; grant it that right"
+                )
+        return None
+
+    def _not_enabled(self) -> Waiting | None:
+        dispatcher, policy = self._dispatcher, self._policy
+        if not dispatcher.namespaces.synced.is_set() or any(
+            map(dispatcher.labels_of, dispatcher.served_by(policy))
+        ):
+            return None
+        if policy.pods.spec.namespace_selector is None:
+            command = f"kubectl label namespace {policy.key.namespace} {NAMESPACE_LABEL}"
+            return Waiting("NamespaceNotEnabled", f"the namespace has not opted in; run `{command}`")
+        return Waiting("NamespaceNotEnabled", f"no watched namespace labelled {NAMESPACE_LABEL} is selected")
+
+    def _why_down(self, scheduler: str) -> str:
+        lease = self._policy.pods.leases[scheduler]
+        exists = self._dispatcher.leases.heartbeat(lease).lease is not None
+        return f"the Lease {lease} of {scheduler} {'is not being renewed' if exists else 'does not exist'}"

@@ -1,0 +1,76 @@
+"""Watches the schedulers' Leases: one watch for each namespace in which a policy names any."""
+
+import time
+from collections import Counter
+from collections.abc import Iterable
+
+from rheostat.api.base import Key
+from rheostat.kube.client import ApiError, Client
+from rheostat.kube.informer import Informer
+from rheostat.kube.leases import Heartbeat, Lease, Liveness
+from rheostat.kube.resources import LEASES
+
+FIRST_RENEWAL = 5.0
+"""How long a first renewal is waited for before carrying on without. kube-scheduler renews every 2 s."""
+
+_ABSENT = Heartbeat(None, 0.0)
+
+
+def is_refused(error: ApiError | None) -> bool:
+    """Whether a watch has failed in a way that waiting will not mend."""
+    return error is not None and error.status == 403
+
+
+class Leases:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._users: Counter[str] = Counter()
+        self._watches: dict[str, Informer[Lease]] = {}
+        self._heartbeats: dict[Key, Heartbeat] = {}
+
+    def follow(self, leases: Iterable[Key]) -> None:
+        for namespace, _ in leases:
+            self._users[namespace] += 1
+            if namespace not in self._watches:
+                watch = Informer(self._client, LEASES, Lease.read, namespaces=[namespace])
+                watch.listen(self._changed)
+                self._watches[namespace] = watch.start()
+
+    def unfollow(self, leases: Iterable[Key]) -> None:
+        for namespace, _ in leases:
+            self._users[namespace] -= 1
+            if not self._users[namespace]:
+                del self._users[namespace]
+                watch = self._watches.pop(namespace)
+                watch.stop()
+                for key in watch.items:
+                    del self._heartbeats[key]
+
+    def heartbeat(self, lease: Key) -> Heartbeat:
+        return self._heartbeats.get(lease, _ABSENT)
+
+    def state(self, lease: Key, now: float) -> Liveness:
+        watch = self._watches.get(lease.namespace)
+        return self.heartbeat(lease).state(now) if watch and watch.synced.is_set() else Liveness.UNDECIDED
+
+    def error(self, lease: Key) -> ApiError | None:
+        return self._watches[lease.namespace].error
+
+    def settling(self, lease: Key, now: float) -> bool:
+        """Whether an answer is likely to come within moments."""
+        if not self._watches[lease.namespace].synced.is_set():
+            return not is_refused(self.error(lease))
+        return (
+            self.state(lease, now) is Liveness.UNDECIDED and now - self.heartbeat(lease).since < FIRST_RENEWAL
+        )
+
+    async def confirmed(self, lease: Key) -> bool:
+        """Whether the API server has the Lease as the watch shows it. A stale watch makes any look dead."""
+        body = await self._client.find(LEASES.path(*lease))
+        return (Lease.read(body) if body else None) == self.heartbeat(lease).lease
+
+    def _changed(self, key: Key, _: Lease | None, lease: Lease | None) -> None:
+        if lease is None:
+            del self._heartbeats[key]
+        else:
+            self._heartbeats[key] = self.heartbeat(key).after(lease, time.monotonic())

@@ -1,0 +1,178 @@
+"""One DispatchPolicy for pods at work: its choices, its status and its Events."""
+
+import asyncio
+import time
+from collections import Counter
+from random import Random
+
+from rheostat.api.base import Key
+from rheostat.api.dispatch_policy import DispatchPolicy, DispatchPolicyStatus
+from rheostat.api.explanation import Explanation
+from rheostat.api.status import Outcome
+from rheostat.dispatch import pods
+from rheostat.dispatch.backlog import Group
+from rheostat.dispatch.choosing import RuleFailed, Rules
+from rheostat.dispatch.pods import Candidate, Claim, Placement
+from rheostat.dispatch.policy import Policy
+from rheostat.dispatch.targets import Target
+from rheostat.dispatch.tokens import was_dispatched
+from rheostat.kube.leases import Liveness
+from rheostat.kube.waiting import Trigger
+from rheostat.operator.dispatch.dispatcher import Dispatcher
+from rheostat.operator.dispatch.explanation import Latest, explain
+from rheostat.operator.dispatch.health import Health, overreach
+from rheostat.operator.dispatch.rescue import Rescuer
+from rheostat.providers.feed import Feed
+from rheostat.providers.hub import Sources
+from rheostat.runtime.budget import THROTTLED
+from rheostat.runtime.runner import Applied, Runner
+
+REFRESH_SECONDS = 5.0
+FAILURE_SECONDS = 60.0
+"""How long a rule's failure on one pod stays in status."""
+_NO_CPU = RuleFailed("a rule", "the namespace has used up its share of CPU; simplify the rules")
+
+
+class PodRunner(Runner):
+    policy: Policy
+
+    def __init__(
+        self, applied: Applied[DispatchPolicy, Policy], dispatcher: Dispatcher, sources: Sources
+    ) -> None:
+        self.dispatched: Counter[str] = Counter()
+        self.left: Counter[str] = Counter()
+        self.rescuer = Rescuer(dispatcher, lambda: None if self._overreach else self.policy, applied.event)
+        self._applied = applied
+        self._dispatcher = dispatcher
+        self._sources = sources
+        self._account = dispatcher.context.process.budget.account(applied.resource.metadata.namespace)
+        self._random = Random()
+        self._trigger = Trigger()
+        self._latest: Latest | None = None
+        self._begin()
+
+    def _begin(self) -> None:
+        """Sets up all that lasts for one generation of the spec."""
+        self.policy = self._applied.policy
+        self._feed: Feed = self._sources.subscribe(
+            self.policy.key.namespace, self._applied.resource.spec.sources, lambda: None
+        )
+        self._failure: tuple[str, float] | None = None
+        self._reported: tuple[Outcome, DispatchPolicyStatus] | None = None
+        self._overreach = overreach(self.policy, self._dispatcher.context.namespace)
+        if self._overreach is None:
+            self._dispatcher.add(self)
+
+    def edited(self) -> None:
+        policy, feed, was_active = self.policy, self._feed, self._overreach is None
+        self._begin()
+        feed.close()
+        if was_active:
+            self._dispatcher.remove(policy)
+        self._trigger()
+
+    def close(self) -> None:
+        self._feed.close()
+        if self._overreach is None:
+            self._dispatcher.remove(self.policy)
+
+    async def run(self) -> None:
+        self._dispatcher.start()
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self.rescuer.run())
+            while True:
+                await self._trigger.wait(self._report(time.monotonic()))
+
+    def claim(self, pod: Candidate) -> Claim | None:
+        """The API server is waiting, so rules cannot wait for CPU. Past the namespace's share they fail."""
+        rules = self.policy.pods
+        if (
+            (rules.match or rules.group)
+            and rules.spec.selector.matches(pod.labels)
+            and self._account.refuses()
+        ):
+            return Claim(self.policy, failure=_NO_CPU)
+        with self._account:
+            return pods.claim(self.policy, pod)
+
+    def place(self, claim: Claim, pod: Candidate) -> Placement:
+        if self.policy.rules != Rules() and self._account.refuses():
+            claim = Claim(claim.policy, claim.group, _NO_CPU)
+        members = self._dispatcher.backlog.members(Group(pod.namespace, claim.group))
+        with self._account:
+            return pods.place(claim, pod, self._live_targets(time.monotonic()), members, self._random)
+
+    def admitted(self, pod: Candidate, placement: Placement) -> None:
+        self._latest = Latest(Key(pod.namespace, pod.name), placement)
+        if placement.scheduler is None:
+            self.left["RuleFailed" if placement.failed else "NoScheduler"] += 1
+        else:
+            self.dispatched[placement.scheduler] += 1
+
+    def replay(self, claim: Claim, pod: Candidate) -> None:
+        placement = self.place(claim, pod)
+        key, dry_run = Key(pod.namespace, pod.name), self.policy.dry_run
+        given = pod.spec["schedulerName"] if was_dispatched(pod.pod) and not dry_run else None
+        self._latest = Latest(key, placement, replayed=True, given=given)
+        if given is not None:
+            return
+        if placement.failed:
+            self._failure = placement.reason, time.monotonic()
+        # Pods of one controller share their Events, so that a burst does not use up the policy's budget.
+        name = f"{prefix}*" if (prefix := pod.metadata.get("generateName")) else pod.name
+        subject = f"pod {Key(pod.namespace, name)}"
+        if placement.scheduler is None:
+            reason = "RuleFailed" if placement.failed else "NotDispatched"
+            self._applied.event(reason, f"{subject} is left as it is: {placement.reason}", warning=True)
+        elif dry_run:
+            self._applied.event(
+                "WouldDispatch", f"{subject} would go to {placement.scheduler}: {placement.reason}"
+            )
+
+    def explain(self) -> Explanation:
+        if self._overreach is not None:
+            return Explanation([self._overreach.message])
+        now = time.monotonic()
+        health = self._assess(now)[1].message
+        return explain(self._dispatcher, self.policy, health, self._latest, self._feed.explain(now), now)
+
+    def _live_targets(self, now: float) -> list[Target]:
+        leases, live = self._dispatcher.leases, []
+        for scheduler in self.policy.pods.spec.schedulers:
+            lease = self.policy.pods.leases[scheduler.name]
+            if leases.state(lease, now) is Liveness.LIVE:
+                live.append(
+                    Target(scheduler.name, scheduler.labels, self._dispatcher.backlog.load(scheduler.name))
+                )
+                if self._applied.resource.spec.sources:
+                    sample = self._feed.pod(self._holder_uid(lease))
+                    live[-1].measure(sample.metrics, sample.sets)
+        return live
+
+    def _holder_uid(self, lease: Key) -> str:
+        """Sources measure pods of the policy's namespace only, so that is where the holder is looked for."""
+        held = self._dispatcher.leases.heartbeat(lease).lease
+        known = self._dispatcher.context.pods.informer.items
+        holder = known.get(Key(self.policy.key.namespace, held.host)) if held else None
+        return holder.uid if holder else ""
+
+    def _report(self, now: float) -> float:
+        """Returns the seconds until the next report is due."""
+        if self._overreach is not None:
+            self._applied.report(self._overreach, DispatchPolicyStatus())
+            return REFRESH_SECONDS
+        if self._reported is None and self._dispatcher.settling(self.policy):
+            return 0.2
+        health, outcome = self._assess(now)
+        report = outcome, health.status
+        self._applied.report(*report)
+        for reason, message in health.warnings():
+            self._applied.event(reason, message, warning=True)
+        changed, self._reported = report != self._reported, report
+        return REFRESH_SECONDS if changed else 1.0
+
+    def _assess(self, now: float) -> tuple[Health, Outcome]:
+        health = Health(self._dispatcher, self.policy, self._applied.resource.status, now)
+        failure = self._failure[0] if self._failure and now - self._failure[1] < FAILURE_SECONDS else None
+        problem = THROTTLED if self._account.throttled_for else self._feed.problem(self.policy.rules.reads)
+        return health, health.outcome(problem, failure)

@@ -1,0 +1,182 @@
+"""A DispatchPolicy for requests, in the operator: its Service, its ports and its status."""
+
+import asyncio
+import time
+from datetime import UTC, datetime
+
+from rheostat.api.base import Key
+from rheostat.api.dispatch_policy import DispatchPolicy, DispatchPolicyStatus
+from rheostat.api.explanation import Explanation
+from rheostat.api.fronts import RequestAddresses
+from rheostat.api.requests import PICKER, PROXY, Requests
+from rheostat.api.status import Outcome, Problem, Ready, Waiting
+from rheostat.dispatch.policy import AnyPolicy
+from rheostat.dispatch.requests import RequestRules
+from rheostat.dispatch.targets import Target
+from rheostat.kinds import SCALING_WINDOW
+from rheostat.kube.pods import Pod
+from rheostat.kube.routers import tag
+from rheostat.kube.services import ServicePort
+from rheostat.kube.waiting import Trigger
+from rheostat.operator.endpoints.front import PUBLISHING, Front, Fronts
+from rheostat.operator.endpoints.objects import OwnService, Wanted
+from rheostat.providers.hub import Sources
+from rheostat.runtime.budget import THROTTLED
+from rheostat.runtime.runner import Applied, Runner
+
+SERVICE_PORTS = {
+    PROXY: ServicePort(PROXY, 80, 80, app_protocol="http"),
+    PICKER: ServicePort(PICKER, 9002, 9002, app_protocol="http2"),
+}
+
+_LOOK_EVERY = 1.0
+"""Samples come too often to follow each. They only matter here when they stop."""
+_UNKNOWN_FOR = 3.0
+"""Seconds for which a pod's metrics are unknown before that is reported: a new pod has none."""
+_NAMED = 5
+
+
+class RequestFront(Runner):
+    def __init__(self, fronts: Fronts, sources: Sources, applied: Applied[DispatchPolicy, AnyPolicy]) -> None:
+        resource = applied.resource
+        self._fronts = fronts
+        self._sources = sources
+        self._applied = applied
+        self._key = resource.key
+        self._trigger = Trigger()
+        self._front = Front(fronts, resource, resource.status.router_ports, self._trigger)
+        self._feed = sources.subscribe(self._key.namespace, resource.spec.sources, _ignore)
+        self._selection = fronts.context.pods.select(self._key.namespace, self._spec.selector, self._trigger)
+        self._unknown_since: dict[str, float] = {}
+        self._outcome: Outcome | None = None
+        self._tag = tag(resource.metadata.uid)
+        fronts.request_fronts[self._tag] = self._key.namespace, self._spec
+
+    def edited(self) -> None:
+        self._fronts.request_fronts[self._tag] = self._key.namespace, self._spec
+        namespace, old = self._key.namespace, self._feed
+        self._feed = self._sources.subscribe(namespace, self._applied.resource.spec.sources, _ignore)
+        old.close()
+        self._selection.close()
+        self._selection = self._fronts.context.pods.select(namespace, self._spec.selector, self._trigger)
+        self._trigger()
+
+    def observed(self) -> None:
+        self._trigger()
+
+    def close(self) -> None:
+        self._fronts.request_fronts.pop(self._tag, None)
+        self._front.close(delete=self._applied.resource.spec.requests is None)
+        self._feed.close()
+        self._selection.close()
+
+    def explain(self) -> Explanation:
+        targets = []
+        for pod in self._ready_pods():
+            sample = self._feed.pod(pod.uid)
+            targets.append(Target(pod.name, pod.labels))
+            targets[-1].measure(sample.metrics, sample.sets)
+        told = self._rules.describe(None, targets, datetime.now(UTC))
+        summary = [f"{self._outcome.reason}: {self._outcome.message}."] if self._outcome else []
+        summary += [*told.summary, "Loads and queues are in each router, and are left out here."]
+        return Explanation(summary, told.tables)
+
+    async def run(self) -> None:
+        await self._fronts.context.pods.synced.wait()
+        while True:
+            if self._fronts.synced:
+                self._pass()
+            elif problem := self._fronts.problem:
+                self._applied.report(problem)
+            await asyncio.sleep(0.02)  # A rollout changes many pods at once.
+            await self._trigger.wait(_LOOK_EVERY)
+
+    @property
+    def _spec(self) -> Requests:
+        assert self._applied.resource.spec.requests is not None
+        return self._applied.resource.spec.requests
+
+    @property
+    def _rules(self) -> RequestRules:
+        assert isinstance(self._applied.policy, RequestRules)
+        return self._applied.policy
+
+    def _pass(self) -> None:
+        front, resource, name = self._front, self._applied.resource, self._key.name
+        front.follow(name)
+        problem: Problem | None = None
+        addresses = None
+        if resource.spec.dry_run:
+            front.withdraw()
+            front.need_ports((), None)
+        elif problem := front.taken(name, "rename the policy, or delete that Service"):
+            front.withdraw()
+        else:
+            problem = self._publish()
+            found = {each: front.address(each, name, port.port) for each, port in SERVICE_PORTS.items()}
+            addresses = RequestAddresses(**found) if found[PROXY] else resource.status.addresses
+        if problem is PUBLISHING and resource.status.addresses == addresses:
+            problem = None  # Routers come and go. That is no news.
+        if problem is None and self._tag in self._fronts.roster.throttled:
+            problem = THROTTLED
+        problem = problem or self._feed.problem(self._rules.reads) or self._missing_window()
+        if problem or self._feed.tried:
+            self._outcome = problem or self._judge_pods()
+        elif not resource.status.conditions or resource.status.addresses != addresses:
+            self._outcome = Waiting("Measuring", "the sources have not tried every pod yet")
+        else:
+            return
+        self._applied.report(
+            self._outcome, DispatchPolicyStatus(addresses=addresses, router_ports=front.status)
+        )
+
+    def _publish(self) -> Problem | None:
+        front, name = self._front, self._key.name
+        front.need_ports(SERVICE_PORTS, self._applied.resource.status.router_ports)
+        wanted = Wanted(front.owner, {name: OwnService(tuple(SERVICE_PORTS.values()))})
+        for purpose, port in SERVICE_PORTS.items():
+            front.lead(wanted, purpose, name, port)
+        unpublished = front.publish(wanted)
+        return (
+            front.unserved(PROXY, name)
+            or (front.unserved(PICKER, name) if self._has_picker() else None)
+            or unpublished
+        )
+
+    def _has_picker(self) -> bool:
+        return any(each.has_picker for each in self._fronts.roster.alive.values())
+
+    def _missing_window(self) -> Waiting | None:
+        name = self._spec.wake
+        windows = self._fronts.context.policies.controllers[SCALING_WINDOW.name]
+        key = Key(self._key.namespace, name or "")
+        if name is None or key in windows.runners or windows.outcome(key) is not None:
+            return None
+        return Waiting("WindowNotFound", f"this namespace has no ScalingWindow {name}, so nothing is woken")
+
+    def _ready_pods(self) -> list[Pod]:
+        return [pod for pod in self._selection.pods.values() if pod.ready and not pod.terminating]
+
+    def _judge_pods(self) -> Outcome:
+        pods, port, now = self._ready_pods(), self._spec.port, time.monotonic()
+        if pods and not any(pod.port(port) for pod in pods):
+            return Waiting("PortNotFound", f"no Ready pod has a container port named {port}")
+        lacking = [pod for pod in pods if self._rules.lacks(self._feed.pod(pod.uid))]
+        self._unknown_since = {pod.uid: self._unknown_since.get(pod.uid, now) for pod in lacking}
+        unknown = sorted(pod.name for pod in lacking if now - self._unknown_since[pod.uid] >= _UNKNOWN_FOR)
+        names = ", ".join(unknown[:_NAMED]) + (" and others" if len(unknown) > _NAMED else "")
+        if unknown and len(unknown) == len(pods):
+            return Waiting("MetricsUnknown", f"metrics are unknown for {names}; requests go by load alone")
+        if unknown:
+            return Ready("MetricsPartial", f"metrics are unknown for {names}; such pods are chosen last")
+        if self._applied.resource.spec.dry_run:
+            return Ready("DryRun", "nothing is routed; `rheostat explain` shows how the pods would be ranked")
+        if not pods and not self._spec.wake:
+            return Ready("NoPods", "no Ready pod matches the selector, so requests wait")
+        if not self._has_picker():
+            return Ready("ProxyOnly", "there is no endpoint picker, since the routers lack rheostat[envoy]")
+        return Ready("Routing", "routers take requests")
+
+
+def _ignore() -> None:
+    pass

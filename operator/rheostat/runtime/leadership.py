@@ -1,0 +1,137 @@
+"""Leadership by Lease.
+
+No two clocks are compared. A standby takes over once the Lease has not changed for its whole duration on
+the standby's own clock. The leader counts two thirds of that from before it sent its last renewal, so it
+has stopped writing by then, whether it was cut off, stuck in a request or frozen.
+"""
+
+import asyncio
+import contextlib
+import logging
+import math
+import secrets
+import socket
+import time
+from collections.abc import Callable
+
+from rheostat.api.base import Json, Key
+from rheostat.kube.client import ApiError, Client
+from rheostat.kube.informer import Informer
+from rheostat.kube.leases import micro_time
+from rheostat.kube.resources import LEASES
+from rheostat.kube.waiting import Trigger
+
+log = logging.getLogger(__name__)
+
+
+def elapsed() -> float:
+    """Monotonic seconds that, unlike `time.monotonic` on Linux, go on while the machine is suspended."""
+    return time.clock_gettime(getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))
+
+
+class Leadership:
+    def __init__(self, client: Client, lease: Key, duration: float = 15.0) -> None:
+        self.identity = f"{socket.gethostname()}_{secrets.token_hex(4)}"
+        self._client = client.unqueued()
+        self._key = lease
+        self._duration = math.ceil(duration)
+        self._deadline = 0.0
+        self._announced = False
+        self._listeners: list[Callable[[], object]] = []
+        self._lease: Json | None = None
+        self._changed_at = -math.inf
+
+    @property
+    def leading(self) -> bool:
+        return self.remaining() > 0
+
+    def remaining(self) -> float:
+        """The seconds for which this replica may still write."""
+        return self._deadline - elapsed()
+
+    def listen(self, listener: Callable[[], object]) -> None:
+        """Called, for the life of the process, when this replica starts or stops leading."""
+        self._listeners.append(listener)
+
+    async def run(self) -> None:
+        """Competes until cancelled, and then hands over."""
+        trigger = Trigger()
+        watch = Informer(
+            self._client,
+            LEASES,
+            lambda body: body.get("spec", {}).get("holderIdentity", ""),
+            namespaces=[self._key.namespace],
+            fields=f"metadata.name={self._key.name}",
+        ).start()
+        watch.listen(trigger)
+        try:
+            while True:
+                try:
+                    await self._try_to_hold()
+                except ApiError as error:
+                    if not error.conflict:
+                        log.warning("cannot read or renew Lease %s: %s", self._key, error)
+                self._announce()
+                await trigger.wait(self._duration / (7.5 if self.leading else 15))
+        finally:
+            watch.stop()
+            await self._release()
+
+    async def _try_to_hold(self) -> None:
+        await self._read()
+        spec = self._lease["spec"] if self._lease else {}
+        if spec.get("holderIdentity") != self.identity:
+            self._deadline = 0.0
+            if not self._is_free(spec):
+                return
+            spec = {
+                "holderIdentity": self.identity,
+                "acquireTime": micro_time(),
+                "leaseTransitions": spec.get("leaseTransitions", -1) + 1,
+            }
+        sent_at = elapsed()
+        await self._write(spec | {"renewTime": micro_time(), "leaseDurationSeconds": self._duration})
+        self._announce()  # If the deadline passed meanwhile, listeners hear of the gap.
+        self._deadline = sent_at + self._duration * 2 / 3
+
+    def _is_free(self, spec: Json) -> bool:
+        """A Lease that has vanished is waited for too, since its holder may not know that yet."""
+        released = self._lease is not None and not spec.get("holderIdentity")
+        duration: float = spec.get("leaseDurationSeconds", self._duration)
+        return released or elapsed() - self._changed_at >= duration
+
+    async def _read(self) -> None:
+        lease: Json | None = None
+        try:
+            lease = await self._client.get(LEASES.path(*self._key), timeout=self._duration / 3)
+        except ApiError as error:
+            if not error.not_found:
+                raise
+        if (lease and lease["spec"]) != (self._lease and self._lease["spec"]):
+            self._changed_at = elapsed()
+        self._lease = lease
+
+    async def _write(self, spec: Json) -> None:
+        if self._lease is None:
+            method, path = "POST", LEASES.path(self._key.namespace)
+        else:
+            method, path = "PUT", LEASES.path(*self._key)
+        body = (self._lease or {"metadata": {"name": self._key.name}}) | {"spec": spec}
+        self._lease = await self._client.request(method, path, body=body, timeout=self._duration / 3)
+        self._changed_at = elapsed()
+
+    async def _release(self) -> None:
+        self._deadline = 0.0
+        self._announce()
+        with contextlib.suppress(ApiError, TimeoutError):
+            async with asyncio.timeout(2):
+                await self._read()  # A renewal may have been cancelled after it reached the server.
+                if self._lease and self._lease["spec"].get("holderIdentity") == self.identity:
+                    await self._write(self._lease["spec"] | {"holderIdentity": ""})
+
+    def _announce(self) -> None:
+        if self.leading != self._announced:
+            self._announced = not self._announced
+            log.info("started leading" if self._announced else "stopped leading")
+            for listener in self._listeners:
+                listener()

@@ -11,7 +11,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from rheostat.kube.client import Client
 from rheostat.kube.credentials import Credentials
-from rheostat.kube.informer import Informer
+from rheostat.kube.informer import Informer, ListWatch
 from rheostat.kube.resources import Collection
 from tests.support.waiting import eventually_async
 
@@ -42,7 +42,7 @@ async def watching_counts(client, namespace):
     """Gives, for each Deployment's name and count, when it was last seen to be set to that."""
     seen = {}
     informer = Informer(
-        client, DEPLOYMENTS, lambda body: body["spec"]["replicas"], namespaces=[namespace.name]
+        ListWatch(client, DEPLOYMENTS, namespaces=[namespace.name]), lambda body: body["spec"]["replicas"]
     )
     informer.listen(lambda key, _, count: seen.update({(key.name, count): time.monotonic()}))
     await informer.start().synced.wait()

@@ -1,8 +1,10 @@
 """Fixtures for every test. docs/sandbox.md says how to use them."""
 
+import asyncio
 import contextlib
 import os
 import re
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import hypothesis
@@ -10,6 +12,7 @@ import pytest
 
 pytest.register_assert_rewrite("tests.support")
 
+from rheostat.runtime.clock import Clock  # noqa: E402
 from rheostat.sandbox.loopback import Reservations  # noqa: E402
 from rheostat.sandbox.process import tail  # noqa: E402
 from tests.support import shared  # noqa: E402
@@ -100,6 +103,13 @@ def new_sandbox(request):
             return started[-1]
 
         yield start
+
+
+@pytest.fixture
+async def clock():
+    """A clock that follows the test's event loop, which `@pytest.mark.looptime` puts on virtual time."""
+    seconds, start = asyncio.get_running_loop().time, datetime(2026, 1, 5, 12, tzinfo=UTC)
+    return Clock(seconds, lambda: start + timedelta(seconds=seconds()), lambda: 0.0, seconds)
 
 
 @pytest.fixture

@@ -20,6 +20,7 @@ from rheostat.operator.endpoints.ports import Ports
 from rheostat.providers.endpoint import Endpoint
 from rheostat.providers.keyring import ANONYMOUS
 from rheostat.runtime.budget import CpuBudget
+from rheostat.runtime.clock import Clock
 from tests.support import dispatching, nodes, routing
 from tests.support.exporter import Exporter, response
 from tests.support.measuring import LOOPBACK, measuring
@@ -112,7 +113,7 @@ async def test_json_that_unpacks_to_more_than_4_mib_is_refused(mib):
             contextlib.closing(Endpoint.of_json(URL(server.url), LOOPBACK)) as endpoint,
             pytest.raises(BadAnswer, match="4 MiB"),
         ):
-            await endpoint.read(ANONYMOUS, CpuBudget().account("test"))
+            await endpoint.read(ANONYMOUS, CpuBudget(Clock()).account("test"))
 
 
 @pytest.mark.parametrize("mib", [17, 2048])

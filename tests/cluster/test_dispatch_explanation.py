@@ -6,9 +6,11 @@ from types import SimpleNamespace
 from rheostat.kinds import DISPATCH_POLICY
 from rheostat.kube.client import Client
 from rheostat.kube.credentials import Credentials
+from rheostat.kube.pods import Pods
 from rheostat.metrics.view import View
 from rheostat.operator.dispatch.dispatcher import Dispatcher
 from rheostat.operator.dispatch.runner import PodRunner
+from rheostat.runtime.clock import Clock
 from rheostat.runtime.process import Process
 from rheostat.runtime.runner import Applied
 from tests.support.dispatching import ENABLED, IdleSchedulers, only, pod, policy, start
@@ -26,9 +28,10 @@ async def test_it_shows_its_own_waiting_pods_and_each_schedulers_verdict(new_nam
             other.create(pod("secret", schedulerName=a))
             context = SimpleNamespace(
                 client=client.gated(lambda: 0),
+                pods=Pods(client, [team.name, other.name]),
                 namespace="home",
                 namespaces=[team.name, other.name],
-                process=Process(),
+                process=Process(Clock()),
             )
             dispatcher, reports = Dispatcher(context), []
             applied = Applied(

@@ -17,6 +17,7 @@ from rheostat.kube import questions
 from rheostat.kube.client import Client
 from rheostat.kube.credentials import Credentials
 from rheostat.runtime import explaining
+from rheostat.runtime.clock import Clock
 from tests.support import dispatching, routing
 from tests.support.agents import Agent
 from tests.support.helm import only, render
@@ -78,6 +79,7 @@ def test_kubectl_shows_the_winner_the_inputs_and_the_idle_clock(namespace, monke
         assert all(
             part in text for part in ("rule fixed asks for 1", "metrics.running = 3", " of 1h", "AGE")
         ), text
+        return True
 
     eventually(shows_it_all)
     assert pod["metadata"]["name"] in json.dumps(
@@ -168,7 +170,6 @@ def test_mistakes_are_named(namespace):
 
 
 def test_a_question_that_a_finalizer_keeps_is_not_deleted_without_pause(namespace, monkeypatch):
-    monkeypatch.setattr(explaining, "_LIFETIME", 1.0)
     uid = namespace.apply(fixed_count("web", 1, suspend=True))["metadata"]["uid"]
     lease = questions.to_lease(questions.Question("nobody", "ScalingWindow", "web", uid), None)
     lease["metadata"]["finalizers"] = ["example.com/kept"]
@@ -178,9 +179,10 @@ def test_a_question_that_a_finalizer_keeps_is_not_deleted_without_pause(namespac
 
     async def gap_between_deletions():
         deletions, delete = asyncio.Queue(), Client.delete
+        clock = Clock(monotonic=lambda: 120 * time.monotonic())
 
         async def noted(*arguments):
-            deletions.put_nowait(time.monotonic())
+            deletions.put_nowait(clock.monotonic())
             await delete(*arguments)
 
         monkeypatch.setattr(Client, "delete", noted)
@@ -188,12 +190,12 @@ def test_a_question_that_a_finalizer_keeps_is_not_deleted_without_pause(namespac
             policies = SimpleNamespace(listed=asyncio.Event(), controllers={})
             policies.listed.set()
             explainer = explaining.Explainer(
-                client, policies, "operator", home="", namespaces=[namespace.name]
+                client, policies, "operator", clock, home="", namespaces=[namespace.name]
             )
             running = asyncio.create_task(explainer.run())
             first, second = await deletions.get(), await deletions.get()
             running.cancel()
             return second - first
 
-    assert asyncio.run(gap_between_deletions()) > 0.9
+    assert asyncio.run(gap_between_deletions()) > 119
     namespace.patch("Lease", name, {"metadata": {"finalizers": None}})

@@ -9,9 +9,10 @@ from rheostat.api.base import Key
 from rheostat.api.selectors import LabelSelector
 from rheostat.kube.client import ApiError, Client, NotLeader
 from rheostat.kube.credentials import Credentials
-from rheostat.kube.informer import Informer
+from rheostat.kube.informer import Informer, ListWatch
 from rheostat.kube.pods import Pods
 from rheostat.kube.resources import LEASES, Collection
+from rheostat.runtime.clock import Clock
 from rheostat.runtime.leadership import Leadership
 from tests.support.api_proxy import ApiProxy
 from tests.support.waiting import eventually_async
@@ -40,7 +41,7 @@ async def client(proxy):
 @pytest.fixture
 async def values(client, namespace):
     informer = Informer(
-        client, CONFIG_MAPS, lambda body: body["data"].get("value"), namespaces=[namespace.name]
+        ListWatch(client, CONFIG_MAPS, namespaces=[namespace.name]), lambda body: body["data"].get("value")
     )
     await informer.start().synced.wait()
     yield informer
@@ -49,7 +50,7 @@ async def values(client, namespace):
 
 @contextlib.asynccontextmanager
 async def competing(client, namespace, duration):
-    leadership = Leadership(client, Key(namespace.name, "leader"), duration)
+    leadership = Leadership(client, Key(namespace.name, "leader"), duration, Clock())
     task = asyncio.create_task(leadership.run())
     try:
         yield leadership

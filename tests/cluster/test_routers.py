@@ -183,6 +183,7 @@ def test_wake_all_leaves_no_service_leading_to_a_router(sandbox, namespace, new_
     def bypassed():
         assert namespace.list("EndpointSlice", OURS) == []
         assert namespace.get("Service", "front")["spec"]["selector"] == {"app": "app"}
+        return True
 
     if not operator_runs:
         sandbox["operator"].stop()

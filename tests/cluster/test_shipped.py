@@ -133,6 +133,7 @@ def test_all_run_together_through_overload_and_a_rollout(new_sandbox, tmp_path, 
             assert not {
                 name: state for name, state in states.items() if state["conditions"][0]["status"] != "True"
             }
+            return True
 
         eventually(all_ready, timeout=120)
         fronts = [

@@ -16,6 +16,7 @@ from tests.support.workloads import configure, pod, vllm_page
 def wait_for_targets(namespace, total, fresh):
     def reached():
         assert namespace.status("MetricSource", "web")["targets"] == {"total": total, "fresh": fresh}
+        return True
 
     eventually(reached)
 

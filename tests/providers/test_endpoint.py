@@ -11,6 +11,7 @@ from rheostat.providers.endpoint import Endpoint
 from rheostat.providers.guard import Guard
 from rheostat.providers.keyring import ANONYMOUS
 from rheostat.runtime.budget import CpuBudget
+from rheostat.runtime.clock import Clock
 from tests.support.exporter import Exporter, response
 from tests.support.measuring import LOOPBACK
 
@@ -20,7 +21,7 @@ CHUNKED = {"content_length": None, "transfer_encoding": "chunked"}
 
 async def fetch(url, times=1, guard=LOOPBACK):
     with contextlib.closing(Endpoint.of_json(URL(url), guard)) as endpoint:
-        return [await endpoint.read(ANONYMOUS, CpuBudget().account("test")) for _ in range(times)][-1]
+        return [await endpoint.read(ANONYMOUS, CpuBudget(Clock()).account("test")) for _ in range(times)][-1]
 
 
 @pytest.mark.parametrize(
@@ -98,10 +99,10 @@ async def test_a_late_answer_is_never_taken_for_the_next():
     async with Exporter(numbered) as server:
         with contextlib.closing(Endpoint.of_json(URL(server.url), LOOPBACK)) as endpoint:
             with pytest.raises(TimeoutError):
-                await asyncio.wait_for(endpoint.read(ANONYMOUS, CpuBudget().account("test")), 0.3)
+                await asyncio.wait_for(endpoint.read(ANONYMOUS, CpuBudget(Clock()).account("test")), 0.3)
             release.set()
             assert (
-                await endpoint.read(ANONYMOUS, CpuBudget().account("test"))
+                await endpoint.read(ANONYMOUS, CpuBudget(Clock()).account("test"))
                 == str(len(server.requests)).encode()
             )
 

@@ -12,6 +12,7 @@ from rheostat.router import balancer as balancing
 from rheostat.router.balancer import Demand
 from rheostat.router.refusal import Refused
 from rheostat.runtime.budget import CpuBudget
+from rheostat.runtime.clock import Clock
 from tests.support import routing
 from tests.support.waiting import eventually_async
 
@@ -160,7 +161,7 @@ async def test_buffered_bodies_have_a_limit_together(monkeypatch):
 
 
 async def test_slow_rules_past_their_namespace_s_share_give_way_to_load():
-    account = CpuBudget(lambda: 0.0, itertools.count(step=0.2).__next__).account("test")
+    account = CpuBudget(Clock(lambda: 0.0, cpu=itertools.count(step=0.2).__next__)).account("test")
     balancer = routing.balancer(score="target.name == 'a' ? 1 : 0", pods=TWO, account=account)
     assert [(await balancer.acquire(demand())).pod for _ in range(2)] == list("ab")
     assert "simplify" in balancer.last_failure
@@ -168,7 +169,7 @@ async def test_slow_rules_past_their_namespace_s_share_give_way_to_load():
 
 async def test_quick_rules_wait_for_their_namespace_s_turn_and_are_never_skipped():
     now, processor = [0.0], [0.0]
-    budget = CpuBudget(lambda: now[0], lambda: processor[0])
+    budget = CpuBudget(Clock(lambda: now[0], cpu=lambda: processor[0]))
     balancer = routing.balancer("target.name == 'b'", pods=TWO, account=budget.account("test"))
     with budget.account("test"):
         processor[0] += 1
@@ -179,7 +180,7 @@ async def test_quick_rules_wait_for_their_namespace_s_turn_and_are_never_skipped
 
 
 async def test_a_request_waits_for_cpu_no_longer_than_for_a_pod():
-    account = CpuBudget(lambda: 0.0, itertools.count().__next__).account("test")
+    account = CpuBudget(Clock(lambda: 0.0, cpu=itertools.count().__next__)).account("test")
     balancer = routing.balancer(pods=ONE, account=account, queue={"timeout": "50ms"})
     with account:
         pass
@@ -198,7 +199,7 @@ async def test_a_choice_that_passes_its_step_limit_goes_by_load():
 
 async def test_a_pass_over_a_queue_of_many_lines_is_cut_short_and_a_later_one_goes_on(monkeypatch):
     processor = itertools.count(step=0.03)
-    account = CpuBudget(itertools.count().__next__, processor.__next__).account("test")
+    account = CpuBudget(Clock(itertools.count().__next__, cpu=processor.__next__)).account("test")
     balancer = routing.balancer("request.model != ''", account=account)
     waiting = await queued(balancer, *(demand(body={"model": str(number)}) for number in range(20)))
     monkeypatch.setattr(balancing, "time", SimpleNamespace(monotonic=itertools.count(step=0.03).__next__))

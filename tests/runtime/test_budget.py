@@ -8,12 +8,13 @@ import pytest
 
 from rheostat.runtime import budget as budgeting
 from rheostat.runtime.budget import BURST, CAPACITY, CpuBudget
+from rheostat.runtime.clock import Clock
 
 
 class Core:
     def __init__(self):
         self.now = self.cpu = 0.0
-        self.budget = CpuBudget(lambda: self.now, lambda: self.cpu)
+        self.budget = CpuBudget(Clock(lambda: self.now, cpu=lambda: self.cpu))
         self.used = Counter()
         self.longest_turn = 0.0
 

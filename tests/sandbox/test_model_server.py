@@ -29,6 +29,7 @@ class Served:
     async def reaches(self, **expected):
         async def reached():
             assert expected.items() <= (await self.metrics()).items()
+            return True
 
         await eventually_async(reached)
 

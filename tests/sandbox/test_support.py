@@ -14,11 +14,12 @@ def test_a_wait_that_fails_shows_what_it_waited_for_and_saw():
         eventually(lambda: {}["absent"], timeout=0)
 
 
-def test_none_passes_only_from_a_check_that_asserts():
+def test_a_failed_assert_is_retried_and_none_never_passes():
     answers = iter([1, 2])
 
     def check():
         assert next(answers) == 2
+        return True
 
     eventually(check)
     assert next(answers, "used up") == "used up"

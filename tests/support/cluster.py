@@ -126,6 +126,7 @@ class Cluster(Client):
 
         def reached():
             assert self.replicas(name, kind) == count
+            return True
 
         eventually(reached, f"{kind}/{name} to be scaled to {count}", timeout=timeout)
 

@@ -6,6 +6,8 @@ import itertools
 import time
 from types import SimpleNamespace
 
+from prometheus_client import CollectorRegistry
+
 from rheostat.api.base import Key
 from rheostat.kube import routers
 from rheostat.kube.client import Client
@@ -15,7 +17,9 @@ from rheostat.providers.guard import Guard
 from rheostat.providers.hub import Sources
 from rheostat.providers.job import Surroundings
 from rheostat.runtime.budget import CpuBudget
+from rheostat.runtime.clock import Clock
 from rheostat.runtime.policies import Policies
+from rheostat.runtime.process import Process
 from tests.support.waiting import eventually_async
 
 LOOPBACK = Guard(allow=["127.0.0.0/8", "::1"])
@@ -27,10 +31,12 @@ class Measuring:
     def __init__(self, client, namespace, guard, on_demand):
         self.namespace = namespace
         self.pods = Pods(client, [namespace])
-        policies = Policies(None, client)
+        policies = Policies(Process(Clock()), client)
         policies.listed.set()
         self.routers = routers.watch(client, namespace)
-        shared = Surroundings(client, self.pods, self.routers, guard, CpuBudget())
+        shared = Surroundings(
+            client, self.pods, self.routers, guard, CpuBudget(Clock()), Clock(), CollectorRegistry()
+        )
         self.hub = Sources(policies, shared, on_demand=on_demand)
         self.controller = policies.controllers["MetricSource"]
         self._numbers = itertools.count(1)
@@ -60,7 +66,7 @@ class Measuring:
             ready,
             grace_period=30,
         )
-        self.pods.informer._set(Key(self.namespace, name), pod)
+        self.pods.informer.store(Key(self.namespace, name), pod)
 
     def feed(self, *names, listener=lambda: None):
         return self.hub.subscribe(self.namespace, names or ["web"], listener)

@@ -13,6 +13,7 @@ from rheostat.dispatch.targets import TARGET
 from rheostat.router.balancer import Balancer
 from rheostat.router.load import Load
 from rheostat.runtime.budget import CpuBudget
+from rheostat.runtime.clock import Clock
 from tests.support.waiting import eventually
 
 
@@ -33,7 +34,7 @@ def balancer(*filters, pods=None, account=None, **settings):
         Key("test", secrets.token_hex(4)),
         *rules(*filters, **settings),
         lambda: None,
-        account or CpuBudget().account("test"),
+        account or CpuBudget(Clock()).account("test"),
         Load(),
     )
     for name, address in (pods or {}).items():

@@ -38,14 +38,14 @@ class _Attempts:
 def eventually(check, what="", *, timeout=TIMEOUT):
     """Call `check` until it passes, and return its result.
 
-    A check passes by returning something true, or, if it has assert statements, by getting past them.
+    A check passes only by returning something true. One that uses assert statements ends with `return True`.
     """
     __tracebackhide__ = True
     attempts = _Attempts(check, what, timeout)
     while True:
         try:
             outcome = check()
-            if _passed(check, outcome):
+            if outcome:
                 return outcome
         except NOT_YET as error:
             outcome = error
@@ -61,7 +61,7 @@ async def eventually_async(check, what="", *, timeout=TIMEOUT):
             outcome = check()
             if inspect.isawaitable(outcome):
                 outcome = await outcome
-            if _passed(check, outcome):
+            if outcome:
                 return outcome
         except NOT_YET as error:
             outcome = error
@@ -75,18 +75,11 @@ def consistently(check, seconds, what=""):
     while True:
         is_last = time.monotonic() >= deadline
         outcome = check()
-        if not _passed(check, outcome):
+        if not outcome:
             raise AssertionError(f"{what or _source(check)} did not last; it gave: {outcome!r}")
         if is_last:
             return
         time.sleep(0.2)
-
-
-def _passed(check, outcome):
-    """None is also what a failed look-up returns, so it counts only from a check that asserts."""
-    if outcome is None:
-        return any(line.lstrip().startswith("assert ") for line in _source(check).splitlines())
-    return bool(outcome)
 
 
 def _source(check):

@@ -11,7 +11,7 @@ from rheostat.agent.topology import read_topology
 from rheostat.api.base import Json, Key
 from rheostat.api.quantities import parse_quantity
 from rheostat.kube.client import Client
-from rheostat.kube.informer import Informer
+from rheostat.kube.informer import Informer, ListWatch
 from rheostat.kube.resources import NODES, PODS
 from rheostat.node.pods import read_pod
 from rheostat.node.state import RECLAIMED_CPU, RECLAIMED_MEMORY, Amounts, NodeState, Pod, Topology
@@ -52,9 +52,9 @@ class Cache:
         self, client: Client, name: str, own_uid: str, cgroups: Cgroups, cpu_manager_state: Path
     ) -> None:
         self.name = name
-        self.nodes = Informer(client, NODES, _read_node, fields=f"metadata.name={name}").start()
+        self.nodes = Informer(ListWatch(client, NODES, fields=f"metadata.name={name}"), _read_node).start()
         self.pods = Informer(
-            client, PODS, partial(read_pod, own_uid=own_uid), fields=f"spec.nodeName={name}"
+            ListWatch(client, PODS, fields=f"spec.nodeName={name}"), partial(read_pod, own_uid=own_uid)
         ).start()
         self._cgroups = cgroups
         self._meter = Meter(cgroups)

@@ -16,7 +16,7 @@ from rheostat import plugins
 from rheostat.api.durations import format_duration
 from rheostat.api.errors import field_path
 from rheostat.api.resource_plugin import Custom
-from rheostat.api.status import Problem, Stalled, Waiting, shorten
+from rheostat.api.status import ProblemError, Stalled, Waiting, shorten
 from rheostat.node.allocations import Requests
 from rheostat.node.board import Round
 from rheostat.node.plugin import Decision
@@ -47,9 +47,11 @@ class Hosted:
     async def start(self) -> None:
         name = f"plugin {self._policy}"
         if sum(thread.name == name for thread in threading.enumerate()) >= _MOST_THREADS:
-            raise Waiting(
-                "TimedOut",
-                f"the plugin is stuck in {_MOST_THREADS} calls, and is tried again when one returns",
+            raise ProblemError(
+                Waiting(
+                    "TimedOut",
+                    f"the plugin is stuck in {_MOST_THREADS} calls, and is tried again when one returns",
+                )
             )
         threading.Thread(target=self._serve, name=name, daemon=True).start()
         await self._call("start", self._construct)
@@ -72,10 +74,14 @@ class Hosted:
         installed = entry_points(group=ENTRY_POINTS)
         if name not in installed.names:
             known = ", ".join(sorted(installed.names)) or "none"
-            raise Stalled("NotInstalled", f"the agent has no plugin named {name}; it has {known}")
+            raise ProblemError(
+                Stalled("NotInstalled", f"the agent has no plugin named {name}; it has {known}")
+            )
         kind = installed[name].load()
         if not (isinstance(kind, type) and issubclass(kind, plugins.Plugin)):
-            raise Stalled("NotInstalled", f"the entry point {name} is no subclass of rheostat.plugins.Plugin")
+            raise ProblemError(
+                Stalled("NotInstalled", f"the entry point {name} is no subclass of rheostat.plugins.Plugin")
+            )
         _check_config(kind.schema, self._settings.config)
         self._plugin = kind(copy.deepcopy(self._settings.config))
 
@@ -95,17 +101,19 @@ class Hosted:
         def call() -> None:
             try:
                 future.set_result(function())
-            except Problem as unready:
-                future.set_exception(unready)
+            except ProblemError as error:
+                future.set_exception(error)
             except BaseException as error:  # sys.exit() too. Only the log gets its text.
                 log.exception("the plugin failed to %s", doing, extra={"policy": self._policy})
                 message = f"the plugin failed to {doing} with {type(error).__name__}; see the agent's log"
-                future.set_exception(Waiting("PluginFailed", message))
+                future.set_exception(ProblemError(Waiting("PluginFailed", message)))
 
         self._calls.put(call)
         with contextlib.suppress(TimeoutError):
             return await asyncio.wait_for(asyncio.wrap_future(future), self._timeout)
-        raise Waiting("TimedOut", f"the plugin did not {doing} within {format_duration(self._timeout)}")
+        raise ProblemError(
+            Waiting("TimedOut", f"the plugin did not {doing} within {format_duration(self._timeout)}")
+        )
 
 
 def _check_config(schema: Mapping[str, Any], config: Mapping[str, Any]) -> None:
@@ -114,7 +122,7 @@ def _check_config(schema: Mapping[str, Any], config: Mapping[str, Any]) -> None:
     validator = jsonschema.validators.validator_for(schema, default=jsonschema.Draft202012Validator)
     if error := jsonschema.exceptions.best_match(validator(dict(schema)).iter_errors(config)):
         path = field_path(("spec", "custom", "config", *error.absolute_path))
-        raise Stalled("InvalidConfig", f"{path}: {shorten(error.message, 200)}")
+        raise ProblemError(Stalled("InvalidConfig", f"{path}: {shorten(error.message, 200)}"))
 
 
 def _checked(forecasts: Mapping[str, float]) -> dict[str, float]:

@@ -29,6 +29,7 @@ from rheostat.kube.client import Client
 from rheostat.kube.questions import agent_of
 from rheostat.node.board import Board
 from rheostat.node.policy import Policy
+from rheostat.runtime.clock import Clock
 from rheostat.runtime.controller import Controller
 from rheostat.runtime.events import Events, Subject
 from rheostat.runtime.explaining import Explainer
@@ -63,7 +64,7 @@ async def serve(options: Options, process: Process, client: Client) -> None:
     own_uid = os.environ.get("RHEOSTAT_POD_UID", "")
     cache = Cache(client, options.node_name, own_uid, cgroups, options.cpu_manager_state)
     loop = Loop(cache, cgroups, ledger, Board(options.plugins), process.budget.account(""))
-    events = Events(client, identity(options.node_name))
+    events = Events(client, identity(options.node_name), process.clock)
     advertiser = Advertiser(client, cache, loop)
     reporter = Reporter(client, cache, loop, options.namespace, own_uid)
     REGISTRY.register(Emitted(loop))
@@ -80,7 +81,7 @@ async def serve(options: Options, process: Process, client: Client) -> None:
         process.spawn("events", events.run())
         process.spawn("advertising", advertiser.run())
         process.spawn("reporting", reporter.run(partial(_report, cache, plugins, loop, advertiser)))
-        process.spawn("explaining", _explain(client, policies, reporter, options.node_name))
+        process.spawn("explaining", _explain(client, policies, reporter, options.node_name, process.clock))
         process.spawn("announcing", _announce(process, cache, loop, events, damage))
         ticking = process.spawn("ticks", loop.run(lambda: not process.waiting_for(), process.stopping))
 
@@ -130,9 +131,9 @@ async def _announce(process: Process, cache: Cache, loop: Loop, events: Events, 
         events.post(subject, "CorruptCheckpoint", " ".join(damage), warning=True)
 
 
-async def _explain(client: Client, policies: Policies, reporter: Reporter, node: str) -> None:
+async def _explain(client: Client, policies: Policies, reporter: Reporter, node: str, clock: Clock) -> None:
     home = await reporter.namespace
-    await Explainer(client, policies, agent_of(node), home=home, namespaces=[home]).run()
+    await Explainer(client, policies, agent_of(node), clock, home=home, namespaces=[home]).run()
 
 
 def _tell_runners(plugins: _Plugins, loop: Loop) -> None:

@@ -11,7 +11,7 @@ from rheostat.agent.loop import Loop
 from rheostat.api.agent_report import LEASE_LABEL, REPORT, RESTORE, AgentReport, identity
 from rheostat.api.base import Json, Key
 from rheostat.kube.client import ApiError, Client
-from rheostat.kube.informer import Informer
+from rheostat.kube.informer import Informer, ListWatch
 from rheostat.kube.leases import LEADER_LEASE
 from rheostat.kube.resources import LEASES
 from rheostat.kube.waiting import Backoff, Trigger
@@ -59,7 +59,8 @@ class Reporter:
     async def run(self, report: Callable[[], AgentReport]) -> None:
         namespace = await self.namespace
         leases = Informer(
-            self._client, LEASES, _read, namespaces=[namespace], fields=f"metadata.name={self._name}"
+            ListWatch(self._client, LEASES, namespaces=[namespace], fields=f"metadata.name={self._name}"),
+            _read,
         )
         leases.listen(self._changed)
         self._leases = leases.start()

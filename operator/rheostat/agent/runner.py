@@ -15,7 +15,7 @@ from rheostat.agent.loop import Loop, Tick
 from rheostat.api.agent_report import NOT_SELECTED, PolicyReport
 from rheostat.api.explanation import Explanation
 from rheostat.api.resource_plugin import Custom, ResourcePlugin
-from rheostat.api.status import Problem, Ready, Stalled, shorten
+from rheostat.api.status import Problem, ProblemError, Ready, Stalled, shorten
 from rheostat.kube.client import Client
 from rheostat.kube.waiting import Trigger
 from rheostat.node.allocations import ENFORCED, Requests
@@ -171,8 +171,8 @@ class PluginRunner(Runner):
                 self._trouble = None
                 if first or _enforced(decision.allocations) != _enforced(held):
                     loop.trigger()
-        except Problem as unready:
-            self._trouble = unready
+        except ProblemError as error:
+            self._trouble = error.problem
             loop.board.accept(seat, Decision(loop.board.held(seat)))  # Its forecasts go; its caps stay.
             raise
         finally:

@@ -1,4 +1,4 @@
-"""How a policy is doing, typed by consequence, and the one place where that becomes a status."""
+"""Describes how a policy is doing, and turns that description into the conditions of its status."""
 
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -10,31 +10,34 @@ MESSAGE_LIMIT = 2048
 
 @dataclass(frozen=True)
 class Ready:
+    """Says that a policy works as it was written."""
+
     reason: str
     message: str
 
 
-class Problem(Exception):
-    """Raised, or reported as a value. Keep live figures out of the message: each change is a write."""
+@dataclass(frozen=True)
+class Problem:
+    """Says why a policy is not Ready. The message holds no live figure, because each change is a write."""
 
-    def __init__(self, reason: str, message: str) -> None:
-        super().__init__(message)
-        self.reason = reason
-        self.message = message
-
-    def __eq__(self, other: object) -> bool:
-        return type(other) is type(self) and vars(other) == vars(self)
-
-    def __hash__(self) -> int:
-        return hash((self.reason, self.message))
+    reason: str
+    message: str
 
 
 class Waiting(Problem):
-    """Heals by itself, when another object appears or a retry works."""
+    """A problem that ends by itself, when another object appears or a retry succeeds."""
 
 
 class Stalled(Problem):
-    """Stays until someone changes something."""
+    """A problem that lasts until someone changes something."""
+
+
+class ProblemError(Exception):
+    """Carries a problem up the call stack. Whoever catches it keeps only the problem, not the traceback."""
+
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(problem.message)
+        self.problem = problem
 
 
 Outcome = Ready | Problem
@@ -42,20 +45,20 @@ Outcome = Ready | Problem
 
 @dataclass(frozen=True)
 class Report:
+    """Holds all that a runner has to say about its policy's status."""
+
     outcome: Outcome
     status: Status | None = None
-    """The kind's own status fields. None keeps those that are stored."""
+    """These are the kind's own status fields. None keeps the fields that are stored."""
 
 
 def settle(stored: Json, report: Report, generation: int, now: datetime) -> Json:
-    """The status to store. It equals `stored` unless something changed."""
+    """Returns the status to store. It equals `stored` unless something changed."""
     outcome = report.outcome
     states = {"Ready": "True" if isinstance(outcome, Ready) else "False"}
     if isinstance(outcome, Problem):
         states["Stalled" if isinstance(outcome, Stalled) else "Reconciling"] = "True"
-    since = {
-        (each["type"], each["status"]): each["lastTransitionTime"] for each in stored.get("conditions", ())
-    }
+    since = {(old["type"], old["status"]): old["lastTransitionTime"] for old in stored.get("conditions", ())}
     conditions = [
         {
             "type": name,

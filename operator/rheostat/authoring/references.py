@@ -14,7 +14,7 @@ from rheostat.api.requests import Requests
 from rheostat.api.scaling_window import ScalingWindow
 from rheostat.authoring.files import Finding, Manifest
 from rheostat.authoring.validation import Loaded, is_ours
-from rheostat.metrics.hints import suggestion
+from rheostat.cel.errors import suggestion
 from rheostat.metrics.names import check_names
 from rheostat.scaling import policy as scaling
 

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from rheostat.authoring.files import Finding, read_all
 from rheostat.authoring.validation import Loaded, load_all
+from rheostat.cel.errors import suggestion
 from rheostat.metrics import policy as metrics
-from rheostat.metrics.hints import suggestion
 
 
 class BadPolicies(Exception):

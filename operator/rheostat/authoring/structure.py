@@ -14,7 +14,7 @@ from rheostat.api.base import API_VERSION, Json, Resource
 from rheostat.api.documents import Path
 from rheostat.api.durations import PATTERN as DURATION
 from rheostat.authoring.metadata import METADATA
-from rheostat.metrics.hints import suggestion
+from rheostat.cel.errors import suggestion
 
 Flaw = tuple[Path, str]
 

@@ -10,8 +10,8 @@ from rheostat.api.documents import Path
 from rheostat.api.errors import Invalid
 from rheostat.authoring import structure
 from rheostat.authoring.files import Finding, Manifest
+from rheostat.cel.errors import suggestion
 from rheostat.kinds import KINDS, Kind
-from rheostat.metrics.hints import suggestion
 
 
 @dataclass(frozen=True)

@@ -65,12 +65,17 @@ def shorten(text: str) -> str:
     return text if len(text) <= _CONTEXT else text[:_CONTEXT] + "..."
 
 
-def suggest(name: str, known: Iterable[str], listing: str = "") -> str:
-    """Offer the nearest known name or, given a `listing` to introduce them, all of them."""
+def suggest(name: str, known: Iterable[str], listing: str = "", quote: str = "'") -> str:
+    """Offers the nearest known name. If none is near, it lists them all after `listing`, if that is given."""
     by_lower = {candidate.lower(): candidate for candidate in sorted(known)}
     if nearest := get_close_matches(shorten(name).lower(), by_lower, n=1):
-        return f"did you mean '{by_lower[nearest[0]]}'?"
+        return f"did you mean {quote}{by_lower[nearest[0]]}{quote}?"
     return f"{listing} {', '.join(by_lower.values())}" if listing and by_lower else ""
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """Words `suggest` for a name outside CEL, such as that of a field or a metric."""
+    return suggest(name, known, "the choices are", quote="") or "there are none"
 
 
 def _printable(line: str) -> str:

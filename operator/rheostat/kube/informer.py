@@ -1,130 +1,176 @@
-"""A list and a watch that keep only what is asked for of each object."""
+"""Mirrors a collection of the API server in memory, keeping only the fields that are needed.
+
+A `ListWatch` lists a collection and then follows its changes, for as long as the process needs it. An
+`Informer` projects each object onto a small value, keeps those values, and tells its listeners when one
+changes. Several informers can share one `ListWatch`, so each collection is watched once however many parts
+read it.
+"""
 
 import asyncio
 import logging
 from collections.abc import Callable, Sequence
-from typing import Generic, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 from rheostat.api.base import Json, Key
 from rheostat.kube.client import ApiError, Client, Params
 from rheostat.kube.resources import Collection, key_of
-from rheostat.kube.waiting import Backoff
+from rheostat.kube.waiting import Backoff, KeyedNotifier
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
-Listener = Callable[[Key, T | None, T | None], None]
-"""Called with the key, the old value and the new. After a relist, old and new may differ in UID."""
 
 _EXPIRED = 410
 
 
-class Informer(Generic[T]):
-    """Mirrors a collection as `items`, in some namespaces or (given none) in all, and never gives up.
-
-    `slim` takes what is needed from an object, or returns None to leave it out. Listeners hear only of
-    changes to that.
-    """
+class ListWatch:
+    """Follows a collection in some namespaces, or in all if none is given, and retries every failure."""
 
     def __init__(
         self,
         client: Client,
         collection: Collection,
-        slim: Callable[[Json], T | None],
         *,
         namespaces: Sequence[str] = (),
         labels: str = "",
         fields: str = "",
     ) -> None:
-        self.items: dict[Key, T] = {}
-        self.synced = asyncio.Event()
-        """Set once everything has been listed."""
-        self._client = client.unqueued()
-        self._collection = collection
-        self._slim = slim
-        self._namespaces = tuple(namespaces) or ("",)
-        self._unlisted = set(self._namespaces)
-        self._errors: dict[str, ApiError] = {}
-        self._params: Params = {
+        self.client = client.unqueued()
+        self.collection = collection
+        self.namespaces = tuple(namespaces) or ("",)
+        self.params: Params = {
             name: value for name, value in (("labelSelector", labels), ("fieldSelector", fields)) if value
         }
-        self._listeners: dict[object, Listener[T]] = {}
+        self.errors: dict[str, ApiError] = {}
+        self._informers: tuple[Informer[Any], ...] = ()
         self._tasks: list[asyncio.Task[None]] = []
 
-    @property
-    def error(self) -> ApiError | None:
-        """Why `items` may be behind just now, if it is known to be."""
-        return next(iter(self._errors.values()), None)
+    def feeds(self, informer: "Informer[Any]") -> bool:
+        return informer in self._informers
 
-    def start(self) -> "Informer[T]":
-        """Does nothing if it is running, so whoever needs it first can start it."""
-        if not self._tasks:
-            self._tasks = [
-                asyncio.create_task(self._follow(namespace), name=f"informer {self._collection.plural}")
-                for namespace in self._namespaces
-            ]
-        return self
+    def attach(self, informer: "Informer[Any]") -> None:
+        """Starts to feed an informer. No whole objects are kept, so the collection is listed again for it."""
+        if not self.feeds(informer):
+            self._informers += (informer,)
+            self._cancel()
+            name = f"watch {self.collection.plural}"
+            self._tasks = [asyncio.create_task(self._follow(scope), name=name) for scope in self.namespaces]
 
-    def stop(self) -> None:
+    def detach(self, informer: "Informer[Any]") -> None:
+        self._informers = tuple(other for other in self._informers if other is not informer)
+        if not self._informers:
+            self._cancel()
+
+    def _cancel(self) -> None:
         for task in self._tasks:
             task.cancel()
 
-    def listen(self, listener: Listener[T]) -> Callable[[], object]:
-        """Returns the function that ends the listening."""
-        handle = object()
-        self._listeners[handle] = listener
-        return lambda: self._listeners.pop(handle, None)
-
     async def _follow(self, namespace: str) -> None:
-        path = self._collection.path(namespace)
+        path = self.collection.path(namespace)
         backoff = Backoff(longest=5)
         version = ""
         while True:
             try:
                 version = version or await self._list(namespace, path)
-                self._errors.pop(namespace, None)
-                async for event in self._client.watch(path, {**self._params, "resourceVersion": version}):
-                    version = event["object"]["metadata"]["resourceVersion"]
+                self._set_error(namespace, None)
+                async for event in self.client.watch(path, {**self.params, "resourceVersion": version}):
+                    body = event["object"]
+                    version = body["metadata"]["resourceVersion"]
                     if event["type"] != "BOOKMARK":
-                        body = event["object"]
-                        self._set(key_of(body), None if event["type"] == "DELETED" else self._read(body))
+                        for informer in self._informers:
+                            informer.observe(key_of(body), None if event["type"] == "DELETED" else body)
                     backoff.reset()
                 await asyncio.sleep(0.05)  # A proxy that ends every watch at once must not make this spin.
             except ApiError as error:
                 if error.status != _EXPIRED:
                     log.warning("cannot watch %s: %s", path, error)
-                    self._errors[namespace] = error
+                    self._set_error(namespace, error)
                 if error.status and error.retry_after is None:
                     version = ""
                 await asyncio.sleep(max(backoff.delay(), error.retry_after or 0))
-            except Exception:  # Ending here would leave `items` frozen, and looking current.
+            except Exception:  # If this task ended, the informers would be frozen and still look current.
                 log.exception("cannot watch %s", path)
-                self._errors[namespace] = ApiError(0, "the API server's answer could not be read")
+                self._set_error(namespace, ApiError(0, "the API server's answer could not be read"))
                 version = ""
                 await asyncio.sleep(backoff.delay())
 
     async def _list(self, namespace: str, path: str) -> str:
-        gone = {key for key in self.items if namespace in ("", key.namespace)}
-        async for page in self._client.pages(path, self._params):
+        informers = self._informers
+        gone = {key for informer in informers for key in informer.items if namespace in ("", key.namespace)}
+        async for page in self.client.pages(path, self.params):
             for body in page["items"]:
-                key = key_of(body)
-                gone.discard(key)
-                self._set(key, self._read(body))
-        for key in gone:
-            self._set(key, None)
-        self._unlisted.discard(namespace)
-        if not self._unlisted:
-            self.synced.set()
+                gone.discard(key := key_of(body))
+                for informer in informers:
+                    informer.observe(key, body)
+        self.errors.pop(namespace, None)
+        for informer in informers:
+            for key in gone:
+                informer.observe(key, None)
+            informer.state_changed(listed=namespace)
         return str(page["metadata"]["resourceVersion"])
 
-    def _read(self, body: Json) -> T | None:
-        try:
-            return self._slim(body)
-        except Exception:
-            log.exception("cannot read %s %s", self._collection.plural, key_of(body))
-            return None
+    def _set_error(self, namespace: str, error: ApiError | None) -> None:
+        before = self.errors.pop(namespace, None)
+        if error is not None:
+            self.errors[namespace] = error
+        if (before and before.status) != (error and error.status):
+            for informer in self._informers:
+                informer.state_changed()
 
-    def _set(self, key: Key, new: T | None) -> None:
+
+class Informer(Generic[T]):
+    """Keeps one value in `items` for each object of a `ListWatch`.
+
+    `project` takes what is needed from an object, or returns None to leave the object out. Listeners are
+    called only when that value changes.
+    """
+
+    def __init__(self, watch: ListWatch, project: Callable[[Json], T | None]) -> None:
+        self.watch = watch
+        self.items: dict[Key, T] = {}
+        self.synced = asyncio.Event()
+        """This is set once the whole collection has been listed."""
+        self.synced_or_failed = asyncio.Event()
+        """This is also set when the first attempt fails, so that a missing right does not block a start."""
+        self.changes: KeyedNotifier[Key | None] = KeyedNotifier()
+        """This notifies an object's key when it changes. It notifies every key, including None, when the
+        collection has been listed and when `error` changes."""
+        self._project = project
+        self._unlisted = set(watch.namespaces)
+        self._listeners: dict[object, Callable[[Key, T | None, T | None], object]] = {}
+
+    @property
+    def error(self) -> ApiError | None:
+        """The current failure of the watch, if there is one. `items` may be out of date meanwhile."""
+        return next(iter(self.watch.errors.values()), None)
+
+    def start(self) -> Self:
+        """Starts the informer unless it is running, so that its first user can start it."""
+        self.watch.attach(self)
+        return self
+
+    def stop(self) -> None:
+        self.watch.detach(self)
+
+    def listen(self, listener: Callable[[Key, T | None, T | None], object]) -> Callable[[], object]:
+        """Calls `listener(key, old, new)` for every change, until the function that is returned is called.
+
+        After a relist, `old` and `new` may be different objects with the same name.
+        """
+        self._listeners[handle := object()] = listener
+        return lambda: self._listeners.pop(handle, None)
+
+    def observe(self, key: Key, body: Json | None) -> None:
+        """Takes an object as the API server has it now, or None if it was deleted."""
+        try:
+            new = None if body is None else self._project(body)
+        except Exception:
+            log.exception("cannot read %s %s", self.watch.collection.plural, key)
+            new = None
+        self.store(key, new)
+
+    def store(self, key: Key, new: T | None) -> None:
+        """Keeps an object's value, or drops it if that is None, and tells the listeners of a change."""
         old = self.items.get(key)
         if new == old:
             return
@@ -136,4 +182,14 @@ class Informer(Generic[T]):
             try:
                 listener(key, old, new)
             except Exception:
-                log.exception("a listener failed on %s %s", self._collection.plural, key)
+                log.exception("a listener failed on %s %s", self.watch.collection.plural, key)
+        self.changes.notify(key)
+
+    def state_changed(self, listed: str | None = None) -> None:
+        """Takes the news that a namespace has been listed, or that the watch has failed or recovered."""
+        self._unlisted -= {listed}
+        if not self._unlisted:
+            self.synced.set()
+        if not self._unlisted or self.error:
+            self.synced_or_failed.set()
+        self.changes.notify_all()

@@ -11,9 +11,9 @@ LEADER_LEASE = "rheostat-operator"
 USUAL_DURATION = 15
 
 
-def micro_time() -> str:
-    """Now, as the times in a Lease are written."""
-    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+def micro_time(moment: datetime) -> str:
+    """Formats a time as the times in a Lease are written."""
+    return moment.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
 
 
 class Liveness(StrEnum):

@@ -15,10 +15,12 @@ from rheostat.api.base import Json, Key
 from rheostat.api.quantities import parse_quantity
 from rheostat.api.selectors import LabelSelector
 from rheostat.kube.client import Client
-from rheostat.kube.informer import Informer
+from rheostat.kube.informer import Informer, ListWatch
 from rheostat.kube.resources import PODS
 
 log = logging.getLogger(__name__)
+
+_NOT_ENDED = "status.phase!=Succeeded,status.phase!=Failed"
 
 T = TypeVar("T")
 _Anchor = tuple[str, ...]
@@ -148,7 +150,7 @@ class Pods:
     """Indexed by label both ways, so neither a pod's change nor a new selection costs a scan."""
 
     def __init__(self, client: Client, namespaces: Sequence[str] = ()) -> None:
-        self.informer = Informer(client, PODS, read_pod, namespaces=namespaces)
+        self.informer = Informer(ListWatch(client, PODS, namespaces=namespaces, fields=_NOT_ENDED), read_pod)
         self.informer.listen(self._changed)
         self._names: defaultdict[_Anchor, set[str]] = defaultdict(set)
         self._selections: defaultdict[_Anchor, set[Selection]] = defaultdict(set)

@@ -7,7 +7,7 @@ from pydantic import IPvAnyAddress
 
 from rheostat.api.base import GROUP, Json, Observed
 from rheostat.kube.client import Client
-from rheostat.kube.informer import Informer
+from rheostat.kube.informer import Informer, ListWatch
 from rheostat.kube.leases import Lease
 from rheostat.kube.resources import LEASES
 
@@ -64,9 +64,6 @@ RouterLeases = Informer[tuple[Lease, Announcement]]
 def watch(client: Client, namespace: str) -> RouterLeases:
     """Returns an informer of the routers' Leases, which has not been started."""
     return Informer(
-        client,
-        LEASES,
+        ListWatch(client, LEASES, namespaces=[namespace], labels=LABEL),
         lambda body: (Lease.read(body), Announcement.read(body)),
-        namespaces=[namespace],
-        labels=LABEL,
     )

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from rheostat.api.base import Json, Key
-from rheostat.api.status import Waiting
+from rheostat.api.status import ProblemError, Waiting
 from rheostat.kube.client import Client
 from rheostat.kube.resources import Collection, group_path
 
@@ -38,15 +38,17 @@ async def discover(client: Client, api_version: str, kind: str) -> Scalable:
         if each["kind"].lower() != kind.lower() or "/" in each["name"]:
             continue
         if each["kind"] != kind:
-            raise Waiting("TargetNotFound", f"{api_version} has no kind {kind}; write {each['kind']}")
+            raise ProblemError(
+                Waiting("TargetNotFound", f"{api_version} has no kind {kind}; write {each['kind']}")
+            )
         if f"{each['name']}/scale" not in names:
-            raise Waiting("TargetNotScalable", f"{kind} has no /scale subresource")
+            raise ProblemError(Waiting("TargetNotScalable", f"{kind} has no /scale subresource"))
         if not each["namespaced"]:
-            raise Waiting(
-                "TargetNotScalable", f"{kind} is cluster-scoped; a policy acts only in its namespace"
+            raise ProblemError(
+                Waiting("TargetNotScalable", f"{kind} is cluster-scoped; a policy acts only in its namespace")
             )
         return Scalable(kind, Collection(api_version, each["name"]))
-    raise Waiting("TargetNotFound", f"the cluster has no kind {kind} in {api_version}")
+    raise ProblemError(Waiting("TargetNotFound", f"the cluster has no kind {kind} in {api_version}"))
 
 
 async def read_scale(client: Client, scalable: Scalable, key: Key) -> Scale:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from rheostat.api.base import API_VERSION, Json, Key
 from rheostat.api.selectors import LabelSelector
 from rheostat.kube.client import Client
-from rheostat.kube.informer import Informer
+from rheostat.kube.informer import Informer, ListWatch
 from rheostat.kube.pods import Pod, Pods, Selection
 from rheostat.kube.resources import SERVICES
 
@@ -66,30 +66,16 @@ class Services:
     """One watch, begun when it is first needed. A listener hears only of the Services that it asked for."""
 
     def __init__(self, client: Client, namespaces: Sequence[str]) -> None:
-        self.informer = Informer(client, SERVICES, read_service, namespaces=namespaces)
-        self.informer.listen(self._changed)
-        self._followers: dict[Key, set[Callable[[], object]]] = {}
-        self._followed: dict[Callable[[], object], frozenset[Key]] = {}
+        self.informer = Informer(ListWatch(client, SERVICES, namespaces=namespaces), read_service)
 
     def get(self, key: Key) -> Service | None:
         return self.informer.items.get(key)
 
     def follow(self, listener: Callable[[], object], keys: Iterable[Key]) -> None:
         """Replaces what `listener` follows. With no keys, it is forgotten."""
-        wanted = frozenset(keys)
-        for key in self._followed.pop(listener, frozenset()) - wanted:
-            self._followers[key].discard(listener)
-            if not self._followers[key]:
-                del self._followers[key]
-        for key in wanted:
-            self._followers.setdefault(key, set()).add(listener)
-        if wanted:
-            self._followed[listener] = wanted
+        self.informer.changes.subscribe(listener, *keys)
+        if self.informer.changes:
             self.informer.start()
-
-    def _changed(self, key: Key, *_: object) -> None:
-        for listener in tuple(self._followers.get(key, ())):
-            listener()
 
 
 class ServicePods:

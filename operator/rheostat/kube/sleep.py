@@ -11,9 +11,10 @@ Later formats keep the label and the spec. Their count is neither read nor overw
 """
 
 from dataclasses import dataclass
+from datetime import datetime
 
 from rheostat.api.base import GROUP, Json, Key
-from rheostat.api.status import Stalled
+from rheostat.api.status import ProblemError, Stalled
 from rheostat.kube.client import ApiError, Client
 from rheostat.kube.leases import micro_time
 from rheostat.kube.resources import LEASES, key_of
@@ -82,9 +83,11 @@ async def record(client: Client, target: Scale, replicas: int) -> SleepLease:
         body is not None
         and body["metadata"].get("annotations", {}).get(_FORMAT, _THIS_FORMAT) != _THIS_FORMAT
     ):
-        raise Stalled(
-            "NewerFormat",
-            f"Lease {lease_key(target).name} was written by a later Rheostat; upgrade, or delete it",
+        raise ProblemError(
+            Stalled(
+                "NewerFormat",
+                f"Lease {lease_key(target).name} was written by a later Rheostat; upgrade, or delete it",
+            )
         )
     metadata = _metadata(target)
     metadata["annotations"][_REPLICAS] = str(replicas)
@@ -97,9 +100,9 @@ async def record(client: Client, target: Scale, replicas: int) -> SleepLease:
     return lease
 
 
-async def renew(client: Client, target: Scale, seconds: int) -> None:
+async def renew(client: Client, target: Scale, seconds: int, now: datetime) -> None:
     """Says that the target has work for the next `seconds`. Any process may; the count is left alone."""
-    spec = {"renewTime": micro_time(), "leaseDurationSeconds": seconds}
+    spec = {"renewTime": micro_time(now), "leaseDurationSeconds": seconds}
     path = LEASES.path(*lease_key(target))
     try:
         await client.patch(path, {"spec": spec})

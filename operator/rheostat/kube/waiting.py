@@ -1,11 +1,19 @@
-"""The two ways in which a level-triggered loop waits: for a change, and before a retry."""
+"""Helps a level-triggered loop to wait for a change, and to wait before a retry."""
 
 import asyncio
+import logging
 import random
+from collections.abc import Callable, Hashable, Iterable
+from typing import Generic, TypeVar
+
+log = logging.getLogger(__name__)
+
+K = TypeVar("K", bound=Hashable)
+Listener = Callable[[], object]
 
 
 class Trigger:
-    """Wakes one loop. Any number of nudges while it works make it go round once more."""
+    """Makes one loop run again. Any number of calls while the loop is busy cause one more pass."""
 
     __slots__ = ("_pending", "_waiter")
 
@@ -33,8 +41,51 @@ class Trigger:
         self._pending = False
 
 
+class KeyedNotifier(Generic[K]):
+    """Keeps listeners by key, so that a change to one object reaches only the policies that depend on it."""
+
+    __slots__ = ("_keys", "_listeners")
+
+    def __init__(self) -> None:
+        self._listeners: dict[K, tuple[Listener, ...]] = {}
+        self._keys: dict[Listener, tuple[K, ...]] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._listeners)
+
+    def __contains__(self, key: K) -> bool:
+        return key in self._listeners
+
+    def subscribe(self, listener: Listener, *keys: K) -> None:
+        """Replaces the keys for which the listener is called."""
+        if keys != self._keys.get(listener, ()):
+            self.unsubscribe(listener)
+            for key in dict.fromkeys(keys):
+                self._listeners[key] = (*self._listeners.get(key, ()), listener)
+                self._keys[listener] = keys
+
+    def unsubscribe(self, listener: Listener) -> None:
+        for key in set(self._keys.pop(listener, ())):
+            if others := tuple(other for other in self._listeners.pop(key) if other != listener):
+                self._listeners[key] = others
+
+    def notify(self, key: K) -> None:
+        _call(self._listeners.get(key, ()))
+
+    def notify_all(self) -> None:
+        _call(tuple(self._keys))
+
+
+def _call(listeners: Iterable[Listener]) -> None:
+    for listener in listeners:
+        try:
+            listener()
+        except Exception:
+            log.exception("a listener failed")
+
+
 class Backoff:
-    """Delays that double up to a limit, with jitter."""
+    """Gives delays that double up to a limit, with jitter."""
 
     __slots__ = ("_first", "_longest", "_next")
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 
 from rheostat.api.status import Waiting
-from rheostat.metrics.hints import suggestion
+from rheostat.cel.errors import suggestion
 from rheostat.metrics.policy import Policy
 
 Path = Sequence[str]

@@ -9,9 +9,9 @@ from functools import lru_cache
 from rheostat import cel
 from rheostat.api.metric_source import PROVIDERS, Auth, MetricSource, MetricSourceSpec, MetricSpec
 from rheostat.api.rules import NUMBER, Compiler
+from rheostat.cel.errors import suggestion
 from rheostat.metrics import settings
 from rheostat.metrics.exposition import Wanted
-from rheostat.metrics.hints import suggestion
 from rheostat.metrics.presets import BUILT_IN, PRESETS, Preset
 from rheostat.metrics.series import Selector, parse_selector
 

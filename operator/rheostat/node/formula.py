@@ -8,16 +8,16 @@ from typing import Any
 
 from rheostat import cel
 from rheostat.api.base import Json
-from rheostat.api.status import Waiting
+from rheostat.api.status import ProblemError, Waiting
 from rheostat.node.state import Target
 from rheostat.node.view import MEASUREMENTS, USAGES, View
 
 UNKNOWN = "Unknown"
 
 
-class NoValue(Waiting):
+class NoValue(ProblemError):
     def __init__(self, reason: str, message: str, *, absent: bool = False) -> None:
-        super().__init__(reason, message)
+        super().__init__(Waiting(reason, message))
         self.absent = absent
         """The rule read a label, a limit or the like that its subject does not have."""
 

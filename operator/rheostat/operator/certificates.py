@@ -10,7 +10,7 @@ from pathlib import Path
 
 from rheostat.api.base import Json, Key
 from rheostat.kube.client import ApiError, Client, NotLeader
-from rheostat.kube.informer import Informer
+from rheostat.kube.informer import Informer, ListWatch
 from rheostat.kube.resources import SECRETS, Collection
 from rheostat.kube.waiting import Backoff, Trigger
 from rheostat.operator import rotation
@@ -96,7 +96,10 @@ class FromSecret:
 
     def _watch(self, collection: Collection, key: Key) -> Informer[Json]:
         informer: Informer[Json] = Informer(
-            self._leader, collection, dict, namespaces=[key.namespace], fields=f"metadata.name={key.name}"
+            ListWatch(
+                self._leader, collection, namespaces=[key.namespace], fields=f"metadata.name={key.name}"
+            ),
+            dict,
         )
         informer.listen(self._trigger)
         return informer.start()

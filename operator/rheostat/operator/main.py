@@ -74,7 +74,13 @@ async def operate(options: Options, process: Process, client: Client) -> None:
 
 def _install_parts(options: Options, context: Context) -> None:
     shared = Surroundings(
-        context.client, context.pods, context.routers, options.guard, context.process.budget
+        context.client,
+        context.pods,
+        context.routers,
+        options.guard,
+        context.process.budget,
+        context.process.clock,
+        context.process.registry,
     )
     sources = Sources(context.policies, shared)
     fronts = Fronts(context, options.kube_proxy_delay)
@@ -82,7 +88,12 @@ def _install_parts(options: Options, context: Context) -> None:
     install_dispatcher(context, sources, fronts)
     nodes.install(context)
     explainer = Explainer(
-        context.client, context.policies, "operator", home=context.namespace, namespaces=context.namespaces
+        context.client,
+        context.policies,
+        "operator",
+        context.process.clock,
+        home=context.namespace,
+        namespaces=context.namespaces,
     )
     context.process.spawn("explaining", explainer.run())
     context.webhooks.router.add_post(
@@ -93,10 +104,10 @@ def _install_parts(options: Options, context: Context) -> None:
 async def _context(options: Options, process: Process, client: Client) -> Context:
     namespace = options.namespace or client.credentials.namespace
     namespaces = await scope.watchable(client, namespace, options.watched)
-    leadership = Leadership(client, Key(namespace, LEADER_LEASE), options.lease_duration)
+    leadership = Leadership(client, Key(namespace, LEADER_LEASE), options.lease_duration, process.clock)
     leader = client.gated(leadership.remaining)
-    events = Events(leader, "rheostat-operator")
-    status = StatusWriter(leader, events)
+    events = Events(leader, "rheostat-operator", process.clock)
+    status = StatusWriter(leader, events, process.clock)
     leadership.listen(status.flush)
     _LEADER.set_function(lambda: leadership.leading)
     process.spawn("events", events.run())

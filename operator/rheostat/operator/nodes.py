@@ -10,7 +10,7 @@ from rheostat.api.explanation import Cell, Explanation
 from rheostat.api.resource_plugin import NodeCounts, NodeFailure, ResourcePlugin, ResourcePluginStatus
 from rheostat.api.status import Outcome, Ready, Stalled, Waiting, shorten
 from rheostat.kinds import RESOURCE_PLUGIN
-from rheostat.kube.informer import Informer
+from rheostat.kube.informer import Informer, ListWatch
 from rheostat.kube.resources import LEASES, PODS
 from rheostat.kube.waiting import Trigger
 from rheostat.node.policy import Policy
@@ -49,10 +49,10 @@ class _Agents:
     def __init__(self, context: Context) -> None:
         own = [context.namespace]
         self.reports: Informer[AgentReport] = Informer(
-            context.client, LEASES, read_report, namespaces=own, labels=LEASE_LABEL
+            ListWatch(context.client, LEASES, namespaces=own, labels=LEASE_LABEL), read_report
         )
         self.down: Informer[str] = Informer(
-            context.client, PODS, _node_if_down, namespaces=own, labels=_AGENT_PODS
+            ListWatch(context.client, PODS, namespaces=own, labels=_AGENT_PODS), _node_if_down
         )
 
     def tally(self, uid: str, generation: int) -> _Tally:

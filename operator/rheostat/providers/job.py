@@ -12,6 +12,8 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import NamedTuple, TypeVar
 
+from prometheus_client import CollectorRegistry
+
 from rheostat.api.durations import format_duration
 from rheostat.kube.client import Client
 from rheostat.kube.pods import Pods
@@ -23,6 +25,7 @@ from rheostat.providers.guard import Guard
 from rheostat.providers.keyring import Keyring
 from rheostat.providers.timetable import Poll, Timetable
 from rheostat.runtime.budget import Account, CpuBudget
+from rheostat.runtime.clock import Clock
 
 log = logging.getLogger(__name__)
 
@@ -51,6 +54,8 @@ class Surroundings:
     routers: RouterLeases
     guard: Guard
     budget: CpuBudget
+    clock: Clock
+    registry: CollectorRegistry
     timetable: Timetable = field(default_factory=Timetable)
 
 

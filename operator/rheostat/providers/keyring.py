@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from rheostat.api.metric_source import Auth, SecretKey
-from rheostat.api.status import Waiting
+from rheostat.api.status import Problem, ProblemError, Waiting
 from rheostat.kube.client import ApiError, Client
 from rheostat.kube.resources import SECRETS
 from rheostat.kube.waiting import Backoff, Trigger
@@ -38,7 +38,7 @@ ANONYMOUS = Access()
 
 class Keyring:
     def __init__(self, client: Client, namespace: str, auth: Auth | None, changed: Callable[[], object]):
-        self.problem: Waiting | None = None
+        self.problem: Problem | None = None
         self.doubt = Trigger()
         """Call it when a fetch has failed, which may mean that a Secret has been rotated."""
         self._client, self._namespace, self._auth, self._changed = client, namespace, auth, changed
@@ -74,8 +74,8 @@ class Keyring:
                 )
                 self._values = values
             self.problem = None
-        except Waiting as problem:
-            self.problem, self._access, self._values = problem.with_traceback(None), None, None
+        except ProblemError as error:
+            self.problem, self._access, self._values = error.problem, None, None
         except ApiError as error:
             if self._access is None or error.status == 403:  # An outage of the API server stops no scrape.
                 self.problem = Waiting("SecretUnreadable", f"cannot read a Secret: {error}")
@@ -89,7 +89,9 @@ class Keyring:
             if reference.name not in secrets:
                 secrets[reference.name] = await self._data(reference.name)
             if reference.key not in secrets[reference.name]:
-                raise Waiting("SecretInvalid", f"the Secret {reference.name} has no key {reference.key}")
+                raise ProblemError(
+                    Waiting("SecretInvalid", f"the Secret {reference.name} has no key {reference.key}")
+                )
             values[reference] = base64.b64decode(secrets[reference.name][reference.key] or "")
         return values
 
@@ -97,8 +99,11 @@ class Keyring:
         """A Secret without the label is reported as a missing one is, which gives nothing away."""
         secret = await self._client.find(SECRETS.path(self._namespace, name))
         if secret is None or secret["metadata"].get("labels", {}).get(USE_LABEL) != "true":
-            raise Waiting(
-                "SecretNotFound", f'this namespace has no Secret {name} with the label {USE_LABEL}: "true"'
+            raise ProblemError(
+                Waiting(
+                    "SecretNotFound",
+                    f'this namespace has no Secret {name} with the label {USE_LABEL}: "true"',
+                )
             )
         return secret.get("data") or {}
 
@@ -119,9 +124,12 @@ def _headers(auth: Auth, values: _Values) -> dict[str, str]:
     def text(reference: SecretKey) -> str:
         value = values[reference].strip()  # `echo` and editors leave a newline.
         if not _HEADER_VALUE.fullmatch(value):
-            raise Waiting(
-                "SecretInvalid",
-                f"the key {reference.key} of the Secret {reference.name} must hold one line of up to 16 KiB",
+            raise ProblemError(
+                Waiting(
+                    "SecretInvalid",
+                    f"the key {reference.key} of the Secret {reference.name} must hold "
+                    "one line of up to 16 KiB",
+                )
             )
         return value.decode("latin-1")
 
@@ -148,8 +156,11 @@ def _tls(auth: Auth, values: _Values) -> ssl.SSLContext | None:
         try:
             context.load_verify_locations(cadata=values[auth.ca].decode("ascii", errors="ignore"))
         except (ssl.SSLError, ValueError):
-            raise Waiting(
-                "SecretInvalid", f"the key {auth.ca.key} of the Secret {auth.ca.name} is no PEM certificate"
+            raise ProblemError(
+                Waiting(
+                    "SecretInvalid",
+                    f"the key {auth.ca.key} of the Secret {auth.ca.name} is no PEM certificate",
+                )
             ) from None
     if pair := _key_pair(auth):
         try:
@@ -158,8 +169,11 @@ def _tls(auth: Auth, values: _Values) -> ssl.SSLContext | None:
                 file.flush()
                 context.load_cert_chain(file.name, password="")
         except ssl.SSLError:
-            raise Waiting(
-                "SecretInvalid",
-                f"tls.crt and tls.key of the Secret {pair[0].name} are not a certificate and its plain key",
+            raise ProblemError(
+                Waiting(
+                    "SecretInvalid",
+                    f"tls.crt and tls.key of the Secret {pair[0].name} are not a "
+                    "certificate and its plain key",
+                )
             ) from None
     return context

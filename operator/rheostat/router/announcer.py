@@ -6,6 +6,7 @@ import logging
 import secrets
 import socket
 from collections.abc import Callable
+from datetime import UTC, datetime
 
 from rheostat.api.base import Json, Key
 from rheostat.kube import routers
@@ -58,7 +59,7 @@ class Announcer:
             },
             "spec": {
                 "holderIdentity": socket.gethostname(),
-                "renewTime": micro_time(),
+                "renewTime": micro_time(datetime.now(UTC)),
                 "leaseDurationSeconds": _DURATION,
             },
         }

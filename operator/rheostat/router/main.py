@@ -70,7 +70,15 @@ async def route(options: Options, process: Process, client: Client) -> None:
         )
 
     announcer = Announcer(client, namespace, announcement)
-    shared = Surroundings(client, pods, routers.watch(client, namespace), options.guard, process.budget)
+    shared = Surroundings(
+        client,
+        pods,
+        routers.watch(client, namespace),
+        options.guard,
+        process.budget,
+        process.clock,
+        process.registry,
+    )
     context = Context(
         client=client,
         pods=pods,
@@ -103,7 +111,8 @@ async def route(options: Options, process: Process, client: Client) -> None:
     policies.start()
     await process.serve(process.health, options.host, options.health_port)
     process.spawn(
-        "explaining", Explainer(client, policies, "router", home=namespace, namespaces=namespaces).run()
+        "explaining",
+        Explainer(client, policies, "router", process.clock, home=namespace, namespaces=namespaces).run(),
     )
     announcing = process.spawn("announcing", announce_once_prepared())
 

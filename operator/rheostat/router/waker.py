@@ -4,10 +4,11 @@ import asyncio
 import logging
 import math
 import time
+from datetime import UTC, datetime
 
 from rheostat.api.base import Key
 from rheostat.api.scaling_window import ScalingWindow
-from rheostat.api.status import Waiting
+from rheostat.api.status import ProblemError
 from rheostat.kube import sleep
 from rheostat.kube.client import ApiError, Client
 from rheostat.kube.scale import Scalable, Scale, discover, read_scale, write_scale
@@ -39,7 +40,7 @@ class Waker:
         while True:
             try:
                 wait = await self._pass()
-            except (ApiError, Waiting) as error:
+            except (ApiError, ProblemError) as error:
                 if str(error) != self.problem and not (isinstance(error, ApiError) and error.conflict):
                     self.problem = str(error)
                     log.warning("cannot wake: %s", error, extra={"policy": str(self._applied.resource.key)})
@@ -100,7 +101,7 @@ class Waker:
         period = min(max(idle.for_ / 4, 0.3), 10.0) if idle else 2.0
         began, self._activity.untold = time.monotonic(), False
         try:
-            await sleep.renew(self._client, scale, math.ceil(period * _RENEWALS_PER_LEASE))
+            await sleep.renew(self._client, scale, math.ceil(period * _RENEWALS_PER_LEASE), datetime.now(UTC))
         except ApiError:
             self._activity.untold = True
             raise

@@ -18,7 +18,6 @@ import asyncio
 import heapq
 import itertools
 import math
-import time
 from collections import deque
 from collections.abc import Callable
 from typing import TypeVar
@@ -26,6 +25,7 @@ from weakref import WeakValueDictionary
 
 from rheostat.api.status import Waiting
 from rheostat.kube.waiting import Trigger
+from rheostat.runtime.clock import Clock
 
 T = TypeVar("T")
 
@@ -71,15 +71,13 @@ class _Namespace:
 class CpuBudget:
     """Keeps the namespaces' debts, and lets their waiting work run in turn."""
 
-    def __init__(
-        self, clock: Callable[[], float] = time.monotonic, cpu_clock: Callable[[], float] = time.thread_time
-    ) -> None:
-        self.clock = clock
-        self.cpu_clock = cpu_clock
+    def __init__(self, clock: Clock) -> None:
+        self.clock = clock.monotonic
+        self.cpu_clock = clock.cpu
         self._namespaces: WeakValueDictionary[str, _Namespace] = WeakValueDictionary()
         self._paid = 0.0
         """What has been paid off so far for a namespace that was always in debt."""
-        self._paid_until = clock()
+        self._paid_until = self.clock()
         self._debtors: list[tuple[float, int, _Namespace]] = []
         """A heap by `paid_at`. An entry's key may be out of date, and is corrected when it comes up."""
         self._waiting: dict[_Namespace, None] = {}

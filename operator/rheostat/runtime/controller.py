@@ -13,7 +13,7 @@ from pydantic import ValidationError
 
 from rheostat.api.base import API_VERSION, Json, Key, Status
 from rheostat.api.errors import Invalid
-from rheostat.api.status import Outcome, Problem, Ready, Report, Stalled, Waiting
+from rheostat.api.status import Outcome, ProblemError, Ready, Report, Stalled, Waiting
 from rheostat.kinds import Kind, P, R
 from rheostat.kube.resources import Collection, key_of
 from rheostat.kube.waiting import Backoff
@@ -172,8 +172,8 @@ class Controller(Generic[R, P, N]):
             try:
                 await runner.run()
                 return
-            except Problem as unready:
-                applied.report(unready.with_traceback(None))
+            except ProblemError as error:
+                applied.report(error.problem)
             except Exception as error:
                 applied.report(Waiting("InternalError", self._log_failure(applied.resource.key, error)))
             if time.monotonic() - started > 30:

@@ -2,16 +2,16 @@
 
 import asyncio
 import logging
-import time
+import secrets
 from collections import OrderedDict
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from typing import TypeVar
 
 from rheostat.api.base import Json, Key
 from rheostat.api.status import shorten, timestamp
 from rheostat.kube.client import ApiError, Client, NotLeader
 from rheostat.kube.resources import EVENTS
+from rheostat.runtime.clock import Clock
 
 log = logging.getLogger(__name__)
 
@@ -79,7 +79,8 @@ def _remember(recent: OrderedDict[K, V], key: K, value: V) -> V:
 class Events:
     """Best effort: an Event is dropped on a standby, when the queue is full and when its write fails."""
 
-    def __init__(self, client: Client, component: str) -> None:
+    def __init__(self, client: Client, component: str, clock: Clock) -> None:
+        self._clock = clock
         self._client = client.in_background()
         self._component = component
         self._deduplicator = Deduplicator()
@@ -89,7 +90,7 @@ class Events:
         if self._queue.full() or not self._client.may_write:
             return
         event = Event(subject, reason, shorten(message, 1024), warning)
-        if series := self._deduplicator.admit(event, time.monotonic()):
+        if series := self._deduplicator.admit(event, self._clock.monotonic()):
             self._queue.put_nowait((event, series))
 
     async def run(self) -> None:
@@ -104,7 +105,7 @@ class Events:
 
     async def _write(self, event: Event, series: _Series) -> None:
         namespace = event.subject.key.namespace or "default"
-        latest = {"count": series.count, "lastTimestamp": timestamp(datetime.now(UTC))}
+        latest = {"count": series.count, "lastTimestamp": timestamp(self._clock.now())}
         if series.name is not None:
             try:
                 await self._client.patch(EVENTS.path(namespace, series.name), latest)
@@ -118,7 +119,7 @@ class Events:
     def _body(self, event: Event) -> Json:
         subject = event.subject
         return {
-            "metadata": {"name": f"{subject.key.name[:200].rstrip('.-')}.{time.time_ns():x}"},
+            "metadata": {"name": f"{subject.key.name[:200].rstrip('.-')}.{secrets.token_hex(8)}"},
             "involvedObject": {
                 "apiVersion": subject.api_version,
                 "kind": subject.kind,

@@ -3,17 +3,17 @@
 import asyncio
 import logging
 import socket
-import time
 from collections.abc import Sequence
 
 from rheostat.api.base import Key
 from rheostat.api.explanation import Explanation
 from rheostat.kube import questions
 from rheostat.kube.client import ApiError, Client
-from rheostat.kube.informer import Informer
+from rheostat.kube.informer import Informer, ListWatch
 from rheostat.kube.questions import Question
 from rheostat.kube.resources import LEASES
 from rheostat.kube.waiting import Trigger
+from rheostat.runtime.clock import Clock
 from rheostat.runtime.policies import Policies
 
 log = logging.getLogger(__name__)
@@ -27,8 +27,16 @@ class Explainer:
     """`asked` is this role's value of the label. The operator also deletes forgotten questions."""
 
     def __init__(
-        self, client: Client, policies: Policies, asked: str, *, home: str, namespaces: Sequence[str]
+        self,
+        client: Client,
+        policies: Policies,
+        asked: str,
+        clock: Clock,
+        *,
+        home: str,
+        namespaces: Sequence[str],
     ) -> None:
+        self._clock = clock
         self._client = client.in_background()
         self._policies = policies
         self._asked = asked
@@ -37,7 +45,7 @@ class Explainer:
         self._seen_at: dict[Key, float] = {}
         labels = questions.LABEL if asked == "operator" else f"{questions.LABEL}={asked}"
         self._questions = Informer(
-            client, LEASES, questions.read_question, namespaces=namespaces, labels=labels
+            ListWatch(client, LEASES, namespaces=namespaces, labels=labels), questions.read_question
         )
         self._questions.listen(self._changed)
 
@@ -64,7 +72,7 @@ class Explainer:
         if new is None:
             del self._seen_at[key]
         else:
-            self._seen_at.setdefault(key, time.monotonic())
+            self._seen_at.setdefault(key, self._clock.monotonic())
             self._trigger()
 
     def _is_due(self, key: Key) -> bool:
@@ -78,7 +86,7 @@ class Explainer:
         )
 
     def _is_abandoned(self, key: Key) -> bool:
-        return time.monotonic() - self._seen_at[key] > _LIFETIME
+        return self._clock.monotonic() - self._seen_at[key] > _LIFETIME
 
     def _policy(self, key: Key, question: Question) -> Key | None:
         """A question reaches only its own namespace, and a cluster-scoped policy only from Rheostat's."""
@@ -96,7 +104,7 @@ class Explainer:
             return
         if self._is_abandoned(key):
             # A finalizer can keep it there, and it would then be deleted five times a second for ever.
-            self._seen_at[key] = time.monotonic()
+            self._seen_at[key] = self._clock.monotonic()
             await self._client.delete(LEASES.path(*key), {"resourceVersion": question.resource_version})
         elif (policy := self._policy(key, question)) is not None:
             by = f"{self._asked.partition('-')[0]} {socket.gethostname()}"

@@ -11,26 +11,26 @@ import logging
 import math
 import secrets
 import socket
-import time
 from collections.abc import Callable
 
 from rheostat.api.base import Json, Key
 from rheostat.kube.client import ApiError, Client
-from rheostat.kube.informer import Informer
+from rheostat.kube.informer import Informer, ListWatch
 from rheostat.kube.leases import micro_time
 from rheostat.kube.resources import LEASES
 from rheostat.kube.waiting import Trigger
+from rheostat.runtime.clock import Clock
 
 log = logging.getLogger(__name__)
 
 
-def elapsed() -> float:
-    """Monotonic seconds that, unlike `time.monotonic` on Linux, go on while the machine is suspended."""
-    return time.clock_gettime(getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))
-
-
 class Leadership:
-    def __init__(self, client: Client, lease: Key, duration: float = 15.0) -> None:
+    def __init__(self, client: Client, lease: Key, duration: float, clock: Clock) -> None:
+        self.watch = ListWatch(
+            client, LEASES, namespaces=[lease.namespace], fields=f"metadata.name={lease.name}"
+        )
+        """This is the process's one watch of the Lease, which other informers may share."""
+        self._clock = clock
         self.identity = f"{socket.gethostname()}_{secrets.token_hex(4)}"
         self._client = client.unqueued()
         self._key = lease
@@ -47,7 +47,7 @@ class Leadership:
 
     def remaining(self) -> float:
         """The seconds for which this replica may still write."""
-        return self._deadline - elapsed()
+        return self._deadline - self._clock.uptime()
 
     def listen(self, listener: Callable[[], object]) -> None:
         """Called, for the life of the process, when this replica starts or stops leading."""
@@ -56,14 +56,8 @@ class Leadership:
     async def run(self) -> None:
         """Competes until cancelled, and then hands over."""
         trigger = Trigger()
-        watch = Informer(
-            self._client,
-            LEASES,
-            lambda body: body.get("spec", {}).get("holderIdentity", ""),
-            namespaces=[self._key.namespace],
-            fields=f"metadata.name={self._key.name}",
-        ).start()
-        watch.listen(trigger)
+        holder = Informer(self.watch, lambda body: body.get("spec", {}).get("holderIdentity", "")).start()
+        holder.listen(trigger)
         try:
             while True:
                 try:
@@ -74,7 +68,7 @@ class Leadership:
                 self._announce()
                 await trigger.wait(self._duration / (7.5 if self.leading else 15))
         finally:
-            watch.stop()
+            holder.stop()
             await self._release()
 
     async def _try_to_hold(self) -> None:
@@ -86,11 +80,13 @@ class Leadership:
                 return
             spec = {
                 "holderIdentity": self.identity,
-                "acquireTime": micro_time(),
+                "acquireTime": micro_time(self._clock.now()),
                 "leaseTransitions": spec.get("leaseTransitions", -1) + 1,
             }
-        sent_at = elapsed()
-        await self._write(spec | {"renewTime": micro_time(), "leaseDurationSeconds": self._duration})
+        sent_at = self._clock.uptime()
+        await self._write(
+            spec | {"renewTime": micro_time(self._clock.now()), "leaseDurationSeconds": self._duration}
+        )
         self._announce()  # If the deadline passed meanwhile, listeners hear of the gap.
         self._deadline = sent_at + self._duration * 2 / 3
 
@@ -98,7 +94,7 @@ class Leadership:
         """A Lease that has vanished is waited for too, since its holder may not know that yet."""
         released = self._lease is not None and not spec.get("holderIdentity")
         duration: float = spec.get("leaseDurationSeconds", self._duration)
-        return released or elapsed() - self._changed_at >= duration
+        return released or self._clock.uptime() - self._changed_at >= duration
 
     async def _read(self) -> None:
         lease: Json | None = None
@@ -108,7 +104,7 @@ class Leadership:
             if not error.not_found:
                 raise
         if (lease and lease["spec"]) != (self._lease and self._lease["spec"]):
-            self._changed_at = elapsed()
+            self._changed_at = self._clock.uptime()
         self._lease = lease
 
     async def _write(self, spec: Json) -> None:
@@ -118,7 +114,7 @@ class Leadership:
             method, path = "PUT", LEASES.path(*self._key)
         body = (self._lease or {"metadata": {"name": self._key.name}}) | {"spec": spec}
         self._lease = await self._client.request(method, path, body=body, timeout=self._duration / 3)
-        self._changed_at = elapsed()
+        self._changed_at = self._clock.uptime()
 
     async def _release(self) -> None:
         self._deadline = 0.0

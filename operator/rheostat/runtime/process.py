@@ -19,6 +19,7 @@ from rheostat.kube.client import Client
 from rheostat.kube.credentials import Credentials, NoCluster
 from rheostat.runtime import logs, memory
 from rheostat.runtime.budget import CpuBudget
+from rheostat.runtime.clock import Clock
 
 log = logging.getLogger(__name__)
 
@@ -32,10 +33,12 @@ class CannotStart(Exception):
 
 
 class Process:
-    def __init__(self) -> None:
+    def __init__(self, clock: Clock) -> None:
+        self.clock = clock
+        self.registry = prometheus_client.REGISTRY
         self.stopping = asyncio.Event()
         """Set by SIGTERM or SIGINT, or when a long-lived task has failed."""
-        self.budget = CpuBudget()
+        self.budget = CpuBudget(clock)
         self.health = web.Application()
         """A role may add routes until it calls `serve(process.health, ...)`."""
         self.health.add_routes(
@@ -43,6 +46,7 @@ class Process:
         )
         self._failed = False
         self._checks: dict[str, Callable[[], bool]] = {}
+        self._steps: dict[str, asyncio.Task[None]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._servers = contextlib.AsyncExitStack()
 
@@ -56,8 +60,17 @@ class Process:
     def ready_when(self, name: str, check: Callable[[], bool]) -> None:
         self._checks[name] = check
 
+    def ready_after(self, name: str, step: Awaitable[object]) -> None:
+        """Keeps the process from being ready until `step`, such as an informer's first list, has finished."""
+
+        async def wait() -> None:
+            await step
+
+        self._steps[name] = self.spawn(name, wait())
+
     def waiting_for(self) -> list[str]:
-        return [name for name, check in self._checks.items() if not check()]
+        unfinished = [name for name, step in self._steps.items() if not step.done()]
+        return unfinished + [name for name, check in self._checks.items() if not check()]
 
     async def until_ready(self) -> None:
         while self.waiting_for():  # noqa: ASYNC110 (the checks are plain functions)
@@ -131,7 +144,7 @@ def run(role: Role, log_level: str) -> int:
     with contextlib.suppress(ValueError, OSError):  # A connection is kept to every pod that is scraped.
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     try:
-        return uvloop.run(Process()._live(role))
+        return uvloop.run(Process(Clock())._live(role))
     except (CannotStart, NoCluster) as error:
         log.critical("%s", error)
         return 1

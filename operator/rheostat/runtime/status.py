@@ -1,40 +1,37 @@
-"""The one writer of every kind's status. It writes only what differs from what is stored."""
+"""Writes the status of every kind of policy, and only where it differs from what is stored."""
 
-import asyncio
 import json
 import logging
-import time
-from dataclasses import dataclass, field
-from datetime import UTC, datetime
+import math
+from dataclasses import dataclass
+from datetime import datetime
 
 from rheostat.api.base import Json
 from rheostat.api.status import Problem, Report, settle
 from rheostat.kube.client import ApiError, Client, NotLeader
 from rheostat.kube.resources import Collection
-from rheostat.kube.waiting import Backoff
+from rheostat.runtime.clock import Clock
 from rheostat.runtime.events import Events, Subject
+from rheostat.runtime.workqueue import WorkQueue
 
 log = logging.getLogger(__name__)
 
-_WORKERS = 4
 _LEAST_GAP = 1.0
-"""Seconds between two writes about one generation of one object, so that a flapping state is cheap."""
+"""Two writes about one generation of one object are this many seconds apart, so that flapping is cheap."""
 
 
 @dataclass(eq=False, slots=True)
 class StatusRecord:
-    """One object's status, as it is stored and as it should be."""
+    """Holds one object's status, both as it is stored and as it should be."""
 
     subject: Subject
     collection: Collection
     resource_version: str = ""
     report: Report | None = None
     generation: int = 0
-    queued: bool = False
-    written_at: float = -_LEAST_GAP
-    backoff: Backoff = field(default_factory=Backoff)
+    written_at: float = -math.inf
     _stored: str = "{}"
-    """As text, which takes a fifth of the memory and is read only when something has changed."""
+    """The stored status is kept as text, which takes a fifth of the memory and is seldom read."""
 
     @property
     def stored(self) -> Json:
@@ -45,30 +42,30 @@ class StatusRecord:
         self._stored = json.dumps(body.get("status", {}))
         self.resource_version = body["metadata"]["resourceVersion"]
 
-    def change(self) -> Json | None:
+    def change(self, now: datetime) -> Json | None:
+        """Returns the status to write, or None if the stored one is right or is about a later generation."""
         stored = self.stored
         if self.report is None or self.generation < stored.get("observedGeneration", -1):
             return None
-        wanted = settle(stored, self.report, self.generation, datetime.now(UTC))
+        wanted = settle(stored, self.report, self.generation, now)
         return None if wanted == stored else wanted
 
 
 class StatusWriter:
-    """A standby keeps its records up to date too, and writes what differs when it is told to `flush`."""
+    """Writes statuses in the background. A standby keeps its records too, and calls `flush` when it leads."""
 
-    def __init__(self, client: Client, events: Events) -> None:
+    def __init__(self, client: Client, events: Events, clock: Clock) -> None:
         self.events = events
         self._client = client.in_background()
+        self._clock = clock
         self._records: set[StatusRecord] = set()
-        self._queue: asyncio.Queue[StatusRecord] = asyncio.Queue()
+        self._queue = WorkQueue(self._reconcile, workers=4, longest_delay=10)
 
     def sync(self, record: StatusRecord) -> None:
-        """To be called after any change to `record`."""
+        """Queues a write if one is needed. The caller calls this after every change to `record`."""
         self._records.add(record)
-        if record.queued or not self._client.may_write or record.change() is None:
-            return
-        news = record.generation != record.stored.get("observedGeneration")
-        self._enqueue(record, 0 if news else record.written_at + _LEAST_GAP - time.monotonic())
+        if record not in self._queue and self._client.may_write and record.change(self._clock.now()):
+            self._queue.add(record, self._delay(record))
 
     def forget(self, record: StatusRecord) -> None:
         self._records.discard(record)
@@ -78,63 +75,53 @@ class StatusWriter:
             self.sync(record)
 
     async def run(self) -> None:
-        await asyncio.gather(*(self._work() for _ in range(_WORKERS)))
+        await self._queue.run()
 
-    def _enqueue(self, record: StatusRecord, delay: float) -> None:
-        record.queued = True
-        asyncio.get_running_loop().call_later(max(delay, 0), self._queue.put_nowait, record)
+    def _delay(self, record: StatusRecord) -> float:
+        """Returns the seconds until the record may be written. The first report on an edit does not wait."""
+        edited = record.generation != record.stored.get("observedGeneration")
+        return 0.0 if edited else record.written_at + _LEAST_GAP - self._clock.monotonic()
 
-    async def _work(self) -> None:
-        while True:
-            record = await self._queue.get()
-            try:
-                if record in self._records:
-                    await self._write(record)
-            except NotLeader:
-                pass
-            except ApiError as error:
-                if not error.not_found:
-                    log.warning(
-                        "cannot write the status of %s %s: %s", record.subject.kind, record.subject.key, error
-                    )
-                self._enqueue(record, record.backoff.delay())
-                continue
-            record.queued = False
-            if record in self._records:
-                self.sync(record)
+    async def _reconcile(self, record: StatusRecord) -> bool:
+        try:
+            if record in self._records and self._delay(record) <= 0.001:
+                await self._write(record)
+        except NotLeader:
+            pass
+        except ApiError as error:
+            if not error.not_found:
+                subject = record.subject
+                log.warning("cannot write the status of %s %s: %s", subject.kind, subject.key, error)
+            return False
+        if record in self._records:
+            self.sync(record)
+        return True
 
     async def _write(self, record: StatusRecord) -> None:
-        wanted, report, before = record.change(), record.report, record.stored
+        wanted, report, before = record.change(self._clock.now()), record.report, record.stored
         if wanted is None or report is None:
             return
         patch: list[Json] = [
             {"op": "replace", "path": "/metadata/resourceVersion", "value": record.resource_version},
             {"op": "add", "path": "/status", "value": wanted},
         ]
+        path = record.collection.path(*record.subject.key)
         try:
-            record.read(
-                await self._client.patch(record.collection.path(*record.subject.key, "status"), patch)
-            )
+            record.read(await self._client.patch(f"{path}/status", patch))
         except ApiError as error:
             if not error.conflict:
                 raise
-            await self._read_again(record)
+            if (body := await self._client.get(path))["metadata"]["uid"] == record.subject.uid:
+                record.read(body)
+            else:
+                self.forget(record)
             return
-        record.written_at = time.monotonic()
-        record.backoff.reset()
-        outcome = report.outcome
+        record.written_at = self._clock.monotonic()
         if _health(before) != _health(wanted):
-            self.events.post(
-                record.subject, outcome.reason, outcome.message, warning=isinstance(outcome, Problem)
-            )
-
-    async def _read_again(self, record: StatusRecord) -> None:
-        body = await self._client.get(record.collection.path(*record.subject.key))
-        if body["metadata"]["uid"] == record.subject.uid:
-            record.read(body)
-        else:
-            self.forget(record)
+            outcome = report.outcome
+            warning = isinstance(outcome, Problem)
+            self.events.post(record.subject, outcome.reason, outcome.message, warning=warning)
 
 
 def _health(status: Json) -> list[tuple[str, str, str]]:
-    return [(each["type"], each["status"], each["reason"]) for each in status.get("conditions", ())]
+    return [(entry["type"], entry["status"], entry["reason"]) for entry in status.get("conditions", ())]

@@ -1,6 +1,5 @@
 """Schedules as states: whether one is open depends on the wall clock alone, never on what was seen before."""
 
-import difflib
 import functools
 from abc import ABC, abstractmethod
 from datetime import UTC, datetime, timedelta
@@ -9,6 +8,7 @@ from zoneinfo import ZoneInfo, available_timezones
 from cronsim import CronSim, CronSimError
 
 from rheostat.api.scaling_window import Schedule
+from rheostat.cel.errors import suggest
 
 _DAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 _DAY_NUMBERS = {spelling: number for number, day in enumerate(_DAYS) for spelling in (day, day[:3])}
@@ -118,6 +118,5 @@ def _zone(name: str) -> ZoneInfo:
     names = _zone_names()
     if name.lower() in names:
         return ZoneInfo(names[name.lower()])
-    near = difflib.get_close_matches(name.lower(), names, n=1)
-    hint = f"did you mean {names[near[0]]}?" if near else "write one like Europe/Berlin"
+    hint = suggest(name, names.values(), quote="") or "write one like Europe/Berlin"
     raise BadSchedule("timeZone", f"{name!r} is not an IANA time zone; {hint}")

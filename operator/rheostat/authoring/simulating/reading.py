@@ -11,7 +11,7 @@ from rheostat.authoring.simulating.numbers import decimal_mark, read_numbers
 from rheostat.authoring.simulating.table import Table, plain
 from rheostat.authoring.simulating.times import read_times
 from rheostat.authoring.simulating.trace import BadCell, BadTrace, Trace, count_arrivals, rfc3339
-from rheostat.metrics.hints import suggestion
+from rheostat.cel.errors import suggestion
 
 
 @dataclass(frozen=True)

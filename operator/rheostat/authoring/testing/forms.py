@@ -6,7 +6,7 @@ from typing import Any, get_args
 from pydantic import BaseModel, ValidationError
 
 from rheostat.api.documents import Path
-from rheostat.metrics.hints import suggestion
+from rheostat.cel.errors import suggestion
 
 _MESSAGES = {
     "missing": "is required",

@@ -17,7 +17,7 @@ from rheostat.api.fields import Duration
 from rheostat.api.quantities import parse_quantity
 from rheostat.authoring.shelf import Shelf
 from rheostat.authoring.validation import Loaded
-from rheostat.metrics.hints import suggestion
+from rheostat.cel.errors import suggestion
 
 START = datetime(2026, 1, 5, 12, tzinfo=UTC)
 """A Monday."""

@@ -21,8 +21,8 @@ from rheostat.authoring.testing.rig import BadStep, Explained, Mismatch, Rig, St
 from rheostat.authoring.testing.scaling import ScalingRig
 from rheostat.authoring.testing.sources import SourceRig
 from rheostat.authoring.validation import Loaded
+from rheostat.cel.errors import suggestion
 from rheostat.dispatch.requests import RequestRules
-from rheostat.metrics.hints import suggestion
 
 _TEST_FILE = re.compile(r"(.+)\.test(\.ya?ml)?", re.IGNORECASE)
 _RIGS: dict[str, type[Rig[Any]]] = {

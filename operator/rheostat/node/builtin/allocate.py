@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from rheostat.api.resource_plugin import Allocate
+from rheostat.api.status import Problem
 from rheostat.node import allocations
 from rheostat.node.allocations import Requests, Slot, checked
 from rheostat.node.formula import UNKNOWN, Formula, NoValue
@@ -36,7 +37,7 @@ class Plugin(Builtin[Allocate]):
     def decide(self, view: View, held: Requests) -> Decision:
         """Where a rule has no value, what was allocated before stays."""
         wanted: dict[Slot, Any] = {}
-        troubles: list[NoValue] = []
+        troubles: list[Problem] = []
         for pod in view.state.pods.values():
             if view.levels[pod.uid] == SYSTEM:
                 continue
@@ -53,8 +54,8 @@ class Plugin(Builtin[Allocate]):
                     continue
                 if slot in held:
                     wanted[slot] = held[slot]
-                if value.reason != UNKNOWN or pod.part(slot.container).running:
-                    troubles.append(value)
+                if value.problem.reason != UNKNOWN or pod.part(slot.container).running:
+                    troubles.append(value.problem)
         return Decision(wanted, trouble=min(troubles, key=lambda each: each.reason == UNKNOWN, default=None))
 
     def _matches(self, pod: Pod, view: View) -> bool:

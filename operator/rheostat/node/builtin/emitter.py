@@ -33,8 +33,8 @@ class Plugin(Builtin[Emitter]):
                 try:
                     series.append(Series(metric.name, labels, formula.number(view, target)))
                 except NoValue as no_value:
-                    if target is None or not (no_value.absent or no_value.reason == UNKNOWN):
-                        trouble = trouble or no_value
+                    if target is None or not (no_value.absent or no_value.problem.reason == UNKNOWN):
+                        trouble = trouble or no_value.problem
         return Decision(series=series, trouble=trouble)
 
 

@@ -37,7 +37,7 @@ class Plugin(Builtin[Inference]):
             value = self._of.number(view)
         except NoValue as trouble:
             self._answer = _UNASKED
-            return Decision(figures={"of": None}, trouble=trouble)
+            return Decision(figures={"of": None}, trouble=trouble.problem)
         history = self._remember(view.now, value)
         if settings.url is not None:
             question = Question(settings.url, settings.name, settings.horizon, history)

@@ -38,7 +38,7 @@ class Plugin(Builtin[Overcommit]):
                 figures[name] = value = formula.number(view)
                 self._offer(name, value, view)
             except NoValue as no_value:
-                figures[name], trouble = None, no_value
+                figures[name], trouble = None, no_value.problem
                 self._offers.pop(name, None)
             resource, scale = _RESOURCES[name]
             offer = math.floor(self._offers.get(name, 0.0) * scale + 1e-6)

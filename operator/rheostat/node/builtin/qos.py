@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 
 from rheostat.api.resource_plugin import Qos
+from rheostat.api.status import Problem
 from rheostat.node.allocations import CPU_LIMIT, CPU_WEIGHT, Requests, Slot
 from rheostat.node.formula import Formula, NoValue
 from rheostat.node.levels import LEVELS, RECLAIMED, fixed_level
@@ -27,7 +28,7 @@ class Plugin(Builtin[Qos]):
 
     def reset(self) -> None:
         self._levels: dict[str, str] = {}
-        self._unclassified: dict[str, NoValue] = {}
+        self._unclassified: dict[str, Problem] = {}
         self._budget: float | None = None
         self._budgeted_at: float | None = None
 
@@ -52,7 +53,7 @@ class Plugin(Builtin[Qos]):
             try:
                 figures["reclaimedCpu"] = self._reclaimed_cpu.number(view)
             except NoValue as trouble:
-                troubles.append(trouble)
+                troubles.append(trouble.problem)
             figures["budget"] = budget = self._next_budget(figures["reclaimedCpu"], view, held)
             if budget is not None:
                 allocations |= _quotas(budget, pods, view)
@@ -61,7 +62,7 @@ class Plugin(Builtin[Qos]):
             try:
                 figures["evictWhen"] = self._evict_when.value(view.without_terminating_pods())
             except NoValue as trouble:
-                troubles.append(trouble)
+                troubles.append(trouble.problem)
         victims = _victims(pods, view) if figures.get("evictWhen") else []
         return Decision(
             allocations,
@@ -80,7 +81,7 @@ class Plugin(Builtin[Qos]):
             if trouble.absent:
                 return default
             if pod.running:
-                self._unclassified[pod.uid] = trouble
+                self._unclassified[pod.uid] = trouble.problem
             return self._levels.get(pod.uid, default)
         return level
 

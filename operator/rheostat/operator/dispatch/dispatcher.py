@@ -11,7 +11,7 @@ from rheostat.dispatch import pods
 from rheostat.dispatch.backlog import Backlog, Seen, summarize
 from rheostat.dispatch.pods import Candidate, Claim, Placement
 from rheostat.dispatch.policy import Policy
-from rheostat.kube.informer import Informer
+from rheostat.kube.informer import Informer, ListWatch
 from rheostat.kube.resources import NAMESPACES
 from rheostat.operator.context import Context
 from rheostat.operator.dispatch.leases import Leases, is_refused
@@ -40,10 +40,11 @@ class Dispatcher:
         self.backlog = Backlog()
         self.leases = Leases(context.client)
         self.placers: dict[Key, Placer] = {}
-        self.pods = PodWatch(context.client, context.namespaces, self.judge, self._arrived)
+        self.pods = PodWatch(context.pods.informer.watch, self.judge, self._arrived)
         self.pods.listen(lambda key, _, pod: self.backlog.observe(key, pod, time.monotonic()))
         self.namespaces: Informer[Mapping[str, str]] = Informer(
-            context.client, NAMESPACES, lambda body: body["metadata"]["labels"], labels=pods.NAMESPACE_LABEL
+            ListWatch(context.client, NAMESPACES, labels=pods.NAMESPACE_LABEL),
+            lambda body: body["metadata"]["labels"],
         )
         self.namespaces.listen(self._namespace_changed)
         self._filed: defaultdict[str, dict[Key, Policy]] = defaultdict(dict)

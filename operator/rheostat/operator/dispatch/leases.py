@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from rheostat.api.base import Key
 from rheostat.kube.client import ApiError, Client
-from rheostat.kube.informer import Informer
+from rheostat.kube.informer import Informer, ListWatch
 from rheostat.kube.leases import Heartbeat, Lease, Liveness
 from rheostat.kube.resources import LEASES
 
@@ -32,7 +32,7 @@ class Leases:
         for namespace, _ in leases:
             self._users[namespace] += 1
             if namespace not in self._watches:
-                watch = Informer(self._client, LEASES, Lease.read, namespaces=[namespace])
+                watch = Informer(ListWatch(self._client, LEASES, namespaces=[namespace]), Lease.read)
                 watch.listen(self._changed)
                 self._watches[namespace] = watch.start()
 

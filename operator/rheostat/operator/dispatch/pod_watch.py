@@ -2,18 +2,17 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from rheostat.api.base import Json, Key
 from rheostat.dispatch.backlog import Seen
-from rheostat.kube.client import ApiError, Client
-from rheostat.kube.informer import Informer
+from rheostat.kube.client import ApiError
+from rheostat.kube.informer import Informer, ListWatch
 from rheostat.kube.resources import PODS, key_of
 from rheostat.kube.waiting import Trigger
 
 log = logging.getLogger(__name__)
 
-_NOT_ENDED = "status.phase!=Succeeded,status.phase!=Failed"
 _REVIEW_GAP = 1.0
 
 
@@ -23,13 +22,11 @@ class PodWatch(Informer[Seen]):
 
     def __init__(
         self,
-        client: Client,
-        namespaces: Sequence[str],
+        watch: ListWatch,
         judge: Callable[[Json], Seen | None],
         arrived: Callable[[Json], None],
     ) -> None:
-        super().__init__(client, PODS, self._judge_event, namespaces=namespaces, fields=_NOT_ENDED)
-        self._judge = judge
+        super().__init__(watch, judge)
         self._arrived = arrived
         self._due: dict[str, None] = {}
         self._reviewing: str | None = None
@@ -37,7 +34,7 @@ class PodWatch(Informer[Seen]):
         self._trigger = Trigger()
 
     def review(self, namespace: str) -> None:
-        if self._tasks:
+        if self.watch.feeds(self):
             self._due[namespace] = None
             self._trigger()
 
@@ -62,28 +59,20 @@ class PodWatch(Informer[Seen]):
             await asyncio.sleep(_REVIEW_GAP)
 
     async def _review(self, namespace: str) -> None:
-        async for page in self._client.pages(PODS.path(namespace), self._params):
+        async for page in self.watch.client.pages(PODS.path(namespace), self.watch.params):
             for body in page["items"]:
                 key = key_of(body)
                 # A pod that the watch has yet to bring is left to it, so that its arrival is noticed.
                 if key not in self._fresher and (key in self.items or body["spec"].get("nodeName")):
-                    super()._set(key, self._judge_listed(body))
+                    super().observe(key, body)
 
-    def _judge_listed(self, body: Json) -> Seen | None:
-        """Leaves out a pod that cannot be read, as the watch does. It must not end the operator."""
-        try:
-            return self._judge(body)
-        except Exception:
-            log.exception("cannot read pod %s", key_of(body))
-            return None
-
-    def _judge_event(self, body: Json) -> Seen | None:
-        known = self.items.get(key_of(body))
-        if self.synced.is_set() and (known is None or known.uid != body["metadata"]["uid"]):
-            self._arrived(body)
-        return self._judge(body)
-
-    def _set(self, key: Key, new: Seen | None) -> None:
+    def observe(self, key: Key, body: Json | None) -> None:
+        known = self.items.get(key)
+        if body and self.synced.is_set() and (known is None or known.uid != body["metadata"]["uid"]):
+            try:
+                self._arrived(body)
+            except Exception:
+                log.exception("cannot read pod %s", key)
         if key.namespace == self._reviewing:
             self._fresher.add(key)  # What the review has listed of this pod may be older.
-        super()._set(key, new)
+        super().observe(key, body)

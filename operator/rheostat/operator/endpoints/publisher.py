@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from rheostat.api.base import GROUP, Json, Key
 from rheostat.kube.client import ApiError, NotLeader
-from rheostat.kube.informer import Informer
+from rheostat.kube.informer import Informer, ListWatch
 from rheostat.kube.resources import ENDPOINT_SLICES, SERVICES
 from rheostat.kube.services import Service, Services
 from rheostat.kube.waiting import Backoff
@@ -53,11 +53,13 @@ class Publisher:
 
     def __init__(self, context: Context, services: Services) -> None:
         self.slices = Informer(
-            context.client,
-            ENDPOINT_SLICES,
+            ListWatch(
+                context.client,
+                ENDPOINT_SLICES,
+                namespaces=context.namespaces,
+                labels=f"{MANAGER_LABEL}={GROUP}",
+            ),
             Slice.read,
-            namespaces=context.namespaces,
-            labels=f"{MANAGER_LABEL}={GROUP}",
         )
         self._client = context.client
         self._services = services

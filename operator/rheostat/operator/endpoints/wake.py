@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from rheostat.api.base import Key
 from rheostat.api.fronts import WakeAddresses
 from rheostat.api.scaling_window import ScalingWindow, ScalingWindowStatus
-from rheostat.api.status import Problem, Stalled, Waiting
+from rheostat.api.status import Problem, ProblemError, Stalled, Waiting
 from rheostat.api.wake import Wake
 from rheostat.kube.services import Service, ServicePods, ServicePort
 from rheostat.kube.waiting import Trigger
@@ -36,7 +36,7 @@ def waking_ports(wake: Wake, service: Service | None) -> list[ServicePort]:
     """Raises `Problem` where the router cannot be put in the path."""
     name = f"Service {wake.service}"
     if service is None:
-        raise Waiting("ServiceNotFound", f"{name} does not exist")
+        raise ProblemError(Waiting("ServiceNotFound", f"{name} does not exist"))
     for is_so, why in (
         (service.external_name, "is an ExternalName, so no connection passes through it"),
         (service.headless, "is headless, so callers dial the pods themselves; name one with a cluster IP"),
@@ -45,18 +45,18 @@ def waking_ports(wake: Wake, service: Service | None) -> list[ServicePort]:
         (service.owner is not None, "is one that Rheostat made; name the workload's own"),
     ):
         if is_so:
-            raise Stalled("ServiceUnsuitable", f"{name} {why}")
+            raise ProblemError(Stalled("ServiceUnsuitable", f"{name} {why}"))
     for asked in wake.ports:
         if not any(asked in (each.port, each.name) for each in service.ports):
             has = ", ".join(
                 f"{each.port} ({each.name})" if each.name else str(each.port) for each in service.ports
             )
-            raise Waiting("PortNotFound", f"{name} has no port {asked!r}; it has {has}")
+            raise ProblemError(Waiting("PortNotFound", f"{name} has no port {asked!r}; it has {has}"))
     chosen = [each for each in service.ports if not wake.ports or {each.port, each.name} & set(wake.ports)]
     for each in chosen:
         if each.protocol != "TCP":
             why = f"port {each.port} of {name} is {each.protocol}; list only TCP ports in wake.ports"
-            raise Stalled("ServiceUnsuitable", why)
+            raise ProblemError(Stalled("ServiceUnsuitable", why))
     return chosen
 
 
@@ -108,11 +108,11 @@ class WakeFront:
         try:
             ports = waking_ports(wake, service)
             if wake.front and (taken := front.taken(wake.front, "give wake.front another name")):
-                raise taken
-        except Problem as problem:
+                raise ProblemError(taken)
+        except ProblemError as error:
             self.withdraw()
-            stay_up = self._stay_up(problem, asleep, now)
-            return WakeState(self._status(None), stay_up=stay_up, problem=problem.with_traceback(None))
+            stay_up = self._stay_up(error.problem, asleep, now)
+            return WakeState(self._status(None), stay_up=stay_up, problem=error.problem)
         assert service is not None
         front.need_ports([str(each.port) for each in ports], resource.status.router_ports)
         unserved = next(filter(None, (front.unserved(str(each.port), wake.service) for each in ports)), None)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from rheostat.api.base import Json, Key
 from rheostat.api.scaling_window import CONFLICT, ScalingWindow
 from rheostat.api.status import Problem, Stalled, Waiting
-from rheostat.kube.informer import Informer
+from rheostat.kube.informer import Informer, ListWatch
 from rheostat.kube.resources import Collection
 from rheostat.operator.context import Context
 from rheostat.operator.scaling.topics import Topics
@@ -34,7 +34,7 @@ def target_of(policy: ScalingWindow) -> TargetName:
 class Owners:
     def __init__(self, context: Context) -> None:
         self.topics: Topics[TargetName] = Topics()
-        self.hpas = Informer(context.client, _HPAS, _target_of_hpa, namespaces=context.namespaces)
+        self.hpas = Informer(ListWatch(context.client, _HPAS, namespaces=context.namespaces), _target_of_hpa)
         self.hpas.listen(self._hpa_changed)
         self.on_abandoned: Callable[[TargetName], object] = lambda name: None
         self._hpa_names: dict[TargetName, set[str]] = {}

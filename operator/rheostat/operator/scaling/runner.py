@@ -11,7 +11,7 @@ from prometheus_client import REGISTRY
 from rheostat.api.base import Key
 from rheostat.api.explanation import Explanation
 from rheostat.api.scaling_window import ScalingWindow
-from rheostat.api.status import Problem, Stalled, Waiting
+from rheostat.api.status import Problem, ProblemError, Stalled, Waiting
 from rheostat.kinds import SCALING_WINDOW
 from rheostat.kube.scale import Scale
 from rheostat.kube.waiting import Trigger
@@ -135,10 +135,10 @@ class Autoscaler(Runner):
         target = self._target
         try:
             seen = await target.look()
-        except Waiting as problem:
+        except ProblemError as error:
             if target is self._target:
-                self._lose_target(problem.with_traceback(None))
-            if problem.__cause__ is None:
+                self._lose_target(error)
+            if error.__cause__ is None:
                 return _LONGEST_WAIT
             await asyncio.sleep(_RETRY)  # A request failed, and no sample is a reason to repeat it sooner.
             return 0
@@ -228,15 +228,15 @@ class Autoscaler(Runner):
             self._feed.take(at)
         return self._scaler
 
-    def _lose_target(self, problem: Waiting) -> None:
-        self._problem, self._sampled_at = problem, None
+    def _lose_target(self, error: ProblemError) -> None:
+        self._problem, self._sampled_at = error.problem, None
         self._writer.stand_down()
         self.figures.update(time.monotonic(), None, False, 0)
-        if problem.__cause__ is None or self._scaler is None:  # One failed request wakes no follower.
+        if error.__cause__ is None or self._scaler is None:  # One failed request wakes no follower.
             self._shared.following.publish(self._key, False)
-        if problem.__cause__ is None:
+        if error.__cause__ is None:
             self._gate.withdraw()
-        self._reporter.without_target(problem)
+        self._reporter.without_target(error.problem)
 
     def _sampled(self) -> None:
         if self._sampled_at is None:

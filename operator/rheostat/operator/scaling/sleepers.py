@@ -7,10 +7,10 @@ import time
 from datetime import UTC, datetime
 
 from rheostat.api.base import Key
-from rheostat.api.status import Problem
+from rheostat.api.status import ProblemError
 from rheostat.kube import sleep
 from rheostat.kube.client import ApiError, NotLeader
-from rheostat.kube.informer import Informer
+from rheostat.kube.informer import Informer, ListWatch
 from rheostat.kube.resources import LEASES
 from rheostat.kube.scale import Scalable, Scale, discover
 from rheostat.kube.sleep import SleepLease
@@ -29,7 +29,8 @@ class Sleepers:
     def __init__(self, context: Context, owners: Owners) -> None:
         self.topics: Topics[TargetName] = Topics()
         self.informer = Informer(
-            context.client, LEASES, sleep.read_lease, namespaces=context.namespaces, labels=sleep.LABEL
+            ListWatch(context.client, LEASES, namespaces=context.namespaces, labels=sleep.LABEL),
+            sleep.read_lease,
         )
         self.informer.listen(self._changed)
         self._context = context
@@ -115,7 +116,7 @@ class Sleepers:
                             await self._release(lease)
                 except NotLeader:
                     pass
-                except (ApiError, Problem) as error:
+                except (ApiError, ProblemError) as error:
                     log.warning("cannot wake %s %s: %s", name.kind, name.key, error)
                 await asyncio.sleep(backoff.delay())
         finally:

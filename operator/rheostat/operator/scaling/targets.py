@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from rheostat.api.base import Json, Key
 from rheostat.api.scaling_window import TargetReference
 from rheostat.api.selectors import LabelSelector, Requirement
-from rheostat.api.status import Waiting
+from rheostat.api.status import Problem, ProblemError, Waiting
 from rheostat.kube.client import ApiError
-from rheostat.kube.informer import Informer
+from rheostat.kube.informer import Informer, ListWatch
 from rheostat.kube.pods import Pod, Selection
 from rheostat.kube.scale import Scalable, Scale, discover, read_scale
 from rheostat.metrics.coverage import Replicas
@@ -49,7 +49,7 @@ class _Kind:
     def __init__(self, context: Context, api_version: str, kind: str) -> None:
         self.topics: Topics[Key] = Topics()
         self.mirror: tuple[Scalable, dict[Key, _Seen]] | None = None
-        self.problem: Waiting | None = None
+        self.problem: Problem | None = None
         self._context = context
         self._api_version = api_version
         self._kind = kind
@@ -59,8 +59,8 @@ class _Kind:
         while True:
             try:
                 await self._follow(await discover(self._context.client, self._api_version, self._kind))
-            except Waiting as problem:
-                self._lose(problem.with_traceback(None))
+            except ProblemError as error:
+                self._lose(error.problem)
             except ApiError as error:
                 self._lose(refusal(error, self._kind))
             await asyncio.sleep(_RETRY)
@@ -68,7 +68,9 @@ class _Kind:
     async def _follow(self, scalable: Scalable) -> None:
         """Returns when the kind is gone. A broken watch is borne: each write checks what it replaces."""
         context = self._context
-        informer = Informer(context.client, scalable.collection, self._slim, namespaces=context.namespaces)
+        informer = Informer(
+            ListWatch(context.client, scalable.collection, namespaces=context.namespaces), self._slim
+        )
         informer.listen(self.topics.notify)
         try:
             informer.start()
@@ -83,7 +85,7 @@ class _Kind:
             informer.stop()
             self.mirror = None
 
-    def _lose(self, problem: Waiting) -> None:
+    def _lose(self, problem: Problem) -> None:
         if problem != self.problem:
             self.problem = problem
             self.topics.notify_all()
@@ -140,12 +142,12 @@ class Target:
         if self._kind.mirror is None:
             if self._kind.problem is None:
                 return None
-            raise Waiting(self._kind.problem.reason, self._kind.problem.message)
+            raise ProblemError(Waiting(self._kind.problem.reason, self._kind.problem.message))
         scalable, items = self._kind.mirror
         seen = items.get(self._key)
         if seen is None:
             self._scale = self._seen = None
-            raise Waiting("TargetNotFound", f"{scalable.kind} {self._key.name} does not exist")
+            raise ProblemError(Waiting("TargetNotFound", f"{scalable.kind} {self._key.name} does not exist"))
         if seen is not self._seen:
             await self._catch_up(scalable, seen)
             self._seen = seen
@@ -172,7 +174,7 @@ class Target:
             try:
                 self.learn(await read_scale(self._context.client, scalable, self._key))
             except ApiError as error:
-                raise refusal(error, scalable.kind) from error
+                raise ProblemError(refusal(error, scalable.kind)) from error
 
     def _count_pods(self, scale: Scale, seen: _Seen) -> Replicas | None:
         """Returns the same object until something has changed."""

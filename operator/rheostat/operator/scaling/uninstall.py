@@ -10,12 +10,13 @@ import math
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 
 from rheostat.api.base import GROUP, Json, Key
-from rheostat.api.status import Problem
+from rheostat.api.status import ProblemError
 from rheostat.kube import scope, sleep
 from rheostat.kube.client import ApiError, Client
-from rheostat.kube.informer import Informer
+from rheostat.kube.informer import Informer, ListWatch
 from rheostat.kube.leases import LEADER_LEASE, micro_time
 from rheostat.kube.resources import LEASES
 from rheostat.kube.scale import Scalable, discover
@@ -37,7 +38,7 @@ class Pause:
 
     def __init__(self, client: Client, namespace: str) -> None:
         self.informer = Informer(
-            client, LEASES, _mark, namespaces=[namespace], fields=f"metadata.name={LEADER_LEASE}"
+            ListWatch(client, LEASES, namespaces=[namespace], fields=f"metadata.name={LEADER_LEASE}"), _mark
         )
         self.informer.listen(self._marked)
         self._until = -math.inf
@@ -65,7 +66,7 @@ class Result:
 async def wake_all(client: Client, own_namespace: str, watched: Sequence[str]) -> Result:
     """Goes round until a round finds nobody asleep, and then takes the routers out of their Services."""
     try:
-        mark = {"metadata": {"annotations": {_ANNOTATION: micro_time()}}}
+        mark = {"metadata": {"annotations": {_ANNOTATION: micro_time(datetime.now(UTC))}}}
         await client.patch(LEASES.path(own_namespace, LEADER_LEASE), mark)
     except ApiError as error:
         if not error.not_found:
@@ -112,5 +113,5 @@ class _Waker:
                     self._kinds[kind] = await discover(self._client, *kind)
                 if await sleep.release(self._client, self._kinds[kind], lease):
                     self.result.woken.append(lease)
-        except (ApiError, Problem) as error:
+        except (ApiError, ProblemError) as error:
             self.result.failed[lease] = str(error)

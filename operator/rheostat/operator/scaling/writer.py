@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Coroutine
 from typing import Any
 
-from rheostat.api.status import Problem, Waiting
+from rheostat.api.status import Problem, ProblemError, Waiting
 from rheostat.kube import sleep
 from rheostat.kube.client import ApiError, NotLeader
 from rheostat.kube.scale import Scale, read_scale, write_scale
@@ -126,8 +126,8 @@ class Writer:
             pass
         except ApiError as error:
             self._failed(refusal(error, scale.scalable.kind))
-        except Problem as problem:
-            self._failed(problem.with_traceback(None))
+        except ProblemError as error:
+            self._failed(error.problem)
         except Exception as error:
             log.exception("internal error", extra={"target": str(scale.key)})
             self._failed(
@@ -153,7 +153,7 @@ class Writer:
             self._backoff.reset()
 
     def _failed(self, problem: Problem) -> None:
-        log.warning("cannot scale %s %s: %s", self._name.kind, self._name.key, problem)
+        log.warning("cannot scale %s %s: %s", self._name.kind, self._name.key, problem.message)
         telemetry.WRITE_ERRORS.inc()
         self.problem = problem
         self._retry_at = time.monotonic() + self._backoff.delay()

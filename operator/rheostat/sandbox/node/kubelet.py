@@ -10,7 +10,7 @@ from ipaddress import IPv4Network
 from rheostat.api.base import Json, Key
 from rheostat.api.status import timestamp
 from rheostat.kube.client import ApiError, Client
-from rheostat.kube.informer import Informer
+from rheostat.kube.informer import Informer, ListWatch
 from rheostat.kube.resources import LEASES, NODES, PODS
 from rheostat.runtime.process import Process
 from rheostat.sandbox.binaries import KUBERNETES
@@ -41,7 +41,7 @@ class Kubelet:
         self._workers: dict[Key, tuple[Worker, asyncio.Task[None]]] = {}
 
     async def run(self, health_port: int) -> None:
-        pods = Informer(self._client, PODS, Pod.read, fields=f"spec.nodeName={NAME}").start()
+        pods = Informer(ListWatch(self._client, PODS, fields=f"spec.nodeName={NAME}"), Pod.read).start()
         await pods.synced.wait()
         self._taken = {pod.address for pod in pods.items.values() if pod.address}  # after a restart
         for key, pod in pods.items.items():

@@ -9,9 +9,9 @@ from rheostat.kube.credentials import Credentials
 from rheostat.kube.pods import Pods
 from rheostat.metrics.view import View
 from rheostat.operator.dispatch.dispatcher import Dispatcher
-from rheostat.operator.dispatch.runner import PodRunner
+from rheostat.operator.dispatch.runner import PodRunner, PodRunnerDependencies
+from rheostat.runtime.budget import CpuBudget
 from rheostat.runtime.clock import Clock
-from rheostat.runtime.process import Process
 from rheostat.runtime.runner import Applied
 from tests.support.dispatching import ENABLED, IdleSchedulers, only, pod, policy, start
 from tests.support.waiting import eventually_async
@@ -26,18 +26,22 @@ async def test_it_shows_its_own_waiting_pods_and_each_schedulers_verdict(new_nam
             a, b = idle.names
             start(team, policy(schedulers=idle.entries(), filters=only(a)))
             other.create(pod("secret", schedulerName=a))
-            context = SimpleNamespace(
-                client=client.gated(lambda: 0),
-                pods=Pods(client, [team.name, other.name]),
-                namespace="home",
-                namespaces=[team.name, other.name],
-                process=Process(Clock()),
+            watched, clock, reports = [team.name, other.name], Clock(), []
+            standby, pods = client.gated(lambda: 0), Pods(client, watched).informer
+            dispatcher = Dispatcher(standby, pods.watch, watched, clock)
+            dependencies = PodRunnerDependencies(
+                dispatcher=dispatcher,
+                client=standby,
+                sources=NO_SOURCES,
+                pods=pods.items,
+                budget=CpuBudget(clock),
+                clock=clock,
+                home="home",
             )
-            dispatcher, reports = Dispatcher(context), []
             applied = Applied(
                 *DISPATCH_POLICY.load(team.get("DispatchPolicy", "batch")), reports.append, print
             )
-            runner = PodRunner(applied, dispatcher, NO_SOURCES)
+            runner = PodRunner(dependencies, applied)
             running = asyncio.create_task(runner.run())
             await eventually_async(lambda: reports and reports[-1].status.live_targets == 2)
             team.create(pod("mine"))

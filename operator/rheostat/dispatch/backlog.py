@@ -3,6 +3,7 @@
 Every operation takes constant time, however many pods wait.
 """
 
+import math
 from collections import Counter, OrderedDict
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -133,6 +134,11 @@ class Backlog:
             if now - entry.since < RESERVATION_SECONDS:
                 return
             self._release(namespace, nonce)
+
+    @property
+    def next_expiry(self) -> float:
+        oldest = next(iter(self._expected.values()), None)
+        return oldest[1].since + RESERVATION_SECONDS if oldest else math.inf
 
     def observe(self, key: Key, pod: Seen | None, now: float) -> None:
         """Takes what a pod is now, or None if it is gone. A pod takes the place of its reservation."""

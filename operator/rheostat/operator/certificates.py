@@ -5,7 +5,7 @@ import base64
 import logging
 import ssl
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 from pathlib import Path
 
 from rheostat.api.base import Json, Key
@@ -15,6 +15,7 @@ from rheostat.kube.resources import SECRETS, Collection
 from rheostat.kube.waiting import Backoff, Trigger
 from rheostat.operator import rotation
 from rheostat.operator.context import Context
+from rheostat.runtime.clock import Clock
 from rheostat.runtime.process import CannotStart
 from rheostat.runtime.tls import KeyPair, ServerTls
 
@@ -26,7 +27,7 @@ _CONFIGURATIONS = tuple(
 )
 
 
-class FromFolder:
+class FolderCertificate:
     """Serves tls.crt and tls.key, as cert-manager's Secret has them, and notices when they change."""
 
     def __init__(self, tls: ServerTls, folder: Path) -> None:
@@ -60,22 +61,31 @@ class SelfManaged:
     period: timedelta
 
 
-class FromSecret:
+class SecretCertificate:
     """Any replica makes or renews the Secret, so that none waits for a leader. The leader sets `caBundle`."""
 
-    def __init__(self, tls: ServerTls, settings: SelfManaged, context: Context, any_replica: Client) -> None:
+    def __init__(
+        self,
+        tls: ServerTls,
+        settings: SelfManaged,
+        home: str,
+        leader: Client,
+        any_replica: Client,
+        clock: Clock,
+    ) -> None:
+        self.loaded = asyncio.Event()
         self._tls = tls
         self._settings = settings
-        self._key = Key(context.namespace, settings.secret)
-        self._leader = context.client
+        self._key = Key(home, settings.secret)
+        self._leader = leader
         self._any_replica = any_replica
+        self._clock = clock
         self._files: rotation.Files = {}
-        self._trigger = Trigger()
+        self.trigger = Trigger()
         self._secrets = self._watch(SECRETS, self._key)
         self._configurations = {
             each: self._watch(each, Key("", settings.configuration)) for each in _CONFIGURATIONS
         }
-        context.leadership.listen(self._trigger)
 
     async def run(self) -> None:
         await self._secrets.synced.wait()
@@ -92,7 +102,7 @@ class FromSecret:
                 if not error.conflict:
                     log.warning("cannot keep the webhook's certificate: %s", error)
                 delay = backoff.delay()
-            await self._trigger.wait(delay)
+            await self.trigger.wait(delay)
 
     def _watch(self, collection: Collection, key: Key) -> Informer[Json]:
         informer: Informer[Json] = Informer(
@@ -101,7 +111,7 @@ class FromSecret:
             ),
             dict,
         )
-        informer.listen(self._trigger)
+        informer.listen(self.trigger)
         return informer.start()
 
     async def _keep_secret(self) -> None:
@@ -109,7 +119,7 @@ class FromSecret:
         stored = {name: base64.b64decode(data) for name, data in (secret or {}).get("data", {}).items()}
         # A Secret that was deleted comes back as it was, since the API server still trusts that.
         files = rotation.renewed(
-            stored or self._files, [self._settings.host], self._settings.period, datetime.now(UTC)
+            stored or self._files, [self._settings.host], self._settings.period, self._clock.now()
         )
         if files != stored:
             data = {name: base64.b64encode(content).decode() for name, content in files.items()}
@@ -121,6 +131,7 @@ class FromSecret:
             log.info("wrote the webhook's certificates to Secret %s", self._key)
         self._files = files
         self._tls.use(rotation.serving(files))
+        self.loaded.set()
 
     async def _keep_bundles(self) -> None:
         bundle = base64.b64encode(self._files["ca.crt"]).decode()
@@ -135,3 +146,25 @@ class FromSecret:
                     version = body["metadata"]["resourceVersion"]
                     patch.append({"op": "replace", "path": "/metadata/resourceVersion", "value": version})
                     await self._leader.patch(collection.path(*key), patch)
+
+
+def install(context: Context, any_replica: Client, source: Path | SelfManaged) -> ssl.SSLContext:
+    process, tls = context.process, ServerTls()
+    if isinstance(source, Path):
+        process.spawn("certificates", FolderCertificate(tls, source).run())
+    else:
+        secret = SecretCertificate(tls, source, context.namespace, context.client, any_replica, process.clock)
+        context.leadership.listen(secret.trigger)
+        process.spawn("certificates", secret.run())
+        process.ready_after("certificate", secret.loaded.wait())
+    return tls.context
+
+
+FromFolder = FolderCertificate  # old name
+
+
+def FromSecret(tls: ServerTls, settings: SelfManaged, ctx: Context, client: Client) -> SecretCertificate:  # noqa: N802
+    """This is the old entry point. It goes when main.py calls `install`."""
+    secret = SecretCertificate(tls, settings, ctx.namespace, ctx.client, client, ctx.process.clock)
+    ctx.leadership.listen(secret.trigger)
+    return secret

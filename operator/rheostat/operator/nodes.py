@@ -10,6 +10,7 @@ from rheostat.api.explanation import Cell, Explanation
 from rheostat.api.resource_plugin import NodeCounts, NodeFailure, ResourcePlugin, ResourcePluginStatus
 from rheostat.api.status import Outcome, Ready, Stalled, Waiting, shorten
 from rheostat.kinds import RESOURCE_PLUGIN
+from rheostat.kube.client import Client
 from rheostat.kube.informer import Informer, ListWatch
 from rheostat.kube.resources import LEASES, PODS
 from rheostat.kube.waiting import Trigger
@@ -23,7 +24,7 @@ _DOWN = PolicyReport(reason="AgentDown", message="the agent's pod is not Ready")
 
 
 def install(context: Context) -> None:
-    context.policies.add(RESOURCE_PLUGIN, partial(_Summing, _Agents(context)))
+    context.policies.add(RESOURCE_PLUGIN, partial(_Summing, _Agents(context.client, context.namespace)))
 
 
 def _node_if_down(pod: Json) -> str | None:
@@ -46,13 +47,12 @@ class _Tally:
 class _Agents:
     """Watches nothing until the first ResourcePlugin is applied."""
 
-    def __init__(self, context: Context) -> None:
-        own = [context.namespace]
+    def __init__(self, client: Client, home: str) -> None:
         self.reports: Informer[AgentReport] = Informer(
-            ListWatch(context.client, LEASES, namespaces=own, labels=LEASE_LABEL), read_report
+            ListWatch(client, LEASES, namespaces=[home], labels=LEASE_LABEL), read_report
         )
         self.down: Informer[str] = Informer(
-            ListWatch(context.client, PODS, namespaces=own, labels=_AGENT_PODS), _node_if_down
+            ListWatch(client, PODS, namespaces=[home], labels=_AGENT_PODS), _node_if_down
         )
 
     def tally(self, uid: str, generation: int) -> _Tally:

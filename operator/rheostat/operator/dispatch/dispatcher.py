@@ -1,9 +1,8 @@
 """What all pod policies share: the backlog, the watches, and the way from a pod to its policy."""
 
-import time
+import asyncio
 from collections import defaultdict
-from collections.abc import Mapping
-from datetime import UTC, datetime
+from collections.abc import Mapping, Sequence
 from typing import Protocol
 
 from rheostat.api.base import Json, Key
@@ -11,11 +10,14 @@ from rheostat.dispatch import pods
 from rheostat.dispatch.backlog import Backlog, Seen, summarize
 from rheostat.dispatch.pods import Candidate, Claim, Placement
 from rheostat.dispatch.policy import Policy
+from rheostat.dispatch.tokens import Token
+from rheostat.kube.client import Client
 from rheostat.kube.informer import Informer, ListWatch
 from rheostat.kube.resources import NAMESPACES
-from rheostat.operator.context import Context
+from rheostat.kube.waiting import Trigger
 from rheostat.operator.dispatch.leases import Leases, is_refused
 from rheostat.operator.dispatch.pod_watch import PodWatch
+from rheostat.runtime.clock import Clock
 
 _SELECTED = ""
 """Where the policies with a namespace selector are filed."""
@@ -35,20 +37,23 @@ class Placer(Protocol):
 class Dispatcher:
     """Watches nothing until there is a policy for pods."""
 
-    def __init__(self, context: Context) -> None:
-        self.context = context
+    def __init__(self, client: Client, pod_watch: ListWatch, watched: Sequence[str], clock: Clock) -> None:
+        self._watched = watched
+        self._clock = clock
+        self._waiters: set[Trigger] = set()
         self.backlog = Backlog()
-        self.leases = Leases(context.client)
+        self.leases = Leases(client, clock, self._changed)
         self.placers: dict[Key, Placer] = {}
-        self.pods = PodWatch(context.pods.informer.watch, self.judge, self._arrived)
-        self.pods.listen(lambda key, _, pod: self.backlog.observe(key, pod, time.monotonic()))
+        self.pods = PodWatch(pod_watch, self.judge, self._arrived, clock)
+        self.pods.listen(self._pod_changed)
+        self.pods.changes.subscribe(self._changed, None)
         self.namespaces: Informer[Mapping[str, str]] = Informer(
-            ListWatch(context.client, NAMESPACES, labels=pods.NAMESPACE_LABEL),
+            ListWatch(client, NAMESPACES, labels=pods.NAMESPACE_LABEL),
             lambda body: body["metadata"]["labels"],
         )
         self.namespaces.listen(self._namespace_changed)
+        self.namespaces.changes.subscribe(self._changed, None)
         self._filed: defaultdict[str, dict[Key, Policy]] = defaultdict(dict)
-        self._was_ready = False
 
     def add(self, placer: Placer) -> None:
         policy = placer.policy
@@ -74,15 +79,22 @@ class Dispatcher:
         self.namespaces.start()
         self.pods.start()
 
-    def ready(self) -> bool:
-        """Holds a starting replica back until it would choose as the others do. It never takes a running
-        one out of service, and neither does a missing permission, which the policies report."""
-        if not self._was_ready and self.context.policies.listed.is_set():
-            self._was_ready = not any(self.settling(each.policy) for each in self.placers.values())
-        return self._was_ready
+    def on_next_change(self, trigger: Trigger) -> None:
+        self._waiters.add(trigger)
 
-    def settling(self, policy: Policy) -> bool:
-        now = time.monotonic()
+    async def until_settled(self, policies_listed: asyncio.Event) -> None:
+        await policies_listed.wait()
+        trigger = Trigger()
+        while True:
+            now = self._clock.monotonic()
+            policies = (placer.policy for placer in self.placers.values())
+            settling = next((policy for policy in policies if self.settling(policy, now)), None)
+            if settling is None:
+                return
+            self.on_next_change(trigger)
+            await trigger.wait(self.leases.next_deadline(settling.pods.leases.values(), now) - now)
+
+    def settling(self, policy: Policy, now: float) -> bool:
         watches = (self.pods, self.namespaces)
         return (
             any(not watch.synced.is_set() and not is_refused(watch.error) for watch in watches)
@@ -91,7 +103,7 @@ class Dispatcher:
         )
 
     def watches(self, namespace: str) -> bool:
-        return not self.context.namespaces or namespace in self.context.namespaces
+        return not self._watched or namespace in self._watched
 
     def labels_of(self, namespace: str) -> Mapping[str, str] | None:
         """None unless the namespace is known to have opted in."""
@@ -116,13 +128,17 @@ class Dispatcher:
             return []
         return pods.claims(policies, pod, lambda policy, _: self.placers[policy.key].claim(pod))
 
+    def reserve(self, pod: Candidate, claim: Claim, token: Token, now: float) -> None:
+        self.backlog.reserve(pod, claim, token, now)
+        self._changed()
+
     def judge(self, body: Json) -> Seen | None:
-        pod = _candidate(body)
+        pod = self._read(body)
         return summarize(pod, next(iter(self.claims(pod)), None))
 
     def _arrived(self, body: Json) -> None:
         """Only the leader can report, and any replica may have admitted the pod. So all replay it."""
-        pod = _candidate(body)
+        pod = self._read(body)
         if pod.exemption or "deletionTimestamp" in pod.metadata:
             return
         if self.labels_of(pod.namespace) is None and self.namespaces.error is None:
@@ -135,6 +151,14 @@ class Dispatcher:
     def _review(self, policy: Policy) -> None:
         for namespace in self.served_by(policy):
             self.pods.review(namespace)
+        self._changed()
+
+    def _read(self, body: Json) -> Candidate:
+        return Candidate(body, body["metadata"]["namespace"], self._clock.now())
+
+    def _pod_changed(self, key: Key, _: Seen | None, pod: Seen | None) -> None:
+        self.backlog.observe(key, pod, self._clock.monotonic())
+        self._changed()
 
     def _namespace_changed(
         self, key: Key, old: Mapping[str, str] | None, new: Mapping[str, str] | None
@@ -144,11 +168,12 @@ class Dispatcher:
             for policy in self._filed.get(_SELECTED, {}).values()
         ):
             self.pods.review(key.name)
+        self._changed()
+
+    def _changed(self) -> None:
+        while self._waiters:
+            self._waiters.pop()()
 
 
 def _file(policy: Policy) -> str:
     return policy.key.namespace if policy.pods.spec.namespace_selector is None else _SELECTED
-
-
-def _candidate(body: Json) -> Candidate:
-    return Candidate(body, body["metadata"]["namespace"], datetime.now(UTC))

@@ -1,6 +1,6 @@
 """Watches the schedulers' Leases: one watch for each namespace in which a policy names any."""
 
-import time
+import math
 from collections import Counter
 from collections.abc import Iterable
 
@@ -9,6 +9,8 @@ from rheostat.kube.client import ApiError, Client
 from rheostat.kube.informer import Informer, ListWatch
 from rheostat.kube.leases import Heartbeat, Lease, Liveness
 from rheostat.kube.resources import LEASES
+from rheostat.kube.waiting import Listener
+from rheostat.runtime.clock import Clock
 
 FIRST_RENEWAL = 5.0
 """How long a first renewal is waited for before carrying on without. kube-scheduler renews every 2 s."""
@@ -22,8 +24,10 @@ def is_refused(error: ApiError | None) -> bool:
 
 
 class Leases:
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: Client, clock: Clock, on_change: Listener) -> None:
         self._client = client
+        self._clock = clock
+        self._on_change = on_change
         self._users: Counter[str] = Counter()
         self._watches: dict[str, Informer[Lease]] = {}
         self._heartbeats: dict[Key, Heartbeat] = {}
@@ -34,6 +38,7 @@ class Leases:
             if namespace not in self._watches:
                 watch = Informer(ListWatch(self._client, LEASES, namespaces=[namespace]), Lease.read)
                 watch.listen(self._changed)
+                watch.changes.subscribe(self._on_change, None)
                 self._watches[namespace] = watch.start()
 
     def unfollow(self, leases: Iterable[Key]) -> None:
@@ -64,13 +69,27 @@ class Leases:
             self.state(lease, now) is Liveness.UNDECIDED and now - self.heartbeat(lease).since < FIRST_RENEWAL
         )
 
+    def next_deadline(self, leases: Iterable[Key], now: float) -> float:
+        deadline = math.inf
+        for key in leases:
+            heartbeat = self.heartbeat(key)
+            if heartbeat.lease is not None and heartbeat.state(now) is not Liveness.DEAD:
+                deadline = min(deadline, heartbeat.since + heartbeat.lease.duration)
+                if not heartbeat.renewed and now - heartbeat.since < FIRST_RENEWAL:
+                    deadline = min(deadline, heartbeat.since + FIRST_RENEWAL)
+        return deadline
+
     async def confirmed(self, lease: Key) -> bool:
         """Whether the API server has the Lease as the watch shows it. A stale watch makes any look dead."""
         body = await self._client.find(LEASES.path(*lease))
         return (Lease.read(body) if body else None) == self.heartbeat(lease).lease
 
-    def _changed(self, key: Key, _: Lease | None, lease: Lease | None) -> None:
-        if lease is None:
+    def _changed(self, key: Key, old: Lease | None, new: Lease | None) -> None:
+        before, now = self.heartbeat(key), self._clock.monotonic()
+        if new is None:
             del self._heartbeats[key]
         else:
-            self._heartbeats[key] = self.heartbeat(key).after(lease, time.monotonic())
+            self._heartbeats[key] = before.after(new, now)
+        same_duration = old is not None and new is not None and old.duration == new.duration
+        if not same_duration or before.state(now) is not self.heartbeat(key).state(now):
+            self._on_change()

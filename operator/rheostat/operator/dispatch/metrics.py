@@ -1,6 +1,5 @@
 """The operator's metrics about pod dispatch. They are read from the runners, and so go with their policy."""
 
-import time
 from collections.abc import Iterator
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
@@ -9,13 +8,13 @@ from prometheus_client.registry import Collector
 from rheostat.kube.leases import Liveness
 from rheostat.operator.dispatch.dispatcher import Dispatcher
 from rheostat.operator.dispatch.runner import PodRunner
-
-_BY_SCHEDULER = ("namespace", "policy", "scheduler")
+from rheostat.runtime.clock import Clock
 
 
 class DispatchMetrics(Collector):
-    def __init__(self, dispatcher: Dispatcher) -> None:
+    def __init__(self, dispatcher: Dispatcher, clock: Clock) -> None:
         self._dispatcher = dispatcher
+        self._clock = clock
 
     def collect(self) -> Iterator[Metric]:
         dispatched = _counter("pods", "Pods to which this replica gave a scheduler.")
@@ -24,7 +23,7 @@ class DispatchMetrics(Collector):
         live = _gauge("scheduler_live", "1 while the scheduler's Lease is being renewed.")
         load = _gauge("scheduler_load", "The scheduler's backlog, over all policies.")
         waiting = _gauge("waiting_pods", "The policy's pods that are neither bound nor gated.")
-        backlog, now = self._dispatcher.backlog, time.monotonic()
+        backlog, now = self._dispatcher.backlog, self._clock.monotonic()
         backlog.expire(now)
         for key, runner in self._dispatcher.placers.items():
             assert isinstance(runner, PodRunner)
@@ -45,4 +44,4 @@ def _counter(name: str, text: str, by: str = "scheduler") -> CounterMetricFamily
 
 
 def _gauge(name: str, text: str) -> GaugeMetricFamily:
-    return GaugeMetricFamily(f"rheostat_dispatch_{name}", text, labels=_BY_SCHEDULER)
+    return GaugeMetricFamily(f"rheostat_dispatch_{name}", text, labels=("namespace", "policy", "scheduler"))

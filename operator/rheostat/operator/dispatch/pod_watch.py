@@ -1,7 +1,7 @@
 """The watch that feeds the backlog."""
 
-import asyncio
 import logging
+import math
 from collections.abc import Callable
 
 from rheostat.api.base import Json, Key
@@ -9,7 +9,8 @@ from rheostat.dispatch.backlog import Seen
 from rheostat.kube.client import ApiError
 from rheostat.kube.informer import Informer, ListWatch
 from rheostat.kube.resources import PODS, key_of
-from rheostat.kube.waiting import Trigger
+from rheostat.runtime.clock import Clock
+from rheostat.runtime.workqueue import WorkQueue
 
 log = logging.getLogger(__name__)
 
@@ -25,54 +26,57 @@ class PodWatch(Informer[Seen]):
         watch: ListWatch,
         judge: Callable[[Json], Seen | None],
         arrived: Callable[[Json], None],
+        clock: Clock,
     ) -> None:
         super().__init__(watch, judge)
         self._arrived = arrived
-        self._due: dict[str, None] = {}
+        self._clock = clock
+        self._reviews = WorkQueue(self._review, workers=1, longest_delay=_REVIEW_GAP)
         self._reviewing: str | None = None
+        self._reviewed_at = -math.inf
         self._fresher: set[Key] = set()
-        self._trigger = Trigger()
 
     def review(self, namespace: str) -> None:
         if self.watch.feeds(self):
-            self._due[namespace] = None
-            self._trigger()
+            idle_for = 0.0 if self._reviewing else self._clock.monotonic() - self._reviewed_at
+            self._reviews.add(namespace, _REVIEW_GAP - idle_for)
 
     def under_review(self, namespace: str) -> bool:
-        return namespace in self._due or namespace == self._reviewing
+        return namespace in self._reviews or namespace == self._reviewing
 
     async def keep_reviewing(self) -> None:
-        while True:
-            await self._trigger.wait()
-            await self.synced.wait()
-            for namespace in tuple(self._due):
-                del self._due[namespace]
-                self._reviewing = namespace
-                try:
-                    await self._review(namespace)
-                except ApiError as error:
-                    log.warning("cannot list the pods of %s: %s", namespace, error)
-                    self.review(namespace)
-                finally:
-                    self._reviewing = None
-                    self._fresher.clear()
-            await asyncio.sleep(_REVIEW_GAP)
-
-    async def _review(self, namespace: str) -> None:
-        async for page in self.watch.client.pages(PODS.path(namespace), self.watch.params):
-            for body in page["items"]:
-                key = key_of(body)
-                # A pod that the watch has yet to bring is left to it, so that its arrival is noticed.
-                if key not in self._fresher and (key in self.items or body["spec"].get("nodeName")):
-                    super().observe(key, body)
+        await self.synced.wait()
+        await self._reviews.run()
 
     def observe(self, key: Key, body: Json | None) -> None:
-        known = self.items.get(key)
-        if body and self.synced.is_set() and (known is None or known.uid != body["metadata"]["uid"]):
+        if body and self.synced.is_set() and not self._is_known(key, body):
             try:
                 self._arrived(body)
             except Exception:
                 log.exception("cannot read pod %s", key)
         if key.namespace == self._reviewing:
-            self._fresher.add(key)  # What the review has listed of this pod may be older.
+            self._fresher.add(key)  # The review's list may hold an older version of this pod.
         super().observe(key, body)
+
+    def _is_known(self, key: Key, body: Json) -> bool:
+        known = self.items.get(key)
+        return known is not None and known.uid == body["metadata"]["uid"]
+
+    async def _review(self, namespace: str) -> bool:
+        self._reviewing = namespace
+        try:
+            async for page in self.watch.client.pages(PODS.path(namespace), self.watch.params):
+                for body in page["items"]:
+                    key = key_of(body)
+                    # A new unbound pod is left to the watch, which reports its arrival.
+                    is_new = not self._is_known(key, body) and not body["spec"].get("nodeName")
+                    if not is_new and key not in self._fresher:
+                        super().observe(key, body)
+        except ApiError as error:
+            log.warning("cannot list the pods of %s: %s", namespace, error)
+            return False
+        finally:
+            self._reviewing, self._reviewed_at = None, self._clock.monotonic()
+            self._fresher.clear()
+            self.changes.notify(None)
+        return True

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-import time
+import math
 from collections import Counter
 from collections.abc import Callable
 from itertools import islice
@@ -10,10 +10,12 @@ from itertools import islice
 from rheostat.api.base import Key
 from rheostat.dispatch.backlog import Seen
 from rheostat.dispatch.policy import Policy
-from rheostat.kube.client import ApiError, NotLeader
+from rheostat.kube.client import ApiError, Client, NotLeader
 from rheostat.kube.leases import Liveness
 from rheostat.kube.resources import PODS
+from rheostat.kube.waiting import Trigger
 from rheostat.operator.dispatch.dispatcher import Dispatcher
+from rheostat.runtime.clock import Clock
 
 log = logging.getLogger(__name__)
 
@@ -23,37 +25,47 @@ _RETRY_REFUSED = 30.0
 
 class Rescuer:
     def __init__(
-        self, dispatcher: Dispatcher, policy: Callable[[], Policy | None], event: Callable[..., None]
+        self,
+        dispatcher: Dispatcher,
+        client: Client,
+        clock: Clock,
+        policy: Callable[[], Policy | None],
+        event: Callable[..., None],
     ) -> None:
         self.rescued: Counter[str] = Counter()
         self._dispatcher = dispatcher
+        self._client = client
+        self._clock = clock
         self._policy = policy
         self._event = event
         self._dead_since: dict[tuple[str, Key], float] = {}
         self._refused_at: dict[str, float] = {}
 
     async def run(self) -> None:
+        trigger = Trigger()
         while True:
-            await asyncio.sleep(1)
-            await self._rescue_some(time.monotonic())
+            policy, now, deadline = self._policy(), self._clock.monotonic(), math.inf
+            self._dispatcher.on_next_change(trigger)
+            if policy is None or (rescue := policy.pods.spec.rescue) is None or policy.dry_run:
+                self._dead_since = {}
+            else:
+                deadline = self._dispatcher.leases.next_deadline(policy.pods.leases.values(), now)
+                self._note_deaths(policy, now)
+                await self._rescue_some(policy, rescue.after, now)
+            await asyncio.sleep(1)  # This keeps deletions within PODS_A_SECOND.
+            if not self._dead_since:
+                await trigger.wait(deadline - self._clock.monotonic())
 
-    async def _rescue_some(self, now: float) -> None:
-        policy = self._policy()
-        if policy is None or (rescue := policy.pods.spec.rescue) is None or policy.dry_run:
-            self._dead_since = {}
-            return
-        self._note_deaths(policy, now)
-        if not self._dispatcher.context.client.may_write:
+    async def _rescue_some(self, policy: Policy, after: float, now: float) -> None:
+        if not self._client.may_write:
             return
         self._refused_at = {uid: at for uid, at in self._refused_at.items() if now - at < _RETRY_REFUSED}
         due = (
             (lease, key, entry.pod)
             for (scheduler, lease), since in self._dead_since.items()
-            if now - since >= rescue.after
+            if now - since >= after
             for key, entry in self._dispatcher.backlog.waiting(policy.key, scheduler).items()
-            if entry.pod.replaceable
-            and now - entry.since >= rescue.after
-            and entry.pod.uid not in self._refused_at
+            if entry.pod.replaceable and now - entry.since >= after and entry.pod.uid not in self._refused_at
         )
         for lease, key, pod in list(islice(due, PODS_A_SECOND)):
             try:
@@ -77,22 +89,22 @@ class Rescuer:
 
     async def _rescue(self, policy: Policy, lease: Key, key: Key, pod: Seen) -> None:
         """Trusts neither watch. Preconditions spare a pod that is bound or replaced at the last moment."""
-        client, leases = self._dispatcher.context.client, self._dispatcher.leases
-        body = await client.find(PODS.path(*key))
+        leases = self._dispatcher.leases
+        body = await self._client.find(PODS.path(*key))
         if body is None or not await leases.confirmed(lease):
             return
-        still_dead = leases.state(lease, time.monotonic()) is Liveness.DEAD
+        still_dead = leases.state(lease, self._clock.monotonic()) is Liveness.DEAD
         if not still_dead or self._policy() is not policy or self._dispatcher.judge(body) != pod:
             return
         preconditions = {"uid": pod.uid, "resourceVersion": body["metadata"]["resourceVersion"]}
-        await client.delete(PODS.path(*key), preconditions)
+        await self._client.delete(PODS.path(*key), preconditions)
         self.rescued[pod.scheduler] += 1
         log.info("rescued", extra={"policy": str(policy.key), "pod": str(key), "scheduler": pod.scheduler})
         self._event("Rescued", f"deleted pods that waited on {pod.scheduler}, so that they are made again")
 
     def _failed(self, key: Key, pod: Seen, error: ApiError) -> None:
         """The pod is passed over for a while, so that it does not hold up those behind it."""
-        self._refused_at[pod.uid] = time.monotonic()
+        self._refused_at[pod.uid] = self._clock.monotonic()
         log.warning("cannot rescue pod %s: %s", key, error)
         message = f"cannot delete pods that wait on {pod.scheduler}; the operator's log says why"
         self._event("RescueFailed", message, warning=True)

@@ -1,8 +1,10 @@
 """One DispatchPolicy for pods at work: its choices, its status and its Events."""
 
 import asyncio
-import time
+import math
 from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
 from random import Random
 
 from rheostat.api.base import Key
@@ -16,7 +18,9 @@ from rheostat.dispatch.pods import Candidate, Claim, Placement
 from rheostat.dispatch.policy import Policy
 from rheostat.dispatch.targets import Target
 from rheostat.dispatch.tokens import was_dispatched
+from rheostat.kube.client import Client
 from rheostat.kube.leases import Liveness
+from rheostat.kube.pods import Pod
 from rheostat.kube.waiting import Trigger
 from rheostat.operator.dispatch.dispatcher import Dispatcher
 from rheostat.operator.dispatch.explanation import Latest, explain
@@ -24,30 +28,48 @@ from rheostat.operator.dispatch.health import Health, overreach
 from rheostat.operator.dispatch.rescue import Rescuer
 from rheostat.providers.feed import Feed
 from rheostat.providers.hub import Sources
-from rheostat.runtime.budget import THROTTLED
+from rheostat.runtime.budget import THROTTLED, CpuBudget
+from rheostat.runtime.clock import Clock
 from rheostat.runtime.runner import Applied, Runner
 
 REFRESH_SECONDS = 5.0
+_ASSESS_SECONDS = 1.0
+_SETTLE_SECONDS = 0.2
 FAILURE_SECONDS = 60.0
 """How long a rule's failure on one pod stays in status."""
 _NO_CPU = RuleFailed("a rule", "the namespace has used up its share of CPU; simplify the rules")
 
 
+@dataclass(frozen=True, kw_only=True)
+class PodRunnerDependencies:
+    dispatcher: Dispatcher
+    client: Client
+    sources: Sources
+    pods: Mapping[Key, Pod]
+    budget: CpuBudget
+    clock: Clock
+    home: str
+
+
 class PodRunner(Runner):
     policy: Policy
 
-    def __init__(
-        self, applied: Applied[DispatchPolicy, Policy], dispatcher: Dispatcher, sources: Sources
-    ) -> None:
+    def __init__(self, dependencies: PodRunnerDependencies, applied: Applied[DispatchPolicy, Policy]) -> None:
+        self._applied = applied
+        self._dispatcher, self._sources = dependencies.dispatcher, dependencies.sources
+        self._pods, self._clock, self._home = dependencies.pods, dependencies.clock, dependencies.home
+        self._trigger = Trigger()
+        self._account = dependencies.budget.account(applied.resource.metadata.namespace, self._trigger)
+        self._random = Random()
         self.dispatched: Counter[str] = Counter()
         self.left: Counter[str] = Counter()
-        self.rescuer = Rescuer(dispatcher, lambda: None if self._overreach else self.policy, applied.event)
-        self._applied = applied
-        self._dispatcher = dispatcher
-        self._sources = sources
-        self._account = dispatcher.context.process.budget.account(applied.resource.metadata.namespace)
-        self._random = Random()
-        self._trigger = Trigger()
+        self.rescuer = Rescuer(
+            self._dispatcher,
+            dependencies.client,
+            self._clock,
+            lambda: None if self._overreach else self.policy,
+            applied.event,
+        )
         self._latest: Latest | None = None
         self._begin()
 
@@ -55,11 +77,12 @@ class PodRunner(Runner):
         """Sets up all that lasts for one generation of the spec."""
         self.policy = self._applied.policy
         self._feed: Feed = self._sources.subscribe(
-            self.policy.key.namespace, self._applied.resource.spec.sources, lambda: None
+            self.policy.key.namespace, self._applied.resource.spec.sources, self._trigger
         )
         self._failure: tuple[str, float] | None = None
         self._reported: tuple[Outcome, DispatchPolicyStatus] | None = None
-        self._overreach = overreach(self.policy, self._dispatcher.context.namespace)
+        self._next_report = -math.inf
+        self._overreach = overreach(self.policy, self._home)
         if self._overreach is None:
             self._dispatcher.add(self)
 
@@ -69,6 +92,9 @@ class PodRunner(Runner):
         feed.close()
         if was_active:
             self._dispatcher.remove(policy)
+        self._trigger()
+
+    def observed(self) -> None:
         self._trigger()
 
     def close(self) -> None:
@@ -81,7 +107,9 @@ class PodRunner(Runner):
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self.rescuer.run())
             while True:
-                await self._trigger.wait(self._report(time.monotonic()))
+                now = self._clock.monotonic()
+                wake_at = self._next_report if now < self._next_report else self._report(now)
+                await self._trigger.wait(wake_at - now)
 
     def claim(self, pod: Candidate) -> Claim | None:
         """The API server is waiting, so rules cannot wait for CPU. Past the namespace's share they fail."""
@@ -100,7 +128,7 @@ class PodRunner(Runner):
             claim = Claim(claim.policy, claim.group, _NO_CPU)
         members = self._dispatcher.backlog.members(Group(pod.namespace, claim.group))
         with self._account:
-            return pods.place(claim, pod, self._live_targets(time.monotonic()), members, self._random)
+            return pods.place(claim, pod, self._live_targets(self._clock.monotonic()), members, self._random)
 
     def admitted(self, pod: Candidate, placement: Placement) -> None:
         self._latest = Latest(Key(pod.namespace, pod.name), placement)
@@ -117,7 +145,8 @@ class PodRunner(Runner):
         if given is not None:
             return
         if placement.failed:
-            self._failure = placement.reason, time.monotonic()
+            self._failure = placement.reason, self._clock.monotonic()
+            self._trigger()
         # Pods of one controller share their Events, so that a burst does not use up the policy's budget.
         name = f"{prefix}*" if (prefix := pod.metadata.get("generateName")) else pod.name
         subject = f"pod {Key(pod.namespace, name)}"
@@ -132,7 +161,7 @@ class PodRunner(Runner):
     def explain(self) -> Explanation:
         if self._overreach is not None:
             return Explanation([self._overreach.message])
-        now = time.monotonic()
+        now = self._clock.monotonic()
         health = self._assess(now)[1].message
         return explain(self._dispatcher, self.policy, health, self._latest, self._feed.explain(now), now)
 
@@ -152,27 +181,37 @@ class PodRunner(Runner):
     def _holder_uid(self, lease: Key) -> str:
         """Sources measure pods of the policy's namespace only, so that is where the holder is looked for."""
         held = self._dispatcher.leases.heartbeat(lease).lease
-        known = self._dispatcher.context.pods.informer.items
-        holder = known.get(Key(self.policy.key.namespace, held.host)) if held else None
+        holder = self._pods.get(Key(self.policy.key.namespace, held.host)) if held else None
         return holder.uid if holder else ""
 
     def _report(self, now: float) -> float:
-        """Returns the seconds until the next report is due."""
         if self._overreach is not None:
             self._applied.report(self._overreach, DispatchPolicyStatus())
-            return REFRESH_SECONDS
-        if self._reported is None and self._dispatcher.settling(self.policy):
-            return 0.2
+            return math.inf
+        self._dispatcher.on_next_change(self._trigger)
+        lease_deadline = self._dispatcher.leases.next_deadline(self.policy.pods.leases.values(), now)
+        if self._reported is None and self._dispatcher.settling(self.policy, now):
+            self._next_report = now + _SETTLE_SECONDS
+            return lease_deadline
         health, outcome = self._assess(now)
         report = outcome, health.status
         self._applied.report(*report)
-        for reason, message in health.warnings():
+        self._next_report = now + (_ASSESS_SECONDS if report == self._reported else REFRESH_SECONDS)
+        self._reported = report
+        warnings = list(health.warnings())
+        for reason, message in warnings:
             self._applied.event(reason, message, warning=True)
-        changed, self._reported = report != self._reported, report
-        return REFRESH_SECONDS if changed else 1.0
+        return min(
+            lease_deadline,
+            self._dispatcher.backlog.next_expiry,
+            self._failure[1] + FAILURE_SECONDS if self._failure else math.inf,
+            now + (self._account.throttled_for or math.inf),
+            self._next_report if warnings else math.inf,  # A warning is repeated for as long as it holds.
+        )
 
     def _assess(self, now: float) -> tuple[Health, Outcome]:
         health = Health(self._dispatcher, self.policy, self._applied.resource.status, now)
-        failure = self._failure[0] if self._failure and now - self._failure[1] < FAILURE_SECONDS else None
+        if self._failure and now - self._failure[1] >= FAILURE_SECONDS:
+            self._failure = None
         problem = THROTTLED if self._account.throttled_for else self._feed.problem(self.policy.rules.reads)
-        return health, health.outcome(problem, failure)
+        return health, health.outcome(problem, self._failure[0] if self._failure else None)

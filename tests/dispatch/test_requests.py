@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rheostat.dispatch.choosing import RuleFailed
-from rheostat.dispatch.queue import Queue
+from rheostat.dispatch.backends import Backend
+from rheostat.dispatch.choice import RuleFailed
+from rheostat.dispatch.queue import KeyedQueue
 from rheostat.dispatch.requests import read_request
-from rheostat.dispatch.targets import Target
 from tests.support.routing import rules
 
 NOW = datetime(2026, 1, 1, tzinfo=UTC)
@@ -58,9 +58,9 @@ def test_any_body_gives_fields_of_the_declared_types(body):
 
 def test_numbers_in_a_body_are_doubles():
     policy, _ = rules(priority="request.body.max_tokens / 2.0")
-    assert policy.rank({"request": posted({"max_tokens": 5})}) == 2.5
+    assert policy.priority_of({"request": posted({"max_tokens": 5})}) == 2.5
     with pytest.raises(RuleFailed, match="priority"):
-        policy.rank({"request": posted({})})
+        policy.priority_of({"request": posted({})})
 
 
 @pytest.mark.parametrize(
@@ -78,10 +78,12 @@ def test_the_body_is_needed_only_if_a_rule_reads_it(affinity, reads_body):
 
 def test_prompts_with_one_beginning_go_to_one_pod():
     policy, _ = rules(affinity="request.prompt.substring(0, math.least(8, size(request.prompt)))")
-    targets = [Target(f"pod-{number}") for number in range(20)]
+    backends = [Backend(f"pod-{number}") for number in range(20)]
 
     def pods(prompts):
-        return {policy.explain(posted({"prompt": each}), targets, NOW, Random(1)).target for each in prompts}
+        return {
+            policy.explain(posted({"prompt": text}), backends, NOW, Random(1)).backend for text in prompts
+        }
 
     assert len(pods(f"You are a {number}" for number in range(20))) == 1
     assert len(pods(map(str, range(20)))) > 5
@@ -99,7 +101,7 @@ def test_requests_have_the_same_needs_unless_a_filter_can_tell_them_apart():
     st.fixed_dictionaries(dict.fromkeys("abc", st.integers(0, 4))),
 )
 def test_the_queue_serves_as_a_scan_in_order_of_priority_and_arrival_would(arrivals, room):
-    queue = Queue()
+    queue = KeyedQueue()
     for number, (priority, needs, _) in enumerate(arrivals):
         queue.add(number, priority, needs)
     for number, (_, _, leaves) in enumerate(arrivals):
@@ -109,7 +111,7 @@ def test_the_queue_serves_as_a_scan_in_order_of_priority_and_arrival_would(arriv
     def taker(served):
         def accept(number):
             needs = arrivals[number][1]
-            fits = sum(arrivals[each][1] == needs for each in served) < room[needs]
+            fits = sum(arrivals[other][1] == needs for other in served) < room[needs]
             served.extend([number] * fits)
             return fits
 
@@ -117,14 +119,14 @@ def test_the_queue_serves_as_a_scan_in_order_of_priority_and_arrival_would(arriv
 
     served, scanned = [], []
     queue.serve(taker(served))
-    staying = [number for number, each in enumerate(arrivals) if not each[2]]
+    staying = [number for number, (_, _, leaves) in enumerate(arrivals) if not leaves]
     for number in sorted(staying, key=lambda number: -arrivals[number][0]):
         taker(scanned)(number)
     assert (served, len(queue)) == (scanned, len(staying) - len(scanned))
 
 
 def test_a_line_whose_head_cannot_be_placed_costs_one_try():
-    queue, tried = Queue(), []
+    queue, tried = KeyedQueue(), []
     for number in range(1000):
         queue.add(number, 0, number % 2)
     queue.serve(tried.append)

@@ -9,8 +9,8 @@ import pytest
 from rheostat.dispatch.requests import read_request
 from rheostat.kube.pods import host_port
 from rheostat.router import balancer as balancing
-from rheostat.router.balancer import Demand
-from rheostat.router.refusal import Refused
+from rheostat.router.balancer import PendingRequest
+from rheostat.router.limits import Refused
 from rheostat.runtime.budget import CpuBudget
 from rheostat.runtime.clock import Clock
 from tests.support import routing
@@ -23,7 +23,7 @@ PRIORITY = "int(request.headers[?'priority'].orValue('0'))"
 
 
 def demand(subset=None, body=None, **headers):
-    return Demand(read_request("POST", "/", headers.items(), json.dumps(body or {}).encode()), subset)
+    return PendingRequest(read_request("POST", "/", headers.items(), json.dumps(body or {}).encode()), subset)
 
 
 async def queued(balancer, *demands):
@@ -124,7 +124,7 @@ async def test_a_negative_priority_and_a_full_queue_get_429_and_a_timeout_503():
     balancer = routing.balancer(ONE_AT_A_TIME, priority=PRIORITY, pods=ONE, queue={"limit": 1})
     with await balancer.acquire(demand(priority="-1")):
         assert await status_of(balancer, demand(priority="-1")) == 429
-        assert not balancer.activity.unserved
+        assert not balancer.activity.needs_wake
         (waiting,) = await queued(balancer, demand())
         assert await status_of(balancer, demand()) == 429
         balancer.configure(*routing.rules(ONE_AT_A_TIME, queue={"timeout": "10ms"}))

@@ -12,10 +12,10 @@ import pytest
 
 from rheostat.api.base import Key
 from rheostat.api.wake import Wake
-from rheostat.router.activity import Activity
-from rheostat.router.holder import Holder
+from rheostat.router.activator import Activity
+from rheostat.router.http_proxy import HttpProxy
 from rheostat.router.load import Load
-from rheostat.router.proxy import Proxy
+from rheostat.router.tcp_proxy import HoldingProxy
 from tests.support import routing
 from tests.support.waiting import eventually_async
 
@@ -28,7 +28,7 @@ async def serve(listen):
     async with contextlib.AsyncExitStack() as proxies:
 
         async def start(balancer):
-            proxy = Proxy(balancer)
+            proxy = HttpProxy(balancer)
             proxies.push_async_callback(proxy.close)
             return f"http://127.0.0.1:{await listen(proxy.server)}"
 
@@ -123,7 +123,7 @@ async def test_4096_connections_are_held_and_one_more_is_closed(listen):
     if most < 9000:
         pytest.skip("it takes 9,000 open files")
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    holder = Holder(Key("test", "crowd"), Wake(service="s"), Activity(), Load(), lambda _: ())
+    holder = HoldingProxy(Key("test", "crowd"), Wake(service="s"), Activity(), Load(), lambda _: ())
     port = await listen(lambda: holder.protocol("80"))
     with contextlib.ExitStack() as callers:
         for count in range(1, 4097):
@@ -139,7 +139,7 @@ async def test_4096_connections_are_held_and_one_more_is_closed(listen):
 
 
 async def test_a_connection_past_the_limit_is_closed_and_the_others_are_served(serve, new_pod, monkeypatch):
-    monkeypatch.setattr("rheostat.router.proxy.CONNECTION_LIMIT", 2)
+    monkeypatch.setattr("rheostat.router.http_proxy.CONNECTION_LIMIT", 2)
     url = await serve(routing.balancer(pods={"a": (await new_pod("a")).address}))
 
     async def connect_and_ask():

@@ -3,9 +3,9 @@ import asyncio
 import pytest
 
 from rheostat.dispatch.requests import read_request
-from rheostat.router.balancer import Demand
+from rheostat.router.balancer import PendingRequest
+from rheostat.router.limits import Refused
 from rheostat.router.load import THRESHOLD_LIMIT, Load
-from rheostat.router.refusal import Refused
 from tests.support import routing
 from tests.support.waiting import eventually_async
 
@@ -52,7 +52,7 @@ def test_thresholds_have_a_limit_and_unused_ones_make_room():
 
 async def test_a_balancer_counts_each_request_once():
     balancer = routing.balancer("target.load < 1", pods={"a": "10.0.0.1:80"}, queue={"limit": 1})
-    first, second, third = (Demand(read_request("GET", "/", ())) for _ in range(3))
+    first, second, third = (PendingRequest(read_request("GET", "/", ())) for _ in range(3))
     with await balancer.acquire(first):
         pass
     with await balancer.acquire(first):  # Again, as after a refused connection.

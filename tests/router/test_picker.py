@@ -9,7 +9,7 @@ import grpc
 import pytest
 
 from rheostat.router import balancer as balancing
-from rheostat.router.picker import SERVICE, Picker
+from rheostat.router.picker import SERVICE, EndpointPicker
 from tests.support import envoy, routing
 from tests.support.waiting import eventually_async
 
@@ -26,7 +26,7 @@ class Gateway:
         self.pods = {name: await self._new_pod(name) for name in "ab"}
         addresses = {name: pod.address for name, pod in self.pods.items()}
         self.balancer = routing.balancer(*filters, pods=addresses, **settings)
-        picker = Picker(self.balancer, lambda: True)
+        picker = EndpointPicker(self.balancer, lambda: True)
         port = await picker.listen("127.0.0.1", 0, tls=options.get("tls", True))
         self._stack.push_async_callback(picker.close, 0)
         running = envoy.asking(f"127.0.0.1:{port}", by_metadata=by_metadata and addresses.values(), **options)
@@ -121,7 +121,7 @@ async def test_a_stream_is_load_until_it_ends_or_its_client_hangs_up(gateway, ht
 
 async def test_grpc_health_follows_readiness():
     ready = False
-    picker = Picker(routing.balancer(), lambda: ready)
+    picker = EndpointPicker(routing.balancer(), lambda: ready)
     port = await picker.listen("127.0.0.1", 0, tls=False)
     serving, not_serving = b"\x08\x01", b"\x08\x02"
 

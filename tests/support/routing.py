@@ -7,9 +7,9 @@ import urllib3
 from rheostat.api.base import Key, Spec
 from rheostat.api.requests import Requests
 from rheostat.api.rules import Compiler
-from rheostat.dispatch.choosing import Filter, Rules
+from rheostat.dispatch.backends import TARGET
+from rheostat.dispatch.choice import ChoiceRules, CompiledFilter
 from rheostat.dispatch.requests import SCOPE, compile_requests
-from rheostat.dispatch.targets import TARGET
 from rheostat.router.balancer import Balancer
 from rheostat.router.load import Load
 from rheostat.runtime.budget import CpuBudget
@@ -21,8 +21,11 @@ def rules(*filters, score=None, soft=(), **requests):
     spec = Requests.model_validate({"selector": {}, "port": 8000, **requests})
     scope = {**SCOPE, "target": TARGET}
     with Compiler(Spec(), scope) as compiler:
-        chosen = Rules(
-            tuple(Filter("f", compiler.compile("f", f, scope, "bool"), f in soft) for f in (*filters, *soft)),
+        chosen = ChoiceRules(
+            tuple(
+                CompiledFilter("f", compiler.compile("f", f, scope, "bool"), f in soft)
+                for f in (*filters, *soft)
+            ),
             compiler.compile("score", score, scope, ("double", "int")),
         )
         return compile_requests(compiler, "test", spec, chosen), spec.queue

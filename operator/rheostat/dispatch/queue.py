@@ -21,7 +21,7 @@ class _Place(NamedTuple):
     needs: Hashable
 
 
-class Queue(Generic[T]):
+class KeyedQueue(Generic[T]):
     def __init__(self) -> None:
         self._lines: dict[Hashable, list[tuple[_Place, T]]] = {}
         self._places: dict[T, _Place] = {}

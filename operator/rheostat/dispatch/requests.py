@@ -14,9 +14,8 @@ from rheostat.api.base import Json
 from rheostat.api.explanation import Cell, Explanation
 from rheostat.api.requests import Requests
 from rheostat.api.rules import NUMBER, Compiler
-from rheostat.dispatch import choosing
-from rheostat.dispatch.choosing import Choice, RuleFailed, Rules
-from rheostat.dispatch.targets import Target
+from rheostat.dispatch.backends import Backend
+from rheostat.dispatch.choice import Choice, ChoiceRules, RuleFailed, explain
 from rheostat.metrics.samples import Sample
 
 REQUEST = cel.Struct(
@@ -82,7 +81,7 @@ def _prompt(document: Json) -> str:
     messages = document.get("messages")
     if not isinstance(messages, list):
         return _text(document.get("prompt")) if document else ""
-    return "\n".join([_text(each.get("content")) for each in messages if isinstance(each, dict)])
+    return "\n".join([_text(message.get("content")) for message in messages if isinstance(message, dict)])
 
 
 def _text(content: Any) -> str:
@@ -95,7 +94,7 @@ def _text(content: Any) -> str:
 class RequestRules:
     """Each method that takes `tolerate` raises `RuleFailed` without it, and falls back with it."""
 
-    rules: Rules
+    rules: ChoiceRules
     affinity: cel.Program | None
     priority: cel.Program | None
 
@@ -108,10 +107,10 @@ class RequestRules:
     def reads_body(self) -> bool:
         return any(path[0] == "request" and (len(path) == 1 or path[1] in _FROM_BODY) for path in self.reads)
 
-    def key(self, bindings: Json, tolerate: Tolerate | None = None) -> str:
+    def affinity_key(self, bindings: Json, tolerate: Tolerate | None = None) -> str:
         return str(_evaluate("the affinity", self.affinity, bindings, "", tolerate))
 
-    def rank(self, bindings: Json, tolerate: Tolerate | None = None) -> float:
+    def priority_of(self, bindings: Json, tolerate: Tolerate | None = None) -> float:
         priority = float(_evaluate("the priority", self.priority, bindings, 0, tolerate))
         return priority if priority == priority else 0.0
 
@@ -122,57 +121,59 @@ class RequestRules:
     def explain(
         self,
         request: Json,
-        targets: Iterable[Target],
+        backends: Iterable[Backend],
         now: datetime,
         random: Random,
         tolerate: Tolerate | None = None,
     ) -> Choice:
-        """Where a router would send `request`. With no target it waits, or is shed if `rank` is negative."""
+        """Where a router would send `request`."""
         bindings = {"request": request, "now": now}
-        key = self.key(bindings, tolerate)
-        return choosing.explain(
-            self.rules, targets, bindings, random, key=key, bounded=True, tolerate=tolerate
-        )
+        key = self.affinity_key(bindings, tolerate)
+        return explain(self.rules, backends, bindings, random, key=key, bounded=True, tolerate=tolerate)
 
-    def lacks(self, sample: Sample) -> bool:
+    def has_unknown_metrics(self, sample: Sample) -> bool:
         """Whether a metric or set that the rules name is unknown for this pod."""
         names = self.rules.names_read
         return not (names("metrics") <= sample.metrics.keys() and names("sets") <= sample.sets.keys())
 
-    def describe(self, request: Json | None, targets: Collection[Target], now: datetime) -> Explanation:
+    def describe(self, request: Json | None, backends: Collection[Backend], now: datetime) -> Explanation:
         """How the pods stand for the latest request, of which nothing is quoted, or else for `GET /`."""
         subject = "The latest request" if request else "`GET /`"
         choice = self.explain(
-            request or read_request("GET", "/", ()), targets, now, Random(0), lambda _: None
+            request or read_request("GET", "/", ()), backends, now, Random(0), lambda _: None
         )
-        if choice.target is None:
+        if choice.backend is None:
             summary = f"{subject} would now wait: {choice.reason}."
         else:
-            summary = f"{subject} would now go to {choice.target.name}, by {choice.reason}."
+            summary = f"{subject} would now go to {choice.backend.name}, by {choice.reason}."
         metrics = sorted(self.rules.names_read("metrics"))
         rows: list[dict[str, Cell]] = []
-        for target in sorted(targets, key=lambda each: each.name):
-            verdict = choice.verdicts[target.name]
+        for backend in sorted(backends, key=lambda backend: backend.name):
+            result = choice.results[backend.name]
             rows.append(
                 {
-                    "pod": target.name,
-                    "load": target.load,
-                    **{f"metrics.{name}": target.view["metrics"].get(name) for name in metrics},
-                    "score": None if verdict.score is None else verdict.score + 0.0,  # not -0
-                    "droppedBy": verdict.dropped_by or "",
-                    "lastBecause": verdict.unknown or "",
+                    "pod": backend.name,
+                    "load": backend.load,
+                    **{f"metrics.{name}": backend.view["metrics"].get(name) for name in metrics},
+                    "score": None if result.score is None else result.score + 0.0,  # not -0
+                    "droppedBy": result.dropped_by or "",
+                    "lastBecause": result.unknown or "",
                 }
             )
         return Explanation([summary], {"Pods": rows})
 
+    key = affinity_key  # old name
+    rank = priority_of  # old name
+    lacks = has_unknown_metrics  # old name
+
     @cached_property
     def _filtered_paths(self) -> list[tuple[str, ...]]:
         # A soft filter counts too: it can narrow the pods to some that a later filter drops.
-        reads = {path for each in self.rules.filters for path in each.program.reads}
+        reads = {path for rule in self.rules.filters for path in rule.program.reads}
         return sorted(path[1:] for path in reads if path[0] == "request")
 
 
-def compile_requests(compiler: Compiler, name: str, spec: Requests, rules: Rules) -> RequestRules:
+def compile_requests(compiler: Compiler, name: str, spec: Requests, rules: ChoiceRules) -> RequestRules:
     if name and not re.fullmatch(_SERVICE_NAME, name):
         compiler.refuse(
             "metadata.name",

@@ -8,21 +8,21 @@ from datetime import UTC, datetime
 from rheostat.api.base import Key
 from rheostat.api.explanation import Explanation
 from rheostat.api.requests import Requests
+from rheostat.dispatch.backends import Backend
 from rheostat.dispatch.requests import RequestRules
-from rheostat.dispatch.targets import Target
 from rheostat.kube.pods import Pod, host_port
 from rheostat.metrics.samples import Sample
-from rheostat.router import telemetry
-from rheostat.router.activity import Activity
+from rheostat.router import metrics as telemetry
+from rheostat.router.activator import Activity
 from rheostat.router.balancer import Balancer
-from rheostat.router.context import Context
 from rheostat.router.load import Load
+from rheostat.router.runners import Context
 
 
 @dataclass(slots=True)
 class _Member:
     uid: str
-    target: Target
+    target: Backend
     sample: Sample | None = None
 
 
@@ -99,4 +99,7 @@ class Backends:
                     member.target.measure(sample.metrics, sample.sets)
 
     def _count_unknown(self) -> int:
-        return sum(self.balancer.rules.lacks(self.feed.pod(each.uid)) for each in self._members.values())
+        return sum(
+            self.balancer.rules.has_unknown_metrics(self.feed.pod(each.uid))
+            for each in self._members.values()
+        )

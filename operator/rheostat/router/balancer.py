@@ -11,15 +11,15 @@ from random import Random
 
 from rheostat.api.base import Json, Key
 from rheostat.api.requests import Queue as QueueSettings
-from rheostat.dispatch.choosing import RuleFailed, Rules, choose
-from rheostat.dispatch.queue import Queue
+from rheostat.dispatch.backends import Backend, BackendPool, Reservation
+from rheostat.dispatch.choice import ChoiceRules, RuleFailed, choose
+from rheostat.dispatch.queue import KeyedQueue
 from rheostat.dispatch.requests import RequestRules, parsing_cost
-from rheostat.dispatch.targets import Pool, Reservation, Target
 from rheostat.kube.waiting import Trigger
-from rheostat.router import telemetry
-from rheostat.router.activity import Activity
+from rheostat.router import metrics as telemetry
+from rheostat.router.activator import Activity
+from rheostat.router.limits import Refused
 from rheostat.router.load import Load
-from rheostat.router.refusal import Refused
 from rheostat.runtime.budget import BURST, Account
 
 log = logging.getLogger(__name__)
@@ -34,7 +34,7 @@ _SLOW_CHOICE = 0.01
 _AWAITING_CPU = 1024
 """This many requests may wait for their namespace's turn, or as many as the queue takes."""
 _NO_CPU = "the namespace has used up its share of the router's CPU"
-_BY_LOAD = RequestRules(Rules(), None, None)
+_BY_LOAD = RequestRules(ChoiceRules(), None, None)
 _SHUN_SECONDS = 1.0
 _RECHECK_SECONDS = 0.25
 _LONGEST_PASS = 0.1
@@ -42,7 +42,7 @@ _LONGEST_PASS = 0.1
 
 
 @dataclass(eq=False, slots=True)
-class Demand:
+class PendingRequest:
     """One request, over all its attempts."""
 
     request: Json
@@ -53,13 +53,13 @@ class Demand:
     arrived: bool = False
 
 
-class Ticket:
+class Assignment:
     """A request's hold on a pod, for the length of a `with` block."""
 
     __slots__ = ("_activity", "_balancer", "_reservation", "address", "pod")
 
     def __init__(self, balancer: "Balancer", reservation: Reservation, address: str) -> None:
-        self.pod = reservation.target.name
+        self.pod = reservation.backend.name
         self.address = address
         self._balancer = balancer
         self._reservation = reservation
@@ -67,7 +67,7 @@ class Ticket:
         self._activity.begin()
         balancer.load.in_flight += 1
 
-    def __enter__(self) -> "Ticket":
+    def __enter__(self) -> "Assignment":
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -77,7 +77,7 @@ class Ticket:
         self._balancer.reconsider()
 
 
-_Waiter = tuple[Demand, asyncio.Future[Ticket]]
+_Waiter = tuple[PendingRequest, asyncio.Future[Assignment]]
 
 
 class Balancer:
@@ -97,9 +97,9 @@ class Balancer:
         self.rules = rules
         self.settings = settings
         self.activity = Activity()
-        self.pool = Pool()
+        self.pool = BackendPool()
         self.addresses: dict[str, str] = {}
-        self.queue: Queue[_Waiter] = Queue()
+        self.queue: KeyedQueue[_Waiter] = KeyedQueue()
         self.buffered = 0
         self.last_failure: str | None = None
         self.last_request: Json | None = None
@@ -127,7 +127,7 @@ class Balancer:
         self.queue.regroup(lambda waiter: self._needs(waiter[0]))
         self.reconsider()
 
-    def join(self, pod: str, labels: Mapping[str, str], address: str) -> Target:
+    def join(self, pod: str, labels: Mapping[str, str], address: str) -> Backend:
         self.addresses[pod] = address
         self.reconsider()
         return self.pool.join(pod, labels)
@@ -136,7 +136,7 @@ class Balancer:
         self.pool.leave(pod)
         self.addresses.pop(pod, None)
 
-    def shun(self, pod: str) -> None:
+    def eject(self, pod: str) -> None:
         """A pod that refuses connections has no load, and would otherwise be every request's first choice."""
         self._shunned[pod] = time.monotonic() + _SHUN_SECONDS
         self.pod_failures.inc()
@@ -174,8 +174,8 @@ class Balancer:
         finally:
             self.buffered -= cost
 
-    async def acquire(self, demand: Demand) -> Ticket:
-        """Raises `Refused`. Enter the ticket before the next `await`."""
+    async def acquire(self, demand: PendingRequest) -> Assignment:
+        """Raises `Refused`. Enter the assignment before the next `await`."""
         self.last_request = demand.request
         self.load.arrivals += not demand.arrived
         demand.arrived = True
@@ -184,14 +184,17 @@ class Balancer:
             self._serve()
         with self.account:
             bindings = self._bindings(demand)
-            demand.key, priority = rules.key(bindings, self._tolerate), rules.rank(bindings, self._tolerate)
+            demand.key, priority = (
+                rules.affinity_key(bindings, self._tolerate),
+                rules.priority_of(bindings, self._tolerate),
+            )
             behind = len(self.queue) and self.queue.has_ahead(priority, self._needs(demand))
-            ticket = None if behind else self._place(rules, demand, bindings)
+            assignment = None if behind else self._place(rules, demand, bindings)
         if rules is not _BY_LOAD:
             self._slow = self.account.last_charge > _SLOW_CHOICE
-        ticket = ticket or await self._wait(demand, priority)
+        assignment = assignment or await self._wait(demand, priority)
         self._outcomes["dispatched"].inc()
-        return ticket
+        return assignment
 
     def reconsider(self) -> None:
         """Something has changed that may let a waiting request through."""
@@ -199,7 +202,7 @@ class Balancer:
             self._due = True
             self._changed()
 
-    async def _affordable_rules(self, demand: Demand) -> RequestRules:
+    async def _affordable_rules(self, demand: PendingRequest) -> RequestRules:
         """In a namespace that has used up its CPU, slow rules fail, and quick ones wait for their turn."""
         if self._slow and self.account.refuses(BURST):
             self._tolerate(RuleFailed("a rule", f"{_NO_CPU}; simplify the rules"))
@@ -220,18 +223,18 @@ class Balancer:
             self._awaiting_cpu -= 1
         return self.rules
 
-    def _time_left(self, demand: Demand) -> float:
+    def _time_left(self, demand: PendingRequest) -> float:
         now = time.monotonic()
         demand.deadline = demand.deadline or now + self.settings.timeout
         return demand.deadline - now
 
-    def _bindings(self, demand: Demand) -> Json:
+    def _bindings(self, demand: PendingRequest) -> Json:
         return {"request": demand.request, "now": datetime.now(UTC)}
 
-    def _needs(self, demand: Demand) -> Hashable:
+    def _needs(self, demand: PendingRequest) -> Hashable:
         return self.rules.needs(demand.request), demand.subset
 
-    def _place(self, rules: RequestRules, demand: Demand, bindings: Json) -> Ticket | None:
+    def _place(self, rules: RequestRules, demand: PendingRequest, bindings: Json) -> Assignment | None:
         self._refresh()
         targets = self._candidates(demand)
         target = choose(
@@ -245,10 +248,10 @@ class Balancer:
         )
         if target is None:
             return None
-        return Ticket(self, self.pool.reserve(target.name), self.addresses[target.name])
+        return Assignment(self, self.pool.reserve(target.name), self.addresses[target.name])
 
-    def _candidates(self, demand: Demand) -> Collection[Target]:
-        targets: Collection[Target] = self.pool.live.values()
+    def _candidates(self, demand: PendingRequest) -> Collection[Backend]:
+        targets: Collection[Backend] = self.pool.live.values()
         if self._shunned:
             now = time.monotonic()
             self._shunned = {pod: until for pod, until in self._shunned.items() if until > now}
@@ -259,7 +262,7 @@ class Balancer:
             ]
         return targets
 
-    async def _wait(self, demand: Demand, priority: float) -> Ticket:
+    async def _wait(self, demand: PendingRequest, priority: float) -> Assignment:
         if demand.subset is not None and not self._candidates(demand):
             raise self._refuse(503, "unavailable", "no pod of the gateway's subset is Ready")
         if priority < 0:
@@ -269,7 +272,7 @@ class Balancer:
             self.load.refuse()
             raise self._refuse(429, "full", "no pod has room, and the queue is full")
         activity, timed_out = self.activity, False
-        granted: asyncio.Future[Ticket] = asyncio.get_running_loop().create_future()
+        granted: asyncio.Future[Assignment] = asyncio.get_running_loop().create_future()
         self.queue.add((demand, granted), priority, self._needs(demand))
         self._serving = self._serving or asyncio.create_task(self._keep_serving())
         activity.begin()
@@ -310,8 +313,8 @@ class Balancer:
         demand, granted = waiter
         if time.monotonic() > until:
             self._changed()
-        elif not granted.done() and (ticket := self._place(self.rules, demand, self._bindings(demand))):
-            granted.set_result(ticket)
+        elif not granted.done() and (assignment := self._place(self.rules, demand, self._bindings(demand))):
+            granted.set_result(assignment)
         return granted.done()
 
     def _refuse(self, status: int, outcome: str, message: str) -> Refused:

@@ -14,7 +14,7 @@ RETRY = 2.0
 Close = Callable[[], None]
 
 
-class Purpose(NamedTuple):
+class ListenerSpec(NamedTuple):
     """A port is opened anew when any of this changes."""
 
     name: str
@@ -45,29 +45,29 @@ class PolicyPorts:
     """One policy's ports. `listen` opens one, or raises `OSError`."""
 
     def __init__(
-        self, listeners: Listeners, uid: str, listen: Callable[[int, Purpose], Awaitable[Close]]
+        self, listeners: Listeners, uid: str, listen: Callable[[int, ListenerSpec], Awaitable[Close]]
     ) -> None:
         self._listeners = listeners
         self._tag = routers.tag(uid)
         self._listen = listen
-        self._open: dict[int, tuple[Purpose, Close]] = {}
+        self._open: dict[int, tuple[ListenerSpec, Close]] = {}
         self._failed: set[int] = set()
         self._closed = False
 
     def describe(self) -> str:
-        ports = ", ".join(f"{port} ({purpose.name})" for port, (purpose, _) in self._open.items())
+        ports = ", ".join(f"{port} ({listener.name})" for port, (listener, _) in self._open.items())
         return f"This router listens on {ports or 'no port'} for the policy."
 
-    async def keep(self, wanted: Mapping[int, Purpose]) -> float | None:
+    async def reconcile(self, wanted: Mapping[int, ListenerSpec]) -> float | None:
         """Returns the seconds after which to try again, if a port could not be opened."""
-        for port in [port for port, (purpose, _) in self._open.items() if wanted.get(port) != purpose]:
-            self._shut(port)
+        for port in [port for port, (listener, _) in self._open.items() if wanted.get(port) != listener]:
+            self._close_port(port)
         failed = set()
-        for port, purpose in wanted.items():
+        for port, listener in wanted.items():
             if port in self._open or port not in routers.PORTS or self._closed:
                 continue
             try:
-                self._open[port] = (purpose, await self._listen(port, purpose))
+                self._open[port] = (listener, await self._listen(port, listener))
             except OSError as error:
                 failed.add(port)
                 if port not in self._failed:
@@ -83,9 +83,9 @@ class PolicyPorts:
     def close(self) -> None:
         self._closed = True
         for port in tuple(self._open):
-            self._shut(port)
+            self._close_port(port)
 
-    def _shut(self, port: int) -> None:
+    def _close_port(self, port: int) -> None:
         self._open.pop(port)[1]()
         del self._listeners.bound[port]
         self._listeners.changed()

@@ -22,10 +22,8 @@ from rheostat.providers.hub import Sources
 from rheostat.providers.job import Surroundings
 from rheostat.router import load
 from rheostat.router.announcer import Announcer
-from rheostat.router.context import Context, FrontRunner
 from rheostat.router.listeners import Listeners
-from rheostat.router.routing import Routing
-from rheostat.router.waking import Waking
+from rheostat.router.runners import Context, DispatchRunner, RouterRunner, WindowRunner
 from rheostat.runtime.explaining import Explainer
 from rheostat.runtime.policies import Policies
 from rheostat.runtime.process import Process
@@ -90,10 +88,10 @@ async def route(options: Options, process: Process, client: Client) -> None:
         budget=process.budget,
         announce=announcer.changed,
     )
-    windows = policies.add(SCALING_WINDOW, partial(Waking, context))
-    dispatchers = policies.add(DISPATCH_POLICY, partial(Routing, context))
+    windows = policies.add(SCALING_WINDOW, partial(WindowRunner, context))
+    dispatchers = policies.add(DISPATCH_POLICY, partial(DispatchRunner, context))
 
-    def runners() -> list[FrontRunner]:
+    def runners() -> list[RouterRunner]:
         return [*windows.runners.values(), *dispatchers.runners.values()]
 
     def load_of(kind: str, key: Key) -> load.Load | None:
@@ -137,7 +135,7 @@ def _has_picker() -> bool:
     return found
 
 
-async def _prepare(policies: Policies, runners: Callable[[], list[FrontRunner]]) -> None:
+async def _prepare(policies: Policies, runners: Callable[[], list[RouterRunner]]) -> None:
     await policies.listed.wait()
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(_LONGEST_PREPARATION):

@@ -18,8 +18,8 @@ from google.protobuf.wrappers_pb2 import Int32Value, StringValue
 
 from rheostat.dispatch.requests import read_request
 from rheostat.kube.pods import host_port
-from rheostat.router.balancer import BODY_LIMIT, Balancer, Demand, Ticket
-from rheostat.router.refusal import Refused
+from rheostat.router.balancer import BODY_LIMIT, Assignment, Balancer, PendingRequest
+from rheostat.router.limits import Refused
 from rheostat.runtime.tls import KeyPair, self_signed
 
 SERVICE = "envoy.service.ext_proc.v3.ExternalProcessor"
@@ -30,14 +30,14 @@ _CHUNK = 62_000
 """Envoy asks that a streamed chunk stay under 64 kB."""
 _HEALTH_NAMES = ("", "liveness", "readiness", "inference-extension", SERVICE)
 _SERVING, _NOT_SERVING = 1, 2
-_GOES_ON = {
+_CONTINUE = {
     part: ProcessingResponse(**{part: {}}).SerializeToString()
     for side in ("request", "response")
     for part in (f"{side}_headers", f"{side}_body", f"{side}_trailers")
 }
 
 
-class Picker:
+class EndpointPicker:
     def __init__(self, balancer: Balancer, is_ready: Callable[[], bool]) -> None:
         self._balancer = balancer
         self._is_ready = is_ready
@@ -86,9 +86,9 @@ class Picker:
             await context.abort(grpc.StatusCode.FAILED_PRECONDITION, "set request_header_mode to SEND")
         stream = _Stream(context, first)
         try:
-            with await stream.pick(self._balancer) as ticket:
-                await stream.answer(ticket)
-                await stream.follow()
+            with await stream.pick(self._balancer) as assignment:
+                await stream.send_destination(assignment)
+                await stream.pass_through()
         except Refused as refused:
             await context.write(_refusal(refused))
         except EOFError:
@@ -122,13 +122,13 @@ class _Stream:
         """What was read ahead, and is owed to Envoy."""
         self._has_trailers = False
         # A gateway that does not say how it sends bodies follows the protocol, which is full duplex.
-        modes, told = first.protocol_config, first.HasField("protocol_config")
+        modes, has_modes = first.protocol_config, first.HasField("protocol_config")
         self._duplex = {
-            "request_body": not told or modes.request_body_mode == ProcessingMode.FULL_DUPLEX_STREAMED,
-            "response_body": not told or modes.response_body_mode == ProcessingMode.FULL_DUPLEX_STREAMED,
+            "request_body": not has_modes or modes.request_body_mode == ProcessingMode.FULL_DUPLEX_STREAMED,
+            "response_body": not has_modes or modes.response_body_mode == ProcessingMode.FULL_DUPLEX_STREAMED,
         }
 
-    async def pick(self, balancer: Balancer) -> Ticket:
+    async def pick(self, balancer: Balancer) -> Assignment:
         head = self._first.request_headers
         if not (balancer.rules.reads_body and self._duplex["request_body"]) or head.end_of_stream:
             return await balancer.acquire(self._demand())
@@ -137,8 +137,8 @@ class _Stream:
             with balancer.parsing(self._body):
                 return await balancer.acquire(self._demand())
 
-    async def answer(self, ticket: Ticket) -> None:
-        await self._context.write(_destination(ticket.address))
+    async def send_destination(self, assignment: Assignment) -> None:
+        await self._context.write(_destination(assignment.address))
         if self._body is None:
             return
         body, self._body = self._body, None
@@ -147,9 +147,9 @@ class _Stream:
             last = start + _CHUNK >= len(body) and not self._has_trailers
             await self._context.write(_chunk("request_body", body[start : start + _CHUNK], last))
         if self._has_trailers:
-            await self._context.write(_GOES_ON["request_trailers"])
+            await self._context.write(_CONTINUE["request_trailers"])
 
-    async def follow(self) -> None:
+    async def pass_through(self) -> None:
         """Lets the rest of the exchange through unchanged."""
         read, write = self._context.read, self._context.write
         while (message := await read()) is not grpc.aio.EOF:
@@ -157,8 +157,8 @@ class _Stream:
             if self._duplex.get(part):
                 sent = getattr(message, part)
                 await write(_chunk(part, sent.body, sent.end_of_stream))
-            elif part in _GOES_ON:
-                await write(_GOES_ON[part])
+            elif part in _CONTINUE:
+                await write(_CONTINUE[part])
 
     async def _read_body(self, grow: Callable[[int], None]) -> bytes:
         chunks = []
@@ -170,7 +170,7 @@ class _Stream:
                 return b"".join(chunks)
         raise EOFError
 
-    def _demand(self) -> Demand:
+    def _demand(self) -> PendingRequest:
         pseudo, headers = {}, []
         for header in self._first.request_headers.headers.headers:
             name, value = header.key, header.raw_value.decode(errors="replace") or header.value
@@ -181,14 +181,14 @@ class _Stream:
         if ":authority" in pseudo:
             headers.append(("host", pseudo[":authority"]))
         request = read_request(pseudo.get(":method", ""), pseudo.get(":path", ""), headers, self._body or b"")
-        return Demand(request, self._subset())
+        return PendingRequest(request, self._subset())
 
     def _subset(self) -> frozenset[str] | None:
         metadata = self._first.metadata_context.filter_metadata
         if _SUBSET_NAMESPACE not in metadata or _SUBSET not in metadata[_SUBSET_NAMESPACE]:
             return None
         hint = metadata[_SUBSET_NAMESPACE].fields[_SUBSET]
-        listed = [each.string_value for each in hint.list_value.values] or hint.string_value.split(",")
+        listed = [value.string_value for value in hint.list_value.values] or hint.string_value.split(",")
         return frozenset(address.strip() for address in listed)
 
 
@@ -228,3 +228,6 @@ def _set_headers(mutation: Any, headers: dict[str, str]) -> None:
 @functools.cache
 def _key_pair() -> KeyPair:
     return self_signed(["rheostat-router"], datetime.now(UTC), timedelta(days=3650))
+
+
+Picker = EndpointPicker  # old name

@@ -16,13 +16,13 @@ from aiohttp.http import HttpProcessingError, RawResponseMessage, StreamWriter
 from aiohttp.streams import EofStream
 from multidict import CIMultiDict
 
-from rheostat.router.splice import probe_peer
+from rheostat.router.tcp_proxy import enable_keepalive
 
 LINE_LIMIT = 16 * 1024
 """Of a request or status line, and of each header."""
 HEADER_LIMIT = 128
 CONNECT_TIMEOUT = 2.0
-BROKEN = (ClientError, HttpProcessingError, EofStream, OSError)
+EXCHANGE_ERRORS = (ClientError, HttpProcessingError, EofStream, OSError)
 """How an exchange fails once it has begun."""
 
 _KEEPALIVE = 1.0
@@ -37,7 +37,7 @@ class Unreachable(Exception):
     """No connection was made, so nothing was sent."""
 
 
-class _Answers(ResponseHandler):
+class _ResponseHandler(ResponseHandler):
     def connection_lost(self, exc: BaseException | None) -> None:
         """aiohttp hangs up on a malformed chunk without telling the body's reader, who would wait on."""
         payload, malformed = self._payload, isinstance(self.exception(), HttpProcessingError)
@@ -46,7 +46,7 @@ class _Answers(ResponseHandler):
             payload.set_exception(ClientPayloadError("the answer is not valid HTTP"))
 
 
-class Connection:
+class UpstreamConnection:
     def __init__(self, protocol: ResponseHandler) -> None:
         self.idle_since = 0.0
         self._protocol = protocol
@@ -59,7 +59,7 @@ class Connection:
         sent = self._sending is None or self._sending.done()
         return self._answered and sent and self._protocol.is_connected() and not self._protocol.should_close
 
-    async def ask(
+    async def request(
         self, method: str, target: str, headers: CIMultiDict[str], body: Body
     ) -> tuple[RawResponseMessage, StreamReader]:
         """Returns at the answer's headers. A body that streams may still be going up."""
@@ -113,14 +113,14 @@ class Connection:
                 self._protocol.transport.close()
 
 
-class Upstreams:
+class ConnectionPool:
     """Idle connections by address. The most recent is used first, so that the others expire."""
 
     def __init__(self) -> None:
-        self._idle: dict[str, list[Connection]] = {}
+        self._idle: dict[str, list[UpstreamConnection]] = {}
         self._sweep: asyncio.TimerHandle | None = None
 
-    async def take(self, address: str) -> Connection:
+    async def take(self, address: str) -> UpstreamConnection:
         """Raises `Unreachable`. The connection is to be given back, whatever becomes of it."""
         idle, oldest = self._idle.get(address), time.monotonic() - _KEEPALIVE
         while idle:
@@ -133,13 +133,13 @@ class Upstreams:
         with contextlib.suppress(OSError):
             async with asyncio.timeout(CONNECT_TIMEOUT):
                 transport, protocol = await loop.create_connection(
-                    lambda: _Answers(loop), host.strip("[]"), int(port)
+                    lambda: _ResponseHandler(loop), host.strip("[]"), int(port)
                 )
-            probe_peer(transport)
-            return Connection(protocol)
+            enable_keepalive(transport)
+            return UpstreamConnection(protocol)
         raise Unreachable
 
-    def give_back(self, address: str, connection: Connection) -> None:
+    def release(self, address: str, connection: UpstreamConnection) -> None:
         """Closing one whose answer is unfinished is what tells the pod that its caller has gone."""
         if not connection.reusable:
             connection.close()
@@ -152,9 +152,9 @@ class Upstreams:
     def expire(self, age: float = _KEEPALIVE) -> None:
         oldest, idle, self._idle = time.monotonic() - age, self._idle, {}
         for address, connections in idle.items():
-            for each in connections:
-                if each.idle_since > oldest:
-                    self._idle.setdefault(address, []).append(each)
+            for connection in connections:
+                if connection.idle_since > oldest:
+                    self._idle.setdefault(address, []).append(connection)
                 else:
-                    each.close()
+                    connection.close()
         self._sweep = asyncio.get_running_loop().call_later(_KEEPALIVE, self.expire) if self._idle else None

@@ -12,9 +12,8 @@ from rheostat.api.status import ProblemError
 from rheostat.kube import sleep
 from rheostat.kube.client import ApiError, Client
 from rheostat.kube.scale import Scalable, Scale, discover, read_scale, write_scale
-from rheostat.kube.waiting import Backoff
-from rheostat.router import telemetry
-from rheostat.router.activity import Activity
+from rheostat.kube.waiting import Backoff, Trigger
+from rheostat.router import metrics as telemetry
 from rheostat.runtime.runner import Applied
 from rheostat.scaling.policy import Policy
 
@@ -25,7 +24,40 @@ _LOOK_EVERY = 0.5
 _RENEWALS_PER_LEASE = 3
 
 
-class Waker:
+class Activity:
+    """Fronts count their connections and requests here, and the waker acts on the counts."""
+
+    def __init__(self) -> None:
+        self.open = 0
+        """Connections and requests that have begun and not ended, the waiting ones included."""
+        self.waiting = 0
+        """Those that have no pod yet."""
+        self.needs_renewal = False
+        """Work has begun since the Lease was last renewed, however briefly."""
+        self.needs_wake = False
+        """Work has waited since the count was last seen above zero. If it gives up, the wake goes on."""
+        self.changed = Trigger()
+
+    def begin(self) -> None:
+        self.open += 1
+        if not self.needs_renewal:
+            self.needs_renewal = True
+            self.changed()
+
+    def end(self) -> None:
+        self.open -= 1
+
+    def begin_waiting(self) -> None:
+        self.waiting += 1
+        self.needs_wake = True
+        if self.waiting == 1:
+            self.changed()
+
+    def end_waiting(self) -> None:
+        self.waiting -= 1
+
+
+class Activator:
     def __init__(self, client: Client, applied: Applied[ScalingWindow, Policy], activity: Activity) -> None:
         self.problem = ""
         self._client = client
@@ -54,10 +86,10 @@ class Waker:
         """Returns the seconds until the next one is due, if one is."""
         activity = self._activity
         if not self._may_act():
-            activity.untold = activity.unserved = False
+            activity.needs_renewal = activity.needs_wake = False
             return None
-        must_look = (activity.waiting or activity.unserved) and time.monotonic() >= self._look_at
-        must_renew = (activity.open or activity.untold) and time.monotonic() >= self._renew_at
+        must_look = (activity.waiting or activity.needs_wake) and time.monotonic() >= self._look_at
+        must_renew = (activity.open or activity.needs_renewal) and time.monotonic() >= self._renew_at
         if must_look or must_renew:
             scale = await self._read()
             steps = [self._raise(scale)] if must_look else []
@@ -65,8 +97,8 @@ class Waker:
             for outcome in await asyncio.gather(*steps, return_exceptions=True):
                 if outcome is not None:
                     raise outcome
-        due = [self._look_at] if activity.waiting or activity.unserved else []
-        due += [self._renew_at] if activity.open or activity.untold else []
+        due = [self._look_at] if activity.waiting or activity.needs_wake else []
+        due += [self._renew_at] if activity.open or activity.needs_renewal else []
         return min(due) - time.monotonic() if due else None
 
     def _may_act(self) -> bool:
@@ -93,16 +125,16 @@ class Waker:
             await write_scale(self._client, scale, count)
             self._wakes.inc()
             log.info("woke %s to %d", scale.key, count, extra={"policy": str(self._applied.resource.key)})
-        self._activity.unserved = False
+        self._activity.needs_wake = False
         self._look_at = time.monotonic() + _LOOK_EVERY
 
     async def _renew(self, scale: Scale) -> None:
         idle = self._applied.resource.spec.idle
         period = min(max(idle.for_ / 4, 0.3), 10.0) if idle else 2.0
-        began, self._activity.untold = time.monotonic(), False
+        began, self._activity.needs_renewal = time.monotonic(), False
         try:
             await sleep.renew(self._client, scale, math.ceil(period * _RENEWALS_PER_LEASE), datetime.now(UTC))
         except ApiError:
-            self._activity.untold = True
+            self._activity.needs_renewal = True
             raise
         self._renew_at = began + period

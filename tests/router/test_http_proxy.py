@@ -11,7 +11,7 @@ import aiohttp
 import pytest
 
 from rheostat.router import balancer as balancing
-from rheostat.router.proxy import Proxy
+from rheostat.router.http_proxy import HttpProxy
 from tests.support import routing
 from tests.support.waiting import eventually_async
 
@@ -23,7 +23,7 @@ async def serve(listen):
     proxies = []
 
     async def start(balancer):
-        proxies.append(Proxy(balancer))
+        proxies.append(HttpProxy(balancer))
         return f"http://127.0.0.1:{await listen(proxies[-1].server)}"
 
     yield start
@@ -282,7 +282,7 @@ async def test_a_pod_with_an_ipv6_address_is_reached(serve, new_pod, http):
 
 async def test_closing_waits_for_requests_and_not_for_idle_connections(listen, new_pod, http):
     pod = await new_pod("a")
-    proxy = Proxy(routing.balancer(pods={"a": pod.address}))
+    proxy = HttpProxy(routing.balancer(pods={"a": pod.address}))
     url = f"http://127.0.0.1:{await listen(proxy.server)}"
     idle, _writer = await connect(url)
     slow = asyncio.ensure_future(http.get(f"{url}/wait"))
@@ -347,7 +347,7 @@ async def test_a_pod_that_answers_before_the_body_is_in_is_heard(scripted):
 
 
 async def test_a_draining_proxy_tells_callers_to_close(listen, new_pod, http):
-    proxy = Proxy(routing.balancer(pods={"a": (await new_pod("a")).address}), is_draining=lambda: True)
+    proxy = HttpProxy(routing.balancer(pods={"a": (await new_pod("a")).address}), is_draining=lambda: True)
     answer = await http.get(f"http://127.0.0.1:{await listen(proxy.server)}")
     assert answer.headers["Connection"] == "close"
     await proxy.close()
@@ -355,7 +355,7 @@ async def test_a_draining_proxy_tells_callers_to_close(listen, new_pod, http):
 
 async def test_an_upload_that_is_under_way_when_the_proxy_closes_is_finished(listen, new_pod):
     pod = await new_pod("a")
-    proxy = Proxy(routing.balancer(pods={"a": pod.address}))
+    proxy = HttpProxy(routing.balancer(pods={"a": pod.address}))
     reader, writer = await connect(f":{await listen(proxy.server)}")
     writer.write(b"POST / HTTP/1.1\r\nHost: x\r\nContent-Length: 6\r\n\r\none")
     await eventually_async(lambda: pod.requests == 1)

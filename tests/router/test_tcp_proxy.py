@@ -8,10 +8,10 @@ import pytest
 
 from rheostat.api.base import Key
 from rheostat.api.wake import Wake
-from rheostat.router import holder as holding
-from rheostat.router.activity import Activity
-from rheostat.router.holder import Holder, is_ignored
+from rheostat.router import tcp_proxy as holding
+from rheostat.router.activator import Activity
 from rheostat.router.load import Load
+from rheostat.router.tcp_proxy import HoldingProxy, is_ignored
 from tests.support.waiting import eventually_async
 
 SCRAPE = b"GET /metrics HTTP/1.1\r\nHost: x\r\n\r\n"
@@ -22,7 +22,7 @@ class Front:
         self.listen = listen
         self.activity = Activity()
         self.pods = defaultdict(list)
-        self.holder = Holder(
+        self.holder = HoldingProxy(
             Key("test", "holder"), Wake(service="s", **wake), self.activity, Load(), self.pods.__getitem__
         )
 
@@ -121,7 +121,7 @@ async def test_a_side_that_does_not_read_slows_the_other(listen, joined):
             sent += 2**20
             await asyncio.wait_for(writer.drain(), 0.3)
     (caller,) = front.holder.callers
-    assert len(caller.early) <= 2048
+    assert len(caller.early_data) <= 2048
     stay.set()
     writer.transport.abort()
 
@@ -130,18 +130,18 @@ async def test_a_scrape_of_a_sleeper_is_refused_and_wakes_nothing(listen):
     front = Front(listen)
     reader, _ = await front.call(SCRAPE)
     assert (await reader.read()).startswith(b"HTTP/1.1 503")
-    assert not front.activity.untold
-    assert not front.activity.unserved
+    assert not front.activity.needs_renewal
+    assert not front.activity.needs_wake
 
 
 async def test_a_scrape_that_arrives_in_pieces_is_still_one(listen, monkeypatch):
     monkeypatch.setattr(holding, "FIRST_BYTES_WAIT", 60)
     front = Front(listen)
     reader, writer = await front.call(SCRAPE[:7])
-    await eventually_async(lambda: any(caller.early for caller in front.holder.callers))
+    await eventually_async(lambda: any(caller.early_data for caller in front.holder.callers))
     writer.write(SCRAPE[7:])
     assert (await reader.read()).startswith(b"HTTP/1.1 503")
-    assert not front.activity.untold
+    assert not front.activity.needs_renewal
 
 
 async def test_scrapes_of_a_ready_pod_pass_but_only_other_requests_on_their_connection_are_activity(listen):
@@ -150,7 +150,7 @@ async def test_scrapes_of_a_ready_pod_pass_but_only_other_requests_on_their_conn
     reader, writer = await front.call(SCRAPE)
     writer.write(SCRAPE)
     assert await reader.readexactly(2 * len(SCRAPE)) == 2 * SCRAPE
-    assert not front.activity.untold
+    assert not front.activity.needs_renewal
     writer.write(b"GET /work HTTP/1.1\r\n\r\n")
     await reader.readline()
     assert front.activity.open == 1
@@ -177,7 +177,7 @@ async def test_the_timeout_closes_the_connection_and_the_wake_goes_on(listen):
     front = Front(listen, timeout="100ms", ignore_paths=())
     reader, _ = await front.call()
     assert await reader.read() == b""
-    assert (front.activity.waiting, front.activity.unserved) == (0, True)
+    assert (front.activity.waiting, front.activity.needs_wake) == (0, True)
 
 
 async def test_a_pod_that_is_ready_before_it_listens_is_tried_again(listen, free_port):

@@ -1,0 +1,343 @@
+"""The HTTP proxy of one policy. Bodies stream both ways, and a caller that hangs up cancels its request."""
+
+import asyncio
+import contextlib
+import io
+import logging
+from collections.abc import AsyncIterator, Callable
+
+import aiohttp
+from aiohttp import StreamReader, WSCloseCode, WSMsgType, web
+from aiohttp.http import HttpProcessingError, RawResponseMessage
+from multidict import CIMultiDict, CIMultiDictProxy, istr
+from yarl import URL
+
+from rheostat.dispatch.requests import read_request
+from rheostat.router.balancer import Assignment, Balancer, PendingRequest
+from rheostat.router.limits import Refused
+from rheostat.router.upstream import (
+    CONNECT_TIMEOUT,
+    EXCHANGE_ERRORS,
+    HEADER_LIMIT,
+    LINE_LIMIT,
+    Body,
+    ConnectionPool,
+    Unreachable,
+)
+
+log = logging.getLogger(__name__)
+# A caller's malformed request gets 400. aiohttp would also log it, with a traceback that quotes its headers.
+log.addFilter(lambda record: not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError)))
+
+REFUSALS = 3
+"""How often one pod may refuse one request before the caller gets 502."""
+CONNECTION_LIMIT = 16_384
+"""Callers of one policy in one router, so that they cannot use up the files of all the others."""
+
+_KEEPALIVE = 3630.0
+"""Longer than any gateway's own, so that it is the gateway that closes an idle connection."""
+_BODY_TIMEOUT = 60.0
+_SMALL_BODY = 64 * 1024
+"""A buffered body of this size is sent in one write, and is not worth letting go of early."""
+
+_HOP_BY_HOP = tuple(
+    map(
+        istr,
+        (
+            "Connection",
+            "Keep-Alive",
+            "Proxy-Authenticate",
+            "Proxy-Authorization",
+            "Proxy-Connection",
+            "TE",
+            "Trailer",
+            "Transfer-Encoding",
+            "Upgrade",
+        ),
+    )
+)
+_FRAMING = ("content-length", "host")
+"""A caller cannot have these dropped by naming them in Connection."""
+
+MESSAGE_LIMIT = 16 * 2**20
+_REFUSAL_LIMIT = 64 * 1024
+"""A pod's refusal with a longer body is passed on without it."""
+
+_Socket = web.WebSocketResponse | aiohttp.ClientWebSocketResponse
+
+
+class _Server(web.Server):
+    def connection_made(self, handler: web.RequestHandler, transport: asyncio.Transport) -> None:
+        super().connection_made(handler, transport)
+        if len(self._connections) > CONNECTION_LIMIT:
+            asyncio.get_running_loop().call_soon(transport.abort)
+
+
+class HttpProxy:
+    def __init__(self, balancer: Balancer, is_draining: Callable[[], bool] = bool) -> None:
+        self._balancer = balancer
+        self._is_draining = is_draining
+        self._upstreams = ConnectionPool()
+        self._busy: set[web.RequestHandler] = set()
+        self.server = _Server(
+            self._handle,
+            handler_cancellation=True,
+            auto_decompress=False,
+            access_log=None,
+            logger=log,
+            keepalive_timeout=_KEEPALIVE,
+            max_line_size=LINE_LIMIT,
+            max_field_size=LINE_LIMIT,
+            max_headers=HEADER_LIMIT,
+        )
+
+    async def close(self) -> None:
+        """Closes each connection once it has no request.
+
+        aiohttp's own shutdown stops reading, which would strand uploads and WebSockets.
+        """
+        self._is_draining = lambda: True
+        while connections := self.server.connections:
+            for connection in connections:
+                if connection not in self._busy:
+                    connection.force_close()
+            await asyncio.sleep(0.05)
+        self._upstreams.expire(0)
+
+    async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
+        self._busy.add(request.protocol)
+        try:
+            return await self._dispatch(request)
+        except Refused as refused:
+            return web.Response(status=refused.status, body=refused.body, headers=refused.headers)
+        finally:
+            self._busy.discard(request.protocol)
+
+    async def _dispatch(self, request: web.BaseRequest) -> web.StreamResponse:
+        balancer = self._balancer
+        path = request.raw_path if request.raw_path.startswith("/") else request.rel_url.raw_path_qs
+        if request.method == "CONNECT" or not path.startswith("/"):
+            raise Refused(400, "the request's target must be a path")
+        if request.body_exists and request.headers.get("Transfer-Encoding", "chunked").lower() != "chunked":
+            raise Refused(501, "the only transfer coding is chunked; use Content-Encoding to compress")
+        if request.headers.get("Expect", "").lower() == "100-continue" and request.version >= (1, 1):
+            await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+            request.writer.output_size = 0  # As aiohttp's own handler does: the response has not begun.
+        demand, read = PendingRequest({}), [b""]  # In a list, for `_send_once` to take it out.
+        body: Body | StreamReader
+        if balancer.rules.reads_body and request.body_exists:
+            with balancer.buffering() as grow:
+                read[0] = await _read_body(request, grow)
+                body = read[0] if len(read[0]) <= _SMALL_BODY else _send_once(read)
+                assignment = await self._acquire(demand, request, path, read[0])
+        else:
+            assignment = await self._acquire(demand, request, path, read[0])
+            body = request.content if request.body_exists else b""
+        refusals: list[str] = []
+        while True:
+            with assignment:
+                try:
+                    return await self._exchange(request, assignment, path, body)
+                except Unreachable:
+                    balancer.eject(assignment.pod)
+            refusals.append(assignment.pod)
+            if refusals.count(assignment.pod) == REFUSALS:
+                raise Refused(502, "the pod refuses connections")
+            assignment = await self._acquire(demand, request, path, read[0])
+
+    async def _acquire(
+        self, demand: PendingRequest, request: web.BaseRequest, path: str, body: bytes
+    ) -> Assignment:
+        """A parsed body can be many times its size, so it is not kept while the request is at a pod."""
+        with self._balancer.parsing(body) if body else contextlib.nullcontext():
+            demand.request = read_request(request.method, path, request.headers.items(), body)
+            assignment = await self._balancer.acquire(demand)
+        demand.request = {}
+        return assignment
+
+    async def _exchange(
+        self, request: web.BaseRequest, assignment: Assignment, path: str, body: Body | StreamReader
+    ) -> web.StreamResponse:
+        connection = None
+        try:
+            if _is_websocket(request):
+                return await _relay_websocket(request, f"http://{assignment.address}{path}")
+            connection = await self._upstreams.take(assignment.address)
+            if isinstance(body, StreamReader):  # Sending it whole saves a task and a packet.
+                body = body.read_nowait() if body.is_eof() else body.iter_any()
+            sent = _forwarded_headers(request)
+            sent.setdefault("Host", assignment.address)
+            return await self._relay_response(
+                request, *await connection.request(request.method, path, sent, body)
+            )
+        except EXCHANGE_ERRORS:
+            self._balancer.pod_failures.inc()
+            raise Refused(502, "the pod gave no valid answer") from None
+        finally:
+            if connection is not None:
+                self._upstreams.release(assignment.address, connection)
+
+    async def _relay_response(
+        self, request: web.BaseRequest, head: RawResponseMessage, payload: StreamReader
+    ) -> web.StreamResponse:
+        kept, whole = _end_to_end_headers(head.headers), payload.is_eof()
+        response = (
+            web.Response(status=head.code, reason=head.reason, headers=kept, body=payload.read_nowait())
+            if whole
+            else web.StreamResponse(status=head.code, reason=head.reason, headers=kept)
+        )
+        if self._is_draining():
+            response.force_close()  # A caller that is told loses no request to a connection that we close.
+        if whole:
+            return response
+        if request.version < (1, 1) and "Content-Length" not in kept:
+            response.force_close()  # Nothing else can end it, and aiohttp would honour a keep-alive.
+        try:
+            await response.prepare(request)
+            async for chunk in payload.iter_any():
+                await response.write(chunk)
+        except EXCHANGE_ERRORS:
+            if payload.exception() is not None:
+                self._balancer.pod_failures.inc()
+            if request.transport is not None:
+                request.transport.close()  # With no last chunk, so that half an answer is not taken for one.
+        return response
+
+
+async def _send_once(read: list[bytes]) -> AsyncIterator[bytes]:
+    """Once a pod takes the body there is no other attempt, and the answer may last for hours."""
+    body = read.pop()
+    for start in range(0, len(body), _SMALL_BODY):
+        yield body[start : start + _SMALL_BODY]
+
+
+async def _read_body(request: web.BaseRequest, grow: Callable[[int], None]) -> bytes:
+    body = io.BytesIO()  # Joining a list of chunks would hold each body twice.
+    try:
+        async with asyncio.timeout(None if request.content.is_eof() else _BODY_TIMEOUT):
+            async for chunk in request.content.iter_any():
+                grow(len(chunk))
+                body.write(chunk)
+    except TimeoutError:
+        raise Refused(408, f"the body did not arrive within {_BODY_TIMEOUT:g} s") from None
+    except (web.RequestPayloadError, HttpProcessingError):
+        raise Refused(400, "the body is not valid HTTP") from None
+    return body.getvalue()
+
+
+def _end_to_end_headers(headers: CIMultiDictProxy[str]) -> CIMultiDict[str]:
+    kept = headers.copy()
+    for listed in headers.getall("Connection", ()):
+        for name in listed.lower().split(","):
+            if name.strip() not in _FRAMING:
+                kept.popall(name.strip(), None)
+    for name in _HOP_BY_HOP:
+        kept.popall(name, None)
+    return kept
+
+
+def _forwarded_headers(request: web.BaseRequest) -> CIMultiDict[str]:
+    """The headers for the pod. What a gateway in front has said about the first hop is kept."""
+    headers = _end_to_end_headers(request.headers)
+    headers.popall("Expect", None)
+    headers["X-Forwarded-For"] = ", ".join(
+        [*headers.getall("X-Forwarded-For", ()), request.remote or "unknown"]
+    )
+    headers.setdefault("X-Forwarded-Proto", "http")
+    if host := headers.get("Host"):
+        headers.setdefault("X-Forwarded-Host", host)
+    headers.add("Via", f"{request.version.major}.{request.version.minor} rheostat")
+    return headers
+
+
+def _is_websocket(request: web.BaseRequest) -> bool:
+    return request.headers.get("Upgrade", "").lower() == "websocket"
+
+
+class _UpgradeRefused(Exception):
+    def __init__(self, response: web.Response) -> None:
+        self.response = response
+
+
+async def _relay_websocket(request: web.BaseRequest, url: str) -> web.StreamResponse:
+    """The pod is asked first, so that its refusal, or its choice of subprotocol, is what the caller gets."""
+    listed = ",".join(request.headers.getall("Sec-WebSocket-Protocol", ()))
+    offered = [name.strip() for name in listed.split(",") if name.strip()]
+    if request.method != "GET" or not web.WebSocketResponse(protocols=offered).can_prepare(request):
+        raise Refused(400, "the WebSocket handshake is not valid")
+    async with aiohttp.ClientSession(
+        timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_TIMEOUT),
+        skip_auto_headers=("Accept", "Accept-Encoding", "User-Agent"),
+        auto_decompress=False,
+        middlewares=(_require_upgrade,),
+    ) as session:
+        try:
+            pod = await session.ws_connect(
+                URL(url, encoded=True),
+                headers=_without(_forwarded_headers(request), "sec-websocket-", "content-length"),
+                protocols=offered,
+                autoping=False,
+                max_msg_size=MESSAGE_LIMIT,
+            )
+        except _UpgradeRefused as declined:
+            return declined.response
+        protocols = [pod.protocol] if pod.protocol else ()
+        caller = web.WebSocketResponse(
+            protocols=protocols, autoping=False, compress=False, max_msg_size=MESSAGE_LIMIT
+        )
+        try:
+            await caller.prepare(request)
+            await asyncio.gather(_copy_messages(caller, pod), _copy_messages(pod, caller))
+        finally:
+            # A caller's hanging up cancels us, often just after its close frame, which the pod is still owed.
+            await pod.close(code=_sendable_code(caller.close_code))
+    return caller
+
+
+async def _require_upgrade(
+    request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+) -> aiohttp.ClientResponse:
+    """Keeps the session from following a redirect, which could lead anywhere, and from asking twice."""
+    try:
+        answer = await send(request)
+    except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError):
+        raise Unreachable from None
+    except aiohttp.ClientError as error:
+        raise aiohttp.ClientError from error
+    if answer.status == 101:
+        return answer
+    async with answer:
+        try:
+            await answer.content.readexactly(_REFUSAL_LIMIT)
+            body = b""
+        except asyncio.IncompleteReadError as whole:
+            body = whole.partial
+    kept = _without(_end_to_end_headers(answer.headers), "content-length")
+    raise _UpgradeRefused(web.Response(status=answer.status, headers=kept, body=body))
+
+
+def _without(given: CIMultiDict[str], *prefixes: str) -> CIMultiDict[str]:
+    return CIMultiDict(
+        (name, value) for name, value in given.items() if not name.lower().startswith(prefixes)
+    )
+
+
+def _sendable_code(code: int | None) -> int:
+    """Some codes only describe a connection's end, and may not be sent."""
+    return WSCloseCode.GOING_AWAY if code in (None, WSCloseCode.ABNORMAL_CLOSURE) else code or WSCloseCode.OK
+
+
+async def _copy_messages(source: _Socket, sink: _Socket) -> None:
+    code, reason = int(WSCloseCode.GOING_AWAY), ""
+    with contextlib.suppress(ConnectionError):
+        while True:
+            message = await source.receive()
+            if message.type is WSMsgType.TEXT:
+                await sink.send_str(message.data)
+            elif message.type in (WSMsgType.BINARY, WSMsgType.PING, WSMsgType.PONG):
+                await sink.send_frame(message.data, message.type)
+            else:
+                if message.type is WSMsgType.CLOSE:
+                    code, reason = _sendable_code(message.data), message.extra or ""
+                break
+    await sink.close(code=code, message=reason.encode())

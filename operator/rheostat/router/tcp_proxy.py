@@ -1,0 +1,324 @@
+"""Holds TCP connections until a pod is Ready, and then joins them to one."""
+
+import asyncio
+import contextlib
+import random
+import socket
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import cast
+
+from rheostat.api.base import Key
+from rheostat.api.wake import Wake
+from rheostat.router import metrics as telemetry
+from rheostat.router.activator import Activity
+from rheostat.router.load import Load
+
+EARLY_LIMIT = 2048
+"""Bytes read from a connection that has no partner yet. The rest waits in the kernel."""
+
+_SCRATCH = memoryview(bytearray(128 * 1024))  # Shared: each read is copied out before the next begins.
+_KEEPALIVE = (("TCP_KEEPIDLE", 60), ("TCP_KEEPINTVL", 20), ("TCP_KEEPCNT", 3))
+
+HELD_LIMIT = 4096
+"""Connections of one ScalingWindow that may wait in one router."""
+FIRST_BYTES_WAIT = 0.5
+"""How long a silent caller may still turn out to be an ignored GET. Then it is waiting for the server."""
+
+_CONNECT_TIMEOUT = 2.0
+_RETRY = 0.1
+_HEAD_LIMIT = 64 * 1024
+_REFUSAL = b"HTTP/1.1 503 Service Unavailable\r\nContent-Length: 0\r\nConnection: close\r\n\r\n"
+
+Address = tuple[str, int]
+
+
+def enable_keepalive(transport: asyncio.BaseTransport) -> None:
+    """Without probes, a peer that has vanished would keep its target awake for ever."""
+    with contextlib.suppress(OSError, AttributeError):
+        connection = transport.get_extra_info("socket")
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        for option, value in _KEEPALIVE:
+            connection.setsockopt(socket.IPPROTO_TCP, getattr(socket, option), value)
+
+
+class SplicedConnection(asyncio.BufferedProtocol):
+    """One connection of a pair."""
+
+    transport: asyncio.Transport
+
+    def __init__(self) -> None:
+        self.early_data = b""
+        """What arrived before `join`."""
+        self.at_eof = False
+        """The peer will send nothing more, though it may still listen."""
+        self.closed: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self.on_data: Callable[[bytes], None] | None = None
+        """Sees each chunk, and an empty one when the peer has finished."""
+        self._partner: SplicedConnection | None = None
+
+    def join(self, other: "SplicedConnection") -> None:
+        self._partner, other._partner = other, self
+        for source, sink in ((self, other), (other, self)):
+            if source.transport.is_closing() or sink.transport.is_closing():
+                sink.transport.close()
+                continue
+            if not source.at_eof:
+                source.transport.resume_reading()
+            sink.transport.write(source.early_data)
+            source.early_data = b""
+            if source.at_eof:
+                source._forward_eof(sink)
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.transport = cast(asyncio.Transport, transport)
+        enable_keepalive(transport)
+
+    def get_buffer(self, sizehint: int) -> memoryview:
+        return _SCRATCH if self._partner else _SCRATCH[: max(EARLY_LIMIT - len(self.early_data), 1)]
+
+    def buffer_updated(self, nbytes: int) -> None:
+        chunk = bytes(_SCRATCH[:nbytes])
+        if self._partner is None:
+            self.early_data += chunk
+            if len(self.early_data) >= EARLY_LIMIT:
+                self.transport.pause_reading()
+        elif not self._partner.transport.is_closing():
+            self._partner.transport.write(chunk)
+        if self.on_data is not None:
+            self.on_data(chunk)
+
+    def eof_received(self) -> bool:
+        self.at_eof = True
+        if self._partner is not None:
+            self._forward_eof(self._partner)
+        if self.on_data is not None:
+            self.on_data(b"")
+        return True
+
+    def pause_writing(self) -> None:
+        if self._partner is not None and not self._partner.at_eof:
+            self._partner.transport.pause_reading()
+
+    def resume_writing(self) -> None:
+        if self._partner is not None and not self._partner.at_eof:
+            self._partner.transport.resume_reading()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        if self._partner is not None:
+            self._partner.transport.close()
+        if not self.closed.done():
+            self.closed.set_result(None)
+
+    def _forward_eof(self, sink: "SplicedConnection") -> None:
+        if sink.at_eof:
+            sink.transport.close()
+            self.transport.close()
+        elif not sink.transport.is_closing():
+            sink.transport.write_eof()
+
+
+def is_ignored(start: bytes, paths: Sequence[str]) -> bool | None:
+    """Whether a connection that starts so is a GET of one of `paths`, or None if it is too early to say."""
+    openings = tuple(f"GET {path}{end}".encode() for path in paths for end in " ?")
+    if start.startswith(openings):
+        return True
+    return None if any(opening.startswith(start) for opening in openings) else False
+
+
+class HoldingProxy:
+    """The connections of one ScalingWindow. `backends` gives the Ready pods behind a port of its Service."""
+
+    def __init__(
+        self,
+        key: Key,
+        wake: Wake,
+        activity: Activity,
+        load: Load,
+        backends: Callable[[str], Sequence[Address]],
+    ) -> None:
+        self.wake = wake
+        self.load = load
+        self.callers: set[SplicedConnection] = set()
+        self._searches: set[asyncio.Task[str]] = set()
+        self._activity = activity
+        self._backends = backends
+        self._pods_changed = asyncio.Event()
+        self._outcomes = telemetry.outcomes(
+            telemetry.CONNECTIONS, key, "joined ignored full timeout abandoned"
+        )
+        self._hold_time = telemetry.HOLD_TIME.labels(*key)
+        telemetry.HELD.labels(*key).set_function(lambda: self.held)
+
+    def protocol(self, port: str) -> asyncio.BaseProtocol:
+        """For a connection to the router port that stands in for this port of the Service."""
+        return _CallerConnection(
+            self._activity, self.load, self.wake.ignore_paths, partial(self._accept, port)
+        )
+
+    def pods_changed(self, *_: object) -> None:
+        self._pods_changed.set()
+        self._pods_changed = asyncio.Event()
+
+    @property
+    def held(self) -> int:
+        return len(self._searches)
+
+    def _accept(self, port: str, caller: "_CallerConnection") -> None:
+        if self.held >= HELD_LIMIT:
+            self._outcomes["full"].inc()
+            self.load.refuse()
+            caller.transport.abort()
+            return
+        search = asyncio.create_task(self._find_pod(port, caller))
+        self._searches.add(search)
+        search.add_done_callback(partial(self._search_ended, caller))
+        self.callers.add(caller)
+        caller.closed.add_done_callback(lambda _: self.callers.discard(caller))
+        caller.closed.add_done_callback(lambda _: search.cancel())
+
+    async def _find_pod(self, port: str, caller: "_CallerConnection") -> str:
+        try:
+            async with asyncio.timeout(self.wake.timeout):
+                pod = await self._connect(port) or await self._hold(port, caller)
+        except TimeoutError:
+            return "timeout"
+        if pod is None:
+            caller.transport.write(_REFUSAL)
+            return "ignored"
+        caller.join(pod)
+        return "joined"
+
+    def _search_ended(self, caller: "_CallerConnection", search: asyncio.Task[str]) -> None:
+        self._searches.discard(search)
+        if not caller.joined:
+            caller.transport.close()
+        self._outcomes["abandoned" if search.cancelled() else search.result()].inc()
+
+    async def _hold(self, port: str, caller: "_CallerConnection") -> SplicedConnection | None:
+        """None for a caller that is to wake nothing."""
+        await caller.classified.wait()
+        if not caller.counted:
+            return None
+        self._activity.begin_waiting()
+        self.load.begin_wait(caller)
+        try:
+            while True:
+                changed = self._pods_changed
+                if pod := await self._connect(port):
+                    return pod
+                # A pod can be Ready a moment before it listens, and nothing says when it does.
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(_RETRY if self._backends(port) else None):
+                        await changed.wait()
+        finally:
+            self._activity.end_waiting()
+            self._hold_time.observe(self.load.end_wait(caller))
+
+    async def _connect(self, port: str) -> SplicedConnection | None:
+        backends = self._backends(port)
+        for address in random.sample(backends, min(len(backends), 3)):
+            with contextlib.suppress(OSError):
+                async with asyncio.timeout(_CONNECT_TIMEOUT):
+                    _, pod = await asyncio.get_running_loop().create_connection(SplicedConnection, *address)
+                return pod
+        return None
+
+
+class _CallerConnection(SplicedConnection):
+    """A connection is activity from when it is anything but ignored GETs, until the pod has finished."""
+
+    def __init__(
+        self,
+        activity: Activity,
+        load: Load,
+        ignored: Sequence[str],
+        accept: Callable[["_CallerConnection"], None],
+    ) -> None:
+        super().__init__()
+        self.counted = False
+        self.classified = asyncio.Event()
+        self._activity = activity
+        self._load = load
+        self._in_flight = False
+        self._ignored = ignored
+        self._accept = accept
+        self._unclassified = b""
+        self._silence_timer: asyncio.TimerHandle | None = None
+
+    @property
+    def joined(self) -> bool:
+        return self._partner is not None
+
+    def join(self, other: SplicedConnection) -> None:
+        other.on_data = self._on_pod_data
+        super().join(other)
+        self._recount()
+        if other.at_eof:
+            self._on_pod_data(b"")
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        super().connection_made(transport)
+        if self._ignored:
+            self.on_data = self._classify
+            self._silence_timer = asyncio.get_running_loop().call_later(FIRST_BYTES_WAIT, self._count)
+        else:
+            self._count()
+        self._accept(self)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
+        self._uncount()
+
+    def _on_pod_data(self, chunk: bytes) -> None:
+        """A client's pool may hold a connection that the pod has closed for hours, without noticing."""
+        if not chunk:
+            self._uncount()
+            self.on_data = self._touch
+
+    def _touch(self, chunk: bytes) -> None:
+        if chunk:
+            self._activity.begin()
+            self._activity.end()
+
+    def _uncount(self) -> None:
+        self._mark_classified()
+        if self.counted:
+            self.counted = False
+            self._activity.end()
+            self._recount()
+
+    def _recount(self) -> None:
+        in_flight = self.counted and self.joined
+        self._load.in_flight += in_flight - self._in_flight
+        self._in_flight = in_flight
+
+    def _classify(self, chunk: bytes) -> None:
+        if not chunk:
+            if not self.classified.is_set():
+                self._count()
+            return
+        self._unclassified += chunk
+        while self._unclassified:
+            ignored = is_ignored(self._unclassified, self._ignored)
+            if ignored is False or len(self._unclassified) > _HEAD_LIMIT:
+                self._count()
+                return
+            if ignored:
+                self._mark_classified()
+            _, ended, rest = self._unclassified.partition(b"\r\n\r\n")
+            if not ended:
+                return
+            self._unclassified = rest  # A scraper keeps its connection, so each request on it is classified.
+
+    def _count(self) -> None:
+        self.counted, self.on_data, self._unclassified = True, None, b""
+        self._activity.begin()
+        self._load.arrivals += 1
+        self._recount()
+        self._mark_classified()
+
+    def _mark_classified(self) -> None:
+        if self._silence_timer is not None:
+            self._silence_timer.cancel()
+        self.classified.set()

@@ -12,9 +12,8 @@ from rheostat.api.base import Key
 from rheostat.api.dispatch_policy import DispatchPolicy
 from rheostat.api.errors import parse
 from rheostat.dispatch.backlog import RESERVATION_SECONDS, Backlog, Group, Seen, Stage, summarize
-from rheostat.dispatch.pods import Candidate, Claim
+from rheostat.dispatch.pods import Candidate, Claim, Token, issue
 from rheostat.dispatch.policy import compile_policy
-from rheostat.dispatch.tokens import Token, issue
 from tests.support.dispatching import TOKEN, owned_by, pod, policy
 
 NOW = datetime(2026, 1, 1, tzinfo=UTC)

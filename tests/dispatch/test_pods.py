@@ -5,8 +5,7 @@ import pytest
 
 from rheostat.api.dispatch_policy import DispatchPolicy
 from rheostat.api.errors import Invalid, parse
-from rheostat.dispatch import tokens
-from rheostat.dispatch.pods import GROUP_KEYS, Candidate, claims, place, serves
+from rheostat.dispatch.pods import GROUP_KEYS, Candidate, Token, claims, patch, place, serves, token_of
 from rheostat.dispatch.policy import compile_policy
 from rheostat.dispatch.targets import Target
 from tests.support.dispatching import TOKEN, owned_by, pod, policy
@@ -184,6 +183,6 @@ def test_the_rules_of_one_choice_share_a_step_limit():
 
 
 def test_a_token_is_stored_in_its_first_format():
-    token = tokens.Token("00ff", "batch-a")
-    assert tokens.patch(pod(), token)[1]["value"] == {TOKEN: "1:00ff:batch-a:"}
-    assert tokens.token_of(pod(metadata={"annotations": {TOKEN: "1:00ff:batch-a:"}})) == token
+    token = Token("00ff", "batch-a")
+    assert patch(pod(), token)[1]["value"] == {TOKEN: "1:00ff:batch-a:"}
+    assert token_of(pod(metadata={"annotations": {TOKEN: "1:00ff:batch-a:"}})) == token

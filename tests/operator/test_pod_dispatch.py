@@ -12,9 +12,8 @@ from rheostat.kinds import DISPATCH_POLICY
 from rheostat.kube.client import ApiError
 from rheostat.kube.informer import Informer, ListWatch
 from rheostat.kube.resources import PODS
-from rheostat.operator.dispatch.dispatcher import Dispatcher
+from rheostat.operator.dispatch.dispatcher import Dispatcher, PodWebhook
 from rheostat.operator.dispatch.runner import PodRunner, PodRunnerDependencies
-from rheostat.operator.dispatch.webhook import PodWebhook
 from rheostat.runtime.budget import CpuBudget
 from rheostat.runtime.runner import Applied
 from tests.support.dispatching import ENABLED, TOKEN, owned_by, pod, policy

@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from cryptography import x509
 
-from rheostat.operator.rotation import renewed
+from rheostat.operator.certificates import renewed
 
 HOSTS = ["rheostat.rheostat-system.svc"]
 PERIOD = timedelta(days=90)

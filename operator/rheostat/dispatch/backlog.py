@@ -12,10 +12,9 @@ from sys import intern
 from typing import NamedTuple
 
 from rheostat.api.base import Key
-from rheostat.dispatch.pods import Candidate, Claim
+from rheostat.dispatch.pods import Candidate, Claim, Token, token_of, was_dispatched
 from rheostat.dispatch.policy import DEFAULT_SCHEDULER
 from rheostat.dispatch.targets import Pool, Reservation
-from rheostat.dispatch.tokens import Token, token_of, was_dispatched
 
 RESERVATION_SECONDS = 10.0
 """A pod that has not appeared by then was refused after admission, as by a quota."""

@@ -4,27 +4,77 @@ import asyncio
 import base64
 import logging
 import ssl
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import datetime, timedelta
 from pathlib import Path
+
+from cryptography import x509
+from cryptography.hazmat.primitives import serialization
 
 from rheostat.api.base import Json, Key
 from rheostat.kube.client import ApiError, Client, NotLeader
 from rheostat.kube.informer import Informer, ListWatch
 from rheostat.kube.resources import SECRETS, Collection
 from rheostat.kube.waiting import Backoff, Trigger
-from rheostat.operator import rotation
 from rheostat.operator.context import Context
 from rheostat.runtime.clock import Clock
 from rheostat.runtime.process import CannotStart
-from rheostat.runtime.tls import KeyPair, ServerTls
+from rheostat.runtime.tls import CLOCK_SKEW, KeyPair, ServerTls, self_signed
 
 log = logging.getLogger(__name__)
 
+Files = Mapping[str, bytes]
+
+_PERIODS_VALID = 3
+"""One waiting, one being served, and one to spare for an operator that is down."""
 _CONFIGURATIONS = tuple(
     Collection("admissionregistration.k8s.io/v1", f"{kind}webhookconfigurations")
     for kind in ("validating", "mutating")
 )
+
+
+def serving(files: Files) -> KeyPair:
+    return KeyPair(files.get("tls.crt", b""), files.get("tls.key", b""))
+
+
+def renewed(files: Files, hosts: Sequence[str], period: timedelta, now: datetime) -> Files:
+    """What the Secret should hold at `now`: `files` itself unless something is due."""
+    current, upcoming = serving(files), KeyPair(files.get("next.crt", b""), files.get("next.key", b""))
+    current_age, upcoming_age = (_age(pair, hosts, now) for pair in (current, upcoming))
+    if current_age is not None and upcoming_age is not None and upcoming_age < period:
+        if all(pair.certificate in files.get("ca.crt", b"") for pair in (current, upcoming)):
+            return files
+        return {**files, "ca.crt": current.certificate + upcoming.certificate}
+    lifetime = period * _PERIODS_VALID
+    if upcoming_age is None:
+        upcoming = self_signed(hosts, now, lifetime) if current_age is None else current
+    following = self_signed(hosts, now, lifetime)
+    trusted = [*([] if current_age is None else [current]), upcoming, following]
+    return {
+        "tls.crt": upcoming.certificate,
+        "tls.key": upcoming.key,
+        "next.crt": following.certificate,
+        "next.key": following.key,
+        "ca.crt": b"".join(dict.fromkeys(pair.certificate for pair in trusted)),
+    }
+
+
+def _age(pair: KeyPair, hosts: Sequence[str], now: datetime) -> timedelta | None:
+    """None if the pair is damaged, for other hosts, or in the last tenth of its life."""
+    try:
+        certificate = x509.load_pem_x509_certificate(pair.certificate)
+        key = serialization.load_pem_private_key(pair.key, None)
+        names = certificate.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
+    except (ValueError, TypeError, x509.ExtensionNotFound):
+        return None
+    made, expires = certificate.not_valid_before_utc + CLOCK_SKEW, certificate.not_valid_after_utc
+    usable = (
+        key.public_key() == certificate.public_key()
+        and set(hosts) <= {str(name.value) for name in names}
+        and certificate.not_valid_before_utc <= now < expires - (expires - made) / 10
+    )
+    return now - made if usable else None
 
 
 class FolderCertificate:
@@ -80,7 +130,7 @@ class SecretCertificate:
         self._leader = leader
         self._any_replica = any_replica
         self._clock = clock
-        self._files: rotation.Files = {}
+        self._files: Files = {}
         self.trigger = Trigger()
         self._secrets = self._watch(SECRETS, self._key)
         self._configurations = {
@@ -118,7 +168,7 @@ class SecretCertificate:
         secret = self._secrets.items.get(self._key)
         stored = {name: base64.b64decode(data) for name, data in (secret or {}).get("data", {}).items()}
         # A Secret that was deleted comes back as it was, since the API server still trusts that.
-        files = rotation.renewed(
+        files = renewed(
             stored or self._files, [self._settings.host], self._settings.period, self._clock.now()
         )
         if files != stored:
@@ -130,7 +180,7 @@ class SecretCertificate:
                 await self._any_replica.replace(SECRETS.path(*self._key), secret | {"data": data})
             log.info("wrote the webhook's certificates to Secret %s", self._key)
         self._files = files
-        self._tls.use(rotation.serving(files))
+        self._tls.use(serving(files))
         self.loaded.set()
 
     async def _keep_bundles(self) -> None:

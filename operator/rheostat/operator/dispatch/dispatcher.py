@@ -1,26 +1,34 @@
 """What all pod policies share: the backlog, the watches, and the way from a pod to its policy."""
 
 import asyncio
+import logging
+import secrets
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Protocol
 
+from prometheus_client import CollectorRegistry, Histogram
+
 from rheostat.api.base import Json, Key
+from rheostat.api.status import shorten
 from rheostat.dispatch import pods
 from rheostat.dispatch.backlog import Backlog, Seen, summarize
-from rheostat.dispatch.pods import Candidate, Claim, Placement
+from rheostat.dispatch.pods import Candidate, Claim, Placement, Token, issue, patch
 from rheostat.dispatch.policy import Policy
-from rheostat.dispatch.tokens import Token
 from rheostat.kube.client import Client
 from rheostat.kube.informer import Informer, ListWatch
 from rheostat.kube.resources import NAMESPACES
 from rheostat.kube.waiting import Trigger
-from rheostat.operator.dispatch.leases import Leases, is_refused
-from rheostat.operator.dispatch.pod_watch import PodWatch
+from rheostat.operator.admission import ALLOWED, patched
+from rheostat.operator.dispatch.watches import Leases, PodWatch, is_refused
 from rheostat.runtime.clock import Clock
+
+log = logging.getLogger(__name__)
 
 _SELECTED = ""
 """Where the policies with a namespace selector are filed."""
+_WARNING_LIMIT = 256
+"""The API server may cut a longer one."""
 
 
 class Placer(Protocol):
@@ -177,3 +185,61 @@ class Dispatcher:
 
 def _file(policy: Policy) -> str:
     return policy.key.namespace if policy.pods.spec.namespace_selector is None else _SELECTED
+
+
+class PodWebhook:
+    def __init__(self, dispatcher: Dispatcher, clock: Clock, registry: CollectorRegistry) -> None:
+        self._dispatcher = dispatcher
+        self._clock = clock
+        self._seconds = Histogram(
+            "rheostat_dispatch_decision_seconds",
+            "The time that the pod webhook takes to decide.",
+            buckets=(25e-6, 50e-6, 100e-6, 250e-6, 500e-6, 0.001, 0.0025, 0.01, 0.1, 1),
+            registry=registry,
+        )
+
+    async def answer(self, request: Json) -> Json:
+        started = self._clock.monotonic()
+        try:
+            if request["operation"] != "CREATE" or request["kind"]["kind"] != "Pod":
+                return ALLOWED
+            pod = Candidate(request["object"], request["namespace"], self._clock.now())
+            return _dispatch(self._dispatcher, pod, started, persisted=not request.get("dryRun"))
+        except Exception:
+            log.exception("cannot dispatch a pod")
+            return ALLOWED
+        finally:
+            self._seconds.observe(self._clock.monotonic() - started)
+
+
+def _dispatch(dispatcher: Dispatcher, pod: Candidate, now: float, *, persisted: bool) -> Json:
+    backlog = dispatcher.backlog
+    backlog.expire(now)
+    reinvoked = backlog.reserved_name(pod) == pod.name
+    if pod.exemption or reinvoked or not dispatcher.pods.synced.is_set():
+        return ALLOWED
+    response, warnings = ALLOWED, []
+    for claim in reversed(dispatcher.claims(pod)):  # The dry runs first, before the winner adds to a load.
+        placer = dispatcher.placers[claim.policy.key]
+        placement = placer.place(claim, pod)
+        name = f"DispatchPolicy {claim.policy.key}"
+        if claim.policy.dry_run:
+            warnings.append(
+                f"{name} (dry run) would choose {placement.scheduler or 'nothing'}: {placement.reason}"
+            )
+            continue
+        if persisted:
+            placer.admitted(pod, placement)
+        if placement.scheduler is None:
+            warnings.append(f"{name} left the pod as it is: {placement.reason}")
+            continue
+        token = issue(pod.pod, secrets.token_hex(8), placement.scheduler)
+        if persisted:
+            dispatcher.reserve(pod, claim, token, now)
+        response = patched(patch(pod.pod, token))
+    return response | {"warnings": [_printable(each) for each in warnings]} if warnings else response
+
+
+def _printable(warning: str) -> str:
+    """A warning travels in an HTTP header, and is dropped if it has a control character."""
+    return "".join(each if each.isprintable() else " " for each in shorten(warning, _WARNING_LIMIT))

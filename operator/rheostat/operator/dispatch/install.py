@@ -1,22 +1,24 @@
 """Adds DispatchPolicy to the operator."""
 
+import asyncio
+from collections.abc import Callable
 from functools import partial
 from typing import cast
 
 from rheostat.api.dispatch_policy import DispatchPolicy
+from rheostat.api.explanation import Explanation
 from rheostat.dispatch.policy import AnyPolicy, Policy
 from rheostat.kinds import DISPATCH_POLICY
 from rheostat.operator import admission
 from rheostat.operator.context import Context
-from rheostat.operator.dispatch.dispatcher import Dispatcher
-from rheostat.operator.dispatch.metrics import DispatchMetrics
-from rheostat.operator.dispatch.runner import PodRunner, PodRunnerDependencies
-from rheostat.operator.dispatch.webhook import PodWebhook
-from rheostat.operator.dispatch.work import ByKindOfWork
+from rheostat.operator.dispatch.dispatcher import Dispatcher, PodWebhook
+from rheostat.operator.dispatch.runner import DispatchMetrics, PodRunner, PodRunnerDependencies
 from rheostat.operator.endpoints.front import Fronts
 from rheostat.operator.endpoints.requests import RequestFront
 from rheostat.providers.hub import Sources
 from rheostat.runtime.runner import Applied, Runner
+
+_Applied = Applied[DispatchPolicy, AnyPolicy]
 
 
 def install_dispatcher(context: Context, sources: Sources, fronts: Fronts) -> None:
@@ -43,3 +45,41 @@ def install_dispatcher(context: Context, sources: Sources, fronts: Fronts) -> No
     process.spawn("pod reviews", dispatcher.pods.keep_reviewing())
     process.ready_after("the schedulers' backlog", dispatcher.until_settled(context.policies.listed))
     process.registry.register(DispatchMetrics(dispatcher, process.clock))
+
+
+class ByKindOfWork(Runner):
+    def __init__(self, start: Callable[[_Applied], Runner], applied: _Applied) -> None:
+        self._start = start
+        self._applied = applied
+        self._kind = type(applied.policy)
+        self._runner = start(applied)
+        self._running: asyncio.Task[None] | None = None
+
+    async def run(self) -> None:
+        while True:
+            runner = self._runner
+            self._running = running = asyncio.create_task(runner.run())
+            try:
+                await asyncio.wait([running])
+            finally:
+                running.cancel()
+            if runner is self._runner:
+                return running.result()
+
+    def edited(self) -> None:
+        if isinstance(self._applied.policy, self._kind):
+            self._runner.edited()
+            return
+        self.close()
+        self._kind, self._runner = type(self._applied.policy), self._start(self._applied)
+
+    def observed(self) -> None:
+        self._runner.observed()
+
+    def close(self) -> None:
+        if self._running is not None:
+            self._running.cancel()
+        self._runner.close()
+
+    def explain(self) -> Explanation:
+        return self._runner.explain()

@@ -3,9 +3,12 @@
 import asyncio
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from random import Random
+
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
 
 from rheostat.api.base import Key
 from rheostat.api.dispatch_policy import DispatchPolicy, DispatchPolicyStatus
@@ -14,18 +17,16 @@ from rheostat.api.status import Outcome
 from rheostat.dispatch import pods
 from rheostat.dispatch.backlog import Group
 from rheostat.dispatch.choosing import RuleFailed, Rules
-from rheostat.dispatch.pods import Candidate, Claim, Placement
+from rheostat.dispatch.pods import Candidate, Claim, Placement, was_dispatched
 from rheostat.dispatch.policy import Policy
 from rheostat.dispatch.targets import Target
-from rheostat.dispatch.tokens import was_dispatched
 from rheostat.kube.client import Client
 from rheostat.kube.leases import Liveness
 from rheostat.kube.pods import Pod
 from rheostat.kube.waiting import Trigger
 from rheostat.operator.dispatch.dispatcher import Dispatcher
-from rheostat.operator.dispatch.explanation import Latest, explain
-from rheostat.operator.dispatch.health import Health, overreach
 from rheostat.operator.dispatch.rescue import Rescuer
+from rheostat.operator.dispatch.status import Health, Latest, explain, overreach
 from rheostat.providers.feed import Feed
 from rheostat.providers.hub import Sources
 from rheostat.runtime.budget import THROTTLED, CpuBudget
@@ -215,3 +216,39 @@ class PodRunner(Runner):
             self._failure = None
         problem = THROTTLED if self._account.throttled_for else self._feed.problem(self.policy.rules.reads)
         return health, health.outcome(problem, self._failure[0] if self._failure else None)
+
+
+class DispatchMetrics(Collector):
+    def __init__(self, dispatcher: Dispatcher, clock: Clock) -> None:
+        self._dispatcher = dispatcher
+        self._clock = clock
+
+    def collect(self) -> Iterator[Metric]:
+        dispatched = _counter("pods", "Pods to which this replica gave a scheduler.")
+        rescued = _counter("rescued_pods", "Pods that this replica deleted from a dead scheduler.")
+        left = _counter("skipped_pods", "Matching pods that this replica left as they were.", "reason")
+        live = _gauge("scheduler_live", "1 while the scheduler's Lease is being renewed.")
+        load = _gauge("scheduler_load", "The scheduler's backlog, over all policies.")
+        waiting = _gauge("waiting_pods", "The policy's pods that are neither bound nor gated.")
+        backlog, now = self._dispatcher.backlog, self._clock.monotonic()
+        backlog.expire(now)
+        for key, runner in self._dispatcher.placers.items():
+            assert isinstance(runner, PodRunner)
+            for name, lease in runner.policy.pods.leases.items():
+                labels = [*key, name]
+                dispatched.add_metric(labels, runner.dispatched[name])
+                rescued.add_metric(labels, runner.rescuer.rescued[name])
+                live.add_metric(labels, self._dispatcher.leases.state(lease, now) is Liveness.LIVE)
+                load.add_metric(labels, backlog.load(name))
+                waiting.add_metric(labels, len(backlog.waiting(key, name)))
+            for reason in ("NoScheduler", "RuleFailed"):
+                left.add_metric([*key, reason], runner.left[reason])
+        yield from (dispatched, rescued, left, live, load, waiting)
+
+
+def _counter(name: str, text: str, by: str = "scheduler") -> CounterMetricFamily:
+    return CounterMetricFamily(f"rheostat_dispatch_{name}", text, labels=("namespace", "policy", by))
+
+
+def _gauge(name: str, text: str) -> GaugeMetricFamily:
+    return GaugeMetricFamily(f"rheostat_dispatch_{name}", text, labels=("namespace", "policy", "scheduler"))

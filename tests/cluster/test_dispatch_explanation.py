@@ -1,22 +1,20 @@
 """What a running policy for pods says of itself. This one runs in the test's process, as a standby does."""
 
 import asyncio
-from types import SimpleNamespace
+
+from prometheus_client import CollectorRegistry
 
 from rheostat.kinds import DISPATCH_POLICY
 from rheostat.kube.client import Client
 from rheostat.kube.credentials import Credentials
 from rheostat.kube.pods import Pods
-from rheostat.metrics.view import View
 from rheostat.operator.dispatch.dispatcher import Dispatcher
 from rheostat.operator.dispatch.runner import PodRunner, PodRunnerDependencies
 from rheostat.runtime.budget import CpuBudget
 from rheostat.runtime.clock import Clock
 from rheostat.runtime.runner import Applied
-from tests.support.dispatching import ENABLED, IdleSchedulers, only, pod, policy, start
+from tests.support.dispatching import ENABLED, NO_SOURCES, IdleSchedulers, only, pod, policy, start
 from tests.support.waiting import eventually_async
-
-NO_SOURCES = SimpleNamespace(subscribe=lambda namespace, names, listener: View(listener))
 
 
 async def test_it_shows_its_own_waiting_pods_and_each_schedulers_verdict(new_namespace):
@@ -28,7 +26,7 @@ async def test_it_shows_its_own_waiting_pods_and_each_schedulers_verdict(new_nam
             other.create(pod("secret", schedulerName=a))
             watched, clock, reports = [team.name, other.name], Clock(), []
             standby, pods = client.gated(lambda: 0), Pods(client, watched).informer
-            dispatcher = Dispatcher(standby, pods.watch, watched, clock)
+            dispatcher = Dispatcher(standby, pods.watch, watched, clock, CollectorRegistry())
             dependencies = PodRunnerDependencies(
                 dispatcher=dispatcher,
                 client=standby,
@@ -50,7 +48,7 @@ async def test_it_shows_its_own_waiting_pods_and_each_schedulers_verdict(new_nam
             running.cancel()
             dispatcher.pods.stop()
             dispatcher.namespaces.stop()
-            dispatcher.remove(runner.policy)
+            runner.close()
 
     tables = explanation.tables
     assert f"gave the latest pod, {team}/mine, to {a}" in explanation.summary[1]

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections import defaultdict
-from types import SimpleNamespace
 
 import pytest
 from prometheus_client import CollectorRegistry
@@ -12,17 +11,13 @@ from rheostat.kinds import DISPATCH_POLICY
 from rheostat.kube.client import ApiError
 from rheostat.kube.informer import Informer, ListWatch
 from rheostat.kube.resources import PODS
-from rheostat.operator.dispatch.dispatcher import Dispatcher, PodWebhook
+from rheostat.operator.dispatch.dispatcher import Dispatcher
 from rheostat.operator.dispatch.runner import PodRunner, PodRunnerDependencies
 from rheostat.runtime.budget import CpuBudget
 from rheostat.runtime.runner import Applied
-from tests.support.dispatching import ENABLED, TOKEN, owned_by, pod, policy
+from tests.support.dispatching import ENABLED, NO_SOURCES, TOKEN, owned_by, pod, policy
 
 pytestmark = pytest.mark.looptime
-
-NO_SOURCES = SimpleNamespace(
-    subscribe=lambda *_: SimpleNamespace(problem=lambda reads: None, close=lambda: None)
-)
 
 
 class FakeApiServer:
@@ -76,7 +71,7 @@ class Operator:
         self.api, self.clock = FakeApiServer(), clock
         self.api.put("namespaces", "team", "", {"labels": ENABLED})
         self.pod_watch = ListWatch(self.api, PODS)
-        self.dispatcher = Dispatcher(self.api, self.pod_watch, (), clock)
+        self.dispatcher = Dispatcher(self.api, self.pod_watch, (), clock, CollectorRegistry())
         self.renewing = {"batch-a", "batch-b"}
         self.reports, self.events = [], []
 
@@ -172,11 +167,11 @@ async def test_a_lapse_is_reported_without_any_event_and_the_pods_are_rescued(op
     assert set(operator.events) == {"PodsStranded", "Rescued"}
 
 
-async def test_status_shows_a_reservation_until_it_expires(operator, clock):
+async def test_status_shows_a_reservation_until_it_expires(operator):
     await operator.start()
     await asyncio.sleep(6)
     request = {"operation": "CREATE", "kind": {"kind": "Pod"}, "namespace": "team", "object": pod()}
-    assert "patch" in await PodWebhook(operator.dispatcher, clock, CollectorRegistry()).answer(request)
+    assert "patch" in await operator.dispatcher.admit(request)
     await asyncio.sleep(0.1)
     assert operator.load == 1
     await asyncio.sleep(10)

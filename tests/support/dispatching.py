@@ -3,12 +3,16 @@
 import contextlib
 import threading
 from datetime import UTC, datetime
+from types import SimpleNamespace
 
 from rheostat.sandbox.client import ApiError
 from tests.support import workloads
 
 ENABLED = {"rheostat.dev/dispatch": "enabled"}
 TOKEN = "rheostat.dev/dispatch-token"
+
+_EMPTY_SUBSCRIPTION = SimpleNamespace(problem=lambda reads: None, explain=lambda now: [], close=lambda: None)
+NO_SOURCES = SimpleNamespace(subscribe=lambda *_: _EMPTY_SUBSCRIPTION)
 
 
 def policy(name="batch", schedulers=("batch-a", "batch-b"), pods=None, **spec):

@@ -14,7 +14,6 @@ from typing import NamedTuple
 from rheostat.api.base import Key
 from rheostat.dispatch.pods import Candidate, Claim, Token, token_of, was_dispatched
 from rheostat.dispatch.policy import DEFAULT_SCHEDULER
-from rheostat.dispatch.targets import Pool, Reservation
 
 RESERVATION_SECONDS = 10.0
 """A pod that has not appeared by then was refused after admission, as by a quota."""
@@ -73,17 +72,14 @@ def _stage(pod: Candidate) -> Stage:
     if pod.spec.get("schedulingGates"):
         return Stage.GATED
     conditions = (pod.pod.get("status") or {}).get("conditions") or ()
-    tried = any(
-        each["type"] == "PodScheduled" and each.get("reason") == "Unschedulable" for each in conditions
-    )
-    return Stage.UNSCHEDULABLE if tried else Stage.QUEUED
+    reasons = {condition["type"]: condition.get("reason") for condition in conditions}
+    return Stage.UNSCHEDULABLE if reasons.get("PodScheduled") == "Unschedulable" else Stage.QUEUED
 
 
 @dataclass(frozen=True, slots=True)
 class Entry:
     pod: Seen
     since: float
-    load: Reservation | None
 
 
 @dataclass(slots=True)
@@ -94,7 +90,7 @@ class _Members:
 
 class Backlog:
     def __init__(self) -> None:
-        self._pool = Pool()
+        self._loads: Counter[str] = Counter()
         self._pods: dict[Key, Entry] = {}
         self._expected: OrderedDict[tuple[str, str], tuple[str, Entry]] = OrderedDict()
         """By namespace and nonce, oldest first, each with the name that the pod had at admission."""
@@ -103,7 +99,7 @@ class Backlog:
         self._split: set[Group] = set()
 
     def load(self, scheduler: str) -> int:
-        return self._pool.load(scheduler)
+        return self._loads[scheduler]
 
     def members(self, group: Group) -> Mapping[str, int]:
         return self._groups[group].schedulers if group in self._groups else {}
@@ -118,7 +114,8 @@ class Backlog:
     def reserve(self, pod: Candidate, claim: Claim, token: Token, now: float) -> None:
         stage = Stage.GATED if pod.spec.get("schedulingGates") else Stage.QUEUED
         expected = Seen("", token.scheduler, stage, claim.policy.key, claim.group)
-        self._expected[pod.namespace, token.nonce] = pod.name, self._count(pod.namespace, expected, now)
+        self._expected[pod.namespace, token.nonce] = pod.name, Entry(expected, now)
+        self._count(pod.namespace, expected, 1)
 
     def reserved_name(self, pod: Candidate) -> str | None:
         """The name under which this pod's token has a reservation here, if it has one."""
@@ -143,7 +140,7 @@ class Backlog:
         """Takes what a pod is now, or None if it is gone. A pod takes the place of its reservation."""
         old = self._pods.pop(key, None)
         if old is not None:
-            self._discount(key.namespace, old)
+            self._count(key.namespace, old.pod, -1)
             if old.pod.policy and (waiting := self._waiting.get((old.pod.policy, old.pod.scheduler))):
                 waiting.pop(key, None)
                 if not waiting:
@@ -152,25 +149,20 @@ class Backlog:
             return
         for nonce in pod.nonces:
             self._release(key.namespace, nonce)
-        since = old.since if old and old.pod.uid == pod.uid else now
-        entry = self._pods[key] = self._count(key.namespace, pod, since)
+        entry = self._pods[key] = Entry(pod, old.since if old and old.pod.uid == pod.uid else now)
+        self._count(key.namespace, pod, 1)
         if pod.policy and pod.stage in (Stage.QUEUED, Stage.UNSCHEDULABLE):
             self._waiting.setdefault((pod.policy, pod.scheduler), {})[key] = entry
 
     def _release(self, namespace: str, nonce: str) -> None:
         if held := self._expected.pop((namespace, nonce), None):
-            self._discount(namespace, held[1])
+            self._count(namespace, held[1].pod, -1)
 
-    def _count(self, namespace: str, pod: Seen, since: float) -> Entry:
-        self._join(namespace, pod, 1)
-        return Entry(pod, since, self._pool.reserve(pod.scheduler) if pod.stage is Stage.QUEUED else None)
-
-    def _discount(self, namespace: str, entry: Entry) -> None:
-        self._join(namespace, entry.pod, -1)
-        if entry.load is not None:
-            entry.load.release()
-
-    def _join(self, namespace: str, pod: Seen, amount: int) -> None:
+    def _count(self, namespace: str, pod: Seen, amount: int) -> None:
+        if pod.stage is Stage.QUEUED:
+            self._loads[pod.scheduler] += amount
+            if not self._loads[pod.scheduler]:
+                del self._loads[pod.scheduler]
         if not pod.group:
             return
         group = Group(namespace, pod.group)

@@ -44,9 +44,8 @@ def compile_policy(resource: DispatchPolicy) -> AnyPolicy:
     if spec.requests is not None and spec.pods is None:
         scope = {**requests.SCOPE, "target": TARGET}
         with Compiler(spec, scope) as compiler:
-            return requests.compile_requests(
-                compiler, resource.key.name, spec.requests, _rules(compiler, spec, scope)
-            )
+            rules = _rules(compiler, spec, scope)
+            return requests.compile_requests(compiler, resource.key.name, spec.requests, rules)
     if spec.pods is None or spec.requests is not None:
         raise Invalid([FieldError("spec", "give exactly one of pods, requests")])
     scope = {**_POD_SCOPE, "target": TARGET}
@@ -57,15 +56,11 @@ def compile_policy(resource: DispatchPolicy) -> AnyPolicy:
 
 
 def _rules(compiler: Compiler, spec: DispatchPolicySpec, scope: Declarations) -> Rules:
-    filters = tuple(
-        Filter(
-            each.name,
-            compiler.compile(f"spec.filters[{index}].expression", each.expression, scope, "bool"),
-            each.soft,
-        )
-        for index, each in enumerate(spec.filters)
-    )
-    return Rules(filters, compiler.compile("spec.score", spec.score, scope, NUMBER))
+    filters = []
+    for index, rule in enumerate(spec.filters):
+        program = compiler.compile(f"spec.filters[{index}].expression", rule.expression, scope, "bool")
+        filters.append(Filter(rule.name, program, rule.soft))
+    return Rules(tuple(filters), compiler.compile("spec.score", spec.score, scope, NUMBER))
 
 
 def _pod_rules(compiler: Compiler, pods: PodDispatch) -> PodRules:
@@ -73,10 +68,8 @@ def _pod_rules(compiler: Compiler, pods: PodDispatch) -> PodRules:
     for index, scheduler in enumerate(pods.schedulers):
         lease = Key(scheduler.lease.namespace, scheduler.lease.name or scheduler.name)
         if lease in owners:
-            compiler.refuse(
-                f"spec.pods.schedulers[{index}].lease",
-                f"{owners[lease]} has the Lease {lease} too; give each scheduler a Lease of its own",
-            )
+            message = f"{owners[lease]} has the Lease {lease} too; give each scheduler a Lease of its own"
+            compiler.refuse(f"spec.pods.schedulers[{index}].lease", message)
         owners[lease] = scheduler.name
     return PodRules(
         pods,

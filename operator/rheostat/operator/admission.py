@@ -36,9 +36,8 @@ def webhook(answer: Callable[[Json], Awaitable[Json]]) -> Callable[[web.Request]
         except (ValueError, KeyError, TypeError, RecursionError):
             raise web.HTTPBadRequest(text="the body is not an AdmissionReview\n") from None
         response = await answer(request) | {"uid": uid}
-        return web.json_response(
-            {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}
-        )
+        review = {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}
+        return web.json_response(review)
 
     return handle
 

@@ -7,6 +7,7 @@ import ssl
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from functools import partial
 from pathlib import Path
 
 from cryptography import x509
@@ -34,13 +35,13 @@ _CONFIGURATIONS = tuple(
 )
 
 
-def serving(files: Files) -> KeyPair:
-    return KeyPair(files.get("tls.crt", b""), files.get("tls.key", b""))
+def _pair(files: Files, name: str) -> KeyPair:
+    return KeyPair(files.get(f"{name}.crt", b""), files.get(f"{name}.key", b""))
 
 
 def renewed(files: Files, hosts: Sequence[str], period: timedelta, now: datetime) -> Files:
     """What the Secret should hold at `now`: `files` itself unless something is due."""
-    current, upcoming = serving(files), KeyPair(files.get("next.crt", b""), files.get("next.key", b""))
+    current, upcoming = _pair(files, "tls"), _pair(files, "next")
     current_age, upcoming_age = (_age(pair, hosts, now) for pair in (current, upcoming))
     if current_age is not None and upcoming_age is not None and upcoming_age < period:
         if all(pair.certificate in files.get("ca.crt", b"") for pair in (current, upcoming)):
@@ -77,29 +78,19 @@ def _age(pair: KeyPair, hosts: Sequence[str], now: datetime) -> timedelta | None
     return now - made if usable else None
 
 
-class FolderCertificate:
-    """Serves tls.crt and tls.key, as cert-manager's Secret has them, and notices when they change."""
+def _load_folder(tls: ServerTls, folder: Path) -> str | None:
+    try:
+        tls.use(KeyPair((folder / "tls.crt").read_bytes(), (folder / "tls.key").read_bytes()))
+    except (OSError, ssl.SSLError) as error:
+        return f"cannot use tls.crt and tls.key in {folder}: {error}"
+    return None
 
-    def __init__(self, tls: ServerTls, folder: Path) -> None:
-        self._tls = tls
-        self._folder = folder
-        if problem := self._load():
-            raise CannotStart(problem)
 
-    async def run(self) -> None:
-        while True:
-            await asyncio.sleep(2)
-            if problem := self._load():
-                log.warning("%s; still serving the last good pair", problem)
-
-    def _load(self) -> str | None:
-        try:
-            self._tls.use(
-                KeyPair((self._folder / "tls.crt").read_bytes(), (self._folder / "tls.key").read_bytes())
-            )
-        except (OSError, ssl.SSLError) as error:
-            return f"cannot use tls.crt and tls.key in {self._folder}: {error}"
-        return None
+async def _follow_folder(tls: ServerTls, folder: Path) -> None:
+    while True:
+        await asyncio.sleep(2)
+        if problem := _load_folder(tls, folder):
+            log.warning("%s; still serving the last good pair", problem)
 
 
 @dataclass(frozen=True)
@@ -133,9 +124,9 @@ class SecretCertificate:
         self._files: Files = {}
         self.trigger = Trigger()
         self._secrets = self._watch(SECRETS, self._key)
-        self._configurations = {
-            each: self._watch(each, Key("", settings.configuration)) for each in _CONFIGURATIONS
-        }
+        self._configurations = [
+            self._watch(kind, Key("", settings.configuration)) for kind in _CONFIGURATIONS
+        ]
 
     async def run(self) -> None:
         await self._secrets.synced.wait()
@@ -155,12 +146,9 @@ class SecretCertificate:
             await self.trigger.wait(delay)
 
     def _watch(self, collection: Collection, key: Key) -> Informer[Json]:
-        informer: Informer[Json] = Informer(
-            ListWatch(
-                self._leader, collection, namespaces=[key.namespace], fields=f"metadata.name={key.name}"
-            ),
-            dict,
-        )
+        by_name = f"metadata.name={key.name}"
+        watch = ListWatch(self._leader, collection, namespaces=[key.namespace], fields=by_name)
+        informer: Informer[Json] = Informer(watch, dict)
         informer.listen(self.trigger)
         return informer.start()
 
@@ -168,9 +156,8 @@ class SecretCertificate:
         secret = self._secrets.items.get(self._key)
         stored = {name: base64.b64decode(data) for name, data in (secret or {}).get("data", {}).items()}
         # A Secret that was deleted comes back as it was, since the API server still trusts that.
-        files = renewed(
-            stored or self._files, [self._settings.host], self._settings.period, self._clock.now()
-        )
+        hosts, period = [self._settings.host], self._settings.period
+        files = renewed(stored or self._files, hosts, period, self._clock.now())
         if files != stored:
             data = {name: base64.b64encode(content).decode() for name, content in files.items()}
             if secret is None:
@@ -180,12 +167,12 @@ class SecretCertificate:
                 await self._any_replica.replace(SECRETS.path(*self._key), secret | {"data": data})
             log.info("wrote the webhook's certificates to Secret %s", self._key)
         self._files = files
-        self._tls.use(serving(files))
+        self._tls.use(_pair(files, "tls"))
         self.loaded.set()
 
     async def _keep_bundles(self) -> None:
         bundle = base64.b64encode(self._files["ca.crt"]).decode()
-        for collection, informer in self._configurations.items():
+        for informer in self._configurations:
             for key, body in tuple(informer.items.items()):
                 patch = [
                     {"op": "add", "path": f"/webhooks/{index}/clientConfig/caBundle", "value": bundle}
@@ -195,13 +182,15 @@ class SecretCertificate:
                 if patch:
                     version = body["metadata"]["resourceVersion"]
                     patch.append({"op": "replace", "path": "/metadata/resourceVersion", "value": version})
-                    await self._leader.patch(collection.path(*key), patch)
+                    await self._leader.patch(informer.watch.collection.path(*key), patch)
 
 
 def install(context: Context, any_replica: Client, source: Path | SelfManaged) -> ssl.SSLContext:
     process, tls = context.process, ServerTls()
     if isinstance(source, Path):
-        process.spawn("certificates", FolderCertificate(tls, source).run())
+        if problem := _load_folder(tls, source):
+            raise CannotStart(problem)
+        process.spawn("certificates", _follow_folder(tls, source))
     else:
         secret = SecretCertificate(tls, source, context.namespace, context.client, any_replica, process.clock)
         context.leadership.listen(secret.trigger)
@@ -210,11 +199,15 @@ def install(context: Context, any_replica: Client, source: Path | SelfManaged) -
     return tls.context
 
 
-FromFolder = FolderCertificate  # old name
+# The rest of this file holds the old entry points. They go when main.py calls `install`.
+class FromFolder:
+    def __init__(self, tls: ServerTls, folder: Path) -> None:
+        if problem := _load_folder(tls, folder):
+            raise CannotStart(problem)
+        self.run = partial(_follow_folder, tls, folder)
 
 
 def FromSecret(tls: ServerTls, settings: SelfManaged, ctx: Context, client: Client) -> SecretCertificate:  # noqa: N802
-    """This is the old entry point. It goes when main.py calls `install`."""
     secret = SecretCertificate(tls, settings, ctx.namespace, ctx.client, client, ctx.process.clock)
     ctx.leadership.listen(secret.trigger)
     return secret

@@ -4,7 +4,7 @@ import asyncio
 from dataclasses import dataclass
 from functools import partial
 
-from rheostat.api.agent_report import LEASE_LABEL, NOT_SELECTED, AgentReport, PolicyReport, read_report
+from rheostat.api.agent_report import LEASE_LABEL, NOT_SELECTED, PolicyReport, read_report
 from rheostat.api.base import Json
 from rheostat.api.explanation import Cell, Explanation
 from rheostat.api.resource_plugin import NodeCounts, NodeFailure, ResourcePlugin, ResourcePluginStatus
@@ -48,14 +48,11 @@ class _Agents:
     """Watches nothing until the first ResourcePlugin is applied."""
 
     def __init__(self, client: Client, home: str) -> None:
-        self.reports: Informer[AgentReport] = Informer(
-            ListWatch(client, LEASES, namespaces=[home], labels=LEASE_LABEL), read_report
-        )
-        self.down: Informer[str] = Informer(
-            ListWatch(client, PODS, namespaces=[home], labels=_AGENT_PODS), _node_if_down
-        )
+        self.reports = Informer(ListWatch(client, LEASES, namespaces=[home], labels=LEASE_LABEL), read_report)
+        self.down = Informer(ListWatch(client, PODS, namespaces=[home], labels=_AGENT_PODS), _node_if_down)
 
-    def tally(self, uid: str, generation: int) -> _Tally:
+    def tally(self, plugin: ResourcePlugin) -> _Tally:
+        uid, generation = plugin.metadata.uid, plugin.metadata.generation
         said = {report.node: report.policies.get(uid) for report in self.reports.items.values()}
         down, tally = set(self.down.items.values()), _Tally([], {}, [], [])
         for node in sorted({*said, *down}):
@@ -86,15 +83,14 @@ class _Summing(Runner):
         for informer in (self._agents.reports, self._agents.down):
             await informer.start().synced.wait()
         while True:
-            tally = self._tally()
+            tally = self._agents.tally(self._applied.resource)
             failures = tuple(
                 NodeFailure(node=node, reason=report.reason, message=shorten(report.message, 300))
                 for node, report in list(tally.failing.items())[:_NAMED_FAILURES]
             )
             counts = NodeCounts(ready=len(tally.ready), failing=len(tally.failing))
-            self._applied.report(
-                self._outcome(tally), ResourcePluginStatus(nodes=counts, failures=failures or None)
-            )
+            status = ResourcePluginStatus(nodes=counts, failures=failures or None)
+            self._applied.report(self._outcome(tally), status)
             await asyncio.sleep(0.5)  # A thousand agents answer an edit at once.
             await self._trigger.wait()
 
@@ -106,22 +102,17 @@ class _Summing(Runner):
             stop()
 
     def explain(self) -> Explanation:
-        tally = self._tally()
+        tally = self._agents.tally(self._applied.resource)
         states = {"ready": tally.ready, "starting": tally.starting, "not selected": tally.unselected}
         rows: list[dict[str, Cell]] = [
             {"node": node, "state": report.reason, "message": report.message}
             for node, report in tally.failing.items()
         ]
-        rows += [
-            {"node": node, "state": state, "message": ""} for state, nodes in states.items() for node in nodes
-        ]
+        for state, nodes in states.items():
+            rows += [{"node": node, "state": state, "message": ""} for node in nodes]
         message = self._outcome(tally).message
         summary = [f"{message[0].upper()}{message[1:]}.", "Add --node NAME for one node's allocations."]
         return Explanation(summary, {"Nodes": rows} if rows else {})
-
-    def _tally(self) -> _Tally:
-        metadata = self._applied.resource.metadata
-        return self._agents.tally(metadata.uid, metadata.generation)
 
     def _outcome(self, tally: _Tally) -> Outcome:
         if tally.failing:
@@ -129,9 +120,8 @@ class _Summing(Runner):
             kind = Stalled if all(each.stalled for each in tally.failing.values()) else Waiting
             return kind(first.reason, f"failing on {_nodes(len(tally.failing))}; on {node}: {first.message}")
         if tally.starting:
-            return Waiting(
-                "Starting", f"waiting for {_nodes(len(tally.starting))}, such as {tally.starting[0]}"
-            )
+            message = f"waiting for {_nodes(len(tally.starting))}, such as {tally.starting[0]}"
+            return Waiting("Starting", message)
         if tally.ready and self._applied.resource.spec.dry_run:
             return Ready("DryRun", f"deciding on {_nodes(len(tally.ready))}, and changing nothing")
         if tally.ready:

@@ -11,7 +11,7 @@ from rheostat.dispatch.policy import AnyPolicy, Policy
 from rheostat.kinds import DISPATCH_POLICY
 from rheostat.operator import admission
 from rheostat.operator.context import Context
-from rheostat.operator.dispatch.dispatcher import Dispatcher, PodWebhook
+from rheostat.operator.dispatch.dispatcher import Dispatcher
 from rheostat.operator.dispatch.runner import DispatchMetrics, PodRunner, PodRunnerDependencies
 from rheostat.operator.endpoints.front import Fronts
 from rheostat.operator.endpoints.requests import RequestFront
@@ -23,15 +23,9 @@ _Applied = Applied[DispatchPolicy, AnyPolicy]
 
 def install_dispatcher(context: Context, sources: Sources, fronts: Fronts) -> None:
     process, pods = context.process, context.pods.informer
-    dispatcher = Dispatcher(context.client, pods.watch, context.namespaces, process.clock)
+    dispatcher = Dispatcher(context.client, pods.watch, context.namespaces, process.clock, process.registry)
     dependencies = PodRunnerDependencies(
-        dispatcher=dispatcher,
-        client=context.client,
-        sources=sources,
-        pods=pods.items,
-        budget=process.budget,
-        clock=process.clock,
-        home=context.namespace,
+        dispatcher, context.client, sources, pods.items, process.budget, process.clock, context.namespace
     )
 
     def start(applied: Applied[DispatchPolicy, AnyPolicy]) -> Runner:
@@ -40,8 +34,7 @@ def install_dispatcher(context: Context, sources: Sources, fronts: Fronts) -> No
         return RequestFront(fronts, sources, applied)
 
     context.policies.add(DISPATCH_POLICY, partial(ByKindOfWork, start))
-    webhook = PodWebhook(dispatcher, process.clock, process.registry)
-    context.webhooks.router.add_post("/dispatch", admission.webhook(webhook.answer))
+    context.webhooks.router.add_post("/dispatch", admission.webhook(dispatcher.admit))
     process.spawn("pod reviews", dispatcher.pods.keep_reviewing())
     process.ready_after("the schedulers' backlog", dispatcher.until_settled(context.policies.listed))
     process.registry.register(DispatchMetrics(dispatcher, process.clock))

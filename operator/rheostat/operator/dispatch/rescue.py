@@ -25,18 +25,13 @@ _RETRY_REFUSED = 30.0
 
 class Rescuer:
     def __init__(
-        self,
-        dispatcher: Dispatcher,
-        client: Client,
-        clock: Clock,
-        policy: Callable[[], Policy | None],
-        event: Callable[..., None],
+        self, dispatcher: Dispatcher, client: Client, clock: Clock, event: Callable[..., None]
     ) -> None:
+        self.policy: Policy | None = None
         self.rescued: Counter[str] = Counter()
         self._dispatcher = dispatcher
         self._client = client
         self._clock = clock
-        self._policy = policy
         self._event = event
         self._dead_since: dict[tuple[str, Key], float] = {}
         self._refused_at: dict[str, float] = {}
@@ -44,12 +39,12 @@ class Rescuer:
     async def run(self) -> None:
         trigger = Trigger()
         while True:
-            policy, now, deadline = self._policy(), self._clock.monotonic(), math.inf
+            policy, now, deadline = self.policy, self._clock.monotonic(), math.inf
             self._dispatcher.on_next_change(trigger)
             if policy is None or (rescue := policy.pods.spec.rescue) is None or policy.dry_run:
                 self._dead_since = {}
             else:
-                deadline = self._dispatcher.leases.next_deadline(policy.pods.leases.values(), now)
+                deadline = self._dispatcher.leases.next_deadline(policy, now)
                 self._note_deaths(policy, now)
                 await self._rescue_some(policy, rescue.after, now)
             await asyncio.sleep(1)  # This keeps deletions within PODS_A_SECOND.
@@ -74,17 +69,17 @@ class Rescuer:
                 return
             except ApiError as error:
                 if not error.conflict:
-                    self._failed(key, pod, error)
+                    self._refused_at[pod.uid] = self._clock.monotonic()
+                    log.warning("cannot rescue pod %s: %s", key, error)
+                    message = f"cannot delete pods that wait on {pod.scheduler}; the operator's log says why"
+                    self._event("RescueFailed", message, warning=True)
 
     def _note_deaths(self, policy: Policy, now: float) -> None:
         """Time counts only while another scheduler is live. When all seem dead, the likelier fault is
         in our watch or the API server, and once that is mended each needs time to renew."""
         states = {pair: self._dispatcher.leases.state(pair[1], now) for pair in policy.pods.leases.items()}
-        dead = [
-            pair
-            for pair, state in states.items()
-            if state is Liveness.DEAD and Liveness.LIVE in states.values()
-        ]
+        any_live = Liveness.LIVE in states.values()
+        dead = [pair for pair, state in states.items() if any_live and state is Liveness.DEAD]
         self._dead_since = {pair: self._dead_since.get(pair, now) for pair in dead}
 
     async def _rescue(self, policy: Policy, lease: Key, key: Key, pod: Seen) -> None:
@@ -94,17 +89,10 @@ class Rescuer:
         if body is None or not await leases.confirmed(lease):
             return
         still_dead = leases.state(lease, self._clock.monotonic()) is Liveness.DEAD
-        if not still_dead or self._policy() is not policy or self._dispatcher.judge(body) != pod:
+        if not still_dead or self.policy is not policy or self._dispatcher.judge(body) != pod:
             return
         preconditions = {"uid": pod.uid, "resourceVersion": body["metadata"]["resourceVersion"]}
         await self._client.delete(PODS.path(*key), preconditions)
         self.rescued[pod.scheduler] += 1
         log.info("rescued", extra={"policy": str(policy.key), "pod": str(key), "scheduler": pod.scheduler})
         self._event("Rescued", f"deleted pods that waited on {pod.scheduler}, so that they are made again")
-
-    def _failed(self, key: Key, pod: Seen, error: ApiError) -> None:
-        """The pod is passed over for a while, so that it does not hold up those behind it."""
-        self._refused_at[pod.uid] = self._clock.monotonic()
-        log.warning("cannot rescue pod %s: %s", key, error)
-        message = f"cannot delete pods that wait on {pod.scheduler}; the operator's log says why"
-        self._event("RescueFailed", message, warning=True)

@@ -26,8 +26,7 @@ from rheostat.kube.pods import Pod
 from rheostat.kube.waiting import Trigger
 from rheostat.operator.dispatch.dispatcher import Dispatcher
 from rheostat.operator.dispatch.rescue import Rescuer
-from rheostat.operator.dispatch.status import Health, Latest, explain, overreach
-from rheostat.providers.feed import Feed
+from rheostat.operator.dispatch.status import Health, Latest, overreach
 from rheostat.providers.hub import Sources
 from rheostat.runtime.budget import THROTTLED, CpuBudget
 from rheostat.runtime.clock import Clock
@@ -35,13 +34,12 @@ from rheostat.runtime.runner import Applied, Runner
 
 REFRESH_SECONDS = 5.0
 _ASSESS_SECONDS = 1.0
-_SETTLE_SECONDS = 0.2
 FAILURE_SECONDS = 60.0
 """How long a rule's failure on one pod stays in status."""
 _NO_CPU = RuleFailed("a rule", "the namespace has used up its share of CPU; simplify the rules")
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class PodRunnerDependencies:
     dispatcher: Dispatcher
     client: Client
@@ -53,8 +51,6 @@ class PodRunnerDependencies:
 
 
 class PodRunner(Runner):
-    policy: Policy
-
     def __init__(self, dependencies: PodRunnerDependencies, applied: Applied[DispatchPolicy, Policy]) -> None:
         self._applied = applied
         self._dispatcher, self._sources = dependencies.dispatcher, dependencies.sources
@@ -62,37 +58,30 @@ class PodRunner(Runner):
         self._trigger = Trigger()
         self._account = dependencies.budget.account(applied.resource.metadata.namespace, self._trigger)
         self._random = Random()
+        self._latest: Latest | None = None
+        self._active: Policy | None = None
         self.dispatched: Counter[str] = Counter()
         self.left: Counter[str] = Counter()
-        self.rescuer = Rescuer(
-            self._dispatcher,
-            dependencies.client,
-            self._clock,
-            lambda: None if self._overreach else self.policy,
-            applied.event,
-        )
-        self._latest: Latest | None = None
+        self.rescuer = Rescuer(self._dispatcher, dependencies.client, self._clock, applied.event)
         self._begin()
 
     def _begin(self) -> None:
         """Sets up all that lasts for one generation of the spec."""
-        self.policy = self._applied.policy
-        self._feed: Feed = self._sources.subscribe(
-            self.policy.key.namespace, self._applied.resource.spec.sources, self._trigger
-        )
-        self._failure: tuple[str, float] | None = None
+        self.policy, sources = self._applied.policy, self._applied.resource.spec.sources
+        self._feed = self._sources.subscribe(self.policy.key.namespace, sources, self._trigger)
+        self._failure: str | None = None
+        self._failure_ends = math.inf
         self._reported: tuple[Outcome, DispatchPolicyStatus] | None = None
         self._next_report = -math.inf
         self._overreach = overreach(self.policy, self._home)
-        if self._overreach is None:
-            self._dispatcher.add(self)
+        active = None if self._overreach else self.policy
+        self._dispatcher.replace(self, self._active, active)
+        self._active = self.rescuer.policy = active
 
     def edited(self) -> None:
-        policy, feed, was_active = self.policy, self._feed, self._overreach is None
+        feed = self._feed
         self._begin()
         feed.close()
-        if was_active:
-            self._dispatcher.remove(policy)
         self._trigger()
 
     def observed(self) -> None:
@@ -100,8 +89,8 @@ class PodRunner(Runner):
 
     def close(self) -> None:
         self._feed.close()
-        if self._overreach is None:
-            self._dispatcher.remove(self.policy)
+        self._dispatcher.replace(self, self._active, None)
+        self._active = None
 
     async def run(self) -> None:
         self._dispatcher.start()
@@ -115,11 +104,8 @@ class PodRunner(Runner):
     def claim(self, pod: Candidate) -> Claim | None:
         """The API server is waiting, so rules cannot wait for CPU. Past the namespace's share they fail."""
         rules = self.policy.pods
-        if (
-            (rules.match or rules.group)
-            and rules.spec.selector.matches(pod.labels)
-            and self._account.refuses()
-        ):
+        runs_rules = (rules.match or rules.group) and rules.spec.selector.matches(pod.labels)
+        if runs_rules and self._account.refuses():
             return Claim(self.policy, failure=_NO_CPU)
         with self._account:
             return pods.claim(self.policy, pod)
@@ -146,7 +132,7 @@ class PodRunner(Runner):
         if given is not None:
             return
         if placement.failed:
-            self._failure = placement.reason, self._clock.monotonic()
+            self._failure, self._failure_ends = placement.reason, self._clock.monotonic() + FAILURE_SECONDS
             self._trigger()
         # Pods of one controller share their Events, so that a burst does not use up the policy's budget.
         name = f"{prefix}*" if (prefix := pod.metadata.get("generateName")) else pod.name
@@ -155,73 +141,60 @@ class PodRunner(Runner):
             reason = "RuleFailed" if placement.failed else "NotDispatched"
             self._applied.event(reason, f"{subject} is left as it is: {placement.reason}", warning=True)
         elif dry_run:
-            self._applied.event(
-                "WouldDispatch", f"{subject} would go to {placement.scheduler}: {placement.reason}"
-            )
+            message = f"{subject} would go to {placement.scheduler}: {placement.reason}"
+            self._applied.event("WouldDispatch", message)
 
     def explain(self) -> Explanation:
         if self._overreach is not None:
             return Explanation([self._overreach.message])
         now = self._clock.monotonic()
-        health = self._assess(now)[1].message
-        return explain(self._dispatcher, self.policy, health, self._latest, self._feed.explain(now), now)
+        health, outcome = self._assess(now)
+        return health.explain(outcome, self._latest, self._feed.explain(now))
 
     def _live_targets(self, now: float) -> list[Target]:
-        leases, live = self._dispatcher.leases, []
+        leases, backlog, live = self._dispatcher.leases, self._dispatcher.backlog, []
         for scheduler in self.policy.pods.spec.schedulers:
             lease = self.policy.pods.leases[scheduler.name]
             if leases.state(lease, now) is Liveness.LIVE:
-                live.append(
-                    Target(scheduler.name, scheduler.labels, self._dispatcher.backlog.load(scheduler.name))
-                )
-                if self._applied.resource.spec.sources:
-                    sample = self._feed.pod(self._holder_uid(lease))
-                    live[-1].measure(sample.metrics, sample.sets)
+                live.append(target := Target(scheduler.name, scheduler.labels, backlog.load(scheduler.name)))
+                if self._applied.resource.spec.sources and (held := leases.heartbeat(lease).lease):
+                    # Sources measure only the pods of the policy's namespace, so the holder must be there.
+                    holder = self._pods.get(Key(self.policy.key.namespace, held.host))
+                    sample = self._feed.pod(holder.uid if holder else "")
+                    target.measure(sample.metrics, sample.sets)
         return live
-
-    def _holder_uid(self, lease: Key) -> str:
-        """Sources measure pods of the policy's namespace only, so that is where the holder is looked for."""
-        held = self._dispatcher.leases.heartbeat(lease).lease
-        holder = self._pods.get(Key(self.policy.key.namespace, held.host)) if held else None
-        return holder.uid if holder else ""
 
     def _report(self, now: float) -> float:
         if self._overreach is not None:
             self._applied.report(self._overreach, DispatchPolicyStatus())
             return math.inf
         self._dispatcher.on_next_change(self._trigger)
-        lease_deadline = self._dispatcher.leases.next_deadline(self.policy.pods.leases.values(), now)
+        lease_deadline = self._dispatcher.leases.next_deadline(self.policy, now)
         if self._reported is None and self._dispatcher.settling(self.policy, now):
-            self._next_report = now + _SETTLE_SECONDS
             return lease_deadline
         health, outcome = self._assess(now)
         report = outcome, health.status
         self._applied.report(*report)
         self._next_report = now + (_ASSESS_SECONDS if report == self._reported else REFRESH_SECONDS)
         self._reported = report
-        warnings = list(health.warnings())
-        for reason, message in warnings:
+        deadline = min(lease_deadline, self._dispatcher.backlog.next_expiry, self._failure_ends)
+        for reason, message in health.warnings():
             self._applied.event(reason, message, warning=True)
-        return min(
-            lease_deadline,
-            self._dispatcher.backlog.next_expiry,
-            self._failure[1] + FAILURE_SECONDS if self._failure else math.inf,
-            now + (self._account.throttled_for or math.inf),
-            self._next_report if warnings else math.inf,  # A warning is repeated for as long as it holds.
-        )
+            deadline = self._next_report  # A warning is repeated for as long as it holds.
+        return min(deadline, now + (self._account.throttled_for or math.inf))
 
     def _assess(self, now: float) -> tuple[Health, Outcome]:
         health = Health(self._dispatcher, self.policy, self._applied.resource.status, now)
-        if self._failure and now - self._failure[1] >= FAILURE_SECONDS:
-            self._failure = None
+        if now >= self._failure_ends:
+            self._failure, self._failure_ends = None, math.inf
         problem = THROTTLED if self._account.throttled_for else self._feed.problem(self.policy.rules.reads)
-        return health, health.outcome(problem, self._failure[0] if self._failure else None)
+        return health, health.outcome(problem, self._failure)
 
 
+@dataclass(frozen=True)
 class DispatchMetrics(Collector):
-    def __init__(self, dispatcher: Dispatcher, clock: Clock) -> None:
-        self._dispatcher = dispatcher
-        self._clock = clock
+    dispatcher: Dispatcher
+    clock: Clock
 
     def collect(self) -> Iterator[Metric]:
         dispatched = _counter("pods", "Pods to which this replica gave a scheduler.")
@@ -230,15 +203,15 @@ class DispatchMetrics(Collector):
         live = _gauge("scheduler_live", "1 while the scheduler's Lease is being renewed.")
         load = _gauge("scheduler_load", "The scheduler's backlog, over all policies.")
         waiting = _gauge("waiting_pods", "The policy's pods that are neither bound nor gated.")
-        backlog, now = self._dispatcher.backlog, self._clock.monotonic()
+        backlog, now = self.dispatcher.backlog, self.clock.monotonic()
         backlog.expire(now)
-        for key, runner in self._dispatcher.placers.items():
+        for key, runner in self.dispatcher.placers.items():
             assert isinstance(runner, PodRunner)
             for name, lease in runner.policy.pods.leases.items():
                 labels = [*key, name]
                 dispatched.add_metric(labels, runner.dispatched[name])
                 rescued.add_metric(labels, runner.rescuer.rescued[name])
-                live.add_metric(labels, self._dispatcher.leases.state(lease, now) is Liveness.LIVE)
+                live.add_metric(labels, self.dispatcher.leases.state(lease, now) is Liveness.LIVE)
                 load.add_metric(labels, backlog.load(name))
                 waiting.add_metric(labels, len(backlog.waiting(key, name)))
             for reason in ("NoScheduler", "RuleFailed"):

@@ -26,9 +26,8 @@ def overreach(policy: Policy, home: str) -> Stalled | None:
     if policy.key.namespace == home:
         return None
     if policy.pods.spec.namespace_selector is not None:
-        advice = "remove it, or move the policy"
-        message = f"only a policy in {home} may have spec.pods.namespaceSelector; {advice}"
-        return Stalled("NamespaceSelectorNotAllowed", message)
+        message = f"only a policy in {home} may have spec.pods.namespaceSelector"
+        return Stalled("NamespaceSelectorNotAllowed", f"{message}; remove it, or move the policy")
     for scheduler, lease in policy.pods.leases.items():
         if lease.namespace not in ("kube-system", home, policy.key.namespace):
             message = (
@@ -39,26 +38,56 @@ def overreach(policy: Policy, home: str) -> Stalled | None:
     return None
 
 
+@dataclass(frozen=True)
+class Latest:
+    pod: Key
+    placement: Placement
+    replayed: bool = False
+    """Worked out when the pod appeared, not at its admission."""
+    given: str | None = None
+    """The scheduler that another replica gave it."""
+
+    def __str__(self) -> str:
+        scheduler, reason = self.placement.scheduler, self.placement.reason
+        if self.given is not None:
+            here = f"This one would have chosen {scheduler or 'nothing'}: {reason}."
+            return f"Another replica gave the latest pod, {self.pod}, to {self.given}. {here}"
+        if scheduler is None:
+            return f"The latest pod, {self.pod}, was left as it is: {reason}."
+        went = "would have gone" if self.replayed else "went"
+        return f"The latest pod, {self.pod}, {went} to {scheduler}: {reason}."
+
+    def verdict_table(self) -> Table:
+        return [
+            {
+                "scheduler": name,
+                "chosen": name == self.placement.scheduler,
+                "droppedBy": verdict.dropped_by or "",
+                "score": verdict.score,
+                "comesLast": verdict.unknown or "",
+            }
+            for name, verdict in self.placement.verdicts.items()
+        ]
+
+
 class Health:
     """A policy at one moment."""
 
     def __init__(
         self, dispatcher: Dispatcher, policy: Policy, stored: DispatchPolicyStatus, now: float
     ) -> None:
-        self._dispatcher = dispatcher
-        self._policy = policy
+        self._dispatcher, self._policy, self._now = dispatcher, policy, now
         backlog = dispatcher.backlog
         backlog.expire(now)
         # After a restart, a Lease that has neither renewed nor lapsed yet leaves status as it was.
         were_live = {each.name for each in stored.targets or () if each.live}
-        targets = []
+        targets, self._down = [], {}
         for name, lease in policy.pods.leases.items():
             state = dispatcher.leases.state(lease, now)
             live = state is Liveness.LIVE or (state is Liveness.UNDECIDED and name in were_live)
             targets.append(TargetStatus(name=name, live=live, load=backlog.load(name)))
-        self._down = {
-            each.name: len(backlog.waiting(policy.key, each.name)) for each in targets if not each.live
-        }
+            if not live:
+                self._down[name] = len(backlog.waiting(policy.key, name))
         self._split = backlog.split_groups(policy.key)
         self.status = DispatchPolicyStatus(
             targets=tuple(targets),
@@ -90,26 +119,59 @@ class Health:
             schedulers = " and ".join(sorted(self._dispatcher.backlog.members(group)))
             yield "GroupSplit", f"the group {group.name} in {group.namespace} is split between {schedulers}"
 
+    def explain(self, outcome: Outcome, latest: Latest | None, samples: Table) -> Explanation:
+        backlog, policy = self._dispatcher.backlog, self._policy
+        tables: dict[str, Table] = {
+            "Schedulers": [
+                {
+                    "name": name,
+                    "state": str(self._dispatcher.leases.state(lease, self._now)),
+                    "lease": str(lease),
+                    "load": backlog.load(name),
+                    "waitingPods": len(backlog.waiting(policy.key, name)),
+                }
+                for name, lease in policy.pods.leases.items()
+            ],
+            "Latest choice": latest.verdict_table() if latest else [],
+            "Waiting pods": [
+                {
+                    "scheduler": name,
+                    "pod": str(key),
+                    "stage": str(entry.pod.stage),
+                    "group": entry.pod.group,
+                    "seenForSeconds": round(self._now - entry.since),
+                    "rescuable": entry.pod.replaceable,
+                }
+                for name in policy.pods.leases
+                for key, entry in islice(backlog.waiting(policy.key, name).items(), ROWS)
+            ],
+            "Split groups": [
+                {"namespace": group.namespace, "group": group.name, "scheduler": scheduler, "pods": count}
+                for group in self._split[:ROWS]
+                for scheduler, count in sorted(backlog.members(group).items())
+            ],
+            "Samples": samples,
+        }
+        state = f"{outcome.message[:1].upper()}{outcome.message[1:]}."
+        summary = [state, str(latest or "No new pod has matched since this replica started.")]
+        return Explanation(summary, {title: rows for title, rows in tables.items() if rows})
+
     def _forbidden(self) -> Waiting | None:
         dispatcher, rules = self._dispatcher, self._policy.pods
-        errors = {
-            f"Leases in {each.namespace}": dispatcher.leases.error(each) for each in rules.leases.values()
-        }
+        errors = {f"Leases in {key.namespace}": dispatcher.leases.error(key) for key in rules.leases.values()}
         errors["pods"] = dispatcher.pods.error
         if rules.spec.namespace_selector is not None:
             errors["namespaces"] = dispatcher.namespaces.error
         for what, error in errors.items():
             if is_refused(error):
-                return Waiting(
-                    "Forbidden", f"the operator may not list and watch {what}; grant it that right"
-                )
+                message = f"the operator may not list and watch {what}; grant it that right"
+                return Waiting("Forbidden", message)
         return None
 
     def _not_enabled(self) -> Waiting | None:
         dispatcher, policy = self._dispatcher, self._policy
-        if not dispatcher.namespaces.synced.is_set() or any(
-            map(dispatcher.labels_of, dispatcher.served_by(policy))
-        ):
+        opted_in = any(map(dispatcher.labels_of, dispatcher.served_by(policy)))
+        if opted_in or not dispatcher.namespaces.synced.is_set():
             return None
         if policy.pods.spec.namespace_selector is None:
             command = f"kubectl label namespace {policy.key.namespace} {NAMESPACE_LABEL}"
@@ -120,78 +182,3 @@ class Health:
         lease = self._policy.pods.leases[scheduler]
         exists = self._dispatcher.leases.heartbeat(lease).lease is not None
         return f"the Lease {lease} of {scheduler} {'is not being renewed' if exists else 'does not exist'}"
-
-
-@dataclass(frozen=True)
-class Latest:
-    pod: Key
-    placement: Placement
-    replayed: bool = False
-    """Worked out when the pod appeared, not at its admission."""
-    given: str | None = None
-    """The scheduler that another replica gave it."""
-
-    def __str__(self) -> str:
-        scheduler, reason = self.placement.scheduler, self.placement.reason
-        if self.given is not None:
-            here = f"This one would have chosen {scheduler or 'nothing'}: {reason}."
-            return f"Another replica gave the latest pod, {self.pod}, to {self.given}. {here}"
-        if scheduler is None:
-            return f"The latest pod, {self.pod}, was left as it is: {reason}."
-        went = "would have gone" if self.replayed else "went"
-        return f"The latest pod, {self.pod}, {went} to {scheduler}: {reason}."
-
-
-def explain(
-    dispatcher: Dispatcher, policy: Policy, health: str, latest: Latest | None, samples: Table, now: float
-) -> Explanation:
-    backlog = dispatcher.backlog
-    tables: dict[str, Table] = {
-        "Schedulers": [
-            {
-                "name": name,
-                "state": str(dispatcher.leases.state(lease, now)),
-                "lease": str(lease),
-                "load": backlog.load(name),
-                "waitingPods": len(backlog.waiting(policy.key, name)),
-            }
-            for name, lease in policy.pods.leases.items()
-        ],
-        "Latest choice": _verdicts(latest.placement) if latest else [],
-        "Waiting pods": [
-            {
-                "scheduler": name,
-                "pod": str(key),
-                "stage": str(entry.pod.stage),
-                "group": entry.pod.group,
-                "seenForSeconds": round(now - entry.since),
-                "rescuable": entry.pod.replaceable,
-            }
-            for name in policy.pods.leases
-            for key, entry in islice(backlog.waiting(policy.key, name).items(), ROWS)
-        ],
-        "Split groups": [
-            {"namespace": group.namespace, "group": group.name, "scheduler": scheduler, "pods": count}
-            for group in backlog.split_groups(policy.key)[:ROWS]
-            for scheduler, count in sorted(backlog.members(group).items())
-        ],
-        "Samples": samples,
-    }
-    summary = [
-        f"{health[:1].upper()}{health[1:]}.",
-        str(latest or "No new pod has matched since this replica started."),
-    ]
-    return Explanation(summary, {title: rows for title, rows in tables.items() if rows})
-
-
-def _verdicts(placement: Placement) -> Table:
-    return [
-        {
-            "scheduler": name,
-            "chosen": name == placement.scheduler,
-            "droppedBy": verdict.dropped_by or "",
-            "score": verdict.score,
-            "comesLast": verdict.unknown or "",
-        }
-        for name, verdict in placement.verdicts.items()
-    ]

@@ -3,10 +3,12 @@
 import logging
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
+from typing import Any
 
 from rheostat.api.base import Json, Key
 from rheostat.dispatch.backlog import Seen
+from rheostat.dispatch.policy import Policy
 from rheostat.kube.client import ApiError, Client
 from rheostat.kube.informer import Informer, ListWatch
 from rheostat.kube.leases import Heartbeat, Lease, Liveness
@@ -94,6 +96,10 @@ def is_refused(error: ApiError | None) -> bool:
     return error is not None and error.status == 403
 
 
+def is_listing(informer: Informer[Any]) -> bool:
+    return not informer.synced.is_set() and not is_refused(informer.error)
+
+
 class Leases:
     def __init__(self, client: Client, clock: Clock, on_change: Listener) -> None:
         self._client = client
@@ -103,8 +109,8 @@ class Leases:
         self._watches: dict[str, Informer[Lease]] = {}
         self._heartbeats: dict[Key, Heartbeat] = {}
 
-    def follow(self, leases: Iterable[Key]) -> None:
-        for namespace, _ in leases:
+    def follow(self, policy: Policy) -> None:
+        for namespace, _ in policy.pods.leases.values():
             self._users[namespace] += 1
             if namespace not in self._watches:
                 watch = Informer(ListWatch(self._client, LEASES, namespaces=[namespace]), Lease.read)
@@ -112,8 +118,8 @@ class Leases:
                 watch.changes.subscribe(self._on_change, None)
                 self._watches[namespace] = watch.start()
 
-    def unfollow(self, leases: Iterable[Key]) -> None:
-        for namespace, _ in leases:
+    def unfollow(self, policy: Policy) -> None:
+        for namespace, _ in policy.pods.leases.values():
             self._users[namespace] -= 1
             if not self._users[namespace]:
                 del self._users[namespace]
@@ -134,16 +140,13 @@ class Leases:
 
     def settling(self, lease: Key, now: float) -> bool:
         """Whether an answer is likely to come within moments."""
-        if not self._watches[lease.namespace].synced.is_set():
-            return not is_refused(self.error(lease))
-        return (
-            self.state(lease, now) is Liveness.UNDECIDED and now - self.heartbeat(lease).since < FIRST_RENEWAL
-        )
+        watch, heartbeat = self._watches[lease.namespace], self.heartbeat(lease)
+        is_new = heartbeat.state(now) is Liveness.UNDECIDED and now - heartbeat.since < FIRST_RENEWAL
+        return is_new if watch.synced.is_set() else is_listing(watch)
 
-    def next_deadline(self, leases: Iterable[Key], now: float) -> float:
+    def next_deadline(self, policy: Policy, now: float) -> float:
         deadline = math.inf
-        for key in leases:
-            heartbeat = self.heartbeat(key)
+        for heartbeat in map(self.heartbeat, policy.pods.leases.values()):
             if heartbeat.lease is not None and heartbeat.state(now) is not Liveness.DEAD:
                 deadline = min(deadline, heartbeat.since + heartbeat.lease.duration)
                 if not heartbeat.renewed and now - heartbeat.since < FIRST_RENEWAL:

@@ -60,10 +60,10 @@ async def test_a_sum_is_partial_while_new_pods_cannot_be_seen(rig, server):
     rig.apply(web())
     feed = rig.feed()
     await rig.until_values(feed, queue=2)
-    rig.pods.informer._errors["default"] = ApiError(403, "the role has gone")
+    rig.pods.informer.watch.errors["default"] = ApiError(403, "the role has gone")
     queue = feed.take(time.monotonic())["queue"]
     assert (queue.value, queue.partial) == (2, True)
-    rig.pods.informer._errors.clear()
+    rig.pods.informer.watch.errors.clear()
     await rig.until_values(feed, queue=2)
 
 

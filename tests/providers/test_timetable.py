@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rheostat.providers.timetable import Poll, Timetable, next_due
+from rheostat.runtime.clock import Clock
 from tests.support.waiting import eventually_async
 
 INTERVALS = st.sampled_from([0.05, 1.0, 15.0, 3600.0])
@@ -32,7 +33,10 @@ def test_polls_of_one_phase_fall_into_step_wherever_they_began(interval, first, 
 
 
 async def test_a_closed_poll_is_never_started_again_whatever_it_was_doing():
-    timetable, attempts = Timetable(), dict.fromkeys(["unstarted", "waiting", "hung", "itself", "open"], 0)
+    timetable, attempts = (
+        Timetable(Clock()),
+        dict.fromkeys(["unstarted", "waiting", "hung", "itself", "open"], 0),
+    )
 
     def poll(name):
         async def attempt():
@@ -65,7 +69,7 @@ async def test_a_closed_poll_is_never_started_again_whatever_it_was_doing():
 
 
 async def test_a_crowd_that_is_due_at_once_starts_over_many_turns_of_the_loop():
-    timetable, started, most = Timetable(), [], 0
+    timetable, started, most = Timetable(Clock()), [], 0
 
     async def hang():
         started.append(None)

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import itertools
-import time
 from types import SimpleNamespace
 
 from prometheus_client import CollectorRegistry
@@ -28,14 +27,14 @@ LOOPBACK = Guard(allow=["127.0.0.0/8", "::1"])
 class Measuring:
     """Sources are handed to it directly. So are pods, unless it has a cluster to watch."""
 
-    def __init__(self, client, namespace, guard, on_demand):
-        self.namespace = namespace
+    def __init__(self, client, namespace, guard, on_demand, clock):
+        self.namespace, self.clock = namespace, clock
         self.pods = Pods(client, [namespace])
-        policies = Policies(Process(Clock()), client)
+        policies = Policies(Process(clock), client)
         policies.listed.set()
         self.routers = routers.watch(client, namespace)
         shared = Surroundings(
-            client, self.pods, self.routers, guard, CpuBudget(Clock()), Clock(), CollectorRegistry()
+            client, self.pods, self.routers, guard, CpuBudget(clock), clock, CollectorRegistry()
         )
         self.hub = Sources(policies, shared, on_demand=on_demand)
         self.controller = policies.controllers["MetricSource"]
@@ -91,7 +90,7 @@ class Measuring:
         """Waits for these values, none of them partial, and returns all readings."""
 
         def reached():
-            readings = feed.take(time.monotonic())
+            readings = feed.take(self.clock.monotonic())
             assert {name: readings[name].value for name in values} == values, readings
             assert not any(readings[name].partial for name in values), readings
             return readings
@@ -100,16 +99,21 @@ class Measuring:
 
 
 @contextlib.asynccontextmanager
-async def measuring(cluster=None, *, guard=LOOPBACK, on_demand=False):
-    """With a cluster, it signs in as the roles do and works in that client's namespace."""
+async def measuring(cluster=None, *, guard=LOOPBACK, on_demand=False, clock=None, adapter=None):
+    """Yields a `Measuring`. With a cluster, it signs in as the roles do and uses that client's namespace.
+
+    Without a cluster, `adapter` may stand in for the metrics APIs. It needs the `get` method of a client.
+    """
+    clock = clock or Clock()
     async with contextlib.AsyncExitStack() as cleanup:
         if cluster is None:
-            rig = Measuring(_NO_CLIENT, "default", guard, on_demand)
+            client = SimpleNamespace(in_background=lambda: None, unqueued=lambda: adapter)
+            rig = Measuring(client, "default", guard, on_demand, clock)
             rig.pods.informer.start = rig.pods.synced.set
             rig.routers.start = rig.routers.synced.set
         else:
             client = Client(await Credentials.load(str(cluster.workspace.role_kubeconfig)))
-            rig = Measuring(await cleanup.enter_async_context(client), cluster.name, guard, on_demand)
+            rig = Measuring(await cleanup.enter_async_context(client), cluster.name, guard, on_demand, clock)
         try:
             yield rig
         finally:
@@ -117,6 +121,3 @@ async def measuring(cluster=None, *, guard=LOOPBACK, on_demand=False):
                 rig.controller.forget(key, uid)
             rig.pods.informer.stop()
             await asyncio.sleep(0.01)
-
-
-_NO_CLIENT = SimpleNamespace(in_background=lambda: None, unqueued=lambda: None)

@@ -4,11 +4,10 @@ import asyncio
 import contextlib
 import logging
 import random
-import time
 import traceback
 from collections.abc import Awaitable, Callable, Collection
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from datetime import datetime
 from functools import partial
 from typing import NamedTuple, TypeVar
 
@@ -56,7 +55,10 @@ class Surroundings:
     budget: CpuBudget
     clock: Clock
     registry: CollectorRegistry
-    timetable: Timetable = field(default_factory=Timetable)
+    timetable: Timetable = field(init=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "timetable", Timetable(self.clock))
 
 
 @dataclass(slots=True)
@@ -80,7 +82,7 @@ class Job:
     _phase: float = 0.0
 
     def sole_target(self) -> list[Target]:
-        target = self.fleet.add(SOLE, SOLE, time.monotonic())
+        target = self.fleet.add(SOLE, SOLE, self.surroundings.clock.monotonic())
         self.fleet.set_blind("")
         return [target]
 
@@ -107,7 +109,8 @@ class Job:
         try:
             async with asyncio.timeout(self.policy.spec.timeout):
                 answer = await fetch()
-            moment = Moment(time.monotonic(), datetime.now(UTC) if self.policy.has_rules else None)
+            clock = self.surroundings.clock
+            moment = Moment(clock.monotonic(), clock.now() if self.policy.has_rules else None)
             await self._record(targets, answer, read, moment)
             return True
         except TimeoutError:

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import time
 from collections.abc import AsyncIterator, Callable
 from typing import Any
 
@@ -38,9 +37,9 @@ async def members(job: Job, selector: LabelSelector, listener: Listener) -> Asyn
         uid = pod.uid if pod else old.uid if old else ""
         target = fleet.targets.get(uid) or fleet.draining.get(uid)
         if pod and pod.ip and (pod.was_ready or target):
-            target = target or fleet.add(uid, pod.name, time.monotonic(), new=new)
+            target = target or fleet.add(uid, pod.name, job.surroundings.clock.monotonic(), new=new)
             if pod.terminating:
-                fleet.drain(uid, time.monotonic() + pod.grace_period)
+                fleet.drain(uid, job.surroundings.clock.monotonic() + pod.grace_period)
             listener(target, pod)
         elif target:
             listener(target, None)

@@ -1,7 +1,6 @@
 """The `resources` provider: each pod's usage from metrics.k8s.io, beside what it requests."""
 
 import math
-import time
 from datetime import datetime
 from typing import NamedTuple
 
@@ -52,7 +51,7 @@ async def measure(job: Job, settings: ResourcesProvider) -> None:
     def read(target: Target, answer: dict[str, _Usage], moment: Moment) -> Sample:
         pod, ready_at = selection.pods[target.name], first_ready[target]
         containers, since = answer.get(target.name) or _Usage([], math.inf)
-        awaited = not containers and time.time() - ready_at < _FIRST_USAGE_WITHIN
+        awaited = not containers and job.surroundings.clock.now().timestamp() - ready_at < _FIRST_USAGE_WITHIN
         found = {
             "cpu": STARTING if awaited or since < ready_at else _used(containers, "cpu"),
             "cpuRequest": _requested(pod.cpu_request, "cpu"),

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import math
-import time
 from functools import partial
 from urllib.parse import urlencode
 
@@ -32,7 +31,7 @@ async def measure(job: Job, settings: RouterProvider) -> None:
 
     def start(lease: str, router: Announcement, *, new: bool) -> None:
         address = str(router.addresses[0])
-        target = fleet.add(lease, router.host or address, time.monotonic(), new=new)
+        target = fleet.add(lease, router.host or address, job.surroundings.clock.monotonic(), new=new)
         if router.health_port is None:
             fleet.fail(target, "it runs an older release, which does not report its load")
             return

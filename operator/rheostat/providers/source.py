@@ -1,7 +1,7 @@
 """The runtime object of a MetricSource: runs its provider, ages its samples and reports its health."""
 
 import asyncio
-import time
+import math
 from collections.abc import Callable, Collection, Coroutine
 from typing import Any, Protocol
 
@@ -51,7 +51,7 @@ class Source(Runner):
         self.counts = Counts()
         self.tried = False
         """Each target has been tried once. New pods and edits do not undo that."""
-        self._started_at = time.monotonic()
+        self._started_at = surroundings.clock.monotonic()
         self.fleet = Fleet(applied.policy, self._changed)
         self.fleet.blind = _STARTING
         self.reconsider = Trigger()
@@ -64,8 +64,12 @@ class Source(Runner):
         self._timer: asyncio.TimerHandle | None = None
         self._revision = -1
         self._settled = False
-        self._reported_at = 0.0
+        self._reported_at = -math.inf
         self._damper = Damper()
+
+    @property
+    def now(self) -> float:
+        return self._surroundings.clock.monotonic()
 
     @property
     def unwatched(self) -> str:
@@ -98,7 +102,7 @@ class Source(Runner):
             self._timer.cancel()
 
     def explain(self) -> Explanation:
-        now, fleet = time.monotonic(), self.fleet
+        now, fleet = self._surroundings.clock.monotonic(), self.fleet
         fleet.expire(now)
         outcome = self._outcome()
         summary = [
@@ -121,7 +125,11 @@ class Source(Runner):
             )
             self._task = asyncio.create_task(_work(self._job))
             self._task.add_done_callback(self.reconsider)
-            self._settled, self._started_at, self._damper = False, time.monotonic(), Damper()
+            self._settled, self._started_at, self._damper = (
+                False,
+                self._surroundings.clock.monotonic(),
+                Damper(),
+            )
         elif not wanted and self._task is not None:
             self._stop()
             self._clear()
@@ -155,11 +163,11 @@ class Source(Runner):
         """One timer serves all pods, and is not moved by each sample: it fires early and is set again."""
         if self._timer is not None:
             self._timer.cancel()
-        delay = max(self.fleet.stale_at - time.monotonic(), 0.001)
+        delay = max(self.fleet.stale_at - self._surroundings.clock.monotonic(), 0.001)
         self._timer = asyncio.get_running_loop().call_later(delay, self._expire) if self.fleet.fresh else None
 
     def _expire(self) -> None:
-        self.fleet.expire(time.monotonic())
+        self.fleet.expire(self._surroundings.clock.monotonic())
         self._rearm()
 
     def _outcome(self) -> Outcome | None:
@@ -173,7 +181,7 @@ class Source(Runner):
 
     def _report(self) -> float | None:
         """Returns how soon to try again, if the report has to wait."""
-        now, fleet = time.monotonic(), self.fleet
+        now, fleet = self._surroundings.clock.monotonic(), self.fleet
         if self._job is None or self._on_demand:
             return None
         if now < self._reported_at + _REPORT_GAP:  # Judging health takes a pass over the pods.

@@ -1,6 +1,5 @@
 """The sources' own metrics. They are worked out when asked for, so a scrape pays nothing for them."""
 
-import time
 from collections.abc import Callable, Iterator, Mapping
 
 from prometheus_client import REGISTRY, Metric
@@ -12,7 +11,7 @@ from rheostat.providers.source import Source
 
 
 def _age(source: Source) -> float:
-    now = time.monotonic()
+    now = source.now
     return now - min(
         (each.answered_at or each.added_at for each in source.fleet.targets.values()), default=now
     )

@@ -3,12 +3,12 @@
 import asyncio
 import math
 import random
-import time
 from collections.abc import Callable, Coroutine
 from itertools import islice
 from typing import Any
 
 from rheostat.kube.waiting import Backoff
+from rheostat.runtime.clock import Clock
 
 _START_GAP = 0.001
 _STARTS_A_TURN = 32
@@ -18,7 +18,8 @@ _COARSEST_GRID = 0.05
 class Timetable:
     """Shared by all polls of a process."""
 
-    def __init__(self) -> None:
+    def __init__(self, clock: Clock) -> None:
+        self.clock = clock
         self._slots: dict[float, dict[Poll, None]] = {}
         self._timers: dict[float, asyncio.TimerHandle] = {}
         self._due: dict[Poll, None] = {}
@@ -27,7 +28,7 @@ class Timetable:
 
     def first_start(self, interval: float) -> float:
         """Now for one new pod, while the thousands of a restart are spread over their interval."""
-        now = time.monotonic()
+        now = self.clock.monotonic()
         if self._next_first - now > interval:
             return now + random.uniform(0, interval)
         start = max(self._next_first, now)
@@ -37,7 +38,9 @@ class Timetable:
     def add(self, poll: "Poll", at: float) -> None:
         if at not in self._slots:
             self._slots[at] = {}
-            self._timers[at] = asyncio.get_running_loop().call_later(at - time.monotonic(), self._reached, at)
+            self._timers[at] = asyncio.get_running_loop().call_later(
+                at - self.clock.monotonic(), self._reached, at
+            )
         self._slots[at][poll] = None
 
     def remove(self, poll: "Poll", at: float) -> None:
@@ -100,7 +103,7 @@ class Poll:
         went_well = await self._attempt()
         if self._task is None:
             return  # Closed by something that the attempt set off.
-        self._task, now = None, time.monotonic()
+        self._task, now = None, self._timetable.clock.monotonic()
         if went_well:
             self._due, self._backoff = next_due(self._due, now, self._interval, self._phase), None
         else:

@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from rheostat.metrics.exposition import Wanted, scan
+from rheostat.metrics.exposition import WantedSeries, scan
 from rheostat.sandbox.client import ApiError
 from tests.support.sources import as_page, own_metric, source
 from tests.support.waiting import eventually
@@ -86,4 +86,4 @@ def test_live_pages_are_read_as_prometheus_client_reads_them(cluster, component)
     untyped = re.sub(r"(?m)^# TYPE .*", "", page)  # Told of a counter, the other parser adds _total to it.
     expected = as_page(text_string_to_metric_families(untyped))
     assert len(expected) > 100
-    assert repr(scan(Wanted(Counter(expected.keys())), page.encode())) == repr(expected)
+    assert repr(scan(WantedSeries(Counter(expected.keys())), page.encode())) == repr(expected)

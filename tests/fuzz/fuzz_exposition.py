@@ -1,4 +1,4 @@
-"""Coverage-guided fuzzing of the page scanner, the series selectors and the meter.
+"""Coverage-guided fuzzing of the page scanner, the series selectors and the sampler.
 
     pip install atheris
     python -m tests.fuzz.fuzz_exposition -max_total_time=120 -timeout=5
@@ -15,8 +15,8 @@ import atheris
 
 with atheris.instrument_imports(include=["rheostat.metrics"]):
     from rheostat.metrics.exposition import Scanner
-    from rheostat.metrics.meter import Meter
-    from rheostat.metrics.samples import BadAnswer
+    from rheostat.metrics.sampler import Sampler
+    from rheostat.metrics.samples import FetchError
     from rheostat.metrics.series import parse_selector
 
 from tests.support.sources import policy
@@ -54,7 +54,7 @@ def scanned(page, size):
         for start in range(0, len(page), size):
             scanner.feed(page[start : start + size])
         return scanner.finish()
-    except BadAnswer:
+    except FetchError:
         return None
 
 
@@ -62,12 +62,12 @@ def check(data):
     text = b"".join(TOKENS[each % len(TOKENS)] if each > 127 else bytes([each]) for each in data)
     with contextlib.suppress(ValueError):
         assert parse_selector(text.decode(errors="replace")).name
-    meter = Meter()
+    sampler = Sampler()
     for now, page in enumerate(text.split(b"\0")):
         whole = scanned(page, len(page) + 1)
         assert repr(whole) == repr(scanned(page, 1 + len(data) % 7))
         if whole is not None:
-            sample = meter.read_page(POLICY, whole, now)
+            sample = sampler.read_page(POLICY, whole, now)
             assert all(map(math.isfinite, sample.metrics.values()))
             assert sample.metrics.get("rate", 0) >= 0
             assert sample.metrics.keys() ^ sample.unknown.keys() == POLICY.metrics.keys()

@@ -8,14 +8,14 @@ from prometheus_client import CollectorRegistry, Metric, exposition, parser
 from prometheus_client.openmetrics import exposition as open_metrics
 from prometheus_client.openmetrics import parser as open_metrics_parser
 
-from rheostat.metrics.exposition import PAGE_LIMIT, SERIES_LIMIT, Scanner, Wanted, scan
-from rheostat.metrics.samples import BadAnswer
+from rheostat.metrics.exposition import PAGE_LIMIT, SERIES_LIMIT, Scanner, WantedSeries, scan
+from rheostat.metrics.samples import FetchError
 from rheostat.metrics.series import UNREADABLE
 from tests.support.sources import as_page
 
 
 def found(page, *names):
-    return scan(Wanted(Counter(names)), page.encode() if isinstance(page, str) else page)
+    return scan(WantedSeries(Counter(names)), page.encode() if isinstance(page, str) else page)
 
 
 _AWKWARD = st.text('ab_"\\\n{},= #n\té😀', max_size=6)
@@ -53,7 +53,7 @@ def test_agrees_with_prometheus_client_however_the_page_is_cut(write, read, fami
     registry = CollectorRegistry()
     registry.register(Families(families))
     page = write(registry, escaping="allow-utf-8")
-    scanner = Scanner(Wanted(Counter(names)))
+    scanner = Scanner(WantedSeries(Counter(names)))
     for start in range(0, len(page), size):
         scanner.feed(page[start : start + size])
     expected = {name: series for name, series in as_page(read(page.decode())).items() if name in names}
@@ -99,7 +99,7 @@ def test_a_broken_line_spoils_only_its_own_name(line):
     "page", ["<html>\nx 1\n", "ok", '{"x": 1}', "{}", "404", "Not found", b"\x1f\x8b\x08"]
 )
 def test_refuses_what_is_not_a_metrics_page(page):
-    with pytest.raises(BadAnswer, match="not in Prometheus' text format"):
+    with pytest.raises(FetchError, match="not in Prometheus' text format"):
         found(page, "x")
 
 
@@ -118,7 +118,7 @@ def test_a_page_may_be_empty(page):
     ],
 )
 def test_refuses_a_page_past_a_limit(page, complaint):
-    with pytest.raises(BadAnswer, match=complaint):
+    with pytest.raises(FetchError, match=complaint):
         found(page(), "x")
 
 
@@ -129,6 +129,6 @@ def test_series_that_nobody_asks_for_do_not_count():
 @pytest.mark.parametrize("step", [1, -1])
 def test_of_a_series_that_is_repeated_the_greatest_value_counts_in_either_order(step):
     lines = [b"x 0", b'x{engine=""} 7', b"y 1", b"y NaN"]
-    page = scan(Wanted({"x": 1, "y": 1}), b"\n".join(lines[::step]))
+    page = scan(WantedSeries({"x": 1, "y": 1}), b"\n".join(lines[::step]))
     assert page["x"] == {(): 7}
     assert math.isnan(page["y"][()])

@@ -3,15 +3,15 @@ from datetime import UTC, datetime
 
 import pytest
 
-from rheostat.metrics.meter import FIRST_SAMPLE, JSON_LIMIT, Meter
-from rheostat.metrics.samples import BadAnswer
+from rheostat.metrics.sampler import FIRST_SAMPLE, JSON_LIMIT, Sampler
+from rheostat.metrics.samples import FetchError
 from tests.support.sources import policy
 
 CODES = 'h{code="200"} 1\nh{code="500",path="/a.b"} 2\nh{code="503"} 4\nh{code="1500"} 8\nh 16\n'
 
 
 def read(page, **spec):
-    return Meter().read_page(policy(**spec), page.encode(), 0)
+    return Sampler().read_page(policy(**spec), page.encode(), 0)
 
 
 def value(page, **metric):
@@ -20,15 +20,15 @@ def value(page, **metric):
 
 def rates(*pages, **metric):
     """The counter `c` on pages two seconds apart."""
-    compiled, meter = policy(metrics=[{"name": "m", "series": "c", "counter": True, **metric}]), Meter()
+    compiled, sampler = policy(metrics=[{"name": "m", "series": "c", "counter": True, **metric}]), Sampler()
     return [
-        meter.read_page(compiled, page.encode(), 2 * at).metrics.get("m") for at, page in enumerate(pages)
+        sampler.read_page(compiled, page.encode(), 2 * at).metrics.get("m") for at, page in enumerate(pages)
     ]
 
 
 def from_json(body, expression, **metric):
     compiled = policy(http={"url": "http://queue"}, metrics=[{"name": "m", "value": expression, **metric}])
-    return Meter().read_json(compiled, body.encode(), 0, datetime(2026, 1, 1, 0, 1, tzinfo=UTC))
+    return Sampler().read_json(compiled, body.encode(), 0, datetime(2026, 1, 1, 0, 1, tzinfo=UTC))
 
 
 @pytest.mark.parametrize(
@@ -196,14 +196,14 @@ def test_no_reason_quotes_the_body(expression):
     ids=["html", "deep", "large"],
 )
 def test_refuses_a_body_that_is_not_json_or_past_a_limit(body, complaint):
-    with pytest.raises(BadAnswer, match=complaint):
+    with pytest.raises(FetchError, match=complaint):
         from_json(body, "1")
 
 
 @pytest.mark.parametrize("totals", [(50_200, 49_900), (50_200, 3_000), (52, 49)])
 def test_a_counter_that_two_processes_answer_for_is_unknown_with_its_likely_cause(totals):
-    compiled, meter = policy(metrics=[{"name": "m", "series": "c", "counter": True}]), Meter()
-    samples = [meter.read_page(compiled, f"c {totals[at % 2] + at}\n".encode(), 2 * at) for at in range(40)]
+    compiled, sampler = policy(metrics=[{"name": "m", "series": "c", "counter": True}]), Sampler()
+    samples = [sampler.read_page(compiled, f"c {totals[at % 2] + at}\n".encode(), 2 * at) for at in range(40)]
     assert all("several processes" in sample.unknown["m"] for sample in samples[5:])
 
 
@@ -241,10 +241,10 @@ def test_sglang_s_priorities_are_not_added_to_their_total(counts):
     ],
 )
 def test_triton_counts_a_request_once_for_its_whole_pipeline(models):
-    compiled, meter = policy(preset="triton"), Meter()
+    compiled, sampler = policy(preset="triton"), Sampler()
     for count in (0, 1):
         page = "".join(
             f'nv_inference_request_success{{model="{name}",version="1"}} {count}\n' for name in models
         )
-        sample = meter.read_page(compiled, page.encode(), count)
+        sample = sampler.read_page(compiled, page.encode(), count)
     assert sample.metrics["requests"] == 1

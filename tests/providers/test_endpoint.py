@@ -6,7 +6,7 @@ import socket
 import pytest
 from yarl import URL
 
-from rheostat.metrics.samples import BadAnswer
+from rheostat.metrics.samples import FetchError
 from rheostat.providers.endpoint import Endpoint
 from rheostat.providers.guard import Guard
 from rheostat.providers.keyring import ANONYMOUS
@@ -63,7 +63,7 @@ async def test_reads_every_framing_from_a_server_that_keeps_no_connection(answer
 )
 async def test_says_what_is_wrong_with_an_answer(answer, complaint):
     async with Exporter(answer, close=True) as server:
-        with pytest.raises(BadAnswer, match=complaint):
+        with pytest.raises(FetchError, match=complaint):
             await fetch(server.url)
 
 
@@ -109,7 +109,7 @@ async def test_a_late_answer_is_never_taken_for_the_next():
 
 async def test_follows_no_redirect():
     async with Exporter("1") as elsewhere, Exporter(response("", 302, location=elsewhere.url)) as server:
-        with pytest.raises(BadAnswer, match="redirects are not followed"):
+        with pytest.raises(FetchError, match="redirects are not followed"):
             await fetch(server.url)
     assert not elsewhere.connections
 
@@ -117,14 +117,14 @@ async def test_follows_no_redirect():
 @pytest.mark.parametrize("host", ["127.0.0.1", "localhost", "[::ffff:127.0.0.1]"])
 async def test_judges_the_address_that_would_be_dialled(host):
     async with Exporter("1") as server:
-        with pytest.raises(BadAnswer, match="--allow-address"):
+        with pytest.raises(FetchError, match="--allow-address"):
             await fetch(f"http://{host}:{server.port}", guard=Guard())
         assert not server.connections
         assert await fetch(f"http://localhost:{server.port}", guard=Guard(allow=["127.0.0.1"])) == b"1"
 
 
 async def test_says_that_a_port_is_closed(free_port):
-    with pytest.raises(BadAnswer, match="connection refused"):
+    with pytest.raises(FetchError, match="connection refused"):
         await fetch(f"http://127.0.0.1:{free_port()}")
 
 

@@ -10,7 +10,7 @@ from codecs import BOM_UTF8
 from collections.abc import Mapping
 from functools import lru_cache
 
-from rheostat.metrics.samples import BadAnswer
+from rheostat.metrics.samples import FetchError
 from rheostat.metrics.series import NAME, UNREADABLE, Labels, Series
 
 PAGE_LIMIT = 16 * 2**20
@@ -34,7 +34,7 @@ _FIRST_SAMPLE = re.compile(rb"\n[ \t]*+([^#\s][^\n]*+)")
 _CACHED_LENGTH = 512
 
 
-class Wanted:
+class WantedSeries:
     """The names to find, each with how many selectors have it."""
 
     def __init__(self, uses: Mapping[str, int]) -> None:
@@ -47,11 +47,11 @@ class Wanted:
 
 
 class Scanner:
-    """Reads one page. Both methods raise BadAnswer."""
+    """Reads one page. Both methods raise FetchError."""
 
     __slots__ = ("_checked", "_kept", "_page", "_rest", "_series", "_size", "_wanted")
 
-    def __init__(self, wanted: Wanted) -> None:
+    def __init__(self, wanted: WantedSeries) -> None:
         self._wanted = wanted
         self._page: Page = {}
         self._rest = bytearray(b"\n")  # The unfinished line, after the newline that leads to it.
@@ -61,7 +61,7 @@ class Scanner:
     def feed(self, chunk: bytes) -> None:
         self._size += len(chunk)
         if self._size > PAGE_LIMIT:
-            raise BadAnswer(f"the page is larger than the limit of {PAGE_LIMIT // 2**20} MiB")
+            raise FetchError(f"the page is larger than the limit of {PAGE_LIMIT // 2**20} MiB")
         first, last = chunk.find(b"\n"), chunk.rfind(b"\n")
         if first < 0:
             self._rest += chunk
@@ -71,7 +71,7 @@ class Scanner:
             self._scan(chunk, first, last)
             self._rest = bytearray(chunk[last:])
         if len(self._rest) > WANTED_BYTES_LIMIT:
-            raise BadAnswer(f"a line is longer than the limit of {WANTED_BYTES_LIMIT // 2**20} MiB")
+            raise FetchError(f"a line is longer than the limit of {WANTED_BYTES_LIMIT // 2**20} MiB")
 
     def finish(self) -> Page:
         self._scan_rest()
@@ -95,7 +95,7 @@ class Scanner:
         self._series += self._wanted.uses[name]
         self._kept += len(rest)
         if self._series > SERIES_LIMIT or self._kept > WANTED_BYTES_LIMIT:
-            raise BadAnswer(
+            raise FetchError(
                 f"the series that are asked for exceed the limit of {SERIES_LIMIT:,} series "
                 f"or {WANTED_BYTES_LIMIT // 2**20} MiB"
             )
@@ -114,7 +114,7 @@ class Scanner:
             series[labels] = value
 
 
-def scan(wanted: Wanted, page: bytes) -> Page:
+def scan(wanted: WantedSeries, page: bytes) -> Page:
     scanner = Scanner(wanted)
     scanner.feed(page)
     return scanner.finish()
@@ -123,7 +123,7 @@ def scan(wanted: Wanted, page: bytes) -> Page:
 def _check_format(line: bytes) -> None:
     """A login page or `ok` must not pass for a page that merely lacks a series, or ifAbsent would apply."""
     if not _AFTER_NAME.fullmatch(_LEADING_NAME.sub(b"", line, count=1)) or line[:1] in b"+-.0123456789":
-        raise BadAnswer(
+        raise FetchError(
             "the answer is not in Prometheus' text format or OpenMetrics; check the port and path"
         )
 

@@ -3,13 +3,13 @@
 from collections import deque
 
 from rheostat.api.status import Outcome, Problem, Ready, Waiting
-from rheostat.metrics.fleet import Fleet
-from rheostat.metrics.meter import FIRST_SAMPLE
+from rheostat.metrics.sampler import FIRST_SAMPLE
+from rheostat.metrics.targets import TargetSet
 
 _FLAPS = 8
 
 
-def health(fleet: Fleet) -> Outcome | None:
+def health(fleet: TargetSet) -> Outcome | None:
     """None while no target has been tried. A new pod and a counter's first sample are no faults."""
     if not fleet.targets:
         return Ready("NoPods", "no selected pod has been Ready, so there is nothing to measure")
@@ -29,7 +29,7 @@ def health(fleet: Fleet) -> Outcome | None:
     return Ready("Measuring", "samples are arriving")
 
 
-def _unknown_metrics(fleet: Fleet) -> tuple[dict[str, str], dict[str, str]]:
+def _unknown_metrics(fleet: TargetSet) -> tuple[dict[str, str], dict[str, str]]:
     """Why, for each metric that no fresh target gives, and for each that only some give."""
     nowhere: dict[str, str] = {}
     somewhere: dict[str, str] = {}
@@ -41,11 +41,13 @@ def _unknown_metrics(fleet: Fleet) -> tuple[dict[str, str], dict[str, str]]:
     return nowhere, somewhere
 
 
-def _is_needed(fleet: Fleet, name: str, unknown: dict[str, str]) -> bool:
+def _is_needed(fleet: TargetSet, name: str, unknown: dict[str, str]) -> bool:
     """A preset's metric may go unused, so it is a fault only if the preset finds nothing at all."""
     metrics = fleet.policy.metrics
-    return not metrics[name].implied or all(
-        other in unknown for other, each in metrics.items() if each.implied and each.spec.if_absent is None
+    return not metrics[name].from_preset or all(
+        other in unknown
+        for other, each in metrics.items()
+        if each.from_preset and each.spec.if_absent is None
     )
 
 
@@ -63,7 +65,7 @@ class Damper:
         self._shown = (0, 0)
         """How grave the last report was, and how many targets it counted."""
 
-    def delay(self, now: float, outcome: Outcome, fleet: Fleet) -> float:
+    def delay(self, now: float, outcome: Outcome, fleet: TargetSet) -> float:
         """The seconds for which the last report should stand. With 0, this one is taken to be made."""
         total = len(fleet.targets)
         latest = outcome, sum(each.tried and not each.fresh for each in fleet.targets.values())

@@ -11,7 +11,7 @@ from rheostat.api.metric_source import PROVIDERS, Auth, MetricSource, MetricSour
 from rheostat.api.rules import NUMBER, Compiler
 from rheostat.cel.errors import suggestion
 from rheostat.metrics import settings
-from rheostat.metrics.exposition import Wanted
+from rheostat.metrics.exposition import WantedSeries
 from rheostat.metrics.presets import BUILT_IN, PRESETS, Preset
 from rheostat.metrics.series import Selector, parse_selector
 
@@ -30,7 +30,7 @@ class Metric:
     spec: MetricSpec
     origin: str
     """A digest of all that gives the metric its meaning."""
-    implied: bool = False
+    from_preset: bool = False
     """It comes with a preset or a provider, so nobody may want it."""
     selectors: tuple[Selector, ...] = ()
     repeated_by: frozenset[str] = frozenset()
@@ -49,7 +49,7 @@ class NameSet:
 
 
 @dataclass(frozen=True, slots=True)
-class Policy:
+class CompiledSource:
     spec: MetricSourceSpec
     provider: str
     auth: Auth | None
@@ -58,7 +58,7 @@ class Policy:
     metrics: Mapping[str, Metric]
     """In the order of evaluation: expressions come last."""
     sets: Mapping[str, NameSet]
-    wanted: Wanted
+    wanted: WantedSeries
     has_rules: bool
 
     @property
@@ -71,7 +71,7 @@ class Policy:
         return given if isinstance(given, int) else targets * int(given.removesuffix("%")) // 100
 
 
-def compile_policy(source: MetricSource) -> Policy:
+def compile_policy(source: MetricSource) -> CompiledSource:
     spec = source.spec
     with Compiler(spec, _VALUE_SCOPE | _EXPRESSION_SCOPE) as compiler:
         provider = settings.check(spec, compiler)
@@ -88,7 +88,7 @@ def compile_policy(source: MetricSource) -> Policy:
                 "spec.staleAfter", "must be longer than the interval; allow for two or three intervals"
             )
     readers: list[Metric | NameSet] = [*metrics.values(), *sets.values()]
-    return Policy(
+    return CompiledSource(
         spec=spec,
         provider=provider,
         auth=getattr(getattr(spec, provider), "auth", None),
@@ -169,5 +169,8 @@ _selector = lru_cache(maxsize=256)(parse_selector)
 
 
 @lru_cache(maxsize=256)
-def _wanted(names: tuple[str, ...]) -> Wanted:
-    return Wanted(Counter(names))
+def _wanted(names: tuple[str, ...]) -> WantedSeries:
+    return WantedSeries(Counter(names))
+
+
+Policy = CompiledSource  # old name

@@ -62,5 +62,8 @@ class Reading:
     """It has been unknown or partial at some moment since the last look."""
 
 
-class BadAnswer(Exception):
+class FetchError(Exception):
     """An answer that gives no sample. The message goes into status, so it quotes nothing of the answer."""
+
+
+BadAnswer = FetchError  # old name

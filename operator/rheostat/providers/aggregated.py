@@ -3,7 +3,7 @@
 from typing import Any
 
 from rheostat.kube.client import ApiError
-from rheostat.metrics.samples import BadAnswer
+from rheostat.metrics.samples import FetchError
 from rheostat.providers.job import Job
 
 _ADVICE = {
@@ -13,7 +13,7 @@ _ADVICE = {
 }
 
 
-class AdapterError(BadAnswer):
+class AdapterError(FetchError):
     """The adapter's own message is left out: it may quote what the adapter fetched."""
 
     def __init__(self, group: str, status: int) -> None:
@@ -31,5 +31,5 @@ async def list_items(job: Job, path: str, selector: str) -> list[Any]:
     except ApiError as error:
         raise AdapterError(path.split("/")[2], error.status) from None
     if not isinstance(answer, dict) or not isinstance(answer.get("items", 0), list | None):
-        raise BadAnswer("the adapter's answer is not a list of metrics")
+        raise FetchError("the adapter's answer is not a list of metrics")
     return answer["items"] or []

@@ -9,12 +9,12 @@ from collections.abc import Callable, Iterator
 from typing import cast
 
 from rheostat.kube.waiting import Trigger
-from rheostat.metrics.samples import BadAnswer
+from rheostat.metrics.samples import FetchError
 from rheostat.providers.response import Response
 from rheostat.runtime.budget import Account
 
 Sink = Callable[[bytes], None]
-"""Takes the next piece of a body, and raises BadAnswer once it has had too much."""
+"""Takes the next piece of a body, and raises FetchError once it has had too much."""
 
 _BACKLOG = 4
 """Reads that may wait to be parsed before the server is made to wait."""
@@ -22,7 +22,7 @@ _WORK_PER_TURN = 0.005
 """The CPU seconds that one answer may take before it asks the budget for another turn."""
 
 
-class Unanswered(BadAnswer):
+class Unanswered(FetchError):
     """Closed before a byte came. If the connection had been idle, the server may just have timed it out."""
 
     def __init__(self) -> None:

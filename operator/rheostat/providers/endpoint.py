@@ -11,8 +11,8 @@ from importlib.metadata import version
 from yarl import URL
 
 from rheostat.kube.pods import host_port
-from rheostat.metrics.meter import JSON_LIMIT
-from rheostat.metrics.samples import BadAnswer
+from rheostat.metrics.sampler import JSON_LIMIT
+from rheostat.metrics.samples import FetchError
 from rheostat.providers.connection import Connection, Sink, Unanswered
 from rheostat.providers.guard import Guard
 from rheostat.providers.keyring import Access
@@ -53,7 +53,7 @@ class Endpoint:
         return cls(host, port, url.raw_path_qs, "application/json", secure=secure, guard=guard)
 
     async def stream(self, access: Access, sink: Sink, account: Account) -> None:
-        """Raises BadAnswer. The caller sets the time limit."""
+        """Raises FetchError. The caller sets the time limit."""
         if access is not self._access:
             self.close()  # It was made with other certificates.
             self._access = access
@@ -71,7 +71,7 @@ class Endpoint:
 
         def collect(piece: bytes) -> None:
             if len(body) + len(piece) > JSON_LIMIT:
-                raise BadAnswer(f"the answer is larger than the limit of {JSON_LIMIT // 2**20} MiB")
+                raise FetchError(f"the answer is larger than the limit of {JSON_LIMIT // 2**20} MiB")
             body.extend(piece)
 
         await self.stream(access, collect, account)
@@ -91,7 +91,7 @@ class Endpoint:
     async def _connect(self, access: Access) -> Connection:
         *others, last = [self._host] if self._guard is None else await self._resolve(self._guard)
         for address in others:
-            with contextlib.suppress(BadAnswer, TimeoutError):
+            with contextlib.suppress(FetchError, TimeoutError):
                 async with asyncio.timeout(_PATIENCE):
                     return await self._dial(address, access)
         return await self._dial(last, access)
@@ -103,11 +103,11 @@ class Endpoint:
                 self._host, self._port, type=socket.SOCK_STREAM
             )
         except (OSError, UnicodeError):
-            raise BadAnswer(f"cannot resolve {self._host}; write a Service as NAME.NAMESPACE") from None
+            raise FetchError(f"cannot resolve {self._host}; write a Service as NAME.NAMESPACE") from None
         addresses = list(dict.fromkeys(str(each[4][0]) for each in found))
         if permitted := list(filter(guard.permits, addresses)):
             return permitted
-        raise BadAnswer(
+        raise FetchError(
             f"the address {min(addresses)} is refused; an administrator can permit it with --allow-address"
         )
 
@@ -121,15 +121,15 @@ class Endpoint:
                 server_hostname=(access.server_name or self._host.rstrip(".")) if self._secure else None,
             )
         except ssl.SSLCertVerificationError as error:
-            raise BadAnswer(
+            raise FetchError(
                 f"the server's certificate is not trusted ({error.verify_message.rstrip('.')}); "
                 "check auth.ca and auth.serverName"
             ) from None
         except ssl.SSLError as error:
-            raise BadAnswer(f"TLS failed ({error.reason}); check the scheme and auth") from None
+            raise FetchError(f"TLS failed ({error.reason}); check the scheme and auth") from None
         except OSError as error:
             cause = os.strerror(error.errno).lower() if error.errno else "the connection was closed"
-            raise BadAnswer(f"cannot connect to port {self._port}: {cause}") from None
+            raise FetchError(f"cannot connect to port {self._port}: {cause}") from None
         return connection
 
 

@@ -5,12 +5,12 @@ from collections.abc import Callable, Mapping, Sequence
 from rheostat.api.base import Key
 from rheostat.api.status import Waiting
 from rheostat.metrics.coverage import Replicas
+from rheostat.metrics.merged import MergedSources
 from rheostat.metrics.samples import Reading
-from rheostat.metrics.view import View
 from rheostat.providers.source import Source
 
 
-class Feed(View):
+class Feed(MergedSources):
     def __init__(
         self, keys: Sequence[Key], listener: Callable[[], object], close: Callable[["Feed"], None]
     ) -> None:
@@ -34,7 +34,7 @@ class Feed(View):
         readings = super().take(now, replicas)
         for source in self._sources:
             if unwatched := source.unwatched:
-                for reading in (readings[name] for name in source.fleet.tallies):
+                for reading in (readings[name] for name in source.fleet.aggregates):
                     if not reading.why:
                         reading.partial = reading.interrupted = True
                         reading.why = f"the {unwatched} cannot be watched, so there may be more of them"

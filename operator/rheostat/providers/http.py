@@ -14,5 +14,5 @@ async def measure(job: Job, settings: HttpProvider) -> None:
         await job.poll(
             job.sole_target(),
             lambda: endpoint.read(job.keyring.access, job.account),
-            lambda target, body, moment: target.meter.read_json(job.policy, body, *moment),
+            lambda target, body, moment: target.sampler.read_json(job.policy, body, *moment),
         )

@@ -6,7 +6,7 @@ from rheostat.api.base import Key
 from rheostat.api.metric_source import MetricSource
 from rheostat.api.status import Problem, Waiting
 from rheostat.kinds import METRIC_SOURCE
-from rheostat.metrics.policy import Policy
+from rheostat.metrics.policy import CompiledSource
 from rheostat.providers import telemetry
 from rheostat.providers.feed import Feed
 from rheostat.providers.job import Surroundings
@@ -46,7 +46,7 @@ class Sources:
         if (source := self._controller.runners.get(key)) is not None:
             source.reconsider()
 
-    def _start(self, applied: Applied[MetricSource, Policy]) -> Source:
+    def _start(self, applied: Applied[MetricSource, CompiledSource]) -> Source:
         key = applied.resource.key
         return Source(
             applied, self._surroundings, lambda: self._feeds.get(key, ()), on_demand=self._on_demand

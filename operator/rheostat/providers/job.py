@@ -17,9 +17,9 @@ from rheostat.api.durations import format_duration
 from rheostat.kube.client import Client
 from rheostat.kube.pods import Pods
 from rheostat.kube.routers import RouterLeases
-from rheostat.metrics.fleet import SOLE, Fleet, Target
-from rheostat.metrics.policy import Policy
-from rheostat.metrics.samples import BadAnswer, Sample
+from rheostat.metrics.policy import CompiledSource
+from rheostat.metrics.samples import FetchError, Sample
+from rheostat.metrics.targets import SINGLE_TARGET, ScrapeTarget, TargetSet
 from rheostat.providers.guard import Guard
 from rheostat.providers.keyring import Keyring
 from rheostat.providers.timetable import Poll, Timetable
@@ -35,13 +35,13 @@ _TOGETHER = 8
 
 
 class Moment(NamedTuple):
-    """The last arguments of a Meter's methods."""
+    """The last arguments of a Sampler's methods."""
 
     now: float
     date: datetime | None
 
 
-Read = Callable[[Target, A, Moment], Sample]
+Read = Callable[[ScrapeTarget, A, Moment], Sample]
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,9 +71,9 @@ class Counts:
 class Job:
     """One generation of one source at work. A provider is a coroutine that takes this, until cancelled."""
 
-    policy: Policy
+    policy: CompiledSource
     namespace: str
-    fleet: Fleet
+    fleet: TargetSet
     keyring: Keyring
     counts: Counts
     surroundings: Surroundings
@@ -81,20 +81,20 @@ class Job:
     _polls: int = 0
     _phase: float = 0.0
 
-    def sole_target(self) -> list[Target]:
-        target = self.fleet.add(SOLE, SOLE, self.surroundings.clock.monotonic())
-        self.fleet.set_blind("")
+    def sole_target(self) -> list[ScrapeTarget]:
+        target = self.fleet.add(SINGLE_TARGET, SINGLE_TARGET, self.surroundings.clock.monotonic())
+        self.fleet.set_discovery_error("")
         return [target]
 
     async def poll(
-        self, targets: Collection[Target], fetch: Callable[[], Awaitable[A]], read: Read[A]
+        self, targets: Collection[ScrapeTarget], fetch: Callable[[], Awaitable[A]], read: Read[A]
     ) -> None:
-        """Fetches for ever. `targets` are those that an answer is about. Both callables raise BadAnswer."""
+        """Fetches for ever. `targets` are those that an answer is about. Both callables raise FetchError."""
         with contextlib.closing(self.start_polling(targets, fetch, read)):
             await asyncio.Future()
 
     def start_polling(
-        self, targets: Collection[Target], fetch: Callable[[], Awaitable[A]], read: Read[A]
+        self, targets: Collection[ScrapeTarget], fetch: Callable[[], Awaitable[A]], read: Read[A]
     ) -> Poll:
         """Like `poll`, for a provider that has many things to fetch. It must close each."""
         if self._polls % _TOGETHER == 0:
@@ -104,7 +104,7 @@ class Job:
         return Poll(self.surroundings.timetable, self.policy.interval, self._phase, attempt)
 
     async def _attempt(
-        self, targets: Collection[Target], fetch: Callable[[], Awaitable[A]], read: Read[A]
+        self, targets: Collection[ScrapeTarget], fetch: Callable[[], Awaitable[A]], read: Read[A]
     ) -> bool:
         try:
             async with asyncio.timeout(self.policy.spec.timeout):
@@ -115,7 +115,7 @@ class Job:
             return True
         except TimeoutError:
             error = f"no answer within {format_duration(self.policy.spec.timeout)}"
-        except BadAnswer as bad:
+        except FetchError as bad:
             error = str(bad)
         except Exception as bug:  # Its text might quote the answer.
             error = f"Rheostat failed with {type(bug).__name__}"
@@ -128,7 +128,9 @@ class Job:
                 self.fleet.fail(target, error)
         return False
 
-    async def _record(self, targets: Collection[Target], answer: A, read: Read[A], moment: Moment) -> None:
+    async def _record(
+        self, targets: Collection[ScrapeTarget], answer: A, read: Read[A], moment: Moment
+    ) -> None:
         """One answer may be about many pods, and the CEL for each is a piece of work of its own."""
         for target in tuple(targets):
             await self.account.turn()

@@ -16,7 +16,7 @@ from rheostat.api.status import Problem, ProblemError, Waiting
 from rheostat.kube.client import ApiError, Client
 from rheostat.kube.resources import SECRETS
 from rheostat.kube.waiting import Backoff, Trigger
-from rheostat.metrics.samples import BadAnswer
+from rheostat.metrics.samples import FetchError
 
 USE_LABEL = "rheostat.dev/use"
 
@@ -48,7 +48,7 @@ class Keyring:
     @property
     def access(self) -> Access:
         if self._access is None:
-            raise BadAnswer(self.problem.message if self.problem else "its Secrets have not been read yet")
+            raise FetchError(self.problem.message if self.problem else "its Secrets have not been read yet")
         return self._access
 
     async def keep_current(self) -> None:

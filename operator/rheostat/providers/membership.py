@@ -8,10 +8,10 @@ from typing import Any
 from rheostat.api.selectors import LabelSelector
 from rheostat.kube.informer import Informer
 from rheostat.kube.pods import Pod, Selection
-from rheostat.metrics.fleet import Target
+from rheostat.metrics.targets import ScrapeTarget
 from rheostat.providers.job import Job
 
-Listener = Callable[[Target, Pod | None], None]
+Listener = Callable[[ScrapeTarget, Pod | None], None]
 """Hears of each target at the start, when its pod changes, and (with None) when it goes."""
 
 
@@ -20,7 +20,7 @@ async def until_listed(job: Job, informer: Informer[Any], what: str) -> None:
     informer.start()
     while not informer.synced.is_set():
         if informer.error is not None:
-            job.fleet.set_blind(f"cannot list {what}: {informer.error}")
+            job.fleet.set_discovery_error(f"cannot list {what}: {informer.error}")
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(informer.synced.wait(), 2)
 
@@ -51,5 +51,5 @@ async def members(job: Job, selector: LabelSelector, listener: Listener) -> Asyn
             changed(None, pod, new=False)
         for uid in {*fleet.targets, *fleet.draining} - {pod.uid for pod in selection.pods.values()}:
             fleet.remove(uid)
-        fleet.set_blind("")
+        fleet.set_discovery_error("")
         yield selection

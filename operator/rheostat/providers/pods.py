@@ -6,10 +6,10 @@ import re
 from rheostat.api.metric_source import PodsProvider
 from rheostat.kube.pods import Pod
 from rheostat.metrics.exposition import Page, Scanner
-from rheostat.metrics.fleet import Target
-from rheostat.metrics.policy import Policy
+from rheostat.metrics.policy import CompiledSource
 from rheostat.metrics.samples import Sample
 from rheostat.metrics.series import NAME
+from rheostat.metrics.targets import ScrapeTarget
 from rheostat.providers.endpoint import Endpoint
 from rheostat.providers.job import Job, Moment
 from rheostat.providers.membership import members
@@ -26,7 +26,7 @@ class _Scraper:
 
     __slots__ = ("_endpoint", "_job", "_poll", "address")
 
-    def __init__(self, job: Job, target: Target, address: tuple[str, int], endpoint: Endpoint) -> None:
+    def __init__(self, job: Job, target: ScrapeTarget, address: tuple[str, int], endpoint: Endpoint) -> None:
         self.address = address
         self._job, self._endpoint = job, endpoint
         self._poll = job.start_polling((target,), self._fetch, self._read)
@@ -40,15 +40,15 @@ class _Scraper:
         await self._endpoint.stream(self._job.keyring.access, scanner.feed, self._job.account)
         return scanner.finish()
 
-    def _read(self, target: Target, page: Page, moment: Moment) -> Sample:
-        return target.meter.read_page(self._job.policy, page, *moment)
+    def _read(self, target: ScrapeTarget, page: Page, moment: Moment) -> Sample:
+        return target.sampler.read_page(self._job.policy, page, *moment)
 
 
 async def measure(job: Job, settings: PodsProvider) -> None:
     accept = _accept(job.policy)
-    scrapers: dict[Target, _Scraper] = {}
+    scrapers: dict[ScrapeTarget, _Scraper] = {}
 
-    def changed(target: Target, pod: Pod | None) -> None:
+    def changed(target: ScrapeTarget, pod: Pod | None) -> None:
         address = (pod.ip or "", pod.port(settings.port) or 0) if pod else None
         if target in scrapers and scrapers[target].address != address:
             scrapers.pop(target).close()
@@ -68,7 +68,7 @@ async def measure(job: Job, settings: PodsProvider) -> None:
             scraper.close()
 
 
-def _accept(policy: Policy) -> str:
+def _accept(policy: CompiledSource) -> str:
     """Exporters turn dots into underscores unless asked not to. Ask only if the source spells one out."""
     selectors = [
         *(each for metric in policy.metrics.values() for each in metric.selectors),

@@ -8,8 +8,8 @@ from yarl import URL
 
 from rheostat.api.metric_source import PrometheusProvider
 from rheostat.metrics.exposition import SERIES_LIMIT
-from rheostat.metrics.meter import parse_json
-from rheostat.metrics.samples import BadAnswer
+from rheostat.metrics.sampler import parse_json
+from rheostat.metrics.samples import FetchError
 from rheostat.metrics.series import Series
 from rheostat.providers.endpoint import Endpoint
 from rheostat.providers.job import Job
@@ -55,7 +55,7 @@ def _read(answer: Any) -> Series | str:
         series = _series(answer["data"]["resultType"], answer["data"]["result"])
         return Incomplete(series) if not isinstance(series, str) and _lacks_data(answer) else series
     except (LookupError, TypeError, ValueError, AttributeError):
-        raise BadAnswer("the answer is not one of Prometheus' query API; check the URL") from None
+        raise FetchError("the answer is not one of Prometheus' query API; check the URL") from None
 
 
 def _lacks_data(answer: Any) -> bool:

@@ -6,14 +6,14 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import replace
 
 from rheostat.metrics.exposition import SERIES_LIMIT
-from rheostat.metrics.fleet import Target
-from rheostat.metrics.meter import Found
+from rheostat.metrics.sampler import SeriesByMetric
 from rheostat.metrics.samples import Sample
 from rheostat.metrics.series import Labels, Series
+from rheostat.metrics.targets import ScrapeTarget
 from rheostat.providers.job import Job, Moment
 
 Query = Callable[[], Awaitable[Series | str]]
-"""Returns the series, or why this metric alone is unknown. Raises BadAnswer if the server is at fault."""
+"""Returns the series, or why this metric alone is unknown. Raises FetchError if the server is at fault."""
 
 TOO_MANY = f"the answer has more than the limit of {SERIES_LIMIT:,} series; ask for fewer, or for their sum"
 _INCOMPLETE = "the server warns that its answer may be incomplete; run the query there to see why"
@@ -31,7 +31,7 @@ async def poll_each(job: Job, queries: Mapping[str, Query]) -> None:
         async with turns:
             return await query()
 
-    async def fetch() -> Found:
+    async def fetch() -> SeriesByMetric:
         found = {}
         answers = await asyncio.gather(*map(ask, queries.values()), return_exceptions=True)
         for name, answer in zip(queries, answers, strict=True):
@@ -40,8 +40,8 @@ async def poll_each(job: Job, queries: Mapping[str, Query]) -> None:
             found[name] = answer
         return found
 
-    def read(target: Target, found: Found, moment: Moment) -> Sample:
-        sample = target.meter.read(job.policy, found, *moment)
+    def read(target: ScrapeTarget, found: SeriesByMetric, moment: Moment) -> Sample:
+        sample = target.sampler.read(job.policy, found, *moment)
         whole = not any(isinstance(each, Incomplete) for each in found.values())
         return sample if whole else replace(sample, incomplete=_INCOMPLETE)
 

@@ -10,10 +10,10 @@ from rheostat.api.metric_source import ResourcesProvider
 from rheostat.api.quantities import parse_quantity
 from rheostat.kube.pods import Pod
 from rheostat.kube.resources import Collection
-from rheostat.metrics.fleet import Target
-from rheostat.metrics.meter import STARTING
-from rheostat.metrics.samples import BadAnswer, Sample
+from rheostat.metrics.sampler import STARTING
+from rheostat.metrics.samples import FetchError, Sample
 from rheostat.metrics.series import Series
+from rheostat.metrics.targets import ScrapeTarget
 from rheostat.providers.aggregated import list_items
 from rheostat.providers.job import Job, Moment
 from rheostat.providers.membership import members
@@ -30,10 +30,10 @@ class _Usage(NamedTuple):
 
 
 async def measure(job: Job, settings: ResourcesProvider) -> None:
-    first_ready: dict[Target, float] = {}
+    first_ready: dict[ScrapeTarget, float] = {}
     """A pod that loses its readiness under load and regains it is not starting, so only this time counts."""
 
-    def changed(target: Target, pod: Pod | None) -> None:
+    def changed(target: ScrapeTarget, pod: Pod | None) -> None:
         if pod is None:
             first_ready.pop(target, None)
         else:
@@ -46,9 +46,9 @@ async def measure(job: Job, settings: ResourcesProvider) -> None:
         try:
             return {item["metadata"]["name"]: _usage(item) for item in items}
         except (LookupError, TypeError, ValueError):
-            raise BadAnswer("the answer of metrics.k8s.io is not a list of pods") from None
+            raise FetchError("the answer of metrics.k8s.io is not a list of pods") from None
 
-    def read(target: Target, answer: dict[str, _Usage], moment: Moment) -> Sample:
+    def read(target: ScrapeTarget, answer: dict[str, _Usage], moment: Moment) -> Sample:
         pod, ready_at = selection.pods[target.name], first_ready[target]
         containers, since = answer.get(target.name) or _Usage([], math.inf)
         awaited = not containers and job.surroundings.clock.now().timestamp() - ready_at < _FIRST_USAGE_WITHIN
@@ -58,7 +58,7 @@ async def measure(job: Job, settings: ResourcesProvider) -> None:
             "memory": STARTING if awaited else _used(containers, "memory"),
             "memoryRequest": _requested(pod.memory_request, "memory"),
         }
-        return target.meter.read(job.policy, found, *moment)
+        return target.sampler.read(job.policy, found, *moment)
 
     async with members(job, settings.selector, changed) as selection:
         await job.poll(first_ready, fetch, read)

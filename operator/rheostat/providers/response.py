@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import httptools
 
 from rheostat.metrics.exposition import PAGE_LIMIT
-from rheostat.metrics.samples import BadAnswer
+from rheostat.metrics.samples import FetchError
 
 _HEAD_LIMIT = 2**16
 _WIRE_LIMIT = 2 * PAGE_LIMIT
@@ -20,7 +20,7 @@ _ADVICE = {
 }
 
 
-class HttpError(BadAnswer):
+class HttpError(FetchError):
     def __init__(self, status: int) -> None:
         advice = _ADVICE.get(status) or _ADVICE.get(status // 100)
         super().__init__(f"the server answered HTTP {status}" + (f"; {advice}" if advice else ""))
@@ -28,7 +28,7 @@ class HttpError(BadAnswer):
 
 
 class Response:
-    """Raises BadAnswer. The `on_` methods are llhttp's callbacks."""
+    """Raises FetchError. The `on_` methods are llhttp's callbacks."""
 
     def __init__(self) -> None:
         self.complete = self.keep_alive = False
@@ -48,9 +48,9 @@ class Response:
         try:
             self._parser.feed_data(data)
         except (httptools.HttpParserError, httptools.HttpParserUpgrade):
-            raise BadAnswer("the answer is not HTTP/1.1; check the port and the scheme") from None
+            raise FetchError("the answer is not HTTP/1.1; check the port and the scheme") from None
         if self.received > (_WIRE_LIMIT if self._status else _HEAD_LIMIT):
-            raise BadAnswer("the answer, or its header, is larger than the limit")
+            raise FetchError("the answer, or its header, is larger than the limit")
         if self._status not in (0, 200, 204):
             raise HttpError(self._status)
         body = b"".join(self._chunks)
@@ -63,13 +63,13 @@ class Response:
     def closed(self, *, cleanly: bool) -> None:
         """That ends a body that has no other framing."""
         if not (cleanly and self._status) or self._headers.keys() & {b"content-length", b"transfer-encoding"}:
-            raise BadAnswer(_CUT_SHORT)
+            raise FetchError(_CUT_SHORT)
         self.complete = True
 
     def finish(self) -> None:
         is_open_metrics = self._headers.get(b"content-type", b"").startswith(b"application/openmetrics-text")
         if (self._gzip and not self._gzip.eof) or (is_open_metrics and b"# EOF" not in self._tail):
-            raise BadAnswer(_CUT_SHORT)
+            raise FetchError(_CUT_SHORT)
 
     def release(self) -> None:
         """Breaks the cycle with the parser, so that no scrape leaves work for the garbage collector."""
@@ -97,7 +97,7 @@ class Response:
             yield data
             return
         if encoding not in (b"gzip", b"x-gzip"):
-            raise BadAnswer("the answer is compressed with something other than gzip")
+            raise FetchError("the answer is compressed with something other than gzip")
         try:
             while data:
                 if self._gzip is None or self._gzip.eof:
@@ -105,4 +105,4 @@ class Response:
                 yield self._gzip.decompress(data, _PIECE)
                 data = self._gzip.unused_data or self._gzip.unconsumed_tail
         except zlib.error:
-            raise BadAnswer("the answer is not valid gzip") from None
+            raise FetchError("the answer is not valid gzip") from None

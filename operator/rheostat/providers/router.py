@@ -8,11 +8,11 @@ from urllib.parse import urlencode
 
 from rheostat.api.metric_source import RouterProvider
 from rheostat.kube.routers import Announcement, load_path
-from rheostat.metrics.fleet import Target
-from rheostat.metrics.meter import parse_json
 from rheostat.metrics.presets import ROUTER
-from rheostat.metrics.samples import BadAnswer, Sample
+from rheostat.metrics.sampler import parse_json
+from rheostat.metrics.samples import FetchError, Sample
 from rheostat.metrics.series import Series
+from rheostat.metrics.targets import ScrapeTarget
 from rheostat.providers.endpoint import Endpoint
 from rheostat.providers.job import Job, Moment
 from rheostat.providers.membership import until_listed
@@ -65,7 +65,7 @@ async def measure(job: Job, settings: RouterProvider) -> None:
             stop(lease)
         for lease in alive.keys() - polls.keys():
             start(lease, alive[lease], new=new)
-        fleet.set_blind("" if alive else "no router is running")
+        fleet.set_discovery_error("" if alive else "no router is running")
 
     await until_listed(job, informer, "the routers' Leases")
     stop_listening = informer.listen(follow)
@@ -78,12 +78,12 @@ async def measure(job: Job, settings: RouterProvider) -> None:
             polls.popitem()[1].close()
 
 
-def _read(job: Job, target: Target, body: bytes, moment: Moment) -> Sample:
+def _read(job: Job, target: ScrapeTarget, body: bytes, moment: Moment) -> Sample:
     load = parse_json(body)
     try:
         if "problem" in load:
-            raise BadAnswer(str(load["problem"]))
+            raise FetchError(str(load["problem"]))
         found: dict[str, Series] = {metric.name: {(): float(load[metric.name])} for metric in ROUTER.metrics}
     except (LookupError, TypeError, ValueError):
-        raise BadAnswer("its answer is not a router's") from None
-    return target.meter.read(job.policy, found, *moment)
+        raise FetchError("its answer is not a router's") from None
+    return target.sampler.read(job.policy, found, *moment)

@@ -9,10 +9,9 @@ from rheostat.api.explanation import Explanation
 from rheostat.api.metric_source import MetricSource, MetricSourceStatus, Targets
 from rheostat.api.status import Outcome, Problem, Waiting
 from rheostat.kube.waiting import Trigger
-from rheostat.metrics.fleet import Fleet
 from rheostat.metrics.health import Damper, health
-from rheostat.metrics.policy import Policy
-from rheostat.metrics.tables import sample_rows, value_rows
+from rheostat.metrics.policy import CompiledSource
+from rheostat.metrics.targets import TargetSet, sample_rows, value_rows
 from rheostat.providers import external, http, pods, prometheus, resources, router
 from rheostat.providers.job import Counts, Job, Surroundings
 from rheostat.providers.keyring import Keyring
@@ -36,13 +35,13 @@ _FIRST_REPORT = 2.0
 
 
 class Subscriber(Protocol):
-    def changed(self, fleet: Fleet, uid: str) -> None: ...
+    def changed(self, fleet: TargetSet, uid: str) -> None: ...
 
 
 class Source(Runner):
     def __init__(
         self,
-        applied: Applied[MetricSource, Policy],
+        applied: Applied[MetricSource, CompiledSource],
         surroundings: Surroundings,
         subscribers: Callable[[], Collection[Subscriber]],
         *,
@@ -52,8 +51,8 @@ class Source(Runner):
         self.tried = False
         """Each target has been tried once. New pods and edits do not undo that."""
         self._started_at = surroundings.clock.monotonic()
-        self.fleet = Fleet(applied.policy, self._changed)
-        self.fleet.blind = _STARTING
+        self.fleet = TargetSet(applied.policy, self._changed)
+        self.fleet.discovery_error = _STARTING
         self.reconsider = Trigger()
         """Call it when the subscribers have changed."""
         self._applied, self._surroundings = applied, surroundings
@@ -141,7 +140,7 @@ class Source(Runner):
         self._task = self._job = None
 
     def _clear(self) -> None:
-        self.fleet.set_blind(_STARTING)
+        self.fleet.set_discovery_error(_STARTING)
         for uid in (*self.fleet.targets, *self.fleet.draining):
             self.fleet.remove(uid)
 
@@ -157,7 +156,7 @@ class Source(Runner):
             subscriber.changed(fleet, uid)
 
     def _has_tried_all(self) -> bool:
-        return self.fleet.blind != _STARTING and not self.fleet.untried
+        return self.fleet.discovery_error != _STARTING and not self.fleet.untried
 
     def _rearm(self) -> None:
         """One timer serves all pods, and is not moved by each sample: it fires early and is set again."""
@@ -175,8 +174,12 @@ class Source(Runner):
             return self._job.keyring.problem
         if self.account.throttled_for:
             return THROTTLED
-        if self.fleet.blind:
-            return None if self.fleet.blind == _STARTING else Waiting("FetchFailed", self.fleet.blind)
+        if self.fleet.discovery_error:
+            return (
+                None
+                if self.fleet.discovery_error == _STARTING
+                else Waiting("FetchFailed", self.fleet.discovery_error)
+            )
         return health(self.fleet)
 
     def _report(self) -> float | None:

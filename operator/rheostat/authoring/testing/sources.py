@@ -12,11 +12,11 @@ from rheostat.authoring.shelf import Shelf
 from rheostat.authoring.testing import rig
 from rheostat.authoring.testing.rig import Amount, BadStep, Explained, Mismatch, Rig, Span, Step
 from rheostat.authoring.validation import Loaded
-from rheostat.metrics.fleet import SOLE, Fleet, Target
-from rheostat.metrics.meter import Found, parse_json
-from rheostat.metrics.policy import Policy
-from rheostat.metrics.samples import BadAnswer, Sample
+from rheostat.metrics.policy import CompiledSource
+from rheostat.metrics.sampler import SeriesByMetric, parse_json
+from rheostat.metrics.samples import FetchError, Sample
 from rheostat.metrics.series import Series
+from rheostat.metrics.targets import SINGLE_TARGET, ScrapeTarget, TargetSet
 
 _AMOUNTS = TypeAdapter(list[Amount])
 
@@ -40,8 +40,8 @@ class SourceRig(Rig[SourceStep]):
 
     def __init__(self, subject: Loaded, shelf: Shelf) -> None:
         super().__init__(subject, shelf)
-        self._policy: Policy = subject.policy
-        self._fleet = Fleet(self._policy)
+        self._policy: CompiledSource = subject.policy
+        self._fleet = TargetSet(self._policy)
         self._answers: dict[str, Any] | None = None
 
     def play(self, step: SourceStep) -> Iterator[Mismatch]:
@@ -58,7 +58,7 @@ class SourceRig(Rig[SourceStep]):
                 fleet.record(
                     target, self._read(target, answer, (f"{target.kind}s", name) if name else ("answer",))
                 )
-            except BadAnswer as error:
+            except FetchError as error:
                 fleet.fail(target, str(error))
         fleet.expire(self.clock)
         readings = {name: fleet.reading(name) for name in self._policy.metrics}
@@ -90,7 +90,7 @@ class SourceRig(Rig[SourceStep]):
         for target in self._fleet.targets.values():
             bindings = {"metrics": target.sample.metrics, "sets": target.sample.sets, "now": self.now}
             if self._policy.provider == "http":
-                with contextlib.suppress(BadAnswer):
+                with contextlib.suppress(FetchError):
                     bindings["body"] = parse_json(rig.as_bytes((self._answers or {})[target.name]))
             for name, metric in self._policy.metrics.items() if target.fresh else ():
                 subject = f" of {target.kind} {target.name}" if target.name else ""
@@ -108,24 +108,24 @@ class SourceRig(Rig[SourceStep]):
                 raise BadStep(("pods",), "give `answer` alone, or `pods` alone for a source that has pods")
             return step.pods
         if given:
-            return {SOLE: step.answer}
+            return {SINGLE_TARGET: step.answer}
         if self._answers is None:
             raise BadStep((), "the first step needs `answer` or `pods`")
         return self._answers
 
-    def _read(self, target: Target, answer: Any, path: Path) -> Sample:
-        policy, meter = self._policy, target.meter
+    def _read(self, target: ScrapeTarget, answer: Any, path: Path) -> Sample:
+        policy, sampler = self._policy, target.sampler
         if answer is None:
-            raise BadAnswer("it does not answer")
+            raise FetchError("it does not answer")
         if policy.provider == "http":
-            return meter.read_json(policy, rig.as_bytes(answer), self.clock, self.now)
+            return sampler.read_json(policy, rig.as_bytes(answer), self.clock, self.now)
         if policy.provider != "pods":
-            return meter.read(policy, self._found(answer, path), self.clock, self.now)
+            return sampler.read(policy, self._found(answer, path), self.clock, self.now)
         if not isinstance(answer, str):
             raise BadStep(path, "must be the text of a metrics page; start it with | and indent its lines")
-        return meter.read_page(policy, rig.as_bytes(answer), self.clock, self.now)
+        return sampler.read_page(policy, rig.as_bytes(answer), self.clock, self.now)
 
-    def _found(self, answer: Any, path: Path) -> Found:
+    def _found(self, answer: Any, path: Path) -> SeriesByMetric:
         asked = [name for name, each in self._policy.metrics.items() if each.expression is None]
         if not isinstance(answer, dict):
             raise BadStep(

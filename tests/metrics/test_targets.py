@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rheostat.api.status import Ready, Waiting
-from rheostat.metrics.fleet import SOLE, Fleet
 from rheostat.metrics.health import Damper, health
+from rheostat.metrics.merged import MergedSources
 from rheostat.metrics.samples import NO_SAMPLE, Sample
-from rheostat.metrics.view import View
+from rheostat.metrics.targets import SINGLE_TARGET, TargetSet
 from tests.support.scaling import Rig
 from tests.support.sources import policy
 from tests.support.workloads import vllm_page
@@ -19,8 +19,8 @@ class Watched:
     """A fleet that goes stale after 6 s, and a policy's view of it."""
 
     def __init__(self, **spec):
-        self.view = View(lambda: None)
-        self.fleet = Fleet(
+        self.view = MergedSources(lambda: None)
+        self.fleet = TargetSet(
             policy(**(spec or {"preset": "vllm"})), lambda uid: self.view.changed(self.fleet, uid)
         )
         self.view.bind({"web": self.fleet})
@@ -28,7 +28,7 @@ class Watched:
     def scrape(self, pod, now, page=None, **values):
         target = self.fleet.add(pod, pod)
         page = vllm_page(**values) if page is None else page
-        self.fleet.record(target, target.meter.read_page(self.fleet.policy, page.encode(), now))
+        self.fleet.record(target, target.sampler.read_page(self.fleet.policy, page.encode(), now))
 
 
 _REDUCE = {"sum": sum, "avg": lambda values: sum(values) / len(values), "min": min, "max": max}
@@ -39,7 +39,7 @@ _STEPS = st.tuples(st.sampled_from(["record", "record", "fail", "remove"]), st.s
 @pytest.mark.parametrize("how", _REDUCE)
 @given(st.lists(st.tuples(_STEPS, st.integers(0, 4)), max_size=25))
 def test_the_value_is_always_exactly_that_of_the_fresh_samples(how, history):
-    fleet = Fleet(policy(metrics=[{"name": "m", "series": "x", "acrossPods": how}]))
+    fleet = TargetSet(policy(metrics=[{"name": "m", "series": "x", "acrossPods": how}]))
     now, last = 0, {}
     for (step, pod, value), pause in history:
         now += pause
@@ -100,7 +100,7 @@ def test_a_scrape_that_answers_after_its_pod_was_deleted_is_dropped():
 
 def test_pods_that_have_not_been_listed_are_not_no_pods():
     fleet = Watched().fleet
-    fleet.set_blind("cannot list pods")
+    fleet.set_discovery_error("cannot list pods")
     assert not fleet.reading("queue").no_pods
 
 
@@ -140,14 +140,14 @@ def test_an_edit_keeps_the_values_and_counters_that_mean_the_same():
 
 def test_a_view_merges_sources_for_each_pod():
     web = Watched()
-    shared = Fleet(
+    shared = TargetSet(
         policy(http={"url": "http://queue"}, metrics="[{name: backlog, value: body}]"),
         lambda uid: web.view.changed(shared, uid),
     )
     web.view.bind({"web": web.fleet, "shared": shared})
     web.scrape("a", 0, queue=2)
     assert "backlog" not in web.view.pod("a").metrics
-    shared.record(shared.add(SOLE, SOLE), Sample({"backlog": 8}, taken_at=0))
+    shared.record(shared.add(SINGLE_TARGET, SINGLE_TARGET), Sample({"backlog": 8}, taken_at=0))
     assert web.view.pod("a").metrics.items() >= {"queue": 2, "backlog": 8}.items()
     assert web.view.pod("a") is web.view.pod("a")
     assert web.view.pod("stranger").metrics == {"backlog": 8}

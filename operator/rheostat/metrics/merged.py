@@ -1,0 +1,195 @@
+"""One policy's view of the sources that it names."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from rheostat.api.status import Waiting
+from rheostat.cel.errors import suggestion
+from rheostat.metrics.coverage import COMPLETE, Coverage, Replicas
+from rheostat.metrics.policy import CompiledSource
+from rheostat.metrics.samples import NO_SAMPLE, Reading, Sample
+from rheostat.metrics.targets import SINGLE_TARGET, Row, TargetSet, sample_rows
+
+Path = Sequence[str]
+"""One of `cel.Program.reads`."""
+
+
+@dataclass(slots=True)
+class _Extremes:
+    """What one metric has been since the policy last looked."""
+
+    origin: str
+    lowest: float | None
+    highest: float | None
+    interrupted: bool
+
+    def note(self, value: float | None, partial: bool) -> None:
+        if value is None or partial:
+            self.interrupted = True
+        if value is not None:
+            if self.lowest is None or value < self.lowest:
+                self.lowest = value
+            if self.highest is None or value > self.highest:
+                self.highest = value
+
+
+class MergedSources:
+    """Merges fleets. A name that two of them define is unknown."""
+
+    def __init__(self, listener: Callable[[], object]) -> None:
+        self._listener = listener
+        self._fleets: Mapping[str, TargetSet] = {}
+        self._missing: Waiting | None = None
+        self._clashes: frozenset[tuple[str, str]] = frozenset()
+        self._only: TargetSet | None = None
+        self._has_pods = False
+        self._merged: dict[str, Sample] = {}
+        self._extremes: dict[str, _Extremes] = {}
+        self._coverage: dict[TargetSet, tuple[int, Replicas, Coverage]] = {}
+        self._checked: tuple[frozenset[Path], Waiting | None] | None = None
+
+    def bind(self, fleets: Mapping[str, TargetSet], missing: Waiting | None = None) -> None:
+        """Says which sources there are now, by name, and why any other is not there."""
+        self._fleets, self._missing, self._checked = fleets, missing, None
+        defined = Counter(
+            (root, name)
+            for fleet in fleets.values()
+            for root, names in (("metrics", fleet.policy.metrics), ("sets", fleet.policy.sets))
+            for name in names
+        )
+        self._clashes = frozenset(name for name, count in defined.items() if count > 1)
+        first = next(iter(fleets.values()), None)
+        self._only = first if first and len(fleets) == 1 and first.policy.per_pod else None
+        self._has_pods = any(fleet.policy.per_pod for fleet in fleets.values())
+        self._merged.clear()
+        self._coverage.clear()
+        for name, extremes in self._extremes.items():
+            extremes.interrupted |= defined["metrics", name] != 1
+
+    @property
+    def longest_interval(self) -> float:
+        """Also about how long a counter is unknown after a pod's first scrape."""
+        return max((fleet.policy.interval for fleet in self._fleets.values()), default=0.0)
+
+    def changed(self, fleet: TargetSet, uid: str) -> None:
+        if uid == SINGLE_TARGET or not fleet.policy.per_pod:
+            self._merged.clear()
+        else:
+            self._merged.pop(uid, None)
+        if self._extremes:
+            incomplete = fleet.incomplete
+            for name, aggregate in fleet.aggregates.items():
+                if (extremes := self._extremes.get(name)) is not None:
+                    extremes.note(aggregate.value, bool(incomplete) or fleet.is_partial(name))
+        self._listener()
+
+    def problem(self, reads: Iterable[Path] = ()) -> Waiting | None:
+        """What is wrong with the sources, or with the names that the policy's programs read."""
+        if self._missing is not None:
+            return self._missing
+        paths = frozenset(reads)
+        if self._checked is None or self._checked[0] != paths:
+            policies = {name: fleet.policy for name, fleet in self._fleets.items()}
+            self._checked = paths, check_names(policies, paths)
+        return self._checked[1]
+
+    def take(self, now: float, replicas: Replicas | None = None) -> dict[str, Reading]:
+        """Every metric that the sources define. It starts `lowest`, `highest` and `interrupted` afresh.
+
+        `replicas` describes the workload that is scaled, so that its pods' metrics can be estimated.
+        """
+        readings = {}
+        for fleet in self._fleets.values():
+            fleet.expire(now)
+            coverage = self._cover(fleet, replicas) if replicas and fleet.policy.per_pod else COMPLETE
+            for name in fleet.aggregates:
+                readings[name] = fleet.reading(name, now, coverage)
+        for root, name in self._clashes:
+            if root == "metrics":
+                readings[name] = Reading(why="two sources define it", interrupted=True)
+        missed, self._extremes = self._extremes, {}
+        for name, reading in readings.items():
+            self._extremes[name] = _Extremes(
+                reading.origin, reading.value, reading.value, reading.interrupted
+            )
+            if (past := missed.get(name)) is not None and past.origin == reading.origin != "":
+                reading.lowest, reading.highest = past.lowest, past.highest
+                reading.interrupted |= past.interrupted
+        return readings
+
+    def pod(self, uid: str) -> Sample:
+        """The same object until the next sample. Sources without pods give their values to every pod."""
+        if self._only is not None:
+            target = self._only.targets.get(uid)
+            return NO_SAMPLE if target is None else target.sample
+        return self._merged.get(uid if self._has_pods else SINGLE_TARGET) or self._merge(uid)
+
+    def why(self, uid: str) -> str:
+        """Why a source has no fresh sample for the pod, or nothing if all have one."""
+        for name, fleet in self._fleets.items():
+            if not fleet.policy.per_pod and fleet.fresh:
+                continue
+            target = (
+                fleet.targets.get(uid) if fleet.policy.per_pod else next(iter(fleet.targets.values()), None)
+            )
+            if target is None:
+                return fleet.discovery_error or f"the MetricSource {name} does not select the pod"
+            if not target.fresh:
+                return target.why()
+        return self._missing.message if self._missing else ""
+
+    def explain(self, now: float) -> Sequence[Row]:
+        """A row for each target of each source. All rows have the same columns."""
+        rows: list[Row] = [
+            {"source": name} | row for name, fleet in self._fleets.items() for row in sample_rows(fleet, now)
+        ]
+        blank: Row = {column: "" for row in rows for column in row}
+        return [blank | row for row in rows]
+
+    def _cover(self, fleet: TargetSet, replicas: Replicas) -> Coverage:
+        """This takes a pass over the pods, so it is repeated only when they have changed."""
+        known = self._coverage.get(fleet)
+        if known is None or known[0] != fleet.revision or known[1] is not replicas:
+            known = self._coverage[fleet] = fleet.revision, replicas, Coverage.of(replicas, fleet.targets)
+        return known[2]
+
+    def _merge(self, uid: str) -> Sample:
+        fleets = self._fleets.values()
+        if uid != SINGLE_TARGET and not any(uid in fleet.targets for fleet in fleets):
+            return self.pod(
+                SINGLE_TARGET
+            )  # Not kept under its own UID, since nothing would say when that pod goes.
+        found = (
+            fleet.targets[uid].sample if fleet.policy.per_pod else fleet.overall()
+            for fleet in fleets
+            if uid in fleet.targets or not fleet.policy.per_pod
+        )
+        samples = [sample for sample in found if sample is not NO_SAMPLE]
+        self._merged[uid] = NO_SAMPLE
+        if samples:
+            self._merged[uid] = Sample(
+                {k: v for s in samples for k, v in s.metrics.items() if ("metrics", k) not in self._clashes},
+                {k: v for s in samples for k, v in s.sets.items() if ("sets", k) not in self._clashes},
+                {name: why for each in samples for name, why in each.unknown.items()},
+                min(each.taken_at for each in samples),
+            )
+        return self._merged[uid]
+
+
+def check_names(sources: Mapping[str, CompiledSource], reads: Iterable[Path]) -> Waiting | None:
+    owners: dict[str, dict[str, str]] = {"metrics": {}, "sets": {}}
+    for source, policy in sources.items():
+        for root, names in (("metrics", policy.metrics), ("sets", policy.sets)):
+            for name in names:
+                if (first := owners[root].setdefault(name, source)) != source:
+                    return Waiting(
+                        "MetricClash",
+                        f"the MetricSources {first} and {source} both define {root}.{name}; rename one",
+                    )
+    for path in sorted(map(tuple, reads)):
+        root, name = (*(path[1:] if path[0] == "target" else path), "", "")[:2]
+        if root in owners and name and name not in owners[root]:
+            hint = suggestion(name, owners[root]) if sources else "name a MetricSource in spec.sources"
+            return Waiting("UnknownMetric", f"no source defines {root}.{name}; {hint}")
+    return None

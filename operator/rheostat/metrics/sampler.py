@@ -1,0 +1,274 @@
+"""Turns one target's answers into samples."""
+
+import json
+import math
+from collections.abc import Callable, Collection, Mapping
+from datetime import datetime
+from typing import Any
+
+from rheostat import cel
+from rheostat.api.metric_source import Reduction
+from rheostat.cel.limits import StepLimit
+from rheostat.metrics.exposition import Page, scan
+from rheostat.metrics.policy import CompiledSource, Metric, NameSet
+from rheostat.metrics.samples import FetchError, Sample
+from rheostat.metrics.series import UNREADABLE, Labels, Selector, Series
+
+JSON_LIMIT = 4 * 2**20
+FIRST_SAMPLE = "a counter has no rate until its second sample"
+STARTING = "its usage has not been measured since it became Ready"
+_ERRATIC = (
+    "its counter falls without starting again from zero; probably several processes or servers answer at "
+    "this address, each with its own total"
+)
+
+SeriesByMetric = Mapping[str, Series | str]
+"""For each metric that is no expression: its series, which may be none, or why it cannot be read."""
+
+_REDUCE: dict[Reduction, Callable[[Collection[float]], float]] = {
+    "sum": math.fsum,
+    "avg": lambda values: math.fsum(values) / len(values),
+    "min": min,
+    "max": max,
+}
+_NOTHING: Any = {}
+"""Shared by all samples that have no sets or no unknowns, and never changed."""
+
+
+class Sampler:
+    """Remembers one target's counters.
+
+    `now` is monotonic, and `date` is what CEL sees as `now`. All the CEL of one answer shares a step limit.
+    """
+
+    __slots__ = ("_rates",)
+
+    def __init__(self) -> None:
+        self._rates: dict[str, CounterRates] = {}
+
+    def read_page(
+        self, policy: CompiledSource, page: bytes | Page, now: float, date: datetime | None = None
+    ) -> Sample:
+        if isinstance(page, bytes):
+            page = scan(policy.wanted, page)
+        found = {name: _first_present(each.selectors, page) for name, each in policy.metrics.items()}
+        sets = {
+            name: names for name, each in policy.sets.items() if (names := _names(each, page)) is not None
+        }
+        return self.read(policy, found, now, date, sets)
+
+    def read_json(
+        self, policy: CompiledSource, body: bytes, now: float, date: datetime | None = None
+    ) -> Sample:
+        bindings = {"body": parse_json(body)} | ({"now": date} if date else {})
+        with StepLimit():
+            found = {
+                name: _from_body(metric.value, bindings)
+                for name, metric in policy.metrics.items()
+                if metric.value is not None
+            }
+            return self._sample(policy, found, now, date, _NOTHING)
+
+    def read(
+        self,
+        policy: CompiledSource,
+        found: SeriesByMetric,
+        now: float,
+        date: datetime | None = None,
+        sets: Mapping[str, list[str]] = _NOTHING,
+    ) -> Sample:
+        if not policy.has_rules:
+            return self._sample(policy, found, now, date, sets)
+        with StepLimit():
+            return self._sample(policy, found, now, date, sets)
+
+    def retain(self, origins: Collection[str]) -> None:
+        """Forgets the counters whose meaning has been edited."""
+        self._rates = {origin: rates for origin, rates in self._rates.items() if origin in origins}
+
+    def _sample(
+        self,
+        policy: CompiledSource,
+        found: SeriesByMetric,
+        now: float,
+        date: datetime | None,
+        sets: Mapping[str, list[str]],
+    ) -> Sample:
+        known: dict[str, float] = {}
+        unknown: dict[str, str] = {}
+        for name, metric in policy.metrics.items():
+            if metric.expression is not None:
+                bindings = {"metrics": known, "sets": sets} | ({"now": date} if date else {})
+                value = _derive(metric.expression, bindings, unknown)
+            else:
+                value = self._measure(metric, found[name], now)
+            if isinstance(value, str):
+                unknown[name] = value
+            else:
+                known[name] = value
+        return Sample(known, sets or _NOTHING, unknown or _NOTHING, now)
+
+    def _measure(self, metric: Metric, series: Series | str, now: float) -> float | str:
+        """The value, or why there is none."""
+        if isinstance(series, str):
+            return series
+        if not all(map(math.isfinite, series.values())):
+            return "its line cannot be read" if UNREADABLE in series else "its value is NaN or infinite"
+        spec = metric.spec
+        if spec.counter:
+            if metric.origin not in self._rates:
+                self._rates[metric.origin] = CounterRates()
+            rates = self._rates[metric.origin].advance(series, now)
+            if self._rates[metric.origin].erratic:
+                return _ERRATIC
+            if rates is None and series:
+                return FIRST_SAMPLE
+            series = rates or {}
+        if not series:
+            return _why_absent(metric) if spec.if_absent is None else spec.if_absent
+        if metric.repeated_by:
+            series = _without_copies(series, metric.repeated_by)
+        try:
+            return _finite(_REDUCE[spec.reduce](series.values()))
+        except OverflowError:
+            return _finite(math.inf)
+
+
+def parse_json(body: bytes) -> Any:
+    """Every number becomes a double, and an empty body is null."""
+    if len(body) > JSON_LIMIT:
+        raise FetchError(f"the answer is larger than the limit of {JSON_LIMIT // 2**20} MiB")
+    try:
+        return json.loads(body, parse_int=float) if body.strip() else None
+    except RecursionError:
+        raise FetchError("the answer is nested too deeply") from None
+    except ValueError:
+        raise FetchError("the answer is not JSON; check the URL") from None
+
+
+def _first_present(selectors: tuple[Selector, ...], page: Page) -> Series:
+    for selector in selectors:
+        if selector.name in page and (series := selector.select(page[selector.name])):
+            return series
+    return {}
+
+
+def _names(name_set: NameSet, page: Page) -> list[str] | None:
+    series = _first_present(name_set.selectors, page)
+    if not series:
+        return []
+    if any(map(math.isnan, series.values())):
+        return None
+    greatest = max(series.values())
+    lists = (dict(labels).get(name_set.label, "") for labels, value in series.items() if value == greatest)
+    return sorted({name.strip() for each in lists for name in each.split(",")} - {""})
+
+
+def _without_copies(series: Series, repeated_by: frozenset[str]) -> Series:
+    distinct: dict[Labels, float] = {}
+    for labels, value in series.items():
+        key = tuple(label for label in labels if label[0] not in repeated_by)
+        distinct[key] = max(value, distinct.get(key, value))
+    return distinct
+
+
+def _why_absent(metric: Metric) -> str:
+    if metric.selectors:
+        return f"the page has no series {' or '.join(each.text for each in metric.selectors)}"
+    return "the answer lacks it or is empty"
+
+
+def _finite(value: float) -> float | str:
+    return value if math.isfinite(value) else "its value is NaN or infinite"
+
+
+def _from_body(program: cel.Program, bindings: Mapping[str, Any]) -> Series | str:
+    try:
+        value = program.evaluate(bindings)
+    except cel.EvalError as error:
+        if error.missing_key is not None or bindings["body"] in (None, [], {}):
+            return {}
+        return f"its value fails: {error}"
+    return {} if value is None else {(): float(value)}
+
+
+def _derive(program: cel.Program, bindings: Mapping[str, Any], unknown: Mapping[str, str]) -> float | str:
+    try:
+        return _finite(float(program.evaluate(bindings)))
+    except cel.EvalError as error:
+        if (why := unknown.get(str(error.missing_key))) is None:
+            return f"its expression fails: {error}"
+        return why if why in (FIRST_SAMPLE, STARTING) else f"metrics.{error.missing_key} is unknown"
+
+
+_GONE_KEPT = 256
+"""Series that have left the page are remembered: this many, or as many as the last page had."""
+_LARGE = 100
+"""A process that has just started can plausibly count up to this between two samples."""
+_RECENT = 20
+"""The number of samples for which a fall is remembered."""
+
+
+class CounterRates:
+    """Follows each series of one counter on one target, so that one's reset hides no other's rise.
+
+    A total also falls when several worker processes take turns to answer, each with a count of its own.
+    Read as a restart, that would turn a whole total into one interval's rise. Two signs give it away: a large
+    total that keeps more than half of its value, and falls that keep coming, each to a total no lower than
+    the last.
+    """
+
+    __slots__ = ("_at", "_erratic_for", "_falls", "_gone", "_samples", "_totals")
+
+    def __init__(self) -> None:
+        self._at: float | None = None
+        self._totals: dict[int, float] = {}
+        self._gone: dict[int, float] = {}
+        self._samples = self._erratic_for = 0
+        self._falls: dict[int, tuple[int, float, int]] = {}
+        """For each series that fell recently: at which sample, to what, and how many falls that makes."""
+
+    @property
+    def erratic(self) -> bool:
+        """Whether the latest rates are meaningless, because the totals do not behave as one counter's."""
+        return self._erratic_for > 0
+
+    def advance(self, series: Series, now: float) -> Series | None:
+        """Each series' rise a second since the last call, however long ago. The first call gives None."""
+        rates = None
+        if self._at is not None:
+            if now <= self._at:
+                return None  # The totals are kept, so the next rate includes this rise.
+            self._samples += 1
+            self._erratic_for -= self.erratic
+            if self._falls:
+                self._falls = {
+                    key: fall for key, fall in self._falls.items() if self._samples - fall[0] < _RECENT
+                }
+            rates = {labels: self._rise(hash(labels), at) / (now - self._at) for labels, at in series.items()}
+        totals = {hash(labels): total for labels, total in series.items()}
+        if totals.keys() != self._totals.keys():
+            gone = [item for item in (self._gone | self._totals).items() if item[0] not in totals]
+            self._gone = dict(gone[-max(len(self._totals), _GONE_KEPT) :])
+        self._at, self._totals = now, totals
+        return rates
+
+    def _rise(self, key: int, total: float) -> float:
+        if self._gone.get(key) == total:
+            # A page that briefly lacked the series, or a restart and as many events again. The whole total
+            # would be a false spike and 0 might hide work, so it counts as the least that is activity.
+            return min(abs(total), 1.0)
+        before = self._totals.get(key, self._gone.get(key, 0.0))
+        if total >= before:
+            return total - before
+        self._judge_fall(key, before, total)
+        return abs(total)
+
+    def _judge_fall(self, key: int, before: float, total: float) -> None:
+        _, last_low, falls = self._falls.get(key, (0, 0.0, 0))
+        falls = falls + 1 if total >= last_low > 0 else 1
+        self._falls[key] = self._samples, total, falls
+        if falls > (1 if total >= _LARGE else 2):
+            self._erratic_for = _RECENT
+        elif total >= _LARGE and total > before / 2:
+            self._erratic_for = max(self._erratic_for, 2)  # The next sample may jump back to the other total.

@@ -1,0 +1,355 @@
+"""The targets of one source, their latest samples, and each metric's value across them."""
+
+import math
+from bisect import bisect_left, insort
+from collections import OrderedDict
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+from rheostat.api.explanation import Cell
+from rheostat.api.metric_source import Reduction
+from rheostat.metrics.coverage import COMPLETE, Coverage, estimate
+from rheostat.metrics.policy import CompiledSource
+from rheostat.metrics.sampler import FIRST_SAMPLE, STARTING, Sampler
+from rheostat.metrics.samples import NO_SAMPLE, Reading, Sample
+
+_WARM_UP = 3
+"""The number of intervals for which a new pod may be idle only because it is new."""
+
+SINGLE_TARGET = ""
+"""The UID and the name of the one target of a source that measures neither pods nor routers."""
+
+
+@dataclass(slots=True, eq=False)
+class ScrapeTarget:
+    uid: str
+    name: str
+    added_at: float
+    new: bool = False
+    """It appeared while the source was running, so its first answers may take a moment."""
+    kind: str = "pod"
+    sampler: Sampler = field(default_factory=Sampler)
+    sample: Sample = NO_SAMPLE
+    answered_at: float | None = None
+    error: str = ""
+    """Why the last try failed, if it did."""
+    drained_at: float = math.inf
+    """For a draining target, when its last sample stops counting."""
+
+    @property
+    def fresh(self) -> bool:
+        return self.sample is not NO_SAMPLE
+
+    @property
+    def tried(self) -> bool:
+        return self.answered_at is not None or bool(self.error)
+
+    def why(self, metric: str = "") -> str:
+        """Why it has no fresh sample, or none with this metric."""
+        if self.fresh:
+            cause = self.sample.unknown.get(metric, "not measured yet")
+        else:
+            cause = self.error or ("its last answer is stale" if self.tried else "not measured yet")
+        return f"{self.kind} {self.name}: {cause}" if self.name else cause
+
+    def is_awaited(self, metric: str) -> bool:
+        """Whether it lacks this metric only because it has just started."""
+        cause = self.sample.unknown.get(metric)
+        return cause == STARTING or (self.new and (cause == FIRST_SAMPLE or not self.tried))
+
+
+class TargetSet:
+    """Recording a sample costs the same for any number of targets. `changed(uid)` follows each change."""
+
+    def __init__(self, policy: CompiledSource, changed: Callable[[str], object] = lambda uid: None) -> None:
+        self.policy = policy
+        self.targets: dict[str, ScrapeTarget] = {}
+        self.draining: dict[str, ScrapeTarget] = {}
+        """Former targets that are shutting down. They count only in the high estimate."""
+        self.discovery_error = ""
+        """Why it is not known which targets there are. Set it with `set_discovery_error`."""
+        self.revision = 0
+        """Rises when something other than a value changes: targets, freshness, errors, unknowns."""
+        self.fresh: OrderedDict[ScrapeTarget, None] = OrderedDict()
+        """Oldest sample first."""
+        self.untried: set[ScrapeTarget] = set()
+        self.lacking: dict[str, OrderedDict[ScrapeTarget, None]] = {}
+        """For each metric, the targets that should give a value and do not."""
+        self.awaited: dict[str, dict[ScrapeTarget, None]] = {}
+        """For each metric, the targets that are too new to give a value."""
+        self.aggregates: dict[str, Aggregate] = {}
+        self._changed = changed
+        self._recount()
+
+    @property
+    def stale_at(self) -> float:
+        """When the oldest fresh sample goes stale."""
+        return next(iter(self.fresh)).sample.taken_at + self.policy.stale_after if self.fresh else math.inf
+
+    @property
+    def incomplete(self) -> str:
+        """Why every value may leave something out, if it may."""
+        sole = self.targets.get(SINGLE_TARGET)
+        return self.discovery_error or (sole.sample.incomplete if sole else "")
+
+    def overall(self) -> Sample:
+        """Returns the values of a source without pods, which a DispatchPolicy sees for every pod."""
+        if (sole := self.targets.get(SINGLE_TARGET)) is not None or not self.fresh:
+            return sole.sample if sole else NO_SAMPLE
+        values = {
+            name: aggregate.value
+            for name, aggregate in self.aggregates.items()
+            if aggregate.value is not None
+        }
+        return Sample(values, taken_at=next(iter(self.fresh)).sample.taken_at)
+
+    def is_partial(self, name: str) -> bool:
+        """Whether more targets lack this metric than `tolerateMissing` allows."""
+        lacking = self.lacking[name]
+        return bool(lacking) and len(lacking) > self.policy.tolerated(len(self.targets))
+
+    def add(self, uid: str, name: str, now: float = 0.0, *, new: bool = False) -> ScrapeTarget:
+        if uid not in self.targets:
+            self.draining.pop(uid, None)
+            kind = "router" if self.policy.provider == "router" else "pod"
+            target = self.targets[uid] = ScrapeTarget(uid, name, now, new, kind)
+            self.untried.add(target)
+            self._classify(target)
+            self._revised(uid)
+        return self.targets[uid]
+
+    def drain(self, uid: str, until: float) -> None:
+        """Takes a target out of the values, and keeps its latest sample for the high estimate.
+
+        A server usually stops answering scrapes before it has finished its work. So that sample does not go
+        stale: it counts until the target is removed, or at the latest `until` then.
+        """
+        if (target := self.targets.get(uid)) is not None:
+            sample = target.sample
+            self._take_out(target)
+            target.sample, target.drained_at = sample, until
+            self.draining[uid] = target
+            self._revised(uid)
+
+    def remove(self, uid: str) -> None:
+        if (target := self.targets.get(uid)) is not None:
+            self._take_out(target)
+        elif self.draining.pop(uid, None) is None:
+            return
+        self._revised(uid)
+
+    def set_discovery_error(self, why: str) -> None:
+        if why != self.discovery_error:
+            self.discovery_error = why
+            self._revised(SINGLE_TARGET)
+
+    def record(self, target: ScrapeTarget, sample: Sample) -> None:
+        """Samples must come in order of time. One from a target that has been removed is dropped."""
+        if self.targets.get(target.uid) is not target:
+            if self.draining.get(target.uid) is target:
+                target.sample = replace(sample, metrics={**target.sample.metrics, **sample.metrics})
+                target.answered_at = sample.taken_at
+                self._changed(target.uid)
+            return
+        was_well = target.fresh and not target.error and target not in self.untried
+        last = target.sample
+        self.untried.discard(target)
+        target.error, target.answered_at = "", sample.taken_at
+        self._set(target, sample)
+        if (
+            not was_well
+            or sample.unknown != last.unknown
+            or sample.incomplete != last.incomplete
+            or sample.metrics.keys() != last.metrics.keys()
+        ):
+            self._classify(target)
+            self.revision += 1
+        self._changed(target.uid)
+
+    def fail(self, target: ScrapeTarget, error: str) -> None:
+        """The last sample stays until it is stale."""
+        if self.targets.get(target.uid) is target and (error != target.error or target in self.untried):
+            self.untried.discard(target)
+            target.error = error
+            self._classify(target)
+            self._revised(target.uid)
+
+    def expire(self, now: float) -> None:
+        while self.stale_at <= now:
+            target = next(iter(self.fresh))
+            self._set(target, NO_SAMPLE)
+            self._classify(target)
+            self._revised(target.uid)
+
+    def redefine(self, policy: CompiledSource) -> None:
+        """Keeps the values and counters of the metrics whose meaning is the same."""
+        origins = {each.origin for each in policy.metrics.values()}
+        kept = {name for name, each in self.policy.metrics.items() if each.origin in origins}
+        same_sets = {name for name, each in policy.sets.items() if self.policy.sets.get(name) == each}
+        self.policy = policy
+        for target in (*self.targets.values(), *self.draining.values()):
+            target.new = False
+            target.sampler.retain(origins)
+            if not kept:
+                target.sample, target.answered_at, target.error = NO_SAMPLE, None, ""
+            elif target.fresh:
+                target.sample = replace(
+                    target.sample,
+                    metrics={name: value for name, value in target.sample.metrics.items() if name in kept},
+                    sets={name: names for name, names in target.sample.sets.items() if name in same_sets},
+                    unknown={name: why for name, why in target.sample.unknown.items() if name in kept},
+                )
+        self.fresh = OrderedDict.fromkeys(target for target in self.fresh if target.fresh)
+        self.untried = set(self.targets.values())
+        self._recount()
+        self.revision += 1
+
+    def reading(self, name: str, now: float = 0.0, coverage: Coverage = COMPLETE) -> Reading:
+        value, lacking, awaited = self.aggregates[name].value, self.lacking[name], self.awaited[name]
+        reading = Reading(value, origin=self.policy.metrics[name].origin, lowest=value, highest=value)
+        silent = next(iter(lacking or awaited), None) if value is None or self.is_partial(name) else None
+        if silent or self.incomplete:
+            reading.partial = value is not None
+            reading.why = silent.why(name) if silent and not self.discovery_error else self.incomplete
+        elif value is None:
+            reading.no_pods = not self.targets
+            reading.why = "the sum is too large" if self.targets else "no selected pod has been Ready"
+        elif coverage.unready and self._are_all_new(now):
+            reading.partial, reading.why = True, "only pods that have just become Ready are measured"
+        if self.fresh:
+            reading.taken_at, reading.stale_at = next(iter(self.fresh)).sample.taken_at, self.stale_at
+        # A partial value allows no fall anyway, as at every start, and estimates cost memory in each window.
+        short = (lacking and not reading.partial) or awaited or coverage.unready
+        if value is not None and (short or self.draining or coverage.surplus):
+            reading.taken_at = min([reading.taken_at, *(target.added_at for target in awaited)])
+            reading.estimate = estimate(
+                self.policy.metrics[name].spec.across_pods,
+                value,
+                {pod.uid: pod.sample.metrics[name] for pod in self.fresh if name in pod.sample.metrics},
+                [pod.sample.metrics.get(name) for pod in self.draining.values() if now < pod.drained_at],
+                [target.uid for target in (*lacking, *awaited)],
+                coverage,
+            )
+        reading.interrupted = bool(reading.why)
+        return reading
+
+    def _are_all_new(self, now: float) -> bool:
+        """Whether traffic may not have found any pod yet, as after all of them were replaced at once."""
+        return all(pod.new and now - pod.added_at < _WARM_UP * self.policy.interval for pod in self.fresh)
+
+    def _take_out(self, target: ScrapeTarget) -> None:
+        del self.targets[target.uid]
+        self._set(target, NO_SAMPLE)
+        self.untried.discard(target)
+        for silent in (*self.lacking.values(), *self.awaited.values()):
+            silent.pop(target, None)
+
+    def _classify(self, target: ScrapeTarget) -> None:
+        """Files the target as lacking or awaited under each metric that it does not give."""
+        for name, lacking in self.lacking.items():
+            awaited = self.awaited[name]
+            place = None if name in target.sample.metrics else awaited if target.is_awaited(name) else lacking
+            for silent in (lacking, awaited):
+                if silent is place:
+                    silent[target] = None
+                else:
+                    silent.pop(target, None)
+
+    def _set(self, target: ScrapeTarget, sample: Sample) -> None:
+        before, after = target.sample.metrics, sample.metrics
+        target.sample = sample
+        self.fresh.pop(target, None)
+        if sample is not NO_SAMPLE:
+            self.fresh[target] = None
+        if before == after:
+            return
+        for name, aggregate in self.aggregates.items():
+            old, new = before.get(name), after.get(name)
+            if old != new:
+                aggregate.replace(old, new)
+
+    def _recount(self) -> None:
+        self.aggregates = {
+            name: Aggregate(each.spec.across_pods) for name, each in self.policy.metrics.items()
+        }
+        self.lacking = {name: OrderedDict() for name in self.aggregates}
+        self.awaited = {name: {} for name in self.aggregates}
+        for target in self.targets.values():
+            self._classify(target)
+            for name, aggregate in self.aggregates.items():
+                if name in target.sample.metrics:
+                    aggregate.replace(None, target.sample.metrics[name])
+
+    def _revised(self, uid: str) -> None:
+        self.revision += 1
+        self._changed(uid)
+
+
+_SHIFT = 1074
+"""Every double is a whole multiple of 2**-1074."""
+
+
+class Aggregate:
+    """Sums are kept as exact integers. A running float would drift, and an idle fleet never read 0 again."""
+
+    __slots__ = ("_count", "_ordered", "_reduction", "_total", "value")
+
+    def __init__(self, reduction: Reduction) -> None:
+        self.value: float | None = None
+        """None without values, and for a sum that no double holds."""
+        self._reduction = reduction
+        self._count = self._total = 0
+        self._ordered: list[float] | None = [] if reduction in ("min", "max") else None
+
+    def replace(self, old: float | None, new: float | None) -> None:
+        if self._ordered is not None:
+            if old is not None:
+                del self._ordered[bisect_left(self._ordered, old)]
+            if new is not None:
+                insort(self._ordered, new)
+            self.value = self._ordered[0 if self._reduction == "min" else -1] if self._ordered else None
+            return
+        self._count += (new is not None) - (old is not None)
+        self._total += _exact(new) - _exact(old)
+        divisor = self._count if self._reduction == "avg" else 1
+        try:
+            self.value = self._total / (divisor << _SHIFT) if self._count else None
+        except OverflowError:
+            self.value = None
+
+
+def _exact(value: float | None) -> int:
+    if not value:
+        return 0
+    numerator, denominator = value.as_integer_ratio()
+    return numerator << (_SHIFT + 1 - denominator.bit_length())
+
+
+Row = dict[str, Cell]
+
+
+def value_rows(fleet: TargetSet) -> list[Row]:
+    readings = {name: fleet.reading(name) for name in fleet.policy.metrics}
+    return [
+        {"metric": name, "value": each.value, "partial": each.partial, "why": each.why}
+        for name, each in readings.items()
+    ]
+
+
+def sample_rows(fleet: TargetSet, now: float) -> list[Row]:
+    """Columns are named as CEL reads them, so that no metric can take the name of another column."""
+    return [
+        {
+            **({target.kind: target.name} if target.name else {}),
+            "ageSeconds": None if target.answered_at is None else round(now - target.answered_at, 3),
+            **{f"metrics.{name}": target.sample.metrics.get(name) for name in fleet.policy.metrics},
+            **{
+                f"sets.{name}": ",".join(target.sample.sets[name]) if name in target.sample.sets else None
+                for name in fleet.policy.sets
+            },
+            "error": target.error if target.uid in fleet.targets else "it is shutting down",
+        }
+        for target in sorted(
+            (*fleet.targets.values(), *fleet.draining.values()), key=lambda target: target.name
+        )
+    ]

@@ -8,13 +8,11 @@ type once, where it is read; from there on, operators are Python's own.
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from rheostat.cel import access, calls, control, library, nodes, types
-from rheostat.cel.emitter import Emitter
-from rheostat.cel.limits import Meter
+from rheostat.cel import access, calls, control, library, nodes
+from rheostat.cel.access import CodeGenerator, Translator
 from rheostat.cel.nodes import Local, Node
-from rheostat.cel.types import BOOL, DYN, Type
+from rheostat.cel.types import DYN, Type
 
-_FOLDING_STEPS = 50_000  # for evaluating constants ahead of time; what is left over waits for run time
 _PLAIN = frozenset({"bool", "int", "double", "string", "bytes", "null_type"})
 
 _RULE = """
@@ -26,14 +24,8 @@ def evaluate(bindings):
         raise public_error(error, SOURCES) from None
     return VALUE
 """
-_APART = """
-def F():
-    BODY
-    return VALUE
-R = F()
-"""
-_TRANSLATORS: dict[type[Node], Callable[["Compiler", Any], str]] = {
-    nodes.Literal: lambda compiler, node: compiler.constant(node.value),
+_TRANSLATORS: dict[type[Node], Translator] = {
+    nodes.Literal: lambda code, node: code.constant(node.value),
     nodes.Name: access.name,
     nodes.Access: access.member,
     nodes.Has: access.has,
@@ -46,16 +38,9 @@ _TRANSLATORS: dict[type[Node], Callable[["Compiler", Any], str]] = {
 }
 
 
-class Compiler(Emitter):
-    shortcuts = True  # whether a node may be compiled as part of its parent
-
+class Compiler(CodeGenerator):
     def __init__(self, *, strict: bool) -> None:
-        super().__init__()
-        self.strict = strict
-        self.locals: dict[Local, str] = {}
-        self.in_loop = False
-        self.folding = Meter()
-        self.folding.left = _FOLDING_STEPS
+        super().__init__(_TRANSLATORS, strict=strict)
 
     def rule(
         self, root: Node, variables: Sequence[Local], allowed: tuple[Type, ...]
@@ -72,26 +57,6 @@ class Compiler(Emitter):
         sources = self.constant(sources_of(root, variables))
         self.emit(_RULE, SETUP=setup, BODY=body, VALUE=result, SOURCES=sources)
         return self.finish("evaluate")
-
-    def value(self, node: Node, translate: Callable[["Compiler", Any], str] | None = None) -> str:
-        """Emit the code for a node, and return the name that holds its value."""
-        self.steps += 1
-        translate = translate or _TRANSLATORS[type(node)]
-        if not self.crowded or not node.children():
-            return translate(self, node)
-        with self.block(function=True) as body:
-            result = translate(self, node)
-        self.steps += 3
-        return self.assign(_APART, F=self.name(), BODY=body, VALUE=result)
-
-    def condition(self, node: Node) -> str:
-        result = self.value(node)
-        return result if node.type == BOOL else access.admitted(self, result, BOOL, node)
-
-    def with_contents_admitted(self, value: str, declared: Type) -> str:
-        if value in self.constants or not types.holds_converted_numbers(declared):
-            return value
-        return self.assign("R = admit_contents(meter, A, T)", A=value, T=self.constant(declared))
 
     def _result(self, root: Node, allowed: tuple[Type, ...]) -> str:
         result = self.with_contents_admitted(self.value(root), root.type)

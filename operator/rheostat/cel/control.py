@@ -1,13 +1,9 @@
 """Compiles what decides whether and how often something runs: logic, choices, loops and bindings."""
 
-from typing import TYPE_CHECKING
-
 from rheostat.cel import access, nodes
+from rheostat.cel.access import CodeGenerator
 from rheostat.cel.emitter import Block
 from rheostat.cel.nodes import Local
-
-if TYPE_CHECKING:
-    from rheostat.cel.compiler import Compiler
 
 _ERROR_STEPS = 12  # raising and catching an error, where a loop may do it again and again
 
@@ -100,94 +96,94 @@ else:
 """
 
 
-def logic(compiler: "Compiler", node: nodes.Logic) -> str:
-    result, template = compiler.name(), _FIRST_OPERAND
+def logic(code: CodeGenerator, node: nodes.Logic) -> str:
+    result, template = code.name(), _FIRST_OPERAND
     for operand in node.operands:
-        with compiler.block() as body:
-            value = compiler.condition(operand)
-        compiler.emit(template, R=result, BODY=body, A=value, CHARGE=_error_charge(compiler))
+        with code.block() as body:
+            value = code.condition(operand)
+        code.emit(template, R=result, BODY=body, A=value, CHARGE=_error_charge(code))
         template = _OPERAND.format_map(_ANY if node.operator == "||" else _ALL)
-    compiler.emit(_VERDICT, R=result)
+    code.emit(_VERDICT, R=result)
     return result
 
 
-def _error_charge(compiler: "Compiler") -> Block:
-    with compiler.block() as charge:
-        if compiler.in_loop:
-            compiler.emit(f"meter.spend({_ERROR_STEPS})")
+def _error_charge(code: CodeGenerator) -> Block:
+    with code.block() as charge:
+        if code.in_loop:
+            code.emit(f"meter.spend({_ERROR_STEPS})")
     return charge
 
 
-def choice(compiler: "Compiler", node: nodes.Choice) -> str:
-    condition = compiler.condition(node.condition)
-    with compiler.block() as then:
-        first = compiler.value(node.then)
-    with compiler.block() as otherwise:
-        second = compiler.value(node.otherwise)
-    return compiler.assign(_CHOICE, CONDITION=condition, THEN=then, A=first, OTHERWISE=otherwise, B=second)
+def choice(code: CodeGenerator, node: nodes.Choice) -> str:
+    condition = code.condition(node.condition)
+    with code.block() as then:
+        first = code.value(node.then)
+    with code.block() as otherwise:
+        second = code.value(node.otherwise)
+    return code.assign(_CHOICE, CONDITION=condition, THEN=then, A=first, OTHERWISE=otherwise, B=second)
 
 
-def loop(compiler: "Compiler", node: nodes.Loop) -> str:
-    over = compiler.value(node.over)
-    names = {hole: compiler.name() for hole, _ in zip("XY", node.variables, strict=False)}
-    compiler.locals.update(zip(node.variables, names.values(), strict=True))
-    outer = compiler.steps, compiler.in_loop
-    compiler.steps, compiler.in_loop = 1, True
-    result, body = (_collect if node.macro in _COLLECTORS else _quantify)(compiler, node)
-    steps = compiler.constant(compiler.steps)
-    compiler.steps, compiler.in_loop = outer[0] + 2, outer[1]
+def loop(code: CodeGenerator, node: nodes.Loop) -> str:
+    over = code.value(node.over)
+    names = {hole: code.name() for hole, _ in zip("XY", node.variables, strict=False)}
+    code.locals.update(zip(node.variables, names.values(), strict=True))
+    outer = code.steps, code.in_loop
+    code.steps, code.in_loop = 1, True
+    result, body = (_collect if node.macro in _COLLECTORS else _quantify)(code, node)
+    steps = code.constant(code.steps)
+    code.steps, code.in_loop = outer[0] + 2, outer[1]
     template = _LOOP if len(names) == 1 else _LOOP_OVER_PAIRS
-    compiler.emit(template, A=over, STEPS=steps, ITEMS=compiler.name(), BODY=body, **names)
+    code.emit(template, A=over, STEPS=steps, ITEMS=code.name(), BODY=body, **names)
     if node.macro == "existsOne":
-        compiler.emit("R = R == 1", R=result)
+        code.emit("R = R == 1", R=result)
     elif node.macro not in _COLLECTORS:
-        compiler.emit(_VERDICT, R=result)
+        code.emit(_VERDICT, R=result)
     return result
 
 
-def _quantify(compiler: "Compiler", node: nodes.Loop) -> tuple[str, Block]:
+def _quantify(code: CodeGenerator, node: nodes.Loop) -> tuple[str, Block]:
     assert node.condition
     words = _ANY if node.macro == "exists" else _ALL
-    result, template = compiler.assign(f"R = {words['undecided']}"), _QUANTIFIER.format_map(words)
-    with compiler.block() as body:
-        with compiler.block() as test:
-            value = compiler.condition(node.condition)
-        compiler.emit(template, R=result, BODY=test, A=value, CHARGE=_error_charge(compiler))
+    result, template = code.assign(f"R = {words['undecided']}"), _QUANTIFIER.format_map(words)
+    with code.block() as body:
+        with code.block() as test:
+            value = code.condition(node.condition)
+        code.emit(template, R=result, BODY=test, A=value, CHARGE=_error_charge(code))
     return result, body
 
 
-def _collect(compiler: "Compiler", node: nodes.Loop) -> tuple[str, Block]:
+def _collect(code: CodeGenerator, node: nodes.Loop) -> tuple[str, Block]:
     start, add, steps = _COLLECTORS[node.macro]
-    compiler.steps += steps
-    result = compiler.assign(start)
-    with compiler.block() as body:
+    code.steps += steps
+    result = code.assign(start)
+    with code.block() as body:
         if node.condition:
-            compiler.emit("if not A: continue", A=compiler.condition(node.condition))
-        value = compiler.value(node.transform) if node.transform else ""
-        compiler.emit(add, R=result, X=compiler.locals[node.variables[0]], A=value)
+            code.emit("if not A: continue", A=code.condition(node.condition))
+        value = code.value(node.transform) if node.transform else ""
+        code.emit(add, R=result, X=code.locals[node.variables[0]], A=value)
     return result, body
 
 
-def define(compiler: "Compiler", local: Local) -> None:
+def define(code: CodeGenerator, local: Local) -> None:
     """Bind a name to a function that works its value out once, or to the value if it is constant."""
     assert local.value
-    with compiler.block(function=True) as body:
-        value = compiler.value(local.value)
-    if value in compiler.constants and not body:
-        compiler.locals[local] = value
+    with code.block(function=True) as body:
+        value = code.value(local.value)
+    if value in code.constants and not body:
+        code.locals[local] = value
         return
-    compiler.steps += _ERROR_STEPS
-    compiler.locals[local] = compiler.name()
-    compiler.assign(_LAZY, F=compiler.locals[local], BODY=body, A=value)
+    code.steps += _ERROR_STEPS
+    code.locals[local] = code.name()
+    code.assign(_LAZY, F=code.locals[local], BODY=body, A=value)
 
 
-def bind(compiler: "Compiler", node: nodes.Bind) -> str:
+def bind(code: CodeGenerator, node: nodes.Bind) -> str:
     if node.macro == "bind":
-        define(compiler, node.variable)
-        return compiler.value(node.body)
-    held = compiler.locals[node.variable] = access.content(compiler, node.value)
-    with compiler.block() as body:
+        define(code, node.variable)
+        return code.value(node.body)
+    held = code.locals[node.variable] = access.content(code, node.value)
+    with code.block() as body:
         flat = node.macro == "optFlatMap"
-        value = access.content(compiler, node.body) if flat else compiler.value(node.body)
-    compiler.steps += 2
-    return compiler.assign(_IF_PRESENT, X=held, BODY=body, A=value)
+        value = access.content(code, node.body) if flat else code.value(node.body)
+    code.steps += 2
+    return code.assign(_IF_PRESENT, X=held, BODY=body, A=value)

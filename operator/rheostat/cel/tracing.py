@@ -1,10 +1,11 @@
 """A second, slower compilation of a rule that notes what each sub-expression came to."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from rheostat.cel import boundary, nodes
+from rheostat.cel.access import Translator
 from rheostat.cel.compiler import Compiler, sources_of
 from rheostat.cel.errors import EvalError
 from rheostat.cel.limits import Meter
@@ -60,7 +61,7 @@ class _Tracer(Compiler):
         self.outcomes: dict[Node, Any] = {}
         self._note_name = self.constant(self._note)
 
-    def value(self, node: Node, translate: Callable[[Compiler, Any], str] | None = None) -> str:
+    def value(self, node: Node, translate: Translator | None = None) -> str:
         if isinstance(node, nodes.Literal):
             return super().value(node, translate)
         with self.block() as body:

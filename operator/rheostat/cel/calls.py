@@ -5,12 +5,12 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from rheostat.cel import access, library, nodes
+from rheostat.cel import access, nodes
 from rheostat.cel.access import CodeGenerator
 from rheostat.cel.boundary import ERRORS
 from rheostat.cel.errors import Malformed
-from rheostat.cel.library import Overload
 from rheostat.cel.limits import LimitExceeded
+from rheostat.cel.overloads import Overload, dispatcher
 from rheostat.cel.types import DYN, STRING, Type
 from rheostat.cel.values import insert
 
@@ -73,7 +73,7 @@ def _dispatch(
     code: CodeGenerator, node: nodes.Call, args: list[str], result: str, guesses: list[Overload]
 ) -> None:
     if not guesses:
-        function = code.constant(library.dispatcher(node.name, tuple(node.overloads)))
+        function = code.constant(dispatcher(node.name, tuple(node.overloads)))
         code.emit("R = F(meter, *ARGS)", R=result, F=function, ARGS=tuple(args))
         return
     with code.block() as hit:
@@ -94,7 +94,7 @@ def _fold(code: CodeGenerator, node: nodes.Call, args: list[str]) -> str | None:
     known = [code.constants[arg] for arg in args if arg in code.constants]
     attempt: Callable[[], object]
     if len(known) == len(args):
-        attempt = partial(library.dispatcher(node.name, tuple(node.overloads)), code.folding, *known)
+        attempt = partial(dispatcher(node.name, tuple(node.overloads)), code.folding, *known)
     elif node.overloads and (vet := node.overloads[0].vet) and type(code.constants.get(args[1])) is str:
         attempt = partial(vet, code.folding, code.constants[args[1]])
     else:

@@ -10,6 +10,7 @@ from rheostat.cel import hints, library, nodes, types
 from rheostat.cel.errors import Span, shorten, suggest
 from rheostat.cel.limits import MAX_TERMS
 from rheostat.cel.nodes import Local, Node
+from rheostat.cel.overloads import accepts
 from rheostat.cel.types import BOOL, DOUBLE, DYN, INT, NOTHING, Type
 from rheostat.cel.values import TYPE_NAMES, TypeValue, kind_of
 
@@ -216,7 +217,7 @@ class Checker:
 
 
 def check_result(root: Node, allowed: tuple[Type, ...]) -> None:
-    if not any(library.accepts(option, root.type) is not None for option in allowed):
+    if not any(accepts(option, root.type) is not None for option in allowed):
         message = f"the result must be {' or '.join(map(str, allowed))}, but this is {root.type}"
         raise root.span.error(message, hints.for_kind(root, allowed[0].kind))
 

@@ -8,9 +8,10 @@ type once, where it is read; from there on, operators are Python's own.
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from rheostat.cel import access, calls, control, library, nodes
+from rheostat.cel import access, calls, control, nodes
 from rheostat.cel.access import CodeGenerator, Translator
 from rheostat.cel.nodes import Local, Node
+from rheostat.cel.overloads import accepts
 from rheostat.cel.types import DYN, Type
 
 _PLAIN = frozenset({"bool", "int", "double", "string", "bytes", "null_type"})
@@ -60,7 +61,7 @@ class Compiler(CodeGenerator):
 
     def _result(self, root: Node, allowed: tuple[Type, ...]) -> str:
         result = self.with_contents_admitted(self.value(root), root.type)
-        if allowed and not any(library.accepts(option, root.type) for option in allowed):
+        if allowed and not any(accepts(option, root.type) for option in allowed):
             quick = {access.CLASSES[option.kind] for option in allowed if option.kind in _PLAIN - {"int"}}
             template = "R = A if type(A) in QUICK else export(Meter(), admit_result(Meter(), A, T))"
             return self.assign(template, A=result, QUICK=self.constant(quick), T=self.constant(allowed))

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from rheostat.cel import library, macros
 from rheostat.cel.errors import shorten, suggest
 from rheostat.cel.nodes import Call, Literal, Node
+from rheostat.cel.overloads import Overload, accepts
 from rheostat.cel.types import DOUBLE, INT, Type
 
 _FOREIGN_NAMES = {"True": "true", "False": "false", "None": "null", "nil": "null"}
@@ -35,7 +36,7 @@ def for_name(name: str, known: Sequence[str]) -> str:
 def for_field(name: str, container: Type) -> str:
     if name == "length":
         return "write .size()"
-    is_method = any(library.accepts(found.params[0], container) for found in library.overloads(name, True))
+    is_method = any(accepts(found.params[0], container) for found in library.overloads(name, True))
     return f"write .{name}()" if is_method else ""
 
 
@@ -102,7 +103,7 @@ def for_function(call: Call) -> str:
     return suggest(call.name, [*library.names(call.method), *(macros.FORMS if call.method else ["has"])])
 
 
-def _usage(declared: Sequence[library.Overload]) -> str:
+def _usage(declared: Sequence[Overload]) -> str:
     return "write " + " or ".join(map(str, declared[:4])) + (" ..." if len(declared) > 4 else "")
 
 

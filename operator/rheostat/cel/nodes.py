@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from rheostat.cel.errors import Span
-from rheostat.cel.library import Overload
+from rheostat.cel.overloads import Overload
 from rheostat.cel.types import DYN, Type
 
 

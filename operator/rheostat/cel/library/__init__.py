@@ -1,6 +1,8 @@
-"""The operators and functions that a rule can call. Importing a module here declares its functions."""
+"""The operators and functions that a rule can call."""
 
-from rheostat.cel.library import (  # noqa: F401
+from collections.abc import Sequence
+
+from rheostat.cel.library import (
     conversions,
     formatting,
     lists,
@@ -12,8 +14,41 @@ from rheostat.cel.library import (  # noqa: F401
     strings,
     times,
 )
-from rheostat.cel.library.registry import Overload, accepts, choose, dispatcher, names, overloads
+from rheostat.cel.overloads import Choice, Overload, resolve
+from rheostat.cel.types import Type
 
-NAMESPACES = frozenset(name.partition(".")[0] for name in names(method=False) if "." in name)
 
-__all__ = ["NAMESPACES", "Overload", "accepts", "choose", "dispatcher", "names", "overloads"]
+def _build_table() -> dict[tuple[str, bool], tuple[Overload, ...]]:
+    table: dict[tuple[str, bool], tuple[Overload, ...]] = {}
+    for module in (
+        conversions,
+        times,
+        formatting,
+        lists,
+        maths,
+        operators,
+        optionals,
+        quantities,
+        regexes,
+        strings,
+    ):
+        for overload in module.declare.overloads:
+            key = overload.name, overload.method
+            table[key] = (*table.get(key, ()), overload)
+    return table
+
+
+_TABLE = _build_table()
+NAMESPACES = frozenset(name.partition(".")[0] for name, _ in _TABLE if "." in name)
+
+
+def overloads(name: str, method: bool) -> tuple[Overload, ...]:
+    return _TABLE.get((name, method), ())
+
+
+def names(method: bool) -> list[str]:
+    return [name for name, is_method in _TABLE if is_method == method and name[0].isalpha()]
+
+
+def choose(name: str, method: bool, given: Sequence[Type]) -> Choice:
+    return resolve(overloads(name, method), tuple(given))

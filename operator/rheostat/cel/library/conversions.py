@@ -7,9 +7,11 @@ from typing import Any
 
 from rheostat.cel import values
 from rheostat.cel.errors import EvalError
-from rheostat.cel.library.registry import function, inline
 from rheostat.cel.limits import Meter
+from rheostat.cel.overloads import Declarations
 from rheostat.cel.values import TypeValue, UInt
+
+declare = Declarations()
 
 # Python's own int() and float() also take spaces, underscores and other scripts' digits.
 _WHOLE = re.compile(r"([+-]?)0*+([0-9]*+)")
@@ -20,36 +22,36 @@ _BOOLS = {
 }
 
 for _kind in ("double", "int", "uint", "string", "bytes", "bool", "timestamp", "duration"):
-    inline(f"{_kind}({_kind}) -> {_kind}", "A")
-inline("double(int) -> double", "float(A)")
-inline("double(uint) -> double", "float(A)")
-inline("uint(int) -> uint", "to_uint(A)", steps=2)
-inline("string(bool) -> string", "'true' if A else 'false'")
+    declare.inline(f"{_kind}({_kind}) -> {_kind}", "A")
+declare.inline("double(int) -> double", "float(A)")
+declare.inline("double(uint) -> double", "float(A)")
+declare.inline("uint(int) -> uint", "to_uint(A)", steps=2)
+declare.inline("string(bool) -> string", "'true' if A else 'false'")
 
 
-@function("dyn(dyn) -> dyn", steps=0)
+@declare.function("dyn(dyn) -> dyn", steps=0)
 def to_dyn(value: Any) -> Any:
     return value
 
 
-@function("type(dyn) -> type")
+@declare.function("type(dyn) -> type")
 def type_of(value: Any) -> TypeValue:
     return TypeValue(values.kind_of(value))
 
 
-@function("int(uint) -> int")
+@declare.function("int(uint) -> int")
 def int_from_uint(value: int) -> int:
     return values.to_int(int(value))
 
 
-@function("int(double) -> int")
+@declare.function("int(double) -> int")
 def int_from_double(value: float) -> int:
     if not -(2.0**63) < value < 2.0**63:
         raise EvalError("the double is out of range for an int")
     return int(value)
 
 
-@function("uint(double) -> uint")
+@declare.function("uint(double) -> uint")
 def uint_from_double(value: float) -> UInt:
     if not 0 <= value < 2.0**64:
         raise EvalError("the double is out of range for a uint")
@@ -64,17 +66,17 @@ def _whole(meter: Meter, text: str) -> int:
     return int(match[1] + (match[2][:21] or "0"))
 
 
-@function("int(string) -> int", steps=8)
+@declare.function("int(string) -> int", steps=8)
 def int_from_string(meter: Meter, text: str) -> int:
     return values.to_int(_whole(meter, text))
 
 
-@function("uint(string) -> uint", steps=8)
+@declare.function("uint(string) -> uint", steps=8)
 def uint_from_string(meter: Meter, text: str) -> UInt:
     return values.to_uint(_whole(meter, text))
 
 
-@function("double(string) -> double", steps=8)
+@declare.function("double(string) -> double", steps=8)
 def double_from_string(meter: Meter, text: str) -> float:
     meter.scan(len(text))
     if not _DOUBLE.fullmatch(text):
@@ -82,26 +84,26 @@ def double_from_string(meter: Meter, text: str) -> float:
     return float(text)
 
 
-@function("bool(string) -> bool")
+@declare.function("bool(string) -> bool")
 def bool_from_string(text: str) -> bool:
     if text not in _BOOLS:
         raise EvalError("the string is neither 'true' nor 'false'")
     return _BOOLS[text]
 
 
-@function("string(int) -> string", "string(uint) -> string")
+@declare.function("string(int) -> string", "string(uint) -> string")
 def string_from_whole(value: int) -> str:
     return str(int(value)) if abs(value) <= values.UINT_MAX else values.overflow()
 
 
-@function("string(double) -> string", steps=8)
+@declare.function("string(double) -> string", steps=8)
 def string_from_double(value: float) -> str:
     if math.isnan(value):
         return "NaN"
     return repr(float(value)).removesuffix(".0").replace("inf", "Infinity")
 
 
-@function("string(bytes) -> string")
+@declare.function("string(bytes) -> string")
 def string_from_bytes(meter: Meter, data: bytes) -> str:
     meter.build_text(len(data))
     try:
@@ -110,7 +112,7 @@ def string_from_bytes(meter: Meter, data: bytes) -> str:
         raise EvalError("the bytes are not UTF-8") from None
 
 
-@function("bytes(string) -> bytes")
+@declare.function("bytes(string) -> bytes")
 def bytes_from_string(meter: Meter, text: str) -> bytes:
     meter.scan(len(text))
     try:
@@ -121,13 +123,13 @@ def bytes_from_string(meter: Meter, text: str) -> bytes:
     return data
 
 
-@function("base64.encode(bytes) -> string", steps=5)
+@declare.function("base64.encode(bytes) -> string", steps=5)
 def encode_base64(meter: Meter, data: bytes) -> str:
     meter.build_text((len(data) + 2) // 3 * 4)
     return b64encode(data).decode()
 
 
-@function("base64.decode(string) -> bytes", steps=8)
+@declare.function("base64.decode(string) -> bytes", steps=8)
 def decode_base64(meter: Meter, text: str) -> bytes:
     meter.build_text(len(text))
     try:

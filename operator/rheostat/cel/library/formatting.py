@@ -7,9 +7,11 @@ from typing import Any
 from rheostat.cel import values
 from rheostat.cel.errors import EvalError
 from rheostat.cel.library import conversions, times
-from rheostat.cel.library.registry import method
 from rheostat.cel.limits import Meter
+from rheostat.cel.overloads import Declarations
 from rheostat.cel.types import NUMBERS
+
+declare = Declarations()
 
 _CLAUSE = re.compile(r"%(?:\.([0-9]{1,9}))?(.?)", re.DOTALL)
 _MAX_PRECISION = 100
@@ -26,7 +28,7 @@ _ACCEPTED = {
 }
 
 
-@method("format(string, list(dyn)) -> string", steps=10)
+@declare.method("format(string, list(dyn)) -> string", steps=10)
 def format_text(meter: Meter, template: str, args: Any) -> str:
     meter.scan(len(template))
     remaining = iter(values.as_list(meter, args))

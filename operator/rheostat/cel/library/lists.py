@@ -9,9 +9,11 @@ from typing import Any
 from rheostat.cel import values
 from rheostat.cel.errors import EvalError
 from rheostat.cel.library import times
-from rheostat.cel.library.registry import method
 from rheostat.cel.limits import Meter
+from rheostat.cel.overloads import Declarations
 from rheostat.cel.types import NUMBERS
+
+declare = Declarations()
 
 _ORDERED = ("int", "double", "uint", "bool", "string", "bytes", "duration", "timestamp")
 _ADDERS: dict[str, Callable[[Any, Any], Any]] = {
@@ -36,13 +38,13 @@ def _sort_keys(meter: Meter, items: Sequence[Any]) -> Sequence[Any]:
     return items
 
 
-@method(*(f"isSorted(list({kind})) -> bool" for kind in _ORDERED), steps=10)
+@declare.method(*(f"isSorted(list({kind})) -> bool" for kind in _ORDERED), steps=10)
 def is_sorted(meter: Meter, items: Any) -> bool:
     return all(left <= right for left, right in pairwise(_sort_keys(meter, values.as_list(meter, items))))
 
 
 def _declare_extreme(name: str, pick: Callable[[Sequence[Any]], Any]) -> None:
-    @method(*(f"{name}(list({kind})) -> {kind}" for kind in _ORDERED), steps=10)
+    @declare.method(*(f"{name}(list({kind})) -> {kind}" for kind in _ORDERED), steps=10)
     def extreme(meter: Meter, items: Any) -> Any:
         items = values.as_list(meter, items)
         keys = _sort_keys(meter, items)
@@ -58,7 +60,7 @@ _declare_extreme("max", max)
 def _declare_sum(kind: str, zero: Any) -> None:
     """The declared type gives only the sum of nothing: a list(dyn) is added up by what it holds."""
 
-    @method(f"sum(list({kind})) -> {kind}", steps=8)
+    @declare.method(f"sum(list({kind})) -> {kind}", steps=8)
     def total(meter: Meter, items: Any) -> Any:
         meter.spend(2 * len(items))
         kinds = set(map(values.kind_of, items))
@@ -76,14 +78,14 @@ _declare_sum("uint", values.UInt(0))
 _declare_sum("duration", values.Duration(0))
 
 
-@method("indexOf(list(T), T) -> int", steps=6)
+@declare.method("indexOf(list(T), T) -> int", steps=6)
 def index_of(meter: Meter, items: Any, wanted: Any) -> int:
     meter.spend(3 * len(items))
     numbered = enumerate(values.as_list(meter, items))
     return next((position for position, item in numbered if values.equal(meter, item, wanted)), -1)
 
 
-@method("lastIndexOf(list(T), T) -> int", steps=8)
+@declare.method("lastIndexOf(list(T), T) -> int", steps=8)
 def last_index_of(meter: Meter, items: Any, wanted: Any) -> int:
     position = index_of(meter, values.as_list(meter, items)[::-1], wanted)
     return position if position < 0 else len(items) - 1 - position

@@ -7,10 +7,12 @@ from typing import Any
 
 from rheostat.cel import values
 from rheostat.cel.errors import EvalError
-from rheostat.cel.library.registry import function, inline
 from rheostat.cel.limits import Meter
+from rheostat.cel.overloads import Declarations
 from rheostat.cel.types import NUMBERS
 from rheostat.cel.values import UINT_MAX, UInt
+
+declare = Declarations()
 
 _KINDS = ("double", "int", "uint")
 
@@ -29,12 +31,12 @@ def _declare_extreme(name: str, pick: Callable[[Sequence[Any]], Any], beats: str
 
     for left, right in product(_KINDS, repeat=2):
         if left == right:
-            inline(f"{name}({left}, {left}) -> {left}", f"B if B {beats} A or B != B else A")
+            declare.inline(f"{name}({left}, {left}) -> {left}", f"B if B {beats} A or B != B else A")
         else:
-            function(f"{name}({left}, {right}) -> dyn", steps=6)(of_values)
+            declare.function(f"{name}({left}, {right}) -> dyn", steps=6)(of_values)
     for kind in _KINDS:
-        inline(f"{name}({kind}) -> {kind}", "A")
-        function(f"{name}(list({kind})) -> {kind}", steps=8)(of_list)
+        declare.inline(f"{name}({kind}) -> {kind}", "A")
+        declare.function(f"{name}(list({kind})) -> {kind}", steps=8)(of_list)
 
 
 _declare_extreme("math.least", min, "<")
@@ -42,7 +44,7 @@ _declare_extreme("math.greatest", max, ">")
 
 
 def _declare_rounding(name: str, to_whole: Callable[[float], float]) -> None:
-    @function(f"math.{name}(double) -> double")
+    @declare.function(f"math.{name}(double) -> double")
     def rounded(value: float) -> float:
         return math.copysign(to_whole(value), value) if math.isfinite(value) else value
 
@@ -52,19 +54,19 @@ _declare_rounding("floor", math.floor)
 _declare_rounding("trunc", math.trunc)
 _declare_rounding("round", lambda value: math.floor(abs(value)) + (abs(value) % 1 >= 0.5))
 
-function("math.isNaN(double) -> bool")(math.isnan)
-function("math.isInf(double) -> bool")(math.isinf)
-function("math.isFinite(double) -> bool")(math.isfinite)
-function("math.abs(double) -> double")(math.fabs)
-inline("math.abs(uint) -> uint", "A")
+declare.function("math.isNaN(double) -> bool")(math.isnan)
+declare.function("math.isInf(double) -> bool")(math.isinf)
+declare.function("math.isFinite(double) -> bool")(math.isfinite)
+declare.function("math.abs(double) -> double")(math.fabs)
+declare.inline("math.abs(uint) -> uint", "A")
 
 
-@function("math.abs(int) -> int")
+@declare.function("math.abs(int) -> int")
 def absolute(value: int) -> int:
     return values.to_int(abs(value))
 
 
-@function(*(f"math.sign({kind}) -> {kind}" for kind in _KINDS))
+@declare.function(*(f"math.sign({kind}) -> {kind}" for kind in _KINDS))
 def sign(value: Any) -> Any:
     result = (value > 0) - (value < 0)
     if isinstance(value, float):
@@ -72,16 +74,16 @@ def sign(value: Any) -> Any:
     return UInt(result) if type(value) is UInt else result
 
 
-@function(*(f"math.sqrt({kind}) -> double" for kind in _KINDS))
+@declare.function(*(f"math.sqrt({kind}) -> double" for kind in _KINDS))
 def square_root(value: float) -> float:
     return math.sqrt(value) if value >= 0 else math.nan
 
 
 for _name, _op in (("bitAnd", "&"), ("bitOr", "|"), ("bitXor", "^")):
-    inline(f"math.{_name}(int, int) -> int", f"A {_op} B")
-    inline(f"math.{_name}(uint, uint) -> uint", f"to_uint(A {_op} B)", steps=2)
-inline("math.bitNot(int) -> int", "~A")
-inline("math.bitNot(uint) -> uint", f"to_uint(A ^ {UINT_MAX})", steps=2)
+    declare.inline(f"math.{_name}(int, int) -> int", f"A {_op} B")
+    declare.inline(f"math.{_name}(uint, uint) -> uint", f"to_uint(A {_op} B)", steps=2)
+declare.inline("math.bitNot(int) -> int", "~A")
+declare.inline("math.bitNot(uint) -> uint", f"to_uint(A ^ {UINT_MAX})", steps=2)
 
 
 def _shift(count: int) -> int:
@@ -96,11 +98,11 @@ def _like(original: int, bits: int) -> int:
     return UInt(bits) if type(original) is UInt else bits - (bits >> 63 << 64)
 
 
-@function("math.bitShiftLeft(int, int) -> int", "math.bitShiftLeft(uint, int) -> uint", steps=5)
+@declare.function("math.bitShiftLeft(int, int) -> int", "math.bitShiftLeft(uint, int) -> uint", steps=5)
 def shift_left(value: int, count: int) -> int:
     return _like(value, value << _shift(count))
 
 
-@function("math.bitShiftRight(int, int) -> int", "math.bitShiftRight(uint, int) -> uint", steps=5)
+@declare.function("math.bitShiftRight(int, int) -> int", "math.bitShiftRight(uint, int) -> uint", steps=5)
 def shift_right(value: int, count: int) -> int:
     return _like(value, (value & UINT_MAX) >> _shift(count))

@@ -5,50 +5,54 @@ from typing import Any
 
 from rheostat.cel import values
 from rheostat.cel.errors import EvalError
-from rheostat.cel.library.registry import function, inline
 from rheostat.cel.limits import Meter
+from rheostat.cel.overloads import Declarations
 from rheostat.cel.values import ABSENT, UInt
 
-inline("!(bool) -> bool", "not A")
-inline("-(double) -> double", "-A")
-inline("-(int) -> int", "R if int_min <= (R := -A) <= int_max else overflow()")
+declare = Declarations()
+
+declare.inline("!(bool) -> bool", "not A")
+declare.inline("-(double) -> double", "-A")
+declare.inline("-(int) -> int", "R if int_min <= (R := -A) <= int_max else overflow()")
 
 for _op in "+-*":
     # JSON can bring an int of thousands of digits, which is slow to multiply.
     _fits = "int_min <= A <= int_max and " if _op == "*" else ""
-    inline(f"{_op}(double, double) -> double", f"A {_op} B")
-    inline(f"{_op}(int, int) -> int", f"R if {_fits}int_min <= (R := A {_op} B) <= int_max else overflow()")
-    inline(f"{_op}(uint, uint) -> uint", f"to_uint(A {_op} B)", steps=2)
+    declare.inline(f"{_op}(double, double) -> double", f"A {_op} B")
+    declare.inline(
+        f"{_op}(int, int) -> int", f"R if {_fits}int_min <= (R := A {_op} B) <= int_max else overflow()"
+    )
+    declare.inline(f"{_op}(uint, uint) -> uint", f"to_uint(A {_op} B)", steps=2)
 
-inline("/(double, double) -> double", "A / B if B else divide_by_zero(A, B)")
+declare.inline("/(double, double) -> double", "A / B if B else divide_by_zero(A, B)")
 
 # An int meets a double as a double, as in the other implementations: 2**63 - 1 equals 2.0**63.
 for _op in ("<", "<=", ">", ">=", "==", "!="):
     for _kind in ("double", "int", "string", "uint", "bool", "bytes"):
-        inline(f"{_op}({_kind}, {_kind}) -> bool", f"A {_op} B")
+        declare.inline(f"{_op}({_kind}, {_kind}) -> bool", f"A {_op} B")
     for _whole in ("int", "uint"):
-        inline(f"{_op}(double, {_whole}) -> bool", f"A {_op} float(B)")
-        inline(f"{_op}({_whole}, double) -> bool", f"float(A) {_op} B")
+        declare.inline(f"{_op}(double, {_whole}) -> bool", f"A {_op} float(B)")
+        declare.inline(f"{_op}({_whole}, double) -> bool", f"float(A) {_op} B")
     for _pair in ("int, uint", "uint, int"):
-        inline(f"{_op}({_pair}) -> bool", f"A {_op} B")
+        declare.inline(f"{_op}({_pair}) -> bool", f"A {_op} B")
     for _kind in ("timestamp", "duration"):
-        inline(f"{_op}({_kind}, {_kind}) -> bool", f"nanos(A) {_op} nanos(B)", steps=10)
+        declare.inline(f"{_op}({_kind}, {_kind}) -> bool", f"nanos(A) {_op} nanos(B)", steps=10)
 
 # Python agrees with CEL on what equals a string, and only itself is a bool or null.
 for (_op, _identity), _shape in product((("==", "is"), ("!=", "is not")), ("dyn, {}", "{}, dyn")):
-    inline(f"{_op}({_shape.format('string')}) -> bool", f"A {_op} B")
+    declare.inline(f"{_op}({_shape.format('string')}) -> bool", f"A {_op} B")
     for _kind in ("bool", "null_type"):
-        inline(f"{_op}({_shape.format(_kind)}) -> bool", f"A {_identity} B")
+        declare.inline(f"{_op}({_shape.format(_kind)}) -> bool", f"A {_identity} B")
 
-function("==(dyn, dyn) -> bool")(values.equal)
+declare.function("==(dyn, dyn) -> bool")(values.equal)
 
 
-@function("!=(dyn, dyn) -> bool")
+@declare.function("!=(dyn, dyn) -> bool")
 def differ(meter: Meter, left: Any, right: Any) -> bool:
     return not values.equal(meter, left, right)
 
 
-@function("/(int, int) -> int")
+@declare.function("/(int, int) -> int")
 def divide(left: int, right: int) -> int:
     if right == 0:
         raise EvalError("division by zero")
@@ -56,44 +60,44 @@ def divide(left: int, right: int) -> int:
     return values.to_int(quotient if (left < 0) == (right < 0) else -quotient)
 
 
-@function("%(int, int) -> int")
+@declare.function("%(int, int) -> int")
 def remainder(left: int, right: int) -> int:
     return values.to_int(left - right * divide(left, right))
 
 
-@function("/(uint, uint) -> uint")
+@declare.function("/(uint, uint) -> uint")
 def divide_unsigned(left: int, right: int) -> UInt:
     if right == 0:
         raise EvalError("division by zero")
     return UInt(left // right)
 
 
-@function("%(uint, uint) -> uint", steps=5)
+@declare.function("%(uint, uint) -> uint", steps=5)
 def remainder_unsigned(left: int, right: int) -> UInt:
     return UInt(left - right * divide_unsigned(left, right))
 
 
-@function("+(string, string) -> string", "+(bytes, bytes) -> bytes")
+@declare.function("+(string, string) -> string", "+(bytes, bytes) -> bytes")
 def concatenate(meter: Meter, left: Any, right: Any) -> Any:
     meter.build_text(len(left) + len(right))
     return left + right
 
 
-@function("+(list(T), list(T)) -> list(T)")
+@declare.function("+(list(T), list(T)) -> list(T)")
 def concatenate_lists(meter: Meter, left: Any, right: Any) -> list[Any]:
     meter.build_list(len(left) + len(right))
     return [*values.as_list(meter, left), *values.as_list(meter, right)]
 
 
-inline("in(string, map(dyn, dyn)) -> bool", "A in B")
+declare.inline("in(string, map(dyn, dyn)) -> bool", "A in B")
 
 
-@function("in(dyn, map(dyn, dyn)) -> bool")
+@declare.function("in(dyn, map(dyn, dyn)) -> bool")
 def in_map(meter: Meter, key: Any, mapping: Any) -> bool:
     return values.find(meter, mapping, key) is not ABSENT
 
 
-@function("in(dyn, list(dyn)) -> bool")
+@declare.function("in(dyn, list(dyn)) -> bool")
 def in_list(meter: Meter, item: Any, items: Any) -> bool:
     if type(item) is str:
         meter.spend(len(items) * (1 + (len(item) >> 6)) // 4)
@@ -103,5 +107,5 @@ def in_list(meter: Meter, item: Any, items: Any) -> bool:
 
 
 for _sized in ("list(dyn)", "string", "map(dyn, dyn)", "bytes"):
-    inline(f"size({_sized}) -> int", "len(A)")
-    inline(f"size({_sized}) -> int", "len(A)", is_method=True)
+    declare.inline(f"size({_sized}) -> int", "len(A)")
+    declare.inline(f"size({_sized}) -> int", "len(A)", is_method=True)

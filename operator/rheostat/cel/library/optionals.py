@@ -4,40 +4,44 @@ from typing import Any
 
 from rheostat.cel import values
 from rheostat.cel.errors import EvalError
-from rheostat.cel.library.registry import function, inline, method
 from rheostat.cel.limits import Meter
+from rheostat.cel.overloads import Declarations
 from rheostat.cel.runtime import unwrap
 from rheostat.cel.values import ABSENT, Optional
 
-inline("optional.of(T) -> optional(T)", "Optional(A)", steps=2)
-inline("hasValue(optional(dyn)) -> bool", "unwrap(A) is not absent", is_method=True, steps=1)
-inline("or(optional(T), optional(T)) -> optional(T)", "B if unwrap(A) is absent else A", is_method=True)
-inline("orValue(optional(T), T) -> T", "B if unwrap(A) is absent else unwrap(A)", is_method=True)
+declare = Declarations()
+
+declare.inline("optional.of(T) -> optional(T)", "Optional(A)", steps=2)
+declare.inline("hasValue(optional(dyn)) -> bool", "unwrap(A) is not absent", is_method=True, steps=1)
+declare.inline(
+    "or(optional(T), optional(T)) -> optional(T)", "B if unwrap(A) is absent else A", is_method=True
+)
+declare.inline("orValue(optional(T), T) -> T", "B if unwrap(A) is absent else unwrap(A)", is_method=True)
 
 
-@function("optional.none() -> optional(nothing)")
+@declare.function("optional.none() -> optional(nothing)")
 def none() -> Optional:
     return Optional(ABSENT)
 
 
-@function("optional.ofNonZeroValue(T) -> optional(T)", steps=6)
+@declare.function("optional.ofNonZeroValue(T) -> optional(T)", steps=6)
 def of_non_zero(value: Any) -> Optional:
     is_time = values.kind_of(value) in ("duration", "timestamp")
     return Optional(value if (values.nanos(value) if is_time else value) else ABSENT)
 
 
-@method("value(optional(T)) -> T")
+@declare.method("value(optional(T)) -> T")
 def value_of(optional: Any) -> Any:
     if unwrap(optional) is ABSENT:
         raise EvalError("the optional has no value")
     return optional.value
 
 
-@method("first(list(T)) -> optional(T)")
+@declare.method("first(list(T)) -> optional(T)")
 def first(meter: Meter, items: Any) -> Optional:
     return Optional(values.as_list(meter, items)[0] if items else ABSENT)
 
 
-@method("last(list(T)) -> optional(T)")
+@declare.method("last(list(T)) -> optional(T)")
 def last(meter: Meter, items: Any) -> Optional:
     return Optional(values.as_list(meter, items)[-1] if items else ABSENT)

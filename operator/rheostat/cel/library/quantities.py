@@ -6,8 +6,10 @@ from fractions import Fraction
 from typing import Any
 
 from rheostat.cel.errors import EvalError, Malformed
-from rheostat.cel.library.registry import function, inline, method
+from rheostat.cel.overloads import Declarations
 from rheostat.cel.values import INT_MAX, INT_MIN, NANO, Quantity
+
+declare = Declarations()
 
 _QUANTITY = re.compile(
     r"([+-]?)(\d{1,40}(?:\.\d{0,40})?|\.\d{1,40})(?:([KMGTPE])i|([numkMGTPE]?)|[eE]([+-]?\d{1,2}))", re.ASCII
@@ -15,7 +17,7 @@ _QUANTITY = re.compile(
 _EXPONENTS = {"n": -9, "u": -6, "m": -3, "": 0, "k": 3, "M": 6, "G": 9, "T": 12, "P": 15, "E": 18}
 
 
-@function("quantity(string) -> quantity", steps=50)
+@declare.function("quantity(string) -> quantity", steps=50)
 def parse_quantity(text: str) -> Quantity:
     match = _QUANTITY.fullmatch(text)
     if not match:
@@ -29,7 +31,7 @@ def parse_quantity(text: str) -> Quantity:
     return Quantity(-count if sign == "-" else count)
 
 
-@function("isQuantity(string) -> bool", steps=6)
+@declare.function("isQuantity(string) -> bool", steps=6)
 def is_quantity(text: str) -> bool:
     return _QUANTITY.fullmatch(text) is not None
 
@@ -39,38 +41,38 @@ def _nanos(amount: Any) -> int:
     return count
 
 
-@method("isInteger(quantity) -> bool")
+@declare.method("isInteger(quantity) -> bool")
 def is_integer(quantity: Quantity) -> bool:
     return quantity.nanos % NANO == 0 and INT_MIN <= quantity.nanos // NANO <= INT_MAX
 
 
-@method("asInteger(quantity) -> int")
+@declare.method("asInteger(quantity) -> int")
 def as_integer(quantity: Quantity) -> int:
     if not is_integer(quantity):
         raise EvalError("the quantity is not an int; use asApproximateFloat()")
     return quantity.nanos // NANO
 
 
-@method("asApproximateFloat(quantity) -> double")
+@declare.method("asApproximateFloat(quantity) -> double")
 def as_double(quantity: Quantity) -> float:
     return quantity.nanos / NANO
 
 
-@function("sign(quantity) -> int")
-@method("sign(quantity) -> int", "compareTo(quantity, quantity) -> int")
+@declare.function("sign(quantity) -> int")
+@declare.method("sign(quantity) -> int", "compareTo(quantity, quantity) -> int")
 def compare(left: Quantity, right: Any = 0) -> int:
     return (left.nanos > _nanos(right)) - (left.nanos < _nanos(right))
 
 
-@method("add(quantity, quantity) -> quantity", "add(quantity, int) -> quantity")
+@declare.method("add(quantity, quantity) -> quantity", "add(quantity, int) -> quantity")
 def add(left: Quantity, right: Any) -> Quantity:
     return Quantity(left.nanos + _nanos(right))
 
 
-@method("sub(quantity, quantity) -> quantity", "sub(quantity, int) -> quantity")
+@declare.method("sub(quantity, quantity) -> quantity", "sub(quantity, int) -> quantity")
 def subtract(left: Quantity, right: Any) -> Quantity:
     return Quantity(left.nanos - _nanos(right))
 
 
-inline("isGreaterThan(quantity, quantity) -> bool", "nanos(A) > nanos(B)", is_method=True, steps=3)
-inline("isLessThan(quantity, quantity) -> bool", "nanos(A) < nanos(B)", is_method=True, steps=3)
+declare.inline("isGreaterThan(quantity, quantity) -> bool", "nanos(A) > nanos(B)", is_method=True, steps=3)
+declare.inline("isLessThan(quantity, quantity) -> bool", "nanos(A) < nanos(B)", is_method=True, steps=3)

@@ -5,8 +5,10 @@ from typing import Any
 
 from rheostat.cel.errors import Malformed
 from rheostat.cel.library.conversions import bytes_from_string
-from rheostat.cel.library.registry import function, method
 from rheostat.cel.limits import MAX_PATTERN, Meter
+from rheostat.cel.overloads import Declarations
+
+declare = Declarations()
 
 _MAX_MEMORY = 256 << 10  # about 20,000 instructions; compiling can take time in the square of that
 
@@ -53,18 +55,18 @@ def _search(meter: Meter, compiled: Any, data: bytes, start: int = 0) -> Any:
     return compiled.search(data, start)
 
 
-@function("matches(string, string) -> bool", steps=8)
-@method("matches(string, string) -> bool", steps=8, vet=_pattern)
+@declare.function("matches(string, string) -> bool", steps=8)
+@declare.method("matches(string, string) -> bool", steps=8, vet=_pattern)
 def matches(meter: Meter, text: str, pattern: str) -> bool:
     return _search(meter, _pattern(meter, pattern), bytes_from_string(meter, text)) is not None
 
 
-@method("find(string, string) -> string", steps=10, vet=_pattern)
+@declare.method("find(string, string) -> string", steps=10, vet=_pattern)
 def find(meter: Meter, text: str, pattern: str) -> str:
     return "".join(find_all(meter, text, pattern, 1))
 
 
-@method(
+@declare.method(
     "findAll(string, string) -> list(string)",
     "findAll(string, string, int) -> list(string)",
     steps=10,

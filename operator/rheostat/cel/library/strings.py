@@ -3,9 +3,11 @@
 from typing import Any
 
 from rheostat.cel.errors import EvalError
-from rheostat.cel.library.registry import function, inline, method
 from rheostat.cel.limits import Meter
+from rheostat.cel.overloads import Declarations
 from rheostat.cel.values import as_list
+
+declare = Declarations()
 
 # Unicode's White_Space, which is not quite what Python strips.
 _SPACE = "\t\n\v\f\r \x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
@@ -13,8 +15,8 @@ _ESCAPES = str.maketrans(
     {raw: f"\\{name}" for raw, name in zip('\a\b\f\n\r\t\v\\"', 'abfnrtv\\"', strict=True)}
 )
 
-inline("startsWith(string, string) -> bool", "A.startswith(B)", is_method=True)
-inline("endsWith(string, string) -> bool", "A.endswith(B)", is_method=True)
+declare.inline("startsWith(string, string) -> bool", "A.startswith(B)", is_method=True)
+declare.inline("endsWith(string, string) -> bool", "A.endswith(B)", is_method=True)
 
 
 def _pay_for_search(meter: Meter, text: str, part: str) -> None:
@@ -28,25 +30,25 @@ def _within(text: str, position: int) -> int:
     return position
 
 
-@method("contains(string, string) -> bool")
+@declare.method("contains(string, string) -> bool")
 def contains(meter: Meter, text: str, part: str) -> bool:
     if len(text) > 32:
         _pay_for_search(meter, text, part)
     return part in text
 
 
-@method("charAt(string, int) -> string")
+@declare.method("charAt(string, int) -> string")
 def char_at(text: str, position: int) -> str:
     return text[_within(text, position) : position + 1]
 
 
-@method("indexOf(string, string) -> int", "indexOf(string, string, int) -> int")
+@declare.method("indexOf(string, string) -> int", "indexOf(string, string, int) -> int")
 def index_of(meter: Meter, text: str, part: str, start: int = 0) -> int:
     _pay_for_search(meter, text, part)
     return text.find(part, _within(text, start))
 
 
-@method("lastIndexOf(string, string) -> int", "lastIndexOf(string, string, int) -> int", steps=6)
+@declare.method("lastIndexOf(string, string) -> int", "lastIndexOf(string, string, int) -> int", steps=6)
 def last_index_of(meter: Meter, text: str, part: str, start: int | None = None) -> int:
     _pay_for_search(meter, text, part)
     meter.scan(len(text) + len(part))
@@ -56,19 +58,19 @@ def last_index_of(meter: Meter, text: str, part: str, start: int | None = None) 
     return found if found < 0 else len(text) - found - len(part)
 
 
-@method("lowerAscii(string) -> string", steps=4)
+@declare.method("lowerAscii(string) -> string", steps=4)
 def lower_ascii(meter: Meter, text: str) -> str:
     meter.build_text(len(text))
     return text.encode(errors="surrogatepass").lower().decode(errors="surrogatepass")
 
 
-@method("upperAscii(string) -> string", steps=4)
+@declare.method("upperAscii(string) -> string", steps=4)
 def upper_ascii(meter: Meter, text: str) -> str:
     meter.build_text(len(text))
     return text.encode(errors="surrogatepass").upper().decode(errors="surrogatepass")
 
 
-@method(
+@declare.method(
     "replace(string, string, string) -> string", "replace(string, string, string, int) -> string", steps=8
 )
 def replace(meter: Meter, text: str, old: str, new: str, limit: int = -1) -> str:
@@ -79,7 +81,9 @@ def replace(meter: Meter, text: str, old: str, new: str, limit: int = -1) -> str
     return text.replace(old, new, count)
 
 
-@method("split(string, string) -> list(string)", "split(string, string, int) -> list(string)", steps=8)
+@declare.method(
+    "split(string, string) -> list(string)", "split(string, string, int) -> list(string)", steps=8
+)
 def split(meter: Meter, text: str, separator: str, limit: int = -1) -> list[str]:
     _pay_for_search(meter, text, separator)
     meter.scan(len(text))
@@ -91,7 +95,7 @@ def split(meter: Meter, text: str, separator: str, limit: int = -1) -> list[str]
     return text.split(separator, count - 1) if separator else [*text[: count - 1], text[count - 1 :]]
 
 
-@method("substring(string, int) -> string", "substring(string, int, int) -> string", steps=4)
+@declare.method("substring(string, int) -> string", "substring(string, int, int) -> string", steps=4)
 def substring(meter: Meter, text: str, start: int, end: int | None = None) -> str:
     end = len(text) if end is None else _within(text, end)
     if _within(text, start) > end:
@@ -100,19 +104,19 @@ def substring(meter: Meter, text: str, start: int, end: int | None = None) -> st
     return text[start:end]
 
 
-@method("trim(string) -> string")
+@declare.method("trim(string) -> string")
 def trim(meter: Meter, text: str) -> str:
     meter.build_text(len(text))
     return text.strip(_SPACE)
 
 
-@method("reverse(string) -> string")
+@declare.method("reverse(string) -> string")
 def reverse(meter: Meter, text: str) -> str:
     meter.build_text(len(text))
     return text[::-1]
 
 
-@method("join(list(string)) -> string", "join(list(string), string) -> string", steps=8)
+@declare.method("join(list(string)) -> string", "join(list(string), string) -> string", steps=8)
 def join(meter: Meter, items: Any, separator: str = "") -> str:
     meter.spend(len(items))
     if not all(isinstance(item, str) for item in items):
@@ -121,7 +125,7 @@ def join(meter: Meter, items: Any, separator: str = "") -> str:
     return separator.join(as_list(meter, items))
 
 
-@function("strings.quote(string) -> string", steps=5)
+@declare.function("strings.quote(string) -> string", steps=5)
 def quote(meter: Meter, text: str) -> str:
     meter.spend(len(text) // 2)
     return f'"{text.translate(_ESCAPES)}"'

@@ -9,9 +9,11 @@ from zoneinfo import ZoneInfo, available_timezones
 
 from rheostat.cel.boundary import to_datetime
 from rheostat.cel.errors import EvalError, Malformed
-from rheostat.cel.library.registry import function, method
 from rheostat.cel.limits import Meter
+from rheostat.cel.overloads import Declarations
 from rheostat.cel.values import INT_MAX, INT_MIN, NANO, Duration, Timestamp, nanos
+
+declare = Declarations()
 
 _EARLIEST, _LATEST = -62_135_596_800 * NANO, 253_402_300_800 * NANO - 1  # the years 1 to 9999
 _RFC_3339 = re.compile(
@@ -37,7 +39,7 @@ def _duration(count: int) -> Duration:
     return Duration(count)
 
 
-@function("timestamp(string) -> timestamp", steps=40)
+@declare.function("timestamp(string) -> timestamp", steps=40)
 def parse_timestamp(text: str) -> Timestamp:
     match = _RFC_3339.fullmatch(text)
     if not match:
@@ -51,7 +53,7 @@ def parse_timestamp(text: str) -> Timestamp:
     return _timestamp(nanos(moment) + int((match[7] or "")[:9].ljust(9, "0")))
 
 
-@function("duration(string) -> duration", steps=20)
+@declare.function("duration(string) -> duration", steps=20)
 def parse_duration(meter: Meter, text: str) -> Duration:
     meter.spend(3 * min(len(text), _MAX_DURATION_LENGTH))
     if len(text) > _MAX_DURATION_LENGTH or not _DURATION.fullmatch(text):
@@ -63,12 +65,12 @@ def parse_duration(meter: Meter, text: str) -> Duration:
     return _duration(-total if text[0] == "-" else total)
 
 
-@function("timestamp(int) -> timestamp")
+@declare.function("timestamp(int) -> timestamp")
 def timestamp_from_seconds(seconds: int) -> Timestamp:
     return _timestamp(seconds * NANO)
 
 
-@function("int(timestamp) -> int", steps=6)
+@declare.function("int(timestamp) -> int", steps=6)
 def seconds_from_timestamp(timestamp: Any) -> int:
     return nanos(timestamp) // NANO
 
@@ -77,33 +79,33 @@ def _fraction(count: int) -> str:
     return f".{count % NANO:09}".rstrip("0").rstrip(".")
 
 
-@function("string(timestamp) -> string", steps=30)
+@declare.function("string(timestamp) -> string", steps=30)
 def string_from_timestamp(timestamp: Any) -> str:
     return f"{to_datetime(timestamp).isoformat()[:19]}{_fraction(nanos(timestamp))}Z"
 
 
-@function("string(duration) -> string", steps=10)
+@declare.function("string(duration) -> string", steps=10)
 def string_from_duration(duration: Any) -> str:
     count = nanos(duration)
     return f"{'-' * (count < 0)}{abs(count) // NANO}{_fraction(abs(count))}s"
 
 
-@function("+(timestamp, duration) -> timestamp", "+(duration, timestamp) -> timestamp", steps=12)
+@declare.function("+(timestamp, duration) -> timestamp", "+(duration, timestamp) -> timestamp", steps=12)
 def later(left: Any, right: Any) -> Timestamp:
     return _timestamp(nanos(left) + nanos(right))
 
 
-@function("-(timestamp, duration) -> timestamp", steps=12)
+@declare.function("-(timestamp, duration) -> timestamp", steps=12)
 def earlier(left: Any, right: Any) -> Timestamp:
     return _timestamp(nanos(left) - nanos(right))
 
 
-@function("+(duration, duration) -> duration", steps=12)
+@declare.function("+(duration, duration) -> duration", steps=12)
 def total(left: Any, right: Any) -> Duration:
     return _duration(nanos(left) + nanos(right))
 
 
-@function("-(timestamp, timestamp) -> duration", "-(duration, duration) -> duration", steps=12)
+@declare.function("-(timestamp, timestamp) -> duration", "-(duration, duration) -> duration", steps=12)
 def difference(left: Any, right: Any) -> Duration:
     return _duration(nanos(left) - nanos(right))
 
@@ -128,17 +130,17 @@ def _zone(name: str) -> tzinfo:
 
 
 def _declare_calendar_field(name: str, read: Callable[[datetime], int]) -> None:
-    @method(f"{name}(timestamp) -> int", steps=20)
+    @declare.method(f"{name}(timestamp) -> int", steps=20)
     def in_utc(timestamp: Any) -> int:
         return read(to_datetime(timestamp))
 
-    @method(f"{name}(timestamp, string) -> int", steps=25, vet=lambda _, zone: _zone(zone[:64]))
+    @declare.method(f"{name}(timestamp, string) -> int", steps=25, vet=lambda _, zone: _zone(zone[:64]))
     def in_zone(timestamp: Any, zone: str) -> int:
         return read(to_datetime(timestamp).astimezone(_zone(zone[:64])))
 
 
 def _declare_duration_field(name: str, read: Callable[[int], int]) -> None:
-    @method(f"{name}(duration) -> int", steps=6)
+    @declare.method(f"{name}(duration) -> int", steps=6)
     def field(duration: Any) -> int:
         count = nanos(duration)
         return read(count) if count >= 0 else -read(-count)

@@ -11,7 +11,7 @@ type. A function whose work grows with its arguments takes `meter` first, and pa
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import Any, NamedTuple, TypeVar
 
 from rheostat.cel import types
@@ -22,6 +22,7 @@ from rheostat.cel.types import DYN, NOTHING, Type
 from rheostat.cel.values import kind_of
 
 _F = TypeVar("_F", bound=Callable[..., Any])
+_Validator = Callable[[Meter, str], object]
 _ANY = Type("T")
 
 
@@ -34,7 +35,7 @@ class Overload:
     steps: int = 0
     body: Callable[..., Any] | None = None
     inline: str | None = None  # instead of a body: a Python expression over A and B
-    vet: Callable[[Meter, str], object] | None = None  # tries a literal second argument at compile time
+    vet: _Validator | None = None  # tries a literal second argument at compile time
 
     @cached_property
     def metered(self) -> bool:
@@ -62,48 +63,31 @@ class Overload:
         return f"{receiver}{self.name}({', '.join(params)})"
 
 
-_OVERLOADS: dict[tuple[str, bool], list[Overload]] = {}
+class Declarations:
+    def __init__(self) -> None:
+        self.overloads: list[Overload] = []
 
+    def function(self, *signatures: str, steps: int = 3) -> Callable[[_F], _F]:
+        return partial(self._declare_body, signatures, False, steps=steps)
 
-def _declare(signature: str, is_method: bool, **details: Any) -> None:
-    call, result = signature.split(" -> ")
-    name, _, params = call[:-1].partition("(")
-    parsed = [types.parse(text, internal=True) for text in re.findall(r"\w+(?:\(.*?\)+)?", params)]
-    overload = Overload(name, is_method, tuple(parsed), types.parse(result, internal=True), **details)
-    _OVERLOADS.setdefault((name, is_method), []).append(overload)
+    def method(self, *signatures: str, steps: int = 3, vet: _Validator | None = None) -> Callable[[_F], _F]:
+        return partial(self._declare_body, signatures, True, steps=steps, vet=vet)
 
+    def inline(self, signature: str, expression: str, *, is_method: bool = False, steps: int = 0) -> None:
+        self._declare(signature, is_method, inline=expression, steps=steps)
 
-def _decorator(signatures: Sequence[str], is_method: bool, **details: Any) -> Callable[[_F], _F]:
-    def declare(body: _F) -> _F:
+    def _declare_body(self, signatures: Sequence[str], is_method: bool, body: _F, **details: Any) -> _F:
         for signature in signatures:
-            _declare(signature, is_method, body=body, **details)
+            self._declare(signature, is_method, body=body, **details)
         return body
 
-    return declare
-
-
-def function(*signatures: str, steps: int = 3) -> Callable[[_F], _F]:
-    return _decorator(signatures, False, steps=steps)
-
-
-def method(
-    *signatures: str, steps: int = 3, vet: Callable[[Meter, str], object] | None = None
-) -> Callable[[_F], _F]:
-    """The first parameter of each signature is the receiver."""
-    return _decorator(signatures, True, steps=steps, vet=vet)
-
-
-def inline(signature: str, expression: str, *, is_method: bool = False, steps: int = 0) -> None:
-    """Declare an overload that is compiled in place, with no call. R is free for a working value."""
-    _declare(signature, is_method, inline=expression, steps=steps)
-
-
-def overloads(name: str, method: bool) -> Sequence[Overload]:
-    return _OVERLOADS.get((name, method), ())
-
-
-def names(method: bool) -> list[str]:
-    return [name for name, is_method in _OVERLOADS if is_method == method and name[0].isalpha()]
+    def _declare(self, signature: str, is_method: bool, **details: Any) -> None:
+        call, result = signature.split(" -> ")
+        name, _, params = call[:-1].partition("(")
+        parsed = tuple(types.parse(text, internal=True) for text in re.findall(r"\w+(?:\(.*?\)+)?", params))
+        self.overloads.append(
+            Overload(name, is_method, parsed, types.parse(result, internal=True), **details)
+        )
 
 
 class Choice(NamedTuple):
@@ -112,15 +96,10 @@ class Choice(NamedTuple):
     result: Type
 
 
-def choose(name: str, method: bool, given: Sequence[Type]) -> Choice:
-    """The first overload that surely fits; failing that, all those that might."""
-    return _choose(name, method, tuple(given)) if (name, method) in _OVERLOADS else Choice((), False, DYN)
-
-
 @lru_cache(maxsize=1024)
-def _choose(name: str, method: bool, given: tuple[Type, ...]) -> Choice:
+def resolve(candidates: tuple[Overload, ...], given: tuple[Type, ...]) -> Choice:
     possible: dict[Overload, Type] = {}
-    for overload in overloads(name, method):
+    for overload in candidates:
         if len(overload.params) != len(given):
             continue
         bound: list[Type] = []

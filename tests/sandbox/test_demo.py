@@ -65,9 +65,8 @@ def test_the_demo_runs_from_a_wheel_and_keeps_the_cluster(installed, tmp_path, m
     assert "\x1b" not in shown
 
 
-def test_a_step_that_does_not_happen_is_a_failure(namespace, monkeypatch):
-    monkeypatch.setattr(stage, "_PATIENCE", 0)
-    empty = stage.Stage(namespace, Display(Console(file=io.StringIO())), namespace.url("router"))
+def test_a_step_that_does_not_happen_is_a_failure(namespace):
+    empty = stage.Stage(namespace, Display(Console(file=io.StringIO())), namespace.url("router"), timeout=0)
     with pytest.raises(SandboxError, match="waited 0s for a queue"):
         empty.until("a queue", lambda now: now.queue)
 

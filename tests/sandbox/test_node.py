@@ -3,6 +3,7 @@ import json
 import pytest
 import urllib3
 
+from rheostat.sandbox.client import answers
 from tests.support import workloads
 from tests.support.status import condition
 from tests.support.waiting import consistently, eventually
@@ -60,6 +61,7 @@ def test_a_deleted_pod_finishes_its_answers_first(namespace):
     stream = fetch(pod, "/v1/completions", body, preload_content=False)
     namespace.delete("Pod", "llama", gracePeriodSeconds=600)
 
+    eventually(lambda: not answers(f"http://{pod['status']['podIP']}:8000/health"))  # The pod is draining.
     consistently(lambda: namespace.find("Pod", "llama"), 0.5)
     workloads.configure(namespace, "llama", token_time="0s")
     *_, last, done = stream.read().decode().strip().split("\n\n")

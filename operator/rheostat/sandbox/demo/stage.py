@@ -15,19 +15,18 @@ from rheostat.sandbox.demo.traffic import Traffic
 
 POLICIES = Path(__file__).with_name("policies")
 
-_PATIENCE = 90.0
-
 
 def example(file: str) -> list[Object]:
     return [document.value for document in documents.read((POLICIES / file).read_bytes())]
 
 
 class Stage:
-    def __init__(self, client: Client, display: Display, router_metrics: str) -> None:
+    def __init__(self, client: Client, display: Display, router_metrics: str, timeout: float = 90.0) -> None:
         self.client = client
         self.traffic = Traffic()
         self._display = display
         self._router_metrics = router_metrics
+        self._timeout = timeout
         self._pool = urllib3.PoolManager(num_pools=32, retries=False, timeout=5)
 
     def apply(self, file: str) -> None:
@@ -39,14 +38,14 @@ class Stage:
                 self._until_ready(each["kind"], each["metadata"]["name"])
 
     def until(self, what: str, has_happened: Callable[[Snapshot], object]) -> Snapshot:
-        deadline = time.monotonic() + _PATIENCE
+        deadline = time.monotonic() + self._timeout
         while True:
             now = Snapshot.take(self.client, self._pool, self._router_metrics)
             self._display.figures(self.traffic.users, now)
             if has_happened(now):
                 return now
             if time.monotonic() > deadline:
-                raise SandboxError(f"waited {_PATIENCE:.0f}s for {what}. Last seen: {now}")
+                raise SandboxError(f"waited {self._timeout:.0f}s for {what}. Last seen: {now}")
             time.sleep(0.3)
 
     def _until_ready(self, kind: str, name: str) -> None:

@@ -4,13 +4,13 @@ import asyncio
 import itertools
 import logging
 import platform
-from datetime import UTC, datetime
 from ipaddress import IPv4Network
 
 from rheostat.api.base import Json, Key
 from rheostat.api.status import timestamp
 from rheostat.kube.client import ApiError, Client
 from rheostat.kube.informer import Informer, ListWatch
+from rheostat.kube.leases import micro_time
 from rheostat.kube.resources import LEASES, NODES, PODS
 from rheostat.runtime.process import Process
 from rheostat.sandbox.binaries import KUBERNETES
@@ -48,7 +48,8 @@ class Kubelet:
             self._changed(key, None, pod)
         pods.listen(self._changed)
         await self._apply(NODES.path(name=NAME), _node())
-        await self._client.patch(NODES.path(name=NAME, subresource="status"), {"status": _node_status()})
+        status = _node_status(timestamp(self._process.clock.now()))
+        await self._client.patch(NODES.path(name=NAME, subresource="status"), {"status": status})
         await self._renew_lease()
         self._process.spawn("heartbeat", self._beat())
         await self._process.serve(self._process.health, HOST, health_port)
@@ -63,7 +64,7 @@ class Kubelet:
             task.cancel()
             self._taken.discard(worker.address)
         if new:
-            worker = Worker(self._client, key, new, new.address or self._next_address())
+            worker = Worker(self._client, self._process.clock, key, new, new.address or self._next_address())
             self._workers[key] = (worker, self._process.spawn(f"pod {key}", worker.run()))
 
     def _next_address(self) -> str:
@@ -89,7 +90,7 @@ class Kubelet:
             "spec": {
                 "holderIdentity": NAME,
                 "leaseDurationSeconds": 4 * _HEARTBEAT,
-                "renewTime": datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ"),
+                "renewTime": micro_time(self._process.clock.now()),
             },
         }
         await self._apply(LEASES.path("kube-node-lease", NAME), lease)
@@ -104,8 +105,7 @@ def _node() -> Json:
     return {"apiVersion": "v1", "kind": "Node", "metadata": {"name": NAME, "labels": labels}}
 
 
-def _node_status() -> Json:
-    now = timestamp(datetime.now(UTC))
+def _node_status(now: str) -> Json:
     ready = {"type": "Ready", "status": "True", "reason": "Simulated", "message": "pods here are simulated"}
     return {
         "capacity": _ROOM,

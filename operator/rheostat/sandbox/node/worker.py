@@ -3,14 +3,13 @@
 import asyncio
 import contextlib
 import logging
-import time
-from datetime import UTC, datetime
 
 from rheostat.api.base import Json, Key
 from rheostat.api.status import timestamp
 from rheostat.kube.client import ApiError, Client
 from rheostat.kube.resources import PODS
 from rheostat.kube.waiting import Backoff, Trigger
+from rheostat.runtime.clock import Clock
 from rheostat.sandbox.node.pod import Pod, State, status
 from rheostat.sandbox.node.server import ModelServer
 from rheostat.sandbox.node.settings import Settings
@@ -22,16 +21,17 @@ _POD_IS_GONE = (404, 409, 422)  # the last two: another pod has its name now
 
 
 class Worker:
-    def __init__(self, client: Client, key: Key, pod: Pod, address: str) -> None:
+    def __init__(self, client: Client, clock: Clock, key: Key, pod: Pod, address: str) -> None:
         self.address = address
         self._client = client
+        self._clock = clock
         self._key = key
         self._pod = pod
         self._changed = Trigger()
         self._server: ModelServer | None = None
         self._reported = State(pod.phase, problem="not reported yet")
-        self._started = time.monotonic()
-        self._started_at = self._ready_changed_at = pod.started or _now()
+        self._started = clock.monotonic()
+        self._started_at = self._ready_changed_at = pod.started or timestamp(clock.now())
 
     def update(self, pod: Pod) -> None:
         self._pod = pod
@@ -51,12 +51,12 @@ class Worker:
 
     async def _step(self) -> float | None:
         """Bring the server and the status up to date. Returns how long that will hold."""
-        age = time.monotonic() - self._started
+        age = self._clock.monotonic() - self._started
         try:
             settings = Settings.read(self._pod.annotations)
             if age < settings.start_delay and self._server is None:
                 await self._report(State("Running"))
-                return self._started + settings.start_delay - time.monotonic()
+                return self._started + settings.start_delay - self._clock.monotonic()
             if settings.run_for is not None and age >= settings.start_delay + settings.run_for:
                 await self._stop_serving()
                 await self._report(State("Succeeded"))
@@ -68,7 +68,7 @@ class Worker:
         await self._report(State("Running", ready=settings.ready))
         if settings.run_for is None:
             return None
-        return self._started + settings.start_delay + settings.run_for - time.monotonic()
+        return self._started + settings.start_delay + settings.run_for - self._clock.monotonic()
 
     async def _serve(self, settings: Settings) -> None:
         if self._server is None:
@@ -95,9 +95,10 @@ class Worker:
 
     async def _report(self, state: State) -> None:
         if state != self._reported:
+            now = timestamp(self._clock.now())
             if state.ready != self._reported.ready:
-                self._ready_changed_at = _now()
-            times = {"started": self._started_at, "ready_changed": self._ready_changed_at, "now": _now()}
+                self._ready_changed_at = now
+            times = {"started": self._started_at, "ready_changed": self._ready_changed_at, "now": now}
             report = status(self._pod, state, self.address, **times)
             await self._write("PATCH", "status", {"metadata": {"uid": self._pod.uid}, "status": report})
             self._reported = state
@@ -114,7 +115,3 @@ class Worker:
                     await asyncio.sleep(backoff.delay())
                     continue
             return
-
-
-def _now() -> str:
-    return timestamp(datetime.now(UTC))

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from rheostat import cel
-from rheostat.cel import library, macros
+from rheostat.cel import library, parser
 
 TRUE = r"""
 -7 / 2 == -3 && -7 % 2 == -1 && 7 % -2 == 1
@@ -132,5 +132,5 @@ def test_a_minus_after_an_operand_is_not_a_sign():
 
 def test_every_function_is_documented():
     page = (Path(__file__).parents[2] / "docs" / "cel.md").read_text(encoding="utf-8")
-    names = {*library.names(method=True), *library.names(method=False), *macros.FORMS}
+    names = {*library.names(method=True), *library.names(method=False), *parser.MACROS}
     assert {name for name in names if not re.search(rf"[`.]{name}[`(]", page)} == set()

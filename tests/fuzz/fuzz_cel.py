@@ -15,12 +15,12 @@ import atheris
 
 with atheris.instrument_imports(include=["rheostat"]):
     from rheostat import cel
-    from rheostat.cel import library, macros
+    from rheostat.cel import library, parser
 
 from tests.cel.expressions import BINDINGS, DECLARATIONS, FORMS, LEAVES, generate
 
 FUNCTIONS = library.names(method=False)
-METHODS = [*library.names(method=True), *macros.FORMS]
+METHODS = [*library.names(method=True), *parser.MACROS]
 ATOMS = [
     *(leaf for leaves in LEAVES.values() for leaf in leaves),
     *("[]", "{}", "null", "int", "optional.none()", "quantity('1.5Gi')", "{true: 1, 1: 2}", "[1.5, 2u]"),

@@ -8,8 +8,7 @@ from pathlib import Path
 import pytest
 
 from rheostat.sandbox import SandboxError, binaries, node, roles
-from rheostat.sandbox.loopback import Reservations
-from rheostat.sandbox.process import spawn
+from rheostat.sandbox.components import Reservations, spawn
 from rheostat.sandbox.workspace import Workspace
 from tests.support.cluster import Cluster
 from tests.support.waiting import eventually

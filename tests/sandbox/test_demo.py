@@ -11,11 +11,10 @@ import pytest
 from rich.console import Console
 
 from rheostat.sandbox import SandboxError
-from rheostat.sandbox.demo import stage
-from rheostat.sandbox.demo.display import Display
-from rheostat.sandbox.demo.snapshot import Snapshot
-from rheostat.sandbox.demo.steps import STEPS
-from rheostat.sandbox.process import spawn
+from rheostat.sandbox.components import spawn
+from rheostat.sandbox.demo import run
+from rheostat.sandbox.demo.display import Display, Snapshot
+from rheostat.sandbox.demo.run import STEPS
 from tests.support.cluster import Cluster
 from tests.support.routing import call
 
@@ -36,7 +35,7 @@ def installed(tmp_path):
 def test_the_demo_runs_from_a_wheel_and_keeps_the_cluster(installed, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     environment = {"PYTHONPATH": str(installed), "TTY_COMPATIBLE": "0"}
-    where = [sys.executable, "-c", f"import {stage.__name__} as stage; print(stage.POLICIES.resolve())"]
+    where = [sys.executable, "-c", f"import {run.__name__} as run; print(run.POLICIES.resolve())"]
     assert subprocess.check_output(where, env=os.environ | environment, text=True).startswith(str(installed))
 
     command = [sys.executable, "-m", "rheostat", "demo", "--keep", "--dir=kept"]
@@ -66,7 +65,7 @@ def test_the_demo_runs_from_a_wheel_and_keeps_the_cluster(installed, tmp_path, m
 
 
 def test_a_step_that_does_not_happen_is_a_failure(namespace):
-    empty = stage.Stage(namespace, Display(Console(file=io.StringIO())), namespace.url("router"), timeout=0)
+    empty = run.Stage(namespace, Display(Console(file=io.StringIO())), namespace.url("router"), timeout=0)
     with pytest.raises(SandboxError, match="waited 0s for a queue"):
         empty.until("a queue", lambda now: now.queue)
 

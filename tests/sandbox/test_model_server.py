@@ -6,8 +6,8 @@ import openai
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from rheostat.sandbox.node.engine import PREFIX, Settings
 from rheostat.sandbox.node.server import ModelServer
-from rheostat.sandbox.node.settings import PREFIX, Settings
 from tests.support.waiting import eventually_async
 
 FAST = Settings(token_time=0)

@@ -8,11 +8,196 @@ type once, where it is read; from there on, operators are Python's own.
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from rheostat.cel import access, calls, control, nodes
-from rheostat.cel.access import CodeGenerator, Translator
+from rheostat.cel import codegen, nodes
+from rheostat.cel.codegen import CodeGenerator, Translator
+from rheostat.cel.emitter import Block
 from rheostat.cel.nodes import Local, Node
 from rheostat.cel.overloads import accepts
 from rheostat.cel.types import DYN, Type
+
+_ERROR_STEPS = 12  # raising and catching an error, where a loop may do it again and again
+
+# In `&&`, `||`, `all` and `exists`, R holds the answer so far, or the first error. A decisive
+# operand settles the matter, whatever errors came before it.
+_ANY = {"decisive": "True", "undecided": "False", "decides": "A"}
+_ALL = {"decisive": "False", "undecided": "True", "decides": "not A"}
+_FIRST_OPERAND = """
+try:
+    BODY
+    R = A
+except errors as error:
+    CHARGE
+    R = error.with_traceback(None)
+"""
+_OPERAND = """
+if R is not {decisive}:
+    try:
+        BODY
+        if {decides}:
+            R = {decisive}
+    except errors as error:
+        CHARGE
+        if R is {undecided}:
+            R = error.with_traceback(None)
+"""
+_QUANTIFIER = """
+try:
+    BODY
+    if {decides}:
+        R = {decisive}
+        break
+except errors as error:
+    CHARGE
+    if R is {undecided}:
+        R = error.with_traceback(None)
+"""
+_VERDICT = "if R is not True and R is not False: raise R"
+
+_CHOICE = """
+if CONDITION:
+    THEN
+    R = A
+else:
+    OTHERWISE
+    R = B
+"""
+_LOOP = """
+if type(A) is list:
+    meter.spend(len(A) * STEPS)
+    ITEMS = A
+else:
+    ITEMS = iterate(meter, A, False, STEPS)
+for X in ITEMS:
+    BODY
+"""
+_LOOP_OVER_PAIRS = """
+for X, Y in iterate(meter, A, True, STEPS):
+    BODY
+"""
+# For each macro that collects: how it starts, what it does with an item, and what that costs.
+_COLLECTORS = {
+    "existsOne": ("R = 0", "R += 1", 0),
+    "filter": ("R = []", "R.append(X)", 0),
+    "map": ("R = []", "R.append(A)", 0),
+    "transformList": ("R = []", "R.append(A)", 0),
+    "transformMap": ("R = {}", "insert(meter, R, X, A)", 4),
+    "transformMapEntry": ("R = {}", "merge(meter, R, A)", 4),
+}
+_LAZY = """
+R = absent
+def F():
+    nonlocal R
+    if R is absent:
+        try:
+            BODY
+            R = A
+        except errors as error:
+            R = error
+    if isinstance(R, BaseException):
+        raise R.with_traceback(None)
+    return R
+"""
+_IF_PRESENT = """
+if X is absent:
+    R = Optional(absent)
+else:
+    BODY
+    R = Optional(A)
+"""
+
+
+def logic(code: CodeGenerator, node: nodes.Logic) -> str:
+    result, template = code.name(), _FIRST_OPERAND
+    for operand in node.operands:
+        with code.block() as body:
+            value = code.condition(operand)
+        code.emit(template, R=result, BODY=body, A=value, CHARGE=_error_charge(code))
+        template = _OPERAND.format_map(_ANY if node.operator == "||" else _ALL)
+    code.emit(_VERDICT, R=result)
+    return result
+
+
+def _error_charge(code: CodeGenerator) -> Block:
+    with code.block() as charge:
+        if code.in_loop:
+            code.emit(f"meter.spend({_ERROR_STEPS})")
+    return charge
+
+
+def choice(code: CodeGenerator, node: nodes.Choice) -> str:
+    condition = code.condition(node.condition)
+    with code.block() as then:
+        first = code.value(node.then)
+    with code.block() as otherwise:
+        second = code.value(node.otherwise)
+    return code.assign(_CHOICE, CONDITION=condition, THEN=then, A=first, OTHERWISE=otherwise, B=second)
+
+
+def loop(code: CodeGenerator, node: nodes.Loop) -> str:
+    over = code.value(node.over)
+    names = {hole: code.name() for hole, _ in zip("XY", node.variables, strict=False)}
+    code.locals.update(zip(node.variables, names.values(), strict=True))
+    outer = code.steps, code.in_loop
+    code.steps, code.in_loop = 1, True
+    result, body = (_collect if node.macro in _COLLECTORS else _quantify)(code, node)
+    steps = code.constant(code.steps)
+    code.steps, code.in_loop = outer[0] + 2, outer[1]
+    template = _LOOP if len(names) == 1 else _LOOP_OVER_PAIRS
+    code.emit(template, A=over, STEPS=steps, ITEMS=code.name(), BODY=body, **names)
+    if node.macro == "existsOne":
+        code.emit("R = R == 1", R=result)
+    elif node.macro not in _COLLECTORS:
+        code.emit(_VERDICT, R=result)
+    return result
+
+
+def _quantify(code: CodeGenerator, node: nodes.Loop) -> tuple[str, Block]:
+    assert node.condition
+    words = _ANY if node.macro == "exists" else _ALL
+    result, template = code.assign(f"R = {words['undecided']}"), _QUANTIFIER.format_map(words)
+    with code.block() as body:
+        with code.block() as test:
+            value = code.condition(node.condition)
+        code.emit(template, R=result, BODY=test, A=value, CHARGE=_error_charge(code))
+    return result, body
+
+
+def _collect(code: CodeGenerator, node: nodes.Loop) -> tuple[str, Block]:
+    start, add, steps = _COLLECTORS[node.macro]
+    code.steps += steps
+    result = code.assign(start)
+    with code.block() as body:
+        if node.condition:
+            code.emit("if not A: continue", A=code.condition(node.condition))
+        value = code.value(node.transform) if node.transform else ""
+        code.emit(add, R=result, X=code.locals[node.variables[0]], A=value)
+    return result, body
+
+
+def define(code: CodeGenerator, local: Local) -> None:
+    """Bind a name to a function that works its value out once, or to the value if it is constant."""
+    assert local.value
+    with code.block(function=True) as body:
+        value = code.value(local.value)
+    if value in code.constants and not body:
+        code.locals[local] = value
+        return
+    code.steps += _ERROR_STEPS
+    code.locals[local] = code.name()
+    code.assign(_LAZY, F=code.locals[local], BODY=body, A=value)
+
+
+def bind(code: CodeGenerator, node: nodes.Bind) -> str:
+    if node.macro == "bind":
+        define(code, node.variable)
+        return code.value(node.body)
+    held = code.locals[node.variable] = codegen.content(code, node.value)
+    with code.block() as body:
+        flat = node.macro == "optFlatMap"
+        value = codegen.content(code, node.body) if flat else code.value(node.body)
+    code.steps += 2
+    return code.assign(_IF_PRESENT, X=held, BODY=body, A=value)
+
 
 _PLAIN = frozenset({"bool", "int", "double", "string", "bytes", "null_type"})
 
@@ -27,15 +212,15 @@ def evaluate(bindings):
 """
 _TRANSLATORS: dict[type[Node], Translator] = {
     nodes.Literal: lambda code, node: code.constant(node.value),
-    nodes.Name: access.name,
-    nodes.Access: access.member,
-    nodes.Has: access.has,
-    nodes.Call: calls.call,
-    nodes.Collection: calls.collection,
-    nodes.Logic: control.logic,
-    nodes.Choice: control.choice,
-    nodes.Loop: control.loop,
-    nodes.Bind: control.bind,
+    nodes.Name: codegen.name,
+    nodes.Access: codegen.member,
+    nodes.Has: codegen.has,
+    nodes.Call: codegen.call,
+    nodes.Collection: codegen.collection,
+    nodes.Logic: logic,
+    nodes.Choice: choice,
+    nodes.Loop: loop,
+    nodes.Bind: bind,
 }
 
 
@@ -48,7 +233,7 @@ class Compiler(CodeGenerator):
     ) -> Callable[[Mapping[str, Any]], Any]:
         with self.block(function=True) as body:
             for variable in variables:
-                control.define(self, variable)
+                define(self, variable)
             result = self._result(root, allowed)
         with self.block() as setup:
             if len(self.meter_uses) == 1 and "meter or Meter()" in self.meter_uses[0]:
@@ -62,7 +247,7 @@ class Compiler(CodeGenerator):
     def _result(self, root: Node, allowed: tuple[Type, ...]) -> str:
         result = self.with_contents_admitted(self.value(root), root.type)
         if allowed and not any(accepts(option, root.type) for option in allowed):
-            quick = {access.CLASSES[option.kind] for option in allowed if option.kind in _PLAIN - {"int"}}
+            quick = {codegen.CLASSES[option.kind] for option in allowed if option.kind in _PLAIN - {"int"}}
             template = "R = A if type(A) in QUICK else export(Meter(), admit_result(Meter(), A, T))"
             return self.assign(template, A=result, QUICK=self.constant(quick), T=self.constant(allowed))
         if root.type.kind in _PLAIN:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from rheostat.cel import library, macros
+from rheostat.cel import library, parser
 from rheostat.cel.errors import shorten, suggest
 from rheostat.cel.nodes import Call, Literal, Node
 from rheostat.cel.overloads import Overload, accepts
@@ -100,7 +100,7 @@ def for_function(call: Call) -> str:
         return _usage(other_form)
     if library.overloads(f"math.{call.name}", False):
         return f"write math.{call.name}(x)"
-    return suggest(call.name, [*library.names(call.method), *(macros.FORMS if call.method else ["has"])])
+    return suggest(call.name, [*library.names(call.method), *(parser.MACROS if call.method else ["has"])])
 
 
 def _usage(declared: Sequence[Overload]) -> str:

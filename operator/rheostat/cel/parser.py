@@ -1,5 +1,6 @@
 """Text to tree, by cel-python's grammar. The tree is built while parsing, so nothing here recurses."""
 
+import math
 import re
 from collections.abc import Callable
 from functools import cache
@@ -7,10 +8,24 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from rheostat.cel import literals, macros
 from rheostat.cel.errors import CompileError, Source, Span, shorten
 from rheostat.cel.limits import MAX_LENGTH, MAX_NESTING
-from rheostat.cel.nodes import Access, Call, Choice, Collection, Entry, Literal, Logic, Name, Node
+from rheostat.cel.nodes import (
+    Access,
+    Bind,
+    Call,
+    Choice,
+    Collection,
+    Entry,
+    Has,
+    Literal,
+    Local,
+    Logic,
+    Loop,
+    Name,
+    Node,
+)
+from rheostat.cel.values import INT_MAX, INT_MIN, UINT_MAX, UInt
 
 if TYPE_CHECKING:
     from lark import Lark, Token
@@ -19,12 +34,6 @@ _WORDS = {"true": True, "false": False, "null": None}
 _RESERVED = re.compile(
     "as|break|const|continue|else|for|function|if|import|in|let|loop|package|namespace|return|var|void|while"
 )
-_READERS: dict[str, Callable[[str], object]] = {
-    "INT_LIT": literals.read_int,
-    "UINT_LIT": literals.read_uint,
-    "FLOAT_LIT": literals.read_double,
-    "TEXT_LIT": literals.read_text,
-}
 _HINTS = {
     "=": "write == to compare",
     "&": "write &&",
@@ -167,14 +176,14 @@ class _Builder:
 
     def member_dot_arg(self, parts: list[Any]) -> Node:
         args = [parts[0], *(parts[4] if len(parts) == 6 else ())]
-        return _nested(macros.expand(Call(_span(parts[0], parts[-1], parts[2]), parts[2][:], args, True)))
+        return _nested(_expand_macro(Call(_span(parts[0], parts[-1], parts[2]), parts[2][:], args, True)))
 
     def member_object(self, parts: list[Any]) -> Node:
         raise parts[1].value.error("there are no message types", "write a map: {'field': value}")
 
     def ident_arg(self, parts: list[Any]) -> Node:
         args = parts[2] if len(parts) == 4 else []
-        return _nested(macros.expand(Call(_span(parts[0], parts[-1], parts[0]), _identifier(parts[0]), args)))
+        return _nested(_expand_macro(Call(_span(parts[0], parts[-1], parts[0]), _identifier(parts[0]), args)))
 
     def dot_ident_arg(self, parts: list[Any]) -> Node:
         return self.ident_arg(parts[1:])
@@ -214,3 +223,135 @@ class _Builder:
             return Literal(token.value, _READERS[token.type](token[:]))
         except ValueError as error:
             raise token.value.error(str(error)) from None
+
+
+_TESTS = ("x, condition", "key, value, condition")
+_TRANSMACROS = ("key, value, result", "key, value, condition, result")
+
+# The ways to call each macro that is written as a method.
+MACROS = {
+    "all": _TESTS,
+    "exists": _TESTS,
+    "exists_one": _TESTS,
+    "existsOne": _TESTS,
+    "filter": ("x, condition",),
+    "map": ("x, result", "x, condition, result"),
+    "transformList": _TRANSMACROS,
+    "transformMap": _TRANSMACROS,
+    "transformMapEntry": _TRANSMACROS,
+    "optMap": ("x, result",),
+    "optFlatMap": ("x, result",),
+}
+
+
+def _expand_macro(call: Call) -> Node:
+    if not call.method:
+        return _has(call) if call.name == "has" else call
+    receiver, *args = call.args
+    namespace = receiver.name if isinstance(receiver, Name) else None
+    if (namespace, call.name) == ("cel", "bind"):
+        if len(args) != 3:
+            raise call.span.error("wrong number of arguments", "write cel.bind(name, value, result)")
+        return Bind(call.span, "bind", _local(args[0]), args[1], args[2])
+    if namespace == "math" and call.name in ("least", "greatest") and len(args) > 2:
+        call.args[1:] = [Collection(call.span, [Entry(None, arg, False) for arg in args], False)]
+        call.args[1].depth = max(arg.depth for arg in args)
+    return _comprehension(call) if call.name in MACROS else call
+
+
+def _has(call: Call) -> Node:
+    match call.args:
+        case [Access(dotted=True, optional=False) as access]:
+            return Has(call.span, access)
+    raise call.span.error("has() takes one field selection", "write has(a.b), or 'key' in a for a map")
+
+
+def _comprehension(call: Call) -> Node:
+    receiver, *args = call.args
+    forms = MACROS[call.name]
+    form = next((form.split(", ") for form in forms if form.count(",") + 1 == len(args)), None)
+    if form is None:
+        ways = " or ".join(f".{call.name}({form})" for form in forms)
+        raise call.span.error("wrong number of arguments", f"write {ways}")
+    parts = dict(zip(form, args, strict=True))
+    condition, result = parts.pop("condition", None), parts.pop("result", None)
+    variables = [_local(part) for part in parts.values()]
+    if len({variable.name for variable in variables}) < len(variables):
+        raise args[1].span.error("the two variables need different names")
+    if call.name.startswith("opt"):
+        return Bind(call.span, call.name, variables[0], receiver, args[1])
+    return Loop(call.span, call.name.replace("_one", "One"), receiver, variables, condition, result)
+
+
+def _local(node: Node) -> Local:
+    if not isinstance(node, Name) or node.rooted:
+        raise node.span.error("expected a name for the variable, such as x")
+    return Local(node.name)
+
+
+_ESCAPE = re.compile(r"\\([0-3][0-7]{2}|[xX][0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8}|.)", re.DOTALL)
+_SIMPLE = dict(zip("abfnrtv\\?\"'`", "\a\b\f\n\r\t\v\\?\"'`", strict=True))
+
+
+def _read_int(token: str) -> int:
+    value = _whole(token)
+    if not INT_MIN <= value <= INT_MAX:
+        raise ValueError("this number does not fit in an int; write it as a double")
+    return value
+
+
+def _read_uint(token: str) -> UInt:
+    value = _whole(token[:-1])
+    if value > UINT_MAX:
+        raise ValueError("this number does not fit in a uint; write it as a double")
+    return UInt(value)
+
+
+def _read_double(token: str) -> float:
+    value = float(token)
+    if math.isinf(value):
+        raise ValueError("this number does not fit in a double")
+    return value
+
+
+def _read_text(token: str) -> str | bytes:
+    quoted = token.lstrip("bBrR")
+    prefix = token[: -len(quoted)].lower()
+    quotes = 3 if quoted[:3] in ('"""', "'''") else 1
+    body = quoted[quotes:-quotes]
+    parts = [body] if "r" in prefix else _ESCAPE.split(body)  # text, escape, text, ...
+    if "b" in prefix:
+        return b"".join(_byte(part) if index % 2 else part.encode() for index, part in enumerate(parts))
+    return "".join(_character(part) if index % 2 else part for index, part in enumerate(parts))
+
+
+def _whole(token: str) -> int:
+    if "x" in token.lower():
+        return int(token, 16)
+    digits = token.lstrip("-0")[:21] or "0"  # enough to be out of range, and quick to convert
+    return -int(digits) if token[0] == "-" else int(digits)
+
+
+def _character(escape: str) -> str:
+    if escape in _SIMPLE:
+        return _SIMPLE[escape]
+    if len(escape) == 1:
+        raise ValueError(f"\\{escape} is not an escape; write \\\\{escape}, or use a raw string: r'...'")
+    code = int(escape, 8) if escape[0].isdigit() else int(escape[1:], 16)
+    if 0xD800 <= code <= 0xDFFF or code > 0x10FFFF:
+        raise ValueError(f"\\{escape} is not a Unicode character")
+    return chr(code)
+
+
+def _byte(escape: str) -> bytes:
+    if escape[0] in "uU":
+        raise ValueError("bytes cannot hold a Unicode escape; write each byte as \\xNN")
+    return _character(escape).encode("latin-1")
+
+
+_READERS: dict[str, Callable[[str], object]] = {
+    "INT_LIT": _read_int,
+    "UINT_LIT": _read_uint,
+    "FLOAT_LIT": _read_double,
+    "TEXT_LIT": _read_text,
+}

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 from types import MappingProxyType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from rheostat.cel import nodes, tracing, types
 from rheostat.cel.checker import Checker, check_result
@@ -13,7 +13,6 @@ from rheostat.cel.errors import CompileError, Source
 from rheostat.cel.limits import MAX_NESTING, MAX_TOTAL_LENGTH, MAX_VARIABLES
 from rheostat.cel.nodes import Local, Node
 from rheostat.cel.parser import parse
-from rheostat.cel.reads import paths_read
 from rheostat.cel.types import Type, TypeLike
 
 _CACHED_PROGRAMS = 1024
@@ -132,3 +131,49 @@ def _variables_named(root: Node) -> Iterator[str]:
             case nodes.Access(operand=nodes.Name(name="variables"), dotted=True, field_name=str(name)):
                 yield name
         pending += node.children()
+
+
+Path: TypeAlias = tuple[str, ...]
+
+
+def paths_read(root: Node, variables: list[Local]) -> frozenset[Path]:
+    reader = _Reader()
+    for variable in variables:
+        reader.define(variable)
+    reader.use(root)
+    return frozenset(reader.found)
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self.found: set[Path] = set()
+        self._aliases: dict[Local, Path | None] = {}
+
+    def define(self, local: Local) -> None:
+        if local.value:
+            self._aliases[local] = self._path(local.value)
+
+    def use(self, node: Node) -> None:
+        if path := self._path(node):
+            self.found.add(path)
+
+    def _path(self, node: Node) -> Path | None:
+        """The constant path that a node is, if any. Paths that end inside the node are recorded."""
+        match node:
+            case nodes.Name(local=local):
+                return self._aliases.get(local) if local else (node.name,)
+            case nodes.Access(field_name=str(name)):
+                parent = self._path(node.operand)
+                return parent and (*parent, name)
+            case nodes.Call(name="in", args=[nodes.Literal(value=str(name)), container]) if (
+                container.type.name == "map"
+            ):
+                if parent := self._path(container):
+                    self.found.add((*parent, name))
+            case nodes.Bind(macro="bind"):
+                self.define(node.variable)
+                self.use(node.body)
+            case _:
+                for child in node.children():
+                    self.use(child)
+        return None

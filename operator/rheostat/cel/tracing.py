@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from rheostat.cel import boundary, nodes
-from rheostat.cel.access import Translator
+from rheostat.cel import nodes, runtime
+from rheostat.cel.codegen import Translator
 from rheostat.cel.compiler import Compiler, sources_of
 from rheostat.cel.errors import EvalError
 from rheostat.cel.limits import Meter
@@ -47,10 +47,10 @@ def trace(
 def _step(meter: Meter, node: Node, outcome: Any, sources: tuple[str, ...]) -> Step:
     if not isinstance(outcome, BaseException):
         try:
-            return Step(node.span.text, boundary.export(meter, outcome))
-        except boundary.FATAL_ERRORS as error:
-            return Step(node.span.text, error=f"not shown: {boundary.public_error(error, sources)}")
-    return Step(node.span.text, error=str(boundary.public_error(outcome, sources)))
+            return Step(node.span.text, runtime.export(meter, outcome))
+        except runtime.FATAL_ERRORS as error:
+            return Step(node.span.text, error=f"not shown: {runtime.public_error(error, sources)}")
+    return Step(node.span.text, error=str(runtime.public_error(outcome, sources)))
 
 
 class _Tracer(Compiler):

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 from rheostat.sandbox import SandboxError
-from rheostat.sandbox.process import spawn
+from rheostat.sandbox.components import spawn
 
 KUBERNETES = "1.34.3"
 

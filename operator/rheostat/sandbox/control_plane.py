@@ -7,10 +7,8 @@ from typing import Any
 
 from rheostat.sandbox import binaries
 from rheostat.sandbox.client import ApiError, Client, answers
-from rheostat.sandbox.credentials import create_identity, create_user
-from rheostat.sandbox.loopback import HOST, Reservations
-from rheostat.sandbox.process import Component
-from rheostat.sandbox.workspace import Workspace
+from rheostat.sandbox.components import HOST, Component, Reservations
+from rheostat.sandbox.workspace import Workspace, create_identity, create_user
 
 PROGRAMS = ("etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl")
 ROLE_USER = "rheostat"

@@ -1,14 +1,113 @@
 """A sandbox's folder: `kubeconfig` and `bin/kubectl` for the user, and the private `state/`."""
 
+import base64
 import contextlib
+import datetime
 import fcntl
 import json
+import secrets
 import shutil
 from collections.abc import Iterator
+from dataclasses import dataclass
+from ipaddress import ip_address
 from pathlib import Path
 
+import yaml
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
+
 from rheostat.sandbox import SandboxError
-from rheostat.sandbox.credentials import Identity
+from rheostat.sandbox.components import HOST
+
+_LIFETIME = datetime.timedelta(days=365)
+
+
+@dataclass(frozen=True)
+class Identity:
+    """A folder with `tls.crt`, `tls.key` and `ca.crt`, laid out like a mounted TLS Secret."""
+
+    folder: Path
+
+    @property
+    def certificate(self) -> Path:
+        return self.folder / "tls.crt"
+
+    @property
+    def key(self) -> Path:
+        return self.folder / "tls.key"
+
+    @property
+    def authority(self) -> Path:
+        return self.folder / "ca.crt"
+
+    @property
+    def bundle(self) -> str:
+        """The authority as a kubeconfig or a `caBundle` holds it."""
+        return base64.b64encode(self.authority.read_bytes()).decode()
+
+
+def create_identity(folder: Path, name: str) -> Identity:
+    """A certificate for loopback servers and for clients, from an authority that signs nothing else."""
+    authority_key, key = ec.generate_private_key(ec.SECP256R1()), ec.generate_private_key(ec.SECP256R1())
+    issuer = f"{name}-ca"
+    signs_certificates = x509.KeyUsage(True, False, False, False, False, True, False, False, False)
+    authority = (
+        _certificate(issuer, issuer, authority_key)
+        .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
+        .add_extension(signs_certificates, critical=True)
+    )
+    hosts = [x509.DNSName("localhost"), x509.IPAddress(ip_address(HOST))]
+    usages = [ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.CLIENT_AUTH]
+    leaf = (
+        _certificate(name, issuer, key)
+        .add_extension(x509.SubjectAlternativeName(hosts), critical=False)
+        .add_extension(x509.ExtendedKeyUsage(usages), critical=False)
+        .add_extension(x509.AuthorityKeyIdentifier.from_issuer_public_key(authority_key.public_key()), False)
+    )
+    folder.mkdir(parents=True, exist_ok=True)
+    identity, pem = Identity(folder), serialization.Encoding.PEM
+    identity.authority.write_bytes(authority.sign(authority_key, hashes.SHA256()).public_bytes(pem))
+    identity.certificate.write_bytes(leaf.sign(authority_key, hashes.SHA256()).public_bytes(pem))
+    sec1 = serialization.PrivateFormat.TraditionalOpenSSL  # the API server finds no public key in PKCS #8
+    _write_private(identity.key, key.private_bytes(pem, sec1, serialization.NoEncryption()).decode())
+    return identity
+
+
+def create_user(tokens: Path, kubeconfig: Path, user: str, group: str, server: str, bundle: str) -> None:
+    """Add a user to the API server's token file, and write the kubeconfig that signs in as that user."""
+    token = secrets.token_hex(24)
+    with tokens.open("a") as file:
+        file.write(f"{token},{user},{user},{group}\n")
+    name = "rheostat-sandbox"
+    config = {
+        "apiVersion": "v1",
+        "kind": "Config",
+        "clusters": [{"name": name, "cluster": {"server": server, "certificate-authority-data": bundle}}],
+        "users": [{"name": user, "user": {"token": token}}],
+        "contexts": [{"name": name, "context": {"cluster": name, "user": user}}],
+        "current-context": name,
+    }
+    _write_private(kubeconfig, yaml.safe_dump(config))
+
+
+def _certificate(subject: str, issuer: str, key: ec.EllipticCurvePrivateKey) -> x509.CertificateBuilder:
+    now = datetime.datetime.now(datetime.UTC)
+    return x509.CertificateBuilder(
+        issuer_name=x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, issuer)]),
+        subject_name=x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, subject)]),
+        public_key=key.public_key(),
+        serial_number=x509.random_serial_number(),
+        not_valid_before=now - datetime.timedelta(hours=1),
+        not_valid_after=now + _LIFETIME,
+    ).add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)
+
+
+def _write_private(path: Path, text: str) -> None:
+    path.unlink(missing_ok=True)
+    path.touch(mode=0o600, exist_ok=False)
+    path.write_text(text)
 
 
 class Workspace:

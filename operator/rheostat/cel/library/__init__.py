@@ -2,36 +2,14 @@
 
 from collections.abc import Sequence
 
-from rheostat.cel.library import (
-    conversions,
-    formatting,
-    lists,
-    maths,
-    operators,
-    optionals,
-    quantities,
-    regexes,
-    strings,
-    times,
-)
+from rheostat.cel.library import containers, conversions, maths, operators, quantities, strings, times
 from rheostat.cel.overloads import Choice, Overload, resolve
 from rheostat.cel.types import Type
 
 
 def _build_table() -> dict[tuple[str, bool], tuple[Overload, ...]]:
     table: dict[tuple[str, bool], tuple[Overload, ...]] = {}
-    for module in (
-        conversions,
-        times,
-        formatting,
-        lists,
-        maths,
-        operators,
-        optionals,
-        quantities,
-        regexes,
-        strings,
-    ):
+    for module in (conversions, times, containers, maths, operators, quantities, strings):
         for overload in module.declare.overloads:
             key = overload.name, overload.method
             table[key] = (*table.get(key, ()), overload)

@@ -1,11 +1,16 @@
 """The standard string functions and the strings extension. Positions count code points."""
 
+import math
+import re
+from functools import lru_cache
 from typing import Any
 
-from rheostat.cel.errors import EvalError
-from rheostat.cel.limits import Meter
+from rheostat.cel import values
+from rheostat.cel.errors import EvalError, Malformed
+from rheostat.cel.library import conversions, times
+from rheostat.cel.limits import MAX_PATTERN, Meter
 from rheostat.cel.overloads import Declarations
-from rheostat.cel.values import as_list
+from rheostat.cel.types import NUMBERS
 
 declare = Declarations()
 
@@ -122,10 +127,185 @@ def join(meter: Meter, items: Any, separator: str = "") -> str:
     if not all(isinstance(item, str) for item in items):
         raise EvalError("join() needs a list of strings")
     meter.build_text(sum(map(len, items)) + len(separator) * max(len(items) - 1, 0))
-    return separator.join(as_list(meter, items))
+    return separator.join(values.as_list(meter, items))
 
 
 @declare.function("strings.quote(string) -> string", steps=5)
 def quote(meter: Meter, text: str) -> str:
     meter.spend(len(text) // 2)
     return f'"{text.translate(_ESCAPES)}"'
+
+
+_MAX_MEMORY = 256 << 10  # about 20,000 instructions; compiling can take time in the square of that
+
+
+@lru_cache(maxsize=128)
+def _compile(pattern: str) -> Any:
+    """The compiled pattern, or why there is none."""
+    import re2
+
+    options = re2.Options()
+    options.max_mem, options.log_errors, options.never_capture = _MAX_MEMORY, False, True
+    try:
+        return re2.compile(pattern.encode(), options)
+    except re2.error as error:
+        reason = error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else str(error)
+        return reason.partition(":")[0]  # the rest quotes the pattern
+
+
+def _compile_steps(compiled: Any) -> int:
+    if isinstance(compiled, str):
+        return 250_000 if "too large" in compiled else 1_000
+    size: int = compiled.programsize
+    return 4 * size + size * size // 250
+
+
+def _pattern(meter: Meter, pattern: str) -> Any:
+    """An evaluation pays for each pattern once, cached or not, so that its cost is always the same."""
+    if len(pattern) > MAX_PATTERN:
+        raise Malformed(f"a regular expression may have at most {MAX_PATTERN:,} characters")
+    if meter.patterns is None:
+        meter.patterns = {}
+    compiled = meter.patterns.get(pattern)
+    if compiled is None:
+        meter.spend(200 + 10 * len(pattern) + 2_000 * pattern.lower().count("\\p"))
+        compiled = meter.patterns[pattern] = _compile(pattern)
+        meter.left -= _compile_steps(compiled)
+    if isinstance(compiled, str):
+        raise Malformed(f"not a regular expression: {compiled}")
+    return compiled
+
+
+def _search(meter: Meter, compiled: Any, data: bytes, start: int = 0) -> Any:
+    meter.spend(25 + (len(data) - start) * compiled.programsize // 64)  # RE2's worst case
+    return compiled.search(data, start)
+
+
+@declare.function("matches(string, string) -> bool", steps=8)
+@declare.method("matches(string, string) -> bool", steps=8, vet=_pattern)
+def matches(meter: Meter, text: str, pattern: str) -> bool:
+    return _search(meter, _pattern(meter, pattern), conversions.bytes_from_string(meter, text)) is not None
+
+
+@declare.method("find(string, string) -> string", steps=10, vet=_pattern)
+def find(meter: Meter, text: str, pattern: str) -> str:
+    return "".join(find_all(meter, text, pattern, 1))
+
+
+@declare.method(
+    "findAll(string, string) -> list(string)",
+    "findAll(string, string, int) -> list(string)",
+    steps=10,
+    vet=_pattern,
+)
+def find_all(meter: Meter, text: str, pattern: str, limit: int = -1) -> list[str]:
+    compiled, data = _pattern(meter, pattern), conversions.bytes_from_string(meter, text)
+    found: list[str] = []
+    position, last_end = 0, -1
+    while len(found) != limit and position <= len(data):
+        match = _search(meter, compiled, data, position)
+        if match is None:
+            break
+        start, end = match.span()
+        if end != last_end:  # as in Go, an empty match right after another does not count
+            found.append(data[start:end].decode(errors="replace"))
+        position = last_end = end
+        if start == end:
+            position += 1
+            while position < len(data) and data[position] & 0xC0 == 0x80:  # within a character
+                position += 1
+    return found
+
+
+_CLAUSE = re.compile(r"%(?:\.([0-9]{1,9}))?(.?)", re.DOTALL)
+_MAX_PRECISION = 100
+_WHOLE = frozenset({"int", "uint"})
+_TEXT = frozenset({"string", "bytes"})
+_ACCEPTED = {
+    "d": NUMBERS,
+    "f": NUMBERS,
+    "e": NUMBERS,
+    "b": _WHOLE | {"bool"},
+    "o": _WHOLE,
+    "x": _WHOLE | _TEXT,
+    "X": _WHOLE | _TEXT,
+}
+
+
+@declare.method("format(string, list(dyn)) -> string", steps=10)
+def format_text(meter: Meter, template: str, args: Any) -> str:
+    meter.scan(len(template))
+    remaining = iter(values.as_list(meter, args))
+    length = len(template)
+
+    def fill(clause: re.Match[str]) -> str:
+        nonlocal length
+        meter.spend(15)
+        if clause[0] == "%%":
+            return "%"
+        value = next(remaining, values.ABSENT)
+        if value is values.ABSENT:
+            raise EvalError("format() has more clauses than values")
+        text = _clause(meter, clause[2], int(clause[1] or 6), value)
+        length += len(text)
+        meter.scan(len(text))
+        meter.check_text(length)
+        return text
+
+    return _CLAUSE.sub(fill, template)
+
+
+def _clause(meter: Meter, verb: str, precision: int, value: Any) -> str:
+    if verb == "s":
+        return _show(meter, value)
+    kind = values.kind_of(value)
+    if verb not in _ACCEPTED:
+        raise EvalError("format() knows %s, %d, %f, %e, %b, %o, %x, %X and %%")
+    if kind not in _ACCEPTED[verb]:
+        raise EvalError(f"%{verb} does not apply to a value of type {kind}")
+    if kind in _TEXT:
+        meter.build_text(2 * len(value))
+        digits: str = (conversions.bytes_from_string(meter, value) if kind == "string" else value).hex()
+        return digits.upper() if verb == "X" else digits
+    if verb == "d" or (kind == "double" and not math.isfinite(value)):
+        return _show(meter, value)
+    if verb in "fe":
+        if precision > _MAX_PRECISION:
+            raise EvalError(f"format() shows at most {_MAX_PRECISION} decimal places")
+        meter.spend(40)
+        return format(float(value), f".{precision}{verb}")
+    return format(int(value), verb)
+
+
+def _show(meter: Meter, value: Any) -> str:
+    meter.spend(10)
+    kind = values.kind_of(value)
+    if kind == "list":
+        return _enclose(meter, "[]", [_show(meter, item) for item in values.as_list(meter, value)])
+    if kind == "map":
+        pairs = sorted((_show(meter, key), _show(meter, item)) for key, item in values.entries(value))
+        return _enclose(meter, "{}", [f"{key}: {item}" for key, item in pairs])
+    if kind in _TEXT:
+        meter.scan(len(value))
+        return str(value if kind == "string" else value.decode(errors="replace"))
+    if kind not in _SCALARS:
+        raise EvalError(f"%s does not apply to a value of type {kind}")
+    meter.spend(25 if kind == "timestamp" else 0)
+    return str(_SCALARS[kind](value))
+
+
+def _enclose(meter: Meter, brackets: str, parts: list[str]) -> str:
+    meter.build_text(sum(map(len, parts)) + 2 * len(parts))
+    return brackets[0] + ", ".join(parts) + brackets[1]
+
+
+_SCALARS: dict[str, Any] = {
+    "null_type": lambda _: "null",
+    "bool": lambda value: "true" if value else "false",
+    "int": conversions.string_from_whole,
+    "uint": conversions.string_from_whole,
+    "double": conversions.string_from_double,
+    "timestamp": times.string_from_timestamp,
+    "duration": times.string_from_duration,
+    "type": lambda value: value.name,
+}

@@ -7,10 +7,10 @@ from functools import cache, lru_cache
 from typing import Any
 from zoneinfo import ZoneInfo, available_timezones
 
-from rheostat.cel.boundary import to_datetime
 from rheostat.cel.errors import EvalError, Malformed
 from rheostat.cel.limits import Meter
 from rheostat.cel.overloads import Declarations
+from rheostat.cel.runtime import to_datetime
 from rheostat.cel.values import INT_MAX, INT_MIN, NANO, Duration, Timestamp, nanos
 
 declare = Declarations()

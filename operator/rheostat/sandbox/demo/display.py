@@ -1,15 +1,86 @@
 """Steps scroll by as lines. The figures are a live panel on a terminal, and more lines elsewhere."""
 
 import time
+from collections import Counter
+from dataclasses import dataclass, field
 from typing import Self
 
+import urllib3
+from prometheus_client.parser import text_string_to_metric_families
 from rich.console import Console
 from rich.live import Live
 from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from rheostat.sandbox.demo.snapshot import Snapshot
+from rheostat.sandbox import node
+from rheostat.sandbox.client import Client, Object
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    replicas: int = 0
+    pods: int = 0
+    servers: tuple[str, ...] = ()
+    """The URLs of the pods that are Ready."""
+    queue: int = 0
+    """The requests that wait, at the pods and in the router."""
+    revisions: frozenset[str] = frozenset()
+    """The hashes of the templates that the pods were made from."""
+    running: int = 0
+    bound: Counter[str] = field(default_factory=Counter)
+    """Batch pods, by the scheduler that says it bound them."""
+
+    @classmethod
+    def take(cls, client: Client, pool: urllib3.PoolManager, router: str) -> Self:
+        deployment = client.find("Deployment", "llama")
+        pods = client.list("Pod", "app=llama")
+        servers = tuple(f"http://{pod['status']['podIP']}:{node.PORT}" for pod in pods if _is_ready(pod))
+        totals = _totals([*(f"{server}/metrics" for server in servers), router], pool)
+        return cls(
+            replicas=deployment["spec"]["replicas"] if deployment else 0,
+            pods=len(pods),
+            servers=servers,
+            queue=totals["vllm:num_requests_waiting"] + totals["rheostat_router_requests_queued"],
+            revisions=frozenset(pod["metadata"]["labels"]["pod-template-hash"] for pod in pods),
+            running=totals["vllm:num_requests_running"],
+            bound=Counter(
+                event["reportingComponent"]
+                for event in client.list("Event", fields="reason=Scheduled")
+                if event["involvedObject"]["name"].startswith("embed-")
+            ),
+        )
+
+    @property
+    def ready(self) -> int:
+        """Without the pods that are about to be deleted."""
+        return min(len(self.servers), self.replicas)
+
+    @property
+    def spread(self) -> str:
+        return ", ".join(f"{count} by {scheduler}" for scheduler, count in sorted(self.bound.items()))
+
+
+def is_true(resource: Object, condition: str) -> bool:
+    conditions = resource.get("status", {}).get("conditions", ())
+    return any(each["type"] == condition and each["status"] == "True" for each in conditions)
+
+
+def _is_ready(pod: Object) -> bool:
+    return is_true(pod, "Ready") and "deletionTimestamp" not in pod["metadata"]
+
+
+def _totals(pages: list[str], pool: urllib3.PoolManager) -> Counter[str]:
+    totals: Counter[str] = Counter()
+    for url in pages:
+        try:
+            page = pool.request("GET", url).data.decode()
+        except urllib3.exceptions.HTTPError:
+            continue  # the pod has just gone
+        for family in text_string_to_metric_families(page):
+            totals.update({sample.name: int(sample.value) for sample in family.samples})
+    return totals
+
 
 _LINE_INTERVAL = 1.0
 

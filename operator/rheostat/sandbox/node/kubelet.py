@@ -14,10 +14,9 @@ from rheostat.kube.leases import micro_time
 from rheostat.kube.resources import LEASES, NODES, PODS
 from rheostat.runtime.process import Process
 from rheostat.sandbox.binaries import KUBERNETES
-from rheostat.sandbox.loopback import HOST
+from rheostat.sandbox.components import HOST
 from rheostat.sandbox.node import NAME
-from rheostat.sandbox.node.pod import Pod
-from rheostat.sandbox.node.worker import Worker
+from rheostat.sandbox.node.pod import Pod, Worker
 
 log = logging.getLogger(__name__)
 

@@ -1,11 +1,20 @@
 """What the node needs to know of a pod, and the status that a kubelet would report for it."""
 
+import asyncio
+import contextlib
+import logging
 from dataclasses import dataclass
 from typing import Self
 
-from rheostat.api.base import Json
-from rheostat.sandbox.loopback import HOST
-from rheostat.sandbox.node.settings import PREFIX
+from rheostat.api.base import Json, Key
+from rheostat.api.status import timestamp
+from rheostat.kube.client import ApiError, Client
+from rheostat.kube.resources import PODS
+from rheostat.kube.waiting import Backoff, Trigger
+from rheostat.runtime.clock import Clock
+from rheostat.sandbox.components import HOST
+from rheostat.sandbox.node.engine import PREFIX, Settings
+from rheostat.sandbox.node.server import ModelServer
 
 
 @dataclass(frozen=True)
@@ -87,3 +96,106 @@ def _container_state(state: State, started: str, now: str) -> Json:
         code, reason = (0, "Completed") if state.phase == "Succeeded" else (143, "Error")
         return {"terminated": {"exitCode": code, "reason": reason, "startedAt": started, "finishedAt": now}}
     return {"running": {"startedAt": started}}
+
+
+log = logging.getLogger(__name__)
+
+_STRATEGIC = {"Content-Type": "application/strategic-merge-patch+json"}
+_POD_IS_GONE = (404, 409, 422)  # the last two: another pod has its name now
+
+
+class Worker:
+    def __init__(self, client: Client, clock: Clock, key: Key, pod: Pod, address: str) -> None:
+        self.address = address
+        self._client = client
+        self._clock = clock
+        self._key = key
+        self._pod = pod
+        self._changed = Trigger()
+        self._server: ModelServer | None = None
+        self._reported = State(pod.phase, problem="not reported yet")
+        self._started = clock.monotonic()
+        self._started_at = self._ready_changed_at = pod.started or timestamp(clock.now())
+
+    def update(self, pod: Pod) -> None:
+        self._pod = pod
+        self._changed()
+        if self._server is not None:  # also while it drains; `_step` reports a bad setting
+            with contextlib.suppress(ValueError):
+                self._server.configure(Settings.read(pod.annotations))
+
+    async def run(self) -> None:
+        """Cancel it when the pod is gone, as after a forced deletion."""
+        try:
+            while self._pod.grace is None:
+                await self._changed.wait(None if self._reported.ended else await self._step())
+            await self._terminate(self._pod.grace)
+        finally:
+            await self._stop_serving()
+
+    async def _step(self) -> float | None:
+        """Bring the server and the status up to date. Returns how long that will hold."""
+        age = self._clock.monotonic() - self._started
+        try:
+            settings = Settings.read(self._pod.annotations)
+            if age < settings.start_delay and self._server is None:
+                await self._report(State("Running"))
+                return self._started + settings.start_delay - self._clock.monotonic()
+            if settings.run_for is not None and age >= settings.start_delay + settings.run_for:
+                await self._stop_serving()
+                await self._report(State("Succeeded"))
+                return None
+            await self._serve(settings)
+        except (ValueError, OSError) as error:
+            await self._report(State(self._reported.phase, problem=str(error)))
+            return 5.0
+        await self._report(State("Running", ready=settings.ready))
+        if settings.run_for is None:
+            return None
+        return self._started + settings.start_delay + settings.run_for - self._clock.monotonic()
+
+    async def _serve(self, settings: Settings) -> None:
+        if self._server is None:
+            server = ModelServer(self._key.name, settings)
+            await server.listen(self.address)
+            self._server = server
+        self._server.configure(settings)
+
+    async def _stop_serving(self) -> None:
+        if server := self._server:
+            self._server = None
+            await server.close()
+
+    async def _terminate(self, grace: float) -> None:
+        if self._server is not None:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(grace):
+                    await asyncio.sleep(self._pod.pre_stop)
+                    await self._server.drain()
+            await self._stop_serving()
+        if not self._reported.ended:
+            await self._report(State("Succeeded" if self._pod.is_service else "Failed"))
+        await self._write("DELETE", "", {"gracePeriodSeconds": 0, "preconditions": {"uid": self._pod.uid}})
+
+    async def _report(self, state: State) -> None:
+        if state != self._reported:
+            now = timestamp(self._clock.now())
+            if state.ready != self._reported.ready:
+                self._ready_changed_at = now
+            times = {"started": self._started_at, "ready_changed": self._ready_changed_at, "now": now}
+            report = status(self._pod, state, self.address, **times)
+            await self._write("PATCH", "status", {"metadata": {"uid": self._pod.uid}, "status": report})
+            self._reported = state
+
+    async def _write(self, method: str, subresource: str, body: Json) -> None:
+        path, backoff = PODS.path(*self._key, subresource), Backoff(longest=2)
+        while True:
+            try:
+                await self._client.request(method, path, body=body, headers=_STRATEGIC if subresource else {})
+            except ApiError as error:
+                if error.status != 404:
+                    log.warning("cannot write to pod %s: %s", self._key, error)
+                if error.status not in _POD_IS_GONE:
+                    await asyncio.sleep(backoff.delay())
+                    continue
+            return

@@ -109,7 +109,7 @@ class Counting(dict):
         ("variables.v > 0 || variables.v > 1 || true", 0, 1),
     ],
 )
-def test_a_variable_is_worked_out_at_most_once_an_evaluation(source, x, reads):
+def test_a_variable_is_computed_at_most_once_in_an_evaluation(source, x, reads):
     program = cel.compile(source, {"x": "int"}, variables=[("v", "1 / x")])
     bindings = Counting(x=x)
     assert program.evaluate(bindings) is program.evaluate(bindings) is True
@@ -139,7 +139,7 @@ def test_a_trace_shows_the_last_pass_of_a_loop():
 
 
 @pytest.mark.parametrize(
-    "source", ["x.__class__", "x.real", "x.__len__()", "__import__('os')", "meter", "bindings", "len(x)"]
+    "source", ["x.__class__", "x.real", "x.__len__()", "__import__('os')", "budget", "bindings", "len(x)"]
 )
 @pytest.mark.parametrize("value", ["text", {}, 1])
 def test_python_is_out_of_reach(source, value):

@@ -80,7 +80,7 @@ def test_it_runs_until_sigterm_and_restarts_what_exits(started):
 def test_a_signal_during_the_start_leaves_no_process(started, number, code):
     process, _ = started
     eventually(
-        lambda: any("kube-apiserver\0" in each for each in children(process.pid).values()), timeout=240
+        lambda: any("kube-apiserver\0" in command for command in children(process.pid).values()), timeout=240
     )
     components = children(process.pid)
     process.send_signal(number)
@@ -135,6 +135,6 @@ def test_a_taken_pod_port_is_explained(tmp_path, monkeypatch):
 def test_sandboxes_get_networks_and_ports_of_their_own():
     one, other = Reservations(), Reservations()
     assert not one.network().overlaps(other.network())
-    assert len({each.port() for each in (one, other) for _ in range(300)}) == 600
+    assert len({holder.port() for holder in (one, other) for _ in range(300)}) == 600
     one.close()
     other.close()

@@ -65,7 +65,7 @@ def test_the_demo_runs_from_a_wheel_and_keeps_the_cluster(installed, tmp_path, m
 
 
 def test_a_step_that_does_not_happen_is_a_failure(namespace):
-    empty = run.Stage(namespace, Display(Console(file=io.StringIO())), namespace.url("router"), timeout=0)
+    empty = run.Demo(namespace, Display(Console(file=io.StringIO())), namespace.url("router"), timeout=0)
     with pytest.raises(SandboxError, match="waited 0s for a queue"):
         empty.until("a queue", lambda now: now.queue)
 
@@ -73,6 +73,6 @@ def test_a_step_that_does_not_happen_is_a_failure(namespace):
 def test_a_terminal_gets_a_panel_in_which_names_stay_text():
     screen = io.StringIO()
     with Display(Console(file=screen, force_terminal=True, force_interactive=True, width=80)) as display:
-        display.figures(24, Snapshot(replicas=3, queue=20, bound=Counter({"[bold]a": 2})))
+        display.update(24, Snapshot(replicas=3, queue=20, bound=Counter({"[bold]a": 2})))
     assert re.search(r"in the queue +20", screen.getvalue())
     assert "bound by [bold]a" in screen.getvalue()

@@ -6,12 +6,12 @@ import openai
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from rheostat.sandbox.node.engine import PREFIX, Settings
+from rheostat.sandbox.node.engine import PREFIX, PodSettings
 from rheostat.sandbox.node.server import ModelServer
 from tests.support.waiting import eventually_async
 
-FAST = Settings(token_time=0)
-STUCK = Settings(token_time=3600, slots=2, kv_tokens=100)
+FAST = PodSettings(token_time=0)
+STUCK = PodSettings(token_time=3600, slots=2, kv_tokens=100)
 
 
 class Served:
@@ -121,7 +121,7 @@ async def test_a_model_name_stays_text_on_the_page(served):
         ('{"prompt": "a", "max_tokens": 1000001}', "max_tokens"),
     ],
 )
-async def test_a_bad_request_is_told_why(served, body, complaint):
+async def test_a_bad_request_gets_the_reason(served, body, complaint):
     async with served.session.post("/v1/completions", data=body) as response:
         assert response.status == 400
         assert complaint in (await response.json())["error"]["message"]
@@ -132,4 +132,4 @@ async def test_a_bad_request_is_told_why(served, body, complaint):
 )
 def test_a_bad_setting_is_named(name, text):
     with pytest.raises(ValueError, match=f"annotation {PREFIX}{name}"):
-        Settings.read({PREFIX + name: text, "other": "ignored"})
+        PodSettings.read({PREFIX + name: text, "other": "ignored"})

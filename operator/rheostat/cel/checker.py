@@ -157,7 +157,7 @@ class Checker:
         node.operands = [self._expect(operand, "bool") for operand in node.operands]
         return BOOL
 
-    def _choice(self, node: nodes.Choice) -> Type:
+    def _conditional(self, node: nodes.Conditional) -> Type:
         node.condition = self._expect(node.condition, "bool")
         node.then, node.otherwise = self.check(node.then), self.check(node.otherwise)
         return types.join(node.then.type, node.otherwise.type) or self._refuse(

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 from rheostat.cel import nodes, types
 from rheostat.cel.emitter import Emitter
 from rheostat.cel.errors import Malformed, shorten
-from rheostat.cel.limits import LimitExceeded, Meter
+from rheostat.cel.limits import CostBudget, LimitExceeded
 from rheostat.cel.nodes import Local, Node
 from rheostat.cel.overloads import Overload, dispatcher
 from rheostat.cel.runtime import ERRORS
@@ -27,9 +27,9 @@ CLASSES: dict[str, type] = {
     "string": str,
 }
 
-_FIELD_OR_ABSENT = "R = A.get(KEY, absent) if type(A) is dict else lookup(meter, A, KEY)"
+_FIELD_OR_ABSENT = "R = A.get(KEY, absent) if type(A) is dict else lookup(budget, A, KEY)"
 _FOLDING_STEPS = 50_000  # for evaluating constants ahead of time; what is left over waits for run time
-_APART = """
+_NESTED_FUNCTION = """
 def F():
     BODY
     return VALUE
@@ -48,37 +48,37 @@ class CodeGenerator(Emitter):
         self.strict = strict
         self.locals: dict[Local, str] = {}
         self.in_loop = False
-        self.folding = Meter()
+        self.folding = CostBudget()
         self.folding.left = _FOLDING_STEPS
 
     def value(self, node: Node, translate: Translator | None = None) -> str:
         """Emit the code for a node, and return the name that holds its value."""
         self.steps += 1
         translate = translate or self._translators[type(node)]
-        if not self.crowded or not node.children():
+        if not self.too_deep or not node.children():
             return translate(self, node)
         with self.block(function=True) as body:
             result = translate(self, node)
         self.steps += 3
-        return self.assign(_APART, F=self.name(), BODY=body, VALUE=result)
+        return self.assign(_NESTED_FUNCTION, F=self.name(), BODY=body, VALUE=result)
 
     def condition(self, node: Node) -> str:
         result = self.value(node)
-        return result if node.type == BOOL else admitted(self, result, BOOL, node)
+        return result if node.type == BOOL else coerced(self, result, BOOL, node)
 
-    def with_contents_admitted(self, value: str, declared: Type) -> str:
+    def with_contents_coerced(self, value: str, declared: Type) -> str:
         if value in self.constants or not types.holds_converted_numbers(declared):
             return value
-        return self.assign("R = admit_contents(meter, A, T)", A=value, T=self.constant(declared))
+        return self.assign("R = coerce_contents(budget, A, T)", A=value, T=self.constant(declared))
 
 
 def name(code: CodeGenerator, node: nodes.Name) -> str:
     if node.local is None:
-        return admitted(code, _binding(code, node), node.type, node)
+        return coerced(code, _binding(code, node), node.type, node)
     held = code.locals[node.local]
     if node.local.value is None:
         # A copy, since admitting assigns to the name, and this may be a function nested in the loop.
-        return admitted(code, code.assign("R = A", A=held), node.type, node)
+        return coerced(code, code.assign("R = A", A=held), node.type, node)
     code.steps += 1
     return held if held in code.constants else code.assign("R = F()", F=held)
 
@@ -87,7 +87,7 @@ def member(code: CodeGenerator, node: nodes.Access) -> str:
     if _gives_optional(node):
         code.steps += 2
         return code.assign("R = Optional(A)", A=_member_or_absent(code, node))
-    return admitted(code, _unchecked_member(code, node), node.type, node)
+    return coerced(code, _unchecked_member(code, node), node.type, node)
 
 
 def has(code: CodeGenerator, node: nodes.Has) -> str:
@@ -101,23 +101,23 @@ def content(code: CodeGenerator, node: Node) -> str:
     return code.assign("R = unwrap(A)", A=code.value(node))
 
 
-def admitted(code: CodeGenerator, value: str, declared: Type, node: Node) -> str:
+def coerced(code: CodeGenerator, value: str, declared: Type, node: Node) -> str:
     """Make sure that a value which may come from the bindings is what was declared."""
     if declared in (DYN, NOTHING) or declared.kind == "optional":
         return value
     if declared.kind == "int":
-        doubt = "type(A) is not int or not int_min <= A <= int_max"
+        mismatch = "type(A) is not int or not int_min <= A <= int_max"
     elif declared.kind == "list":
-        doubt = "type(A) not in list_classes"
+        mismatch = "type(A) not in list_classes"
     elif declared.kind in CLASSES:
-        doubt = f"type(A) is not {CLASSES[declared.kind].__name__}"
+        mismatch = f"type(A) is not {CLASSES[declared.kind].__name__}"
     else:
-        doubt = "True"
+        mismatch = "True"
         code.steps += 2
     where = code.constant(shorten(" ".join(node.span.text[:200].split())))
     if value in code.constants:
         value = code.assign("R = A", A=value)
-    code.emit(f"if {doubt}: A = admit(A, T, WHERE)", A=value, T=code.constant(declared), WHERE=where)
+    code.emit(f"if {mismatch}: A = coerce(A, T, WHERE)", A=value, T=code.constant(declared), WHERE=where)
     return value
 
 
@@ -144,15 +144,15 @@ def _unchecked_member(code: CodeGenerator, node: nodes.Access) -> str:
         container, key = _container(code, node.operand), code.constant(node.field_name)
         if node.operand.type.kind == "map":
             return code.assign("R = A[KEY]", A=container, KEY=key)
-        return code.assign("R = A[KEY] if type(A) is dict else index(meter, A, KEY)", A=container, KEY=key)
+        return code.assign("R = A[KEY] if type(A) is dict else index(budget, A, KEY)", A=container, KEY=key)
     container, key = code.value(node.operand), code.value(node.key)
     code.steps += 4
     if node.key.type == STRING:
-        template = "R = A[KEY] if type(A) is dict and len(KEY) < 256 else index(meter, A, KEY)"
+        template = "R = A[KEY] if type(A) is dict and len(KEY) < 256 else index(budget, A, KEY)"
     elif node.key.type.kind == "int":
-        template = "R = A[KEY] if type(A) is list and 0 <= KEY < len(A) else index(meter, A, KEY)"
+        template = "R = A[KEY] if type(A) is list and 0 <= KEY < len(A) else index(budget, A, KEY)"
     else:
-        template = "R = index(meter, A, KEY)"
+        template = "R = index(budget, A, KEY)"
     return code.assign(template, A=container, KEY=key)
 
 
@@ -163,9 +163,9 @@ def _lookup(code: CodeGenerator, node: nodes.Access) -> str:
         key = code.value(node.key)
         code.steps += 1 if node.field_name is not None else 4
         if node.field_name is None:
-            template = "R = lookup(meter, A, KEY)"
+            template = "R = lookup(budget, A, KEY)"
         elif node.operand.type.kind == "map":  # a constant key costs nothing worth metering
-            template = _FIELD_OR_ABSENT.replace("meter", "Meter()")
+            template = _FIELD_OR_ABSENT.replace("budget", "CostBudget()")
         else:
             template = _FIELD_OR_ABSENT
         result = code.assign(template, A=container, KEY=key)
@@ -177,7 +177,7 @@ def _lookup(code: CodeGenerator, node: nodes.Access) -> str:
 def _member_or_absent(code: CodeGenerator, node: nodes.Access) -> str:
     found = _lookup(code, node)
     with code.block() as body:
-        admitted(code, found, node.type.params[0], node)
+        coerced(code, found, node.type.params[0], node)
     if body:
         code.emit("if R is not absent:\n BODY", R=found, BODY=body)
     return found
@@ -191,7 +191,7 @@ else:
     R = A
 """
 _LARGEST_KEPT = 256  # a program lives long, so it holds no large value that its source does not spell out
-_GUESSES = 2  # overloads of a dynamic call that are tried inline before the general search
+_MAX_FAST_PATHS = 2  # overloads of a dynamic call that are tried inline before the general search
 
 
 def call(code: CodeGenerator, node: nodes.Call) -> str:
@@ -203,14 +203,14 @@ def call(code: CodeGenerator, node: nodes.Call) -> str:
     if node.name == "in" and node.overloads and (found := _string_in_list(code, node, args)):
         return found
     if not (node.certain and node.overloads[0].inline):
-        args = [code.with_contents_admitted(*pair) for pair in zip(args, _types(node), strict=True)]
+        args = [code.with_contents_coerced(*pair) for pair in zip(args, _types(node), strict=True)]
     code.steps += max((overload.steps for overload in node.overloads), default=0)
     result = code.name()
     if node.certain:
         _apply(code, node.overloads[0], args, result)
     else:
         code.steps += 4
-        _dispatch(code, node, args, result, _guesses(node))
+        _dispatch(code, node, args, result, _fast_paths(node))
     return result
 
 
@@ -220,38 +220,40 @@ def _types(node: nodes.Call) -> list[Type]:
 
 def _apply(code: CodeGenerator, overload: Overload, args: Sequence[str], result: str) -> None:
     if overload.inline is None:
-        template = "R = F(meter, *ARGS)" if overload.metered else "R = F(*ARGS)"
+        template = "R = F(budget, *ARGS)" if overload.takes_budget else "R = F(*ARGS)"
         code.emit(template, R=result, F=code.constant(overload.function), ARGS=tuple(args))
         return
     if code.in_loop and overload.compared_text is not None:
         known = [code.constants.get(arg) for arg in args]
         if not any(isinstance(text, (str, bytes)) and len(text) <= 256 for text in known):
-            code.emit("if len(A) > 256: meter.spend(len(A) >> 8)", A=args[overload.compared_text])
+            code.emit("if len(A) > 256: budget.spend(len(A) >> 8)", A=args[overload.compared_text])
     code.emit(f"R = {overload.inline}", R=result, **dict(zip("AB", args, strict=False)))
 
 
-def _guesses(node: nodes.Call) -> list[Overload]:
+def _fast_paths(node: nodes.Call) -> list[Overload]:
     def testable(overload: Overload) -> bool:
         pairs = zip(overload.params, _types(node), strict=True)
         return all(param.kind in CLASSES or param == DYN or given != DYN for param, given in pairs)
 
-    return [overload for overload in node.overloads if overload.inline and testable(overload)][:_GUESSES]
+    return [overload for overload in node.overloads if overload.inline and testable(overload)][
+        :_MAX_FAST_PATHS
+    ]
 
 
 def _dispatch(
-    code: CodeGenerator, node: nodes.Call, args: list[str], result: str, guesses: list[Overload]
+    code: CodeGenerator, node: nodes.Call, args: list[str], result: str, fast_paths: list[Overload]
 ) -> None:
-    if not guesses:
+    if not fast_paths:
         function = code.constant(dispatcher(node.name, tuple(node.overloads)))
-        code.emit("R = F(meter, *ARGS)", R=result, F=function, ARGS=tuple(args))
+        code.emit("R = F(budget, *ARGS)", R=result, F=function, ARGS=tuple(args))
         return
     with code.block() as hit:
-        _apply(code, guesses[0], args, result)
+        _apply(code, fast_paths[0], args, result)
     with code.block() as miss:
-        _dispatch(code, node, args, result, guesses[1:])
+        _dispatch(code, node, args, result, fast_paths[1:])
     tests = [
         f"type({hole}) is {CLASSES[param.kind].__name__}"
-        for hole, param, given in zip("AB", guesses[0].params, _types(node), strict=False)
+        for hole, param, given in zip("AB", fast_paths[0].params, _types(node), strict=False)
         if given == DYN and param != DYN
     ]
     template = f"if {' and '.join(tests) or True}:\n HIT\nelse:\n MISS"
@@ -264,8 +266,12 @@ def _fold(code: CodeGenerator, node: nodes.Call, args: list[str]) -> str | None:
     attempt: Callable[[], object]
     if len(known) == len(args):
         attempt = partial(dispatcher(node.name, tuple(node.overloads)), code.folding, *known)
-    elif node.overloads and (vet := node.overloads[0].vet) and type(code.constants.get(args[1])) is str:
-        attempt = partial(vet, code.folding, code.constants[args[1]])
+    elif (
+        node.overloads
+        and (validate := node.overloads[0].validate)
+        and type(code.constants.get(args[1])) is str
+    ):
+        attempt = partial(validate, code.folding, code.constants[args[1]])
     else:
         return None
     try:
@@ -291,7 +297,7 @@ def _string_in_list(code: CodeGenerator, node: nodes.Call, args: list[str]) -> s
     if node.args[0].type != STRING or node.args[1].type.kind != "list":
         return None
     code.steps += 4
-    template = "R = A in B if len(B) <= 32 and len(A) <= 256 else F(meter or Meter(), A, B)"
+    template = "R = A in B if len(B) <= 32 and len(A) <= 256 else F(budget or CostBudget(), A, B)"
     return code.assign(template, A=args[0], B=args[1], F=code.constant(node.overloads[0].function))
 
 
@@ -321,7 +327,7 @@ def collection(code: CodeGenerator, node: nodes.Collection) -> str:
     code.steps += 4 * len(keys)
     for key, item, entry in zip(keys, items, node.entries, strict=True):
         guard = "if B is not absent: " if entry.optional else ""
-        code.emit(guard + "insert(meter, R, A, B)", R=result, A=key, B=item)
+        code.emit(guard + "insert(budget, R, A, B)", R=result, A=key, B=item)
     return result
 
 

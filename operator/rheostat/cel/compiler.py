@@ -51,9 +51,9 @@ except errors as error:
     if R is {undecided}:
         R = error.with_traceback(None)
 """
-_VERDICT = "if R is not True and R is not False: raise R"
+_RAISE_IF_ERROR = "if R is not True and R is not False: raise R"
 
-_CHOICE = """
+_CONDITIONAL = """
 if CONDITION:
     THEN
     R = A
@@ -63,15 +63,15 @@ else:
 """
 _LOOP = """
 if type(A) is list:
-    meter.spend(len(A) * STEPS)
+    budget.spend(len(A) * STEPS)
     ITEMS = A
 else:
-    ITEMS = iterate(meter, A, False, STEPS)
+    ITEMS = iterate(budget, A, False, STEPS)
 for X in ITEMS:
     BODY
 """
 _LOOP_OVER_PAIRS = """
-for X, Y in iterate(meter, A, True, STEPS):
+for X, Y in iterate(budget, A, True, STEPS):
     BODY
 """
 # For each macro that collects: how it starts, what it does with an item, and what that costs.
@@ -80,8 +80,8 @@ _COLLECTORS = {
     "filter": ("R = []", "R.append(X)", 0),
     "map": ("R = []", "R.append(A)", 0),
     "transformList": ("R = []", "R.append(A)", 0),
-    "transformMap": ("R = {}", "insert(meter, R, X, A)", 4),
-    "transformMapEntry": ("R = {}", "merge(meter, R, A)", 4),
+    "transformMap": ("R = {}", "insert(budget, R, X, A)", 4),
+    "transformMapEntry": ("R = {}", "merge(budget, R, A)", 4),
 }
 _LAZY = """
 R = absent
@@ -113,24 +113,24 @@ def logic(code: CodeGenerator, node: nodes.Logic) -> str:
             value = code.condition(operand)
         code.emit(template, R=result, BODY=body, A=value, CHARGE=_error_charge(code))
         template = _OPERAND.format_map(_ANY if node.operator == "||" else _ALL)
-    code.emit(_VERDICT, R=result)
+    code.emit(_RAISE_IF_ERROR, R=result)
     return result
 
 
 def _error_charge(code: CodeGenerator) -> Block:
     with code.block() as charge:
         if code.in_loop:
-            code.emit(f"meter.spend({_ERROR_STEPS})")
+            code.emit(f"budget.spend({_ERROR_STEPS})")
     return charge
 
 
-def choice(code: CodeGenerator, node: nodes.Choice) -> str:
+def conditional(code: CodeGenerator, node: nodes.Conditional) -> str:
     condition = code.condition(node.condition)
     with code.block() as then:
         first = code.value(node.then)
     with code.block() as otherwise:
         second = code.value(node.otherwise)
-    return code.assign(_CHOICE, CONDITION=condition, THEN=then, A=first, OTHERWISE=otherwise, B=second)
+    return code.assign(_CONDITIONAL, CONDITION=condition, THEN=then, A=first, OTHERWISE=otherwise, B=second)
 
 
 def loop(code: CodeGenerator, node: nodes.Loop) -> str:
@@ -147,7 +147,7 @@ def loop(code: CodeGenerator, node: nodes.Loop) -> str:
     if node.macro == "existsOne":
         code.emit("R = R == 1", R=result)
     elif node.macro not in _COLLECTORS:
-        code.emit(_VERDICT, R=result)
+        code.emit(_RAISE_IF_ERROR, R=result)
     return result
 
 
@@ -218,7 +218,7 @@ _TRANSLATORS: dict[type[Node], Translator] = {
     nodes.Call: codegen.call,
     nodes.Collection: codegen.collection,
     nodes.Logic: logic,
-    nodes.Choice: choice,
+    nodes.Conditional: conditional,
     nodes.Loop: loop,
     nodes.Bind: bind,
 }
@@ -236,26 +236,28 @@ class Compiler(CodeGenerator):
                 define(self, variable)
             result = self._result(root, allowed)
         with self.block() as setup:
-            if len(self.meter_uses) == 1 and "meter or Meter()" in self.meter_uses[0]:
-                self.emit("meter = None")  # its one use is rare and outside any loop, and makes its own
-            elif self.meter_uses:
-                self.emit("meter = Meter()")
+            if len(self.budget_uses) == 1 and "budget or CostBudget()" in self.budget_uses[0]:
+                self.emit("budget = None")  # its one use is rare and outside any loop, and makes its own
+            elif self.budget_uses:
+                self.emit("budget = CostBudget()")
         sources = self.constant(sources_of(root, variables))
         self.emit(_RULE, SETUP=setup, BODY=body, VALUE=result, SOURCES=sources)
         return self.finish("evaluate")
 
     def _result(self, root: Node, allowed: tuple[Type, ...]) -> str:
-        result = self.with_contents_admitted(self.value(root), root.type)
+        result = self.with_contents_coerced(self.value(root), root.type)
         if allowed and not any(accepts(option, root.type) for option in allowed):
             quick = {codegen.CLASSES[option.kind] for option in allowed if option.kind in _PLAIN - {"int"}}
-            template = "R = A if type(A) in QUICK else export(Meter(), admit_result(Meter(), A, T))"
+            template = (
+                "R = A if type(A) in QUICK else export(CostBudget(), coerce_result(CostBudget(), A, T))"
+            )
             return self.assign(template, A=result, QUICK=self.constant(quick), T=self.constant(allowed))
         if root.type.kind in _PLAIN:
             return result
         if root.type == DYN:
-            return self.assign("R = A if type(A) in plain else export(Meter(), A)", A=result)
-        return self.assign("R = export(Meter(), A)", A=result)
+            return self.assign("R = A if type(A) in plain else export(CostBudget(), A)", A=result)
+        return self.assign("R = export(CostBudget(), A)", A=result)
 
 
 def sources_of(root: Node, variables: Sequence[Local]) -> tuple[str, ...]:
-    return tuple(node.span.source.text for node in (root, *(each.value for each in variables)) if node)
+    return tuple(node.span.source.text for node in (root, *(local.value for local in variables)) if node)

@@ -27,12 +27,12 @@ class Emitter:
         self.statements: Block = []
         self.constants: dict[str, Any] = {}
         self.steps = 0  # the fixed cost of the code so far; a loop pays its body's for each item
-        self.meter_uses: list[str] = []  # the templates that mention it
+        self.budget_uses: list[str] = []  # the templates that mention it
         self._depth = 0
         self._names = 0
 
     @property
-    def crowded(self) -> bool:
+    def too_deep(self) -> bool:
         return self._depth >= _MAX_BLOCKS
 
     def name(self) -> str:
@@ -45,8 +45,8 @@ class Emitter:
         return name
 
     def emit(self, template: str, **holes: Hole) -> None:
-        if "meter" in template:
-            self.meter_uses.append(template)
+        if "budget" in template:
+            self.budget_uses.append(template)
         self.statements += _builder(template)(holes)
 
     def assign(self, template: str, **holes: Hole) -> str:

@@ -31,7 +31,7 @@ class Malformed(EvalError):
     """Text that is no duration, pattern or the like. When it is a literal, the rule is refused."""
 
 
-class Source(NamedTuple):
+class SourceText(NamedTuple):
     text: str
     variable: str | None = None
 
@@ -39,7 +39,7 @@ class Source(NamedTuple):
 class Span(NamedTuple):
     """The part of a source that a node covers. `caret` is where an error should point."""
 
-    source: Source
+    source: SourceText
     start: int
     end: int
     caret: int

@@ -8,8 +8,8 @@ from rheostat.cel.nodes import Call, Literal, Node
 from rheostat.cel.overloads import Overload, accepts
 from rheostat.cel.types import DOUBLE, INT, Type
 
-_FOREIGN_NAMES = {"True": "true", "False": "false", "None": "null", "nil": "null"}
-_FOREIGN_FUNCTIONS = {
+_OTHER_LANGUAGE_NAMES = {"True": "true", "False": "false", "None": "null", "nil": "null"}
+_OTHER_LANGUAGE_FUNCTIONS = {
     "len": "size(x)",
     "length": "size(x)",
     "min": "math.least(a, b)",
@@ -24,8 +24,8 @@ _FOREIGN_FUNCTIONS = {
 
 
 def for_name(name: str, known: Sequence[str]) -> str:
-    if name in _FOREIGN_NAMES:
-        return f"write {_FOREIGN_NAMES[name]}"
+    if name in _OTHER_LANGUAGE_NAMES:
+        return f"write {_OTHER_LANGUAGE_NAMES[name]}"
     if name == "variables":
         return "read one variable at a time: variables.<name>"
     if f"variables.{name}" in known:
@@ -94,8 +94,8 @@ def _for_operator(call: Call) -> str:
 
 
 def for_function(call: Call) -> str:
-    if call.name in _FOREIGN_FUNCTIONS:
-        return f"write {_FOREIGN_FUNCTIONS[call.name]}"
+    if call.name in _OTHER_LANGUAGE_FUNCTIONS:
+        return f"write {_OTHER_LANGUAGE_FUNCTIONS[call.name]}"
     if other_form := library.overloads(call.name, not call.method):
         return _usage(other_form)
     if library.overloads(f"math.{call.name}", False):

@@ -42,7 +42,7 @@ class StepLimit:
 _SHARED: ContextVar[StepLimit | None] = ContextVar("step_limit", default=None)
 
 
-class Meter:
+class CostBudget:
     """The steps left to one evaluation. A step is about the work of one simple operator."""
 
     left = MAX_STEPS  # a class default, since calling an __init__ takes longer than most rules

@@ -71,7 +71,7 @@ class Has(Node):
 class Call(Node):
     """An operator, a function, or a method whose receiver is the first argument.
 
-    If the types leave no doubt, `certain` is set and there is one overload; otherwise
+    If the types leave no mismatch, `certain` is set and there is one overload; otherwise
     the values choose among `overloads` at run time.
     """
 
@@ -115,7 +115,7 @@ class Logic(Node):
 
 
 @dataclass(eq=False)
-class Choice(Node):
+class Conditional(Node):
     condition: Node
     then: Node
     otherwise: Node

@@ -4,7 +4,7 @@
     def char_at(text: str, index: int) -> str: ...
 
 is all that the checker, the compiler and the error messages need. In a signature, T is any one
-type. A function whose work grows with its arguments takes `meter` first, and pays as it goes;
+type. A function whose work grows with its arguments takes `budget` first, and pays as it goes;
 `steps` is its fixed cost.
 """
 
@@ -17,12 +17,12 @@ from typing import Any, NamedTuple, TypeVar
 from rheostat.cel import types
 from rheostat.cel.emitter import Emitter
 from rheostat.cel.errors import EvalError
-from rheostat.cel.limits import Meter
+from rheostat.cel.limits import CostBudget
 from rheostat.cel.types import DYN, NOTHING, Type
 from rheostat.cel.values import kind_of
 
 _F = TypeVar("_F", bound=Callable[..., Any])
-_Validator = Callable[[Meter, str], object]
+_Validator = Callable[[CostBudget, str], object]
 _ANY = Type("T")
 
 
@@ -35,12 +35,12 @@ class Overload:
     steps: int = 0
     body: Callable[..., Any] | None = None
     inline: str | None = None  # instead of a body: a Python expression over A and B
-    vet: _Validator | None = None  # tries a literal second argument at compile time
+    validate: _Validator | None = None  # tries a literal second argument at compile time
 
     @cached_property
-    def metered(self) -> bool:
+    def takes_budget(self) -> bool:
         code = getattr(self.body, "__code__", None)
-        return code is not None and code.co_varnames[:1] == ("meter",)
+        return code is not None and code.co_varnames[:1] == ("budget",)
 
     @cached_property
     def function(self) -> Callable[..., Any]:
@@ -70,8 +70,10 @@ class Declarations:
     def function(self, *signatures: str, steps: int = 3) -> Callable[[_F], _F]:
         return partial(self._declare_body, signatures, False, steps=steps)
 
-    def method(self, *signatures: str, steps: int = 3, vet: _Validator | None = None) -> Callable[[_F], _F]:
-        return partial(self._declare_body, signatures, True, steps=steps, vet=vet)
+    def method(
+        self, *signatures: str, steps: int = 3, validate: _Validator | None = None
+    ) -> Callable[[_F], _F]:
+        return partial(self._declare_body, signatures, True, steps=steps, validate=validate)
 
     def inline(self, signature: str, expression: str, *, is_method: bool = False, steps: int = 0) -> None:
         self._declare(signature, is_method, inline=expression, steps=steps)
@@ -90,14 +92,14 @@ class Declarations:
         )
 
 
-class Choice(NamedTuple):
+class Resolution(NamedTuple):
     overloads: Sequence[Overload]
     certain: bool
     result: Type
 
 
 @lru_cache(maxsize=1024)
-def resolve(candidates: tuple[Overload, ...], given: tuple[Type, ...]) -> Choice:
+def resolve(candidates: tuple[Overload, ...], given: tuple[Type, ...]) -> Resolution:
     possible: dict[Overload, Type] = {}
     for overload in candidates:
         if len(overload.params) != len(given):
@@ -105,15 +107,15 @@ def resolve(candidates: tuple[Overload, ...], given: tuple[Type, ...]) -> Choice
         bound: list[Type] = []
         fits = [accepts(param, arg, bound) for param, arg in zip(overload.params, given, strict=True)]
         common: Type | None = NOTHING
-        for each in bound:
-            common = common and types.join(common, each)
+        for binding in bound:
+            common = common and types.join(common, binding)
         if None in fits or common is None:
             continue
         possible[overload] = _substitute(overload.result, common)
         if all(fits):
-            return Choice((overload,), True, possible[overload])
+            return Resolution((overload,), True, possible[overload])
     results = set(possible.values())
-    return Choice(tuple(possible), False, results.pop() if len(results) == 1 else DYN)
+    return Resolution(tuple(possible), False, results.pop() if len(results) == 1 else DYN)
 
 
 def accepts(param: Type, given: Type, bound: list[Type] | None = None) -> bool | None:
@@ -151,17 +153,17 @@ def dispatcher(name: str, candidates: tuple[Overload, ...]) -> Callable[..., Any
                 return overload
         raise EvalError(f"'{name}' does not apply to ({', '.join(kinds)})")
 
-    def dispatch(meter: Meter, *args: Any) -> Any:
+    def dispatch(budget: CostBudget, *args: Any) -> Any:
         classes = tuple(map(type, args))
         overload = chosen.get(classes)
         if overload is None:
             try:
                 overload = chosen[classes] = pick(args)
             except Exception:
-                meter.spend(10 + 6 * len(candidates))
+                budget.spend(10 + 6 * len(candidates))
                 raise
         if overload.compared_text is not None:
-            meter.spend(len(args[overload.compared_text]) >> 8)
-        return overload.function(meter, *args) if overload.metered else overload.function(*args)
+            budget.spend(len(args[overload.compared_text]) >> 8)
+        return overload.function(budget, *args) if overload.takes_budget else overload.function(*args)
 
     return dispatch

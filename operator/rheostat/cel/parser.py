@@ -8,14 +8,14 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from rheostat.cel.errors import CompileError, Source, Span, shorten
+from rheostat.cel.errors import CompileError, SourceText, Span, shorten
 from rheostat.cel.limits import MAX_LENGTH, MAX_NESTING
 from rheostat.cel.nodes import (
     Access,
     Bind,
     Call,
-    Choice,
     Collection,
+    Conditional,
     Entry,
     Has,
     Literal,
@@ -53,7 +53,7 @@ _HINTS = {
 }
 
 
-def parse(source: Source) -> Node:
+def parse(source: SourceText) -> Node:
     from lark import UnexpectedInput
 
     text = source.text
@@ -79,7 +79,7 @@ def parse(source: Source) -> Node:
     return tree
 
 
-def _unexpected(source: Source, position: int) -> CompileError:
+def _unexpected(source: SourceText, position: int) -> CompileError:
     word = re.findall(r"\w+|.", source.text[position:], re.DOTALL)[0]
     return Span(source, 0, 0, position).error(f"unexpected {shorten(word)!r}", _HINTS.get(word, ""))
 
@@ -96,7 +96,7 @@ def _parser() -> "Lark":
         "\n".join(file.read_text(encoding="utf-8") for file in files),
         start="expr",
         parser="lalr",
-        transformer=_Builder(),
+        transformer=_TreeBuilder(),
         keep_all_tokens=True,
         maybe_placeholders=False,
     )
@@ -120,7 +120,7 @@ def _identifier(token: "Token") -> str:
     return token[:]
 
 
-class _Builder:
+class _TreeBuilder:
     """One method for each rule of the grammar. `parts` are its tokens and the nodes built so far."""
 
     def _only(self, parts: list[Any]) -> Any:
@@ -136,7 +136,7 @@ class _Builder:
     def expr(self, parts: list[Any]) -> Any:
         if len(parts) == 1:
             return parts[0]
-        return _nested(Choice(_span(parts[0], parts[4], parts[1]), *parts[::2]))
+        return _nested(Conditional(_span(parts[0], parts[4], parts[1]), *parts[::2]))
 
     def _logic(self, parts: list[Any]) -> Any:
         if len(parts) == 1:

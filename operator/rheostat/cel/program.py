@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 from rheostat.cel import nodes, tracing, types
 from rheostat.cel.checker import Checker, check_result
 from rheostat.cel.compiler import Compiler
-from rheostat.cel.errors import CompileError, Source
+from rheostat.cel.errors import CompileError, SourceText
 from rheostat.cel.limits import MAX_NESTING, MAX_TOTAL_LENGTH, MAX_VARIABLES
 from rheostat.cel.nodes import Local, Node
 from rheostat.cel.parser import parse
@@ -19,7 +19,7 @@ _CACHED_PROGRAMS = 1024
 _CACHED_LENGTH = 2048  # longer rules are rare, and would let the cache grow large
 
 
-class _Request(NamedTuple):
+class _CompileRequest(NamedTuple):
     source: str
     declarations: frozenset[tuple[str, Type]]
     check: bool
@@ -36,7 +36,7 @@ class Program:
     """The constant paths that it can read; a whole or computed use gives the shorter path."""
     evaluate: Callable[[Mapping[str, Any]], Any] = field(compare=False, repr=False)
     """Takes and returns plain Python values, or raises EvalError. It is the compiled code itself."""
-    _request: _Request = field(repr=False)
+    _request: _CompileRequest = field(repr=False)
     fixed_steps: int = field(default=0, compare=False, repr=False)
     """The cost of its plain operators, which an evaluation does not count as it runs."""
 
@@ -60,7 +60,7 @@ def compile(  # noqa: A001
     With `check=False`, unknown names and wrong types are errors of evaluation instead.
     """
     results = () if result is None else result if isinstance(result, tuple) else (result,)
-    request = _Request(
+    request = _CompileRequest(
         source,
         frozenset((name, types.resolve(declared)) for name, declared in declarations.items()),
         check,
@@ -74,7 +74,7 @@ def compile(  # noqa: A001
         raise CompileError(f"the expression nests too deeply; keep well under {MAX_NESTING} levels") from None
 
 
-def _build(request: _Request) -> Program:
+def _build(request: _CompileRequest) -> Program:
     root, variables = _analyse(request)
     compiler = Compiler(strict=request.check)
     evaluate = compiler.rule(root, variables, request.allowed)
@@ -84,9 +84,9 @@ def _build(request: _Request) -> Program:
 _build_cached = lru_cache(maxsize=_CACHED_PROGRAMS)(_build)
 
 
-def _analyse(request: _Request) -> tuple[Node, list[Local]]:
+def _analyse(request: _CompileRequest) -> tuple[Node, list[Local]]:
     """The checked tree, and the variables that it reaches, each after those that it reads."""
-    root = parse(Source(request.source))
+    root = parse(SourceText(request.source))
     trees = _parse_reached(root, request) if request.variables else {}
     visible: dict[str, Local] = {}
     checker = Checker(dict(request.declarations), visible, strict=request.check)
@@ -103,7 +103,7 @@ def _checked(checker: Checker, tree: Node | None) -> tuple[Type, Node | None]:
     return tree.type if tree else types.DYN, tree
 
 
-def _parse_reached(root: Node, request: _Request) -> dict[str, Node]:
+def _parse_reached(root: Node, request: _CompileRequest) -> dict[str, Node]:
     wanted, length = set(_variables_named(root)), len(request.source)
     trees: dict[str, Node] = {}
     seen: set[str] = set()
@@ -119,7 +119,7 @@ def _parse_reached(root: Node, request: _Request) -> dict[str, Node]:
                 f"an expression may reach at most {MAX_VARIABLES} variables, "
                 f"and {MAX_TOTAL_LENGTH:,} characters with them"
             )
-        trees[name] = parse(Source(text, name))
+        trees[name] = parse(SourceText(text, name))
         wanted.update(_variables_named(trees[name]))
     return trees
 
@@ -137,14 +137,14 @@ Path: TypeAlias = tuple[str, ...]
 
 
 def paths_read(root: Node, variables: list[Local]) -> frozenset[Path]:
-    reader = _Reader()
+    reader = _PathCollector()
     for variable in variables:
         reader.define(variable)
     reader.use(root)
     return frozenset(reader.found)
 
 
-class _Reader:
+class _PathCollector:
     def __init__(self) -> None:
         self.found: set[Path] = set()
         self._aliases: dict[Local, Path | None] = {}

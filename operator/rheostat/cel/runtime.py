@@ -7,7 +7,7 @@ from typing import Any
 
 from rheostat.cel import values
 from rheostat.cel.errors import EvalError, shorten
-from rheostat.cel.limits import MAX_NESTING, LimitExceeded, Meter
+from rheostat.cel.limits import MAX_NESTING, CostBudget, LimitExceeded
 from rheostat.cel.types import DYN, Type
 from rheostat.cel.values import ABSENT, Optional, kind_of
 
@@ -17,7 +17,7 @@ FATAL_ERRORS = (*ERRORS, LimitExceeded, RecursionError)
 PLAIN = frozenset({bool, int, float, str, bytes, type(None)})
 
 
-def admit(value: Any, expected: Type, where: str) -> Any:
+def coerce(value: Any, expected: Type, where: str) -> Any:
     """The value as its declared type has it. An int will do for a double or a uint."""
     kind = kind_of(value)
     if kind == "int" and expected.kind in _FROM_INT:
@@ -30,60 +30,60 @@ def admit(value: Any, expected: Type, where: str) -> Any:
 _FROM_INT: dict[str, Any] = {"int": values.to_int, "uint": values.to_uint, "double": float}
 
 
-def admit_contents(meter: Meter, value: Any, expected: Type) -> Any:
-    """A copy of a list or map with every item admitted, for code that sees values but not types."""
-    value = admit(value, expected, "an item")
+def coerce_contents(budget: CostBudget, value: Any, expected: Type) -> Any:
+    """A copy of a list or map with every item coerced, for code that sees values but not types."""
+    value = coerce(value, expected, "an item")
     if not expected.params or expected.kind == "optional":
         return value
-    meter.spend(4 + 4 * len(value) * len(expected.params))
+    budget.spend(4 + 4 * len(value) * len(expected.params))
     if expected.kind == "list":
-        return [admit_contents(meter, item, expected.params[0]) for item in values.as_list(meter, value)]
+        return [coerce_contents(budget, item, expected.params[0]) for item in values.as_list(budget, value)]
     key_type, value_type = expected.params
     return {
-        admit(key, key_type, "a key") if key_type.kind == "uint" else key: admit_contents(
-            meter, item, value_type
+        coerce(key, key_type, "a key") if key_type.kind == "uint" else key: coerce_contents(
+            budget, item, value_type
         )
         for key, item in value.items()
     }
 
 
-def admit_result(meter: Meter, value: Any, allowed: tuple[Type, ...]) -> Any:
+def coerce_result(budget: CostBudget, value: Any, allowed: tuple[Type, ...]) -> Any:
     """Hold a value whose type the checker could not know to the types that the caller allows."""
     kind = kind_of(value)
     fitting = [option for option in allowed if option.kind == kind]
     fitting += [option for option in allowed if kind == "int" and option.kind in _FROM_INT]
     for option in fitting:
         try:
-            return admit_contents(meter, value, option)
+            return coerce_contents(budget, value, option)
         except EvalError:
             if option is fitting[-1]:
                 raise
     raise EvalError(f"the result should be of type {' or '.join(map(str, allowed))}, not {kind}")
 
 
-def export(meter: Meter, value: Any, depth: int = 0) -> Any:
+def export(budget: CostBudget, value: Any, depth: int = 0) -> Any:
     """A plain copy. It is metered since shared parts let a small value stand for a vast one."""
     kind = kind_of(value)
     if kind in ("string", "bytes"):
-        meter.scan(len(value))
+        budget.scan(len(value))
     if kind not in ("list", "map", "optional"):
-        return value if type(value) in PLAIN else _export_scalar(meter, kind, value)
+        return value if type(value) in PLAIN else _export_scalar(budget, kind, value)
     if depth >= MAX_NESTING:
         raise LimitExceeded(f"the result nests deeper than {MAX_NESTING} levels")
-    meter.spend(4)
+    budget.spend(4)
     if kind == "optional":
-        return None if value.value is ABSENT else export(meter, value.value, depth + 1)
-    meter.spend(len(value) * (2 if kind == "list" else 5))
+        return None if value.value is ABSENT else export(budget, value.value, depth + 1)
+    budget.spend(len(value) * (2 if kind == "list" else 5))
     if kind == "list":
-        return [export(meter, item, depth + 1) for item in values.as_list(meter, value)]
-    plain = {export(meter, key): export(meter, item, depth + 1) for key, item in values.entries(value)}
+        return [export(budget, item, depth + 1) for item in values.as_list(budget, value)]
+    plain = {export(budget, key): export(budget, item, depth + 1) for key, item in values.entries(value)}
     if len(plain) != len(value):
         raise EvalError("a Python dict cannot hold both true and 1, or both false and 0, as keys")
     return plain
 
 
-def _export_scalar(meter: Meter, kind: str, value: Any) -> Any:
-    meter.spend(8)
+def _export_scalar(budget: CostBudget, kind: str, value: Any) -> Any:
+    budget.spend(8)
     match kind:
         case "uint":
             return int(value)
@@ -124,24 +124,24 @@ def divide_by_zero(dividend: float, zero: float) -> float:
     return dividend * math.copysign(math.inf, zero)
 
 
-def lookup(meter: Meter, container: Any, key: Any) -> Any:
+def lookup(budget: CostBudget, container: Any, key: Any) -> Any:
     """`container[?key]` for values of any type: the value, or ABSENT."""
     kind = kind_of(container)
     if kind == "map":
-        return values.find(meter, container, key)
+        return values.find(budget, container, key)
     if kind == "optional":
-        return ABSENT if container.value is ABSENT else lookup(meter, container.value, key)
+        return ABSENT if container.value is ABSENT else lookup(budget, container.value, key)
     if kind != "list":
         raise EvalError(f"a value of type {kind} has no fields or items")
     key_kind = kind_of(key)
     if key_kind not in ("int", "uint") and not (key_kind == "double" and key.is_integer()):
         raise EvalError(f"a list index must be a whole number; this one is of type {key_kind}")
-    return values.as_list(meter, container)[int(key)] if 0 <= key < len(container) else ABSENT
+    return values.as_list(budget, container)[int(key)] if 0 <= key < len(container) else ABSENT
 
 
-def index(meter: Meter, container: Any, key: Any) -> Any:
+def index(budget: CostBudget, container: Any, key: Any) -> Any:
     """`container[key]` for values of any type."""
-    value = lookup(meter, container, key)
+    value = lookup(budget, container, key)
     if type(container) is Optional:
         return Optional(value)
     if value is ABSENT:
@@ -155,30 +155,30 @@ def unwrap(value: Any) -> Any:
     return value.value
 
 
-def iterate(meter: Meter, container: Any, pairs: bool, steps: int) -> Iterable[Any]:
+def iterate(budget: CostBudget, container: Any, pairs: bool, steps: int) -> Iterable[Any]:
     """Pay for a whole loop before it starts, so that a hopeless one is refused at once."""
     kind = kind_of(container)
     if kind not in ("list", "map"):
         raise EvalError(f"cannot loop over a value of type {kind}")
-    meter.spend(5 + len(container) * (steps + (kind == "map")))
+    budget.spend(5 + len(container) * (steps + (kind == "map")))
     if kind == "list":
-        items = values.as_list(meter, container)
+        items = values.as_list(budget, container)
         return enumerate(items) if pairs else items
     return values.entries(container) if pairs else (key for key, _ in values.entries(container))
 
 
-def merge(meter: Meter, mapping: dict[Any, Any], addition: Any) -> None:
+def merge(budget: CostBudget, mapping: dict[Any, Any], addition: Any) -> None:
     if kind_of(addition) != "map":
         raise EvalError(f"transformMapEntry needs a map, not a value of type {kind_of(addition)}")
-    meter.spend(8 * len(addition))
+    budget.spend(8 * len(addition))
     for key, value in values.entries(addition):
-        values.insert(meter, mapping, key, value)
+        values.insert(budget, mapping, key, value)
 
 
 _FUNCTIONS: list[Callable[..., Any]] = [
     *(bool, bytes, dict, float, int, len, list, str, type, type(None), isinstance, BaseException),
-    *(divide_by_zero, index, iterate, lookup, merge, unwrap, Meter, Optional),
-    *(admit, admit_contents, admit_result, export, public_error),
+    *(divide_by_zero, index, iterate, lookup, merge, unwrap, CostBudget, Optional),
+    *(coerce, coerce_contents, coerce_result, export, public_error),
     *(values.insert, values.nanos, values.overflow, values.to_uint),
 ]
 NAMES: dict[str, Any] = {

@@ -8,17 +8,17 @@ from rheostat.cel import nodes, runtime
 from rheostat.cel.codegen import Translator
 from rheostat.cel.compiler import Compiler, sources_of
 from rheostat.cel.errors import EvalError
-from rheostat.cel.limits import Meter
+from rheostat.cel.limits import CostBudget
 from rheostat.cel.nodes import Local, Node
 from rheostat.cel.types import Type
 
-_NOTED = """
+_RECORDED = """
 try:
     BODY
 except errors as error:
-    NOTE(NODE, error)
+    RECORD(NODE, error)
     raise
-NOTE(NODE, A)
+RECORD(NODE, A)
 """
 
 
@@ -40,14 +40,14 @@ def trace(
     except EvalError as error:
         last = Step(root.span.text, error=str(error))
     tracer.outcomes.pop(root, None)
-    meter, sources = Meter(), sources_of(root, variables)
-    return [*(_step(meter, node, outcome, sources) for node, outcome in tracer.outcomes.items()), last]
+    budget, sources = CostBudget(), sources_of(root, variables)
+    return [*(_step(budget, node, outcome, sources) for node, outcome in tracer.outcomes.items()), last]
 
 
-def _step(meter: Meter, node: Node, outcome: Any, sources: tuple[str, ...]) -> Step:
+def _step(budget: CostBudget, node: Node, outcome: Any, sources: tuple[str, ...]) -> Step:
     if not isinstance(outcome, BaseException):
         try:
-            return Step(node.span.text, runtime.export(meter, outcome))
+            return Step(node.span.text, runtime.export(budget, outcome))
         except runtime.FATAL_ERRORS as error:
             return Step(node.span.text, error=f"not shown: {runtime.public_error(error, sources)}")
     return Step(node.span.text, error=str(runtime.public_error(outcome, sources)))
@@ -59,16 +59,16 @@ class _Tracer(Compiler):
     def __init__(self) -> None:
         super().__init__(strict=False)
         self.outcomes: dict[Node, Any] = {}
-        self._note_name = self.constant(self._note)
+        self._record_name = self.constant(self._record)
 
     def value(self, node: Node, translate: Translator | None = None) -> str:
         if isinstance(node, nodes.Literal):
             return super().value(node, translate)
         with self.block() as body:
             result = super().value(node, translate)
-        self.emit(_NOTED, BODY=body, NOTE=self._note_name, NODE=self.constant(node), A=result)
+        self.emit(_RECORDED, BODY=body, RECORD=self._record_name, NODE=self.constant(node), A=result)
         return result
 
-    def _note(self, node: Node, outcome: Any) -> None:
+    def _record(self, node: Node, outcome: Any) -> None:
         self.outcomes.pop(node, None)  # a loop's last pass replaces the one before, and takes its turn
         self.outcomes[node] = outcome

@@ -12,7 +12,7 @@ from functools import lru_cache
 from typing import Any, Final, NoReturn
 
 from rheostat.cel.errors import EvalError
-from rheostat.cel.limits import Meter
+from rheostat.cel.limits import CostBudget
 from rheostat.cel.types import KEYS, NUMBERS
 
 INT_MIN, INT_MAX, UINT_MAX = -(2**63), 2**63 - 1, 2**64 - 1
@@ -129,7 +129,7 @@ def nanos(value: datetime | timedelta | Timestamp | Duration | Quantity) -> int:
     return value // _MICROSECOND * 1000 if isinstance(value, timedelta) else value.nanos
 
 
-def equal(meter: Meter, left: Any, right: Any) -> bool:
+def equal(budget: CostBudget, left: Any, right: Any) -> bool:
     """CEL's `==`: numbers compare across types, `true` is not 1, and NaN is not itself."""
     kind, other = kind_of(left), kind_of(right)
     if kind != other:
@@ -137,37 +137,37 @@ def equal(meter: Meter, left: Any, right: Any) -> bool:
             return False
         return float(left) == float(right) if "double" in (kind, other) else bool(left == right)
     if kind in ("list", "map", "optional"):
-        return _equal_contents(meter, kind, left, right)
+        return _equal_contents(budget, kind, left, right)
     if kind in ("timestamp", "duration"):
-        meter.spend(10)
+        budget.spend(10)
         return nanos(left) == nanos(right)
     if kind in ("string", "bytes") and len(left) > 256 and len(left) == len(right):
-        meter.spend(len(left) >> 8)
+        budget.spend(len(left) >> 8)
     return bool(left == right)
 
 
-def _equal_contents(meter: Meter, kind: str, left: Any, right: Any) -> bool:
-    meter.spend(8)
+def _equal_contents(budget: CostBudget, kind: str, left: Any, right: Any) -> bool:
+    budget.spend(8)
     if kind == "optional":
         if left.value is ABSENT or right.value is ABSENT:
             return left.value is right.value
-        return equal(meter, left.value, right.value)
+        return equal(budget, left.value, right.value)
     if len(left) != len(right):
         return False
     if kind == "list":
-        meter.spend(3 * len(left))
-        pairs: Iterable[tuple[Any, Any]] = zip(as_list(meter, left), as_list(meter, right), strict=True)
+        budget.spend(3 * len(left))
+        pairs: Iterable[tuple[Any, Any]] = zip(as_list(budget, left), as_list(budget, right), strict=True)
     else:
-        meter.spend(6 * len(left))
-        pairs = ((value, find(meter, right, key)) for key, value in entries(left))
-    return all(second is not ABSENT and equal(meter, first, second) for first, second in pairs)
+        budget.spend(6 * len(left))
+        pairs = ((value, find(budget, right, key)) for key, value in entries(left))
+    return all(second is not ABSENT and equal(budget, first, second) for first, second in pairs)
 
 
-def as_list(meter: Meter, items: Any) -> list[Any] | tuple[Any, ...]:
+def as_list(budget: CostBudget, items: Any) -> list[Any] | tuple[Any, ...]:
     """A set is a list in sorted order, so that no decision depends on hashing."""
     if isinstance(items, (list, tuple)):
         return items
-    meter.spend(4 * len(items))
+    budget.spend(4 * len(items))
     return sorted(items)
 
 
@@ -175,30 +175,30 @@ def entries(mapping: Mapping[Any, Any]) -> Iterable[tuple[Any, Any]]:
     return ((key.value if type(key) is BoolKey else key, value) for key, value in mapping.items())
 
 
-def find(meter: Meter, mapping: Mapping[Any, Any], key: Any) -> Any:
+def find(budget: CostBudget, mapping: Mapping[Any, Any], key: Any) -> Any:
     """The value under a key, or ABSENT. Python takes True for 1, so those keys need a closer look."""
     kind = kind_of(key)
     if kind == "string":
         if len(key) > 256:
-            meter.spend(len(key) >> 8)
+            budget.spend(len(key) >> 8)
         return mapping.get(key, ABSENT)
     if kind != "bool" and kind not in NUMBERS:
         raise EvalError(f"a map key cannot be of type {kind}")
     value = mapping.get(key, ABSENT)
     if value is ABSENT or key not in (0, 1):
         return value
-    meter.spend(len(mapping))
+    budget.spend(len(mapping))
     stored = next(stored for stored in mapping if stored == key)
     if (type(stored) is bool) == (kind == "bool"):
         return value
     return mapping.get(BoolKey(key), ABSENT) if kind == "bool" else ABSENT
 
 
-def insert(meter: Meter, mapping: dict[Any, Any], key: Any, value: Any) -> None:
+def insert(budget: CostBudget, mapping: dict[Any, Any], key: Any, value: Any) -> None:
     kind = kind_of(key)
     if kind not in KEYS:
         raise EvalError(f"a map key cannot be of type {kind}")
-    if find(meter, mapping, key) is not ABSENT:
+    if find(budget, mapping, key) is not ABSENT:
         raise EvalError("the map has the same key twice")
     if key in mapping:  # one of the two is a bool, the other an int
         if kind == "bool":

@@ -40,7 +40,7 @@ def answers(url: str, authority: Path | None = None, timeout: float = 5) -> bool
             return False
 
 
-class Client:
+class BlockingClient:
     """Objects are named by their kind, such as "Deployment". The kubeconfig must hold a token."""
 
     def __init__(self, kubeconfig: Path, namespace: str = "default") -> None:
@@ -167,3 +167,6 @@ class Client:
                         kind = resource.get("responseKind", {}).get("kind", "")
                         entry = (path, resource["resource"], resource["scope"] == "Namespaced")
                         self._kinds.setdefault(kind, entry)
+
+
+Client = BlockingClient  # old name

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from rheostat.sandbox import binaries
-from rheostat.sandbox.client import ApiError, Client, answers
+from rheostat.sandbox.client import ApiError, BlockingClient, answers
 from rheostat.sandbox.components import HOST, Component, Reservations
 from rheostat.sandbox.workspace import Workspace, create_identity, create_user
 
@@ -52,7 +52,7 @@ class ControlPlane:
         create_user(self._tokens, workspace.role_kubeconfig, ROLE_USER, ROLE_USER, server, bundle)
         workspace.kubectl.unlink(missing_ok=True)
         workspace.kubectl.symlink_to(binaries.find("kubectl"))
-        self.client = Client(workspace.kubeconfig)
+        self.client = BlockingClient(workspace.kubeconfig)
 
     def etcd(self) -> Component:
         peers = f"https://{HOST}:{self._reservations.port()}"

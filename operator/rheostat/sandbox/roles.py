@@ -10,7 +10,7 @@ from rheostat.api import crd
 from rheostat.api.base import GROUP, VERSION
 from rheostat.kinds import KINDS
 from rheostat.sandbox import SandboxError, node
-from rheostat.sandbox.client import Client, Object, answers
+from rheostat.sandbox.client import BlockingClient, Object, answers
 from rheostat.sandbox.components import HOST, START_TIMEOUT, Component, Reservations
 from rheostat.sandbox.control_plane import ROLE_USER
 from rheostat.sandbox.workspace import Workspace
@@ -79,7 +79,7 @@ def _python(name: str, arguments: list[str], port: int, kubeconfig: Path, worksp
 _RBAC = "rbac.authorization.k8s.io"
 
 
-def install(client: Client) -> None:
+def install(client: BlockingClient) -> None:
     client.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}})
     client.apply(
         {
@@ -93,13 +93,13 @@ def install(client: Client) -> None:
     for kind in KINDS.values():
         client.apply(crd.definition(kind.model))
     deadline = time.monotonic() + START_TIMEOUT
-    while unserved := [name for name in KINDS if not client.serves(name)]:
+    while missing := [name for name in KINDS if not client.serves(name)]:
         if time.monotonic() > deadline:
-            raise SandboxError(f"the API server does not serve {', '.join(unserved)}")
+            raise SandboxError(f"the API server does not serve {', '.join(missing)}")
         time.sleep(0.1)
 
 
-def register_webhooks(client: Client, url: str, bundle: str) -> None:
+def register_webhooks(client: BlockingClient, url: str, bundle: str) -> None:
     validate = {
         "rules": [_rule(GROUP, VERSION, "*", "CREATE", "UPDATE")],
         "failurePolicy": "Fail",

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, NoReturn, Self
 
 from rheostat.sandbox import SandboxError, binaries, roles
-from rheostat.sandbox.client import Client
+from rheostat.sandbox.client import BlockingClient
 from rheostat.sandbox.components import Component, Reservations
 from rheostat.sandbox.control_plane import PROGRAMS, ControlPlane
 from rheostat.sandbox.workspace import Workspace
@@ -21,7 +21,7 @@ SCHEDULERS = ("default-scheduler", "batch-a", "batch-b")
 
 
 @dataclass(frozen=True)
-class Options:
+class SandboxOptions:
     roles: Sequence[str] = tuple(roles.ROLES)
     node: bool = True
     schedulers: Sequence[str] = SCHEDULERS
@@ -34,11 +34,11 @@ class Options:
 class Sandbox:
     """A context manager. `sandbox["etcd"]` is that component."""
 
-    client: Client
+    client: BlockingClient
 
-    def __init__(self, directory: Path, options: Options | None = None) -> None:
+    def __init__(self, directory: Path, options: SandboxOptions | None = None) -> None:
         self.workspace = Workspace(directory)
-        self.options = options or Options()
+        self.options = options or SandboxOptions()
         self.components: dict[str, Component] = {}
         self.reservations = Reservations()
         self._cleanup = contextlib.ExitStack()
@@ -161,3 +161,6 @@ def _interrupt(*_: object) -> NoReturn:
     for number in _SIGNALS:  # a second signal must not cut the clean-up short
         signal.signal(number, signal.SIG_IGN)
     raise KeyboardInterrupt
+
+
+Options = SandboxOptions  # old name

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from rheostat.cel.library import containers, conversions, maths, operators, quantities, strings, times
-from rheostat.cel.overloads import Choice, Overload, resolve
+from rheostat.cel.overloads import Overload, Resolution, resolve
 from rheostat.cel.types import Type
 
 
@@ -28,5 +28,5 @@ def names(method: bool) -> list[str]:
     return [name for name, is_method in _TABLE if is_method == method and name[0].isalpha()]
 
 
-def choose(name: str, method: bool, given: Sequence[Type]) -> Choice:
+def choose(name: str, method: bool, given: Sequence[Type]) -> Resolution:
     return resolve(overloads(name, method), tuple(given))

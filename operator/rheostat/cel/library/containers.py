@@ -9,7 +9,7 @@ from typing import Any
 from rheostat.cel import values
 from rheostat.cel.errors import EvalError
 from rheostat.cel.library import times
-from rheostat.cel.limits import Meter
+from rheostat.cel.limits import CostBudget
 from rheostat.cel.overloads import Declarations
 from rheostat.cel.runtime import unwrap
 from rheostat.cel.types import NUMBERS
@@ -26,30 +26,30 @@ _ADDERS: dict[str, Callable[[Any, Any], Any]] = {
 }
 
 
-def _sort_keys(meter: Meter, items: Sequence[Any]) -> Sequence[Any]:
+def _sort_keys(budget: CostBudget, items: Sequence[Any]) -> Sequence[Any]:
     """Values that Python orders as CEL orders the items."""
-    meter.spend(2 * len(items))
+    budget.spend(2 * len(items))
     kinds = set(map(values.kind_of, items))
     if not kinds <= NUMBERS and (len(kinds) > 1 or not kinds.issubset(_ORDERED)):
         raise EvalError(f"items of type {' and '.join(sorted(kinds))} have no order")
     if kinds & {"string", "bytes"}:
-        meter.spend(sum(map(len, items)) >> 8)
+        budget.spend(sum(map(len, items)) >> 8)
     if kinds & {"timestamp", "duration"}:
-        meter.spend(5 * len(items))
+        budget.spend(5 * len(items))
         return list(map(values.nanos, items))
     return items
 
 
 @declare.method(*(f"isSorted(list({kind})) -> bool" for kind in _ORDERED), steps=10)
-def is_sorted(meter: Meter, items: Any) -> bool:
-    return all(left <= right for left, right in pairwise(_sort_keys(meter, values.as_list(meter, items))))
+def is_sorted(budget: CostBudget, items: Any) -> bool:
+    return all(left <= right for left, right in pairwise(_sort_keys(budget, values.as_list(budget, items))))
 
 
 def _declare_extreme(name: str, pick: Callable[[Sequence[Any]], Any]) -> None:
     @declare.method(*(f"{name}(list({kind})) -> {kind}" for kind in _ORDERED), steps=10)
-    def extreme(meter: Meter, items: Any) -> Any:
-        items = values.as_list(meter, items)
-        keys = _sort_keys(meter, items)
+    def extreme(budget: CostBudget, items: Any) -> Any:
+        items = values.as_list(budget, items)
+        keys = _sort_keys(budget, items)
         if not keys:
             raise EvalError(f"an empty list has no {name}()")
         return math.nan if any(key != key for key in keys) else items[keys.index(pick(keys))]
@@ -63,15 +63,15 @@ def _declare_sum(kind: str, zero: Any) -> None:
     """The declared type gives only the sum of nothing: a list(dyn) is added up by what it holds."""
 
     @declare.method(f"sum(list({kind})) -> {kind}", steps=8)
-    def total(meter: Meter, items: Any) -> Any:
-        meter.spend(2 * len(items))
+    def total(budget: CostBudget, items: Any) -> Any:
+        budget.spend(2 * len(items))
         kinds = set(map(values.kind_of, items))
         if len(kinds) > 1 or not kinds <= _ADDERS.keys():
             raise EvalError(f"cannot add up items of type {' and '.join(sorted(kinds))}")
         if not kinds:
             return zero
-        meter.spend(10 * len(items) if "duration" in kinds else 0)
-        return reduce(_ADDERS[kinds.pop()], values.as_list(meter, items))
+        budget.spend(10 * len(items) if "duration" in kinds else 0)
+        return reduce(_ADDERS[kinds.pop()], values.as_list(budget, items))
 
 
 _declare_sum("int", 0)
@@ -81,15 +81,15 @@ _declare_sum("duration", values.Duration(0))
 
 
 @declare.method("indexOf(list(T), T) -> int", steps=6)
-def index_of(meter: Meter, items: Any, wanted: Any) -> int:
-    meter.spend(3 * len(items))
-    numbered = enumerate(values.as_list(meter, items))
-    return next((position for position, item in numbered if values.equal(meter, item, wanted)), -1)
+def index_of(budget: CostBudget, items: Any, wanted: Any) -> int:
+    budget.spend(3 * len(items))
+    numbered = enumerate(values.as_list(budget, items))
+    return next((position for position, item in numbered if values.equal(budget, item, wanted)), -1)
 
 
 @declare.method("lastIndexOf(list(T), T) -> int", steps=8)
-def last_index_of(meter: Meter, items: Any, wanted: Any) -> int:
-    position = index_of(meter, values.as_list(meter, items)[::-1], wanted)
+def last_index_of(budget: CostBudget, items: Any, wanted: Any) -> int:
+    position = index_of(budget, values.as_list(budget, items)[::-1], wanted)
     return position if position < 0 else len(items) - 1 - position
 
 
@@ -120,10 +120,10 @@ def value_of(optional: Any) -> Any:
 
 
 @declare.method("first(list(T)) -> optional(T)")
-def first(meter: Meter, items: Any) -> Optional:
-    return Optional(values.as_list(meter, items)[0] if items else ABSENT)
+def first(budget: CostBudget, items: Any) -> Optional:
+    return Optional(values.as_list(budget, items)[0] if items else ABSENT)
 
 
 @declare.method("last(list(T)) -> optional(T)")
-def last(meter: Meter, items: Any) -> Optional:
-    return Optional(values.as_list(meter, items)[-1] if items else ABSENT)
+def last(budget: CostBudget, items: Any) -> Optional:
+    return Optional(values.as_list(budget, items)[-1] if items else ABSENT)

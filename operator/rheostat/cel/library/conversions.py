@@ -7,7 +7,7 @@ from typing import Any
 
 from rheostat.cel import values
 from rheostat.cel.errors import EvalError
-from rheostat.cel.limits import Meter
+from rheostat.cel.limits import CostBudget
 from rheostat.cel.overloads import Declarations
 from rheostat.cel.values import TypeValue, UInt
 
@@ -58,8 +58,8 @@ def uint_from_double(value: float) -> UInt:
     return UInt(value)
 
 
-def _whole(meter: Meter, text: str) -> int:
-    meter.scan(len(text))
+def _whole(budget: CostBudget, text: str) -> int:
+    budget.scan(len(text))
     match = _WHOLE.fullmatch(text)
     if not match or text == match[1]:
         raise EvalError("the string is not a whole number")
@@ -67,18 +67,18 @@ def _whole(meter: Meter, text: str) -> int:
 
 
 @declare.function("int(string) -> int", steps=8)
-def int_from_string(meter: Meter, text: str) -> int:
-    return values.to_int(_whole(meter, text))
+def int_from_string(budget: CostBudget, text: str) -> int:
+    return values.to_int(_whole(budget, text))
 
 
 @declare.function("uint(string) -> uint", steps=8)
-def uint_from_string(meter: Meter, text: str) -> UInt:
-    return values.to_uint(_whole(meter, text))
+def uint_from_string(budget: CostBudget, text: str) -> UInt:
+    return values.to_uint(_whole(budget, text))
 
 
 @declare.function("double(string) -> double", steps=8)
-def double_from_string(meter: Meter, text: str) -> float:
-    meter.scan(len(text))
+def double_from_string(budget: CostBudget, text: str) -> float:
+    budget.scan(len(text))
     if not _DOUBLE.fullmatch(text):
         raise EvalError("the string is not a number")
     return float(text)
@@ -104,8 +104,8 @@ def string_from_double(value: float) -> str:
 
 
 @declare.function("string(bytes) -> string")
-def string_from_bytes(meter: Meter, data: bytes) -> str:
-    meter.build_text(len(data))
+def string_from_bytes(budget: CostBudget, data: bytes) -> str:
+    budget.build_text(len(data))
     try:
         return data.decode()
     except UnicodeDecodeError:
@@ -113,25 +113,25 @@ def string_from_bytes(meter: Meter, data: bytes) -> str:
 
 
 @declare.function("bytes(string) -> bytes")
-def bytes_from_string(meter: Meter, text: str) -> bytes:
-    meter.scan(len(text))
+def bytes_from_string(budget: CostBudget, text: str) -> bytes:
+    budget.scan(len(text))
     try:
         data = text.encode()
     except UnicodeEncodeError:
         raise EvalError("the string is not valid Unicode") from None
-    meter.build_text(len(data))
+    budget.build_text(len(data))
     return data
 
 
 @declare.function("base64.encode(bytes) -> string", steps=5)
-def encode_base64(meter: Meter, data: bytes) -> str:
-    meter.build_text((len(data) + 2) // 3 * 4)
+def encode_base64(budget: CostBudget, data: bytes) -> str:
+    budget.build_text((len(data) + 2) // 3 * 4)
     return b64encode(data).decode()
 
 
 @declare.function("base64.decode(string) -> bytes", steps=8)
-def decode_base64(meter: Meter, text: str) -> bytes:
-    meter.build_text(len(text))
+def decode_base64(budget: CostBudget, text: str) -> bytes:
+    budget.build_text(len(text))
     try:
         return b64decode(text + "=" * (-len(text) % 4), validate=True)
     except ValueError:

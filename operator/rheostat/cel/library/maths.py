@@ -7,7 +7,7 @@ from typing import Any
 
 from rheostat.cel import values
 from rheostat.cel.errors import EvalError
-from rheostat.cel.limits import Meter
+from rheostat.cel.limits import CostBudget
 from rheostat.cel.overloads import Declarations
 from rheostat.cel.types import NUMBERS
 from rheostat.cel.values import UINT_MAX, UInt
@@ -23,11 +23,11 @@ def _declare_extreme(name: str, pick: Callable[[Sequence[Any]], Any], beats: str
     def of_values(*numbers: Any) -> Any:
         return math.nan if any(number != number for number in numbers) else pick(numbers)
 
-    def of_list(meter: Meter, numbers: Any) -> Any:
-        meter.spend(2 * len(numbers))
+    def of_list(budget: CostBudget, numbers: Any) -> Any:
+        budget.spend(2 * len(numbers))
         if not numbers or not NUMBERS.issuperset(map(values.kind_of, numbers)):
             raise EvalError(f"{name}() needs at least one number, and only numbers")
-        return of_values(*values.as_list(meter, numbers))
+        return of_values(*values.as_list(budget, numbers))
 
     for left, right in product(_KINDS, repeat=2):
         if left == right:

@@ -5,7 +5,7 @@ from typing import Any
 
 from rheostat.cel import values
 from rheostat.cel.errors import EvalError
-from rheostat.cel.limits import Meter
+from rheostat.cel.limits import CostBudget
 from rheostat.cel.overloads import Declarations
 from rheostat.cel.values import ABSENT, UInt
 
@@ -48,8 +48,8 @@ declare.function("==(dyn, dyn) -> bool")(values.equal)
 
 
 @declare.function("!=(dyn, dyn) -> bool")
-def differ(meter: Meter, left: Any, right: Any) -> bool:
-    return not values.equal(meter, left, right)
+def differ(budget: CostBudget, left: Any, right: Any) -> bool:
+    return not values.equal(budget, left, right)
 
 
 @declare.function("/(int, int) -> int")
@@ -78,32 +78,32 @@ def remainder_unsigned(left: int, right: int) -> UInt:
 
 
 @declare.function("+(string, string) -> string", "+(bytes, bytes) -> bytes")
-def concatenate(meter: Meter, left: Any, right: Any) -> Any:
-    meter.build_text(len(left) + len(right))
+def concatenate(budget: CostBudget, left: Any, right: Any) -> Any:
+    budget.build_text(len(left) + len(right))
     return left + right
 
 
 @declare.function("+(list(T), list(T)) -> list(T)")
-def concatenate_lists(meter: Meter, left: Any, right: Any) -> list[Any]:
-    meter.build_list(len(left) + len(right))
-    return [*values.as_list(meter, left), *values.as_list(meter, right)]
+def concatenate_lists(budget: CostBudget, left: Any, right: Any) -> list[Any]:
+    budget.build_list(len(left) + len(right))
+    return [*values.as_list(budget, left), *values.as_list(budget, right)]
 
 
 declare.inline("in(string, map(dyn, dyn)) -> bool", "A in B")
 
 
 @declare.function("in(dyn, map(dyn, dyn)) -> bool")
-def in_map(meter: Meter, key: Any, mapping: Any) -> bool:
-    return values.find(meter, mapping, key) is not ABSENT
+def in_map(budget: CostBudget, key: Any, mapping: Any) -> bool:
+    return values.find(budget, mapping, key) is not ABSENT
 
 
 @declare.function("in(dyn, list(dyn)) -> bool")
-def in_list(meter: Meter, item: Any, items: Any) -> bool:
+def in_list(budget: CostBudget, item: Any, items: Any) -> bool:
     if type(item) is str:
-        meter.spend(len(items) * (1 + (len(item) >> 6)) // 4)
+        budget.spend(len(items) * (1 + (len(item) >> 6)) // 4)
         return item in items
-    meter.spend(3 * len(items))
-    return any(values.equal(meter, item, other) for other in items)
+    budget.spend(3 * len(items))
+    return any(values.equal(budget, item, other) for other in items)
 
 
 for _sized in ("list(dyn)", "string", "map(dyn, dyn)", "bytes"):

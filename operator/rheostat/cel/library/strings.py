@@ -8,7 +8,7 @@ from typing import Any
 from rheostat.cel import values
 from rheostat.cel.errors import EvalError, Malformed
 from rheostat.cel.library import conversions, times
-from rheostat.cel.limits import MAX_PATTERN, Meter
+from rheostat.cel.limits import MAX_PATTERN, CostBudget
 from rheostat.cel.overloads import Declarations
 from rheostat.cel.types import NUMBERS
 
@@ -24,9 +24,9 @@ declare.inline("startsWith(string, string) -> bool", "A.startswith(B)", is_metho
 declare.inline("endsWith(string, string) -> bool", "A.endswith(B)", is_method=True)
 
 
-def _pay_for_search(meter: Meter, text: str, part: str) -> None:
+def _pay_for_search(budget: CostBudget, text: str, part: str) -> None:
     """Python's search can compare a short part at every position; a long one it finds in linear time."""
-    meter.spend(len(text) * (8 + min(len(part), 128)) >> 8)
+    budget.spend(len(text) * (8 + min(len(part), 128)) >> 8)
 
 
 def _within(text: str, position: int) -> int:
@@ -36,9 +36,9 @@ def _within(text: str, position: int) -> int:
 
 
 @declare.method("contains(string, string) -> bool")
-def contains(meter: Meter, text: str, part: str) -> bool:
+def contains(budget: CostBudget, text: str, part: str) -> bool:
     if len(text) > 32:
-        _pay_for_search(meter, text, part)
+        _pay_for_search(budget, text, part)
     return part in text
 
 
@@ -48,15 +48,15 @@ def char_at(text: str, position: int) -> str:
 
 
 @declare.method("indexOf(string, string) -> int", "indexOf(string, string, int) -> int")
-def index_of(meter: Meter, text: str, part: str, start: int = 0) -> int:
-    _pay_for_search(meter, text, part)
+def index_of(budget: CostBudget, text: str, part: str, start: int = 0) -> int:
+    _pay_for_search(budget, text, part)
     return text.find(part, _within(text, start))
 
 
 @declare.method("lastIndexOf(string, string) -> int", "lastIndexOf(string, string, int) -> int", steps=6)
-def last_index_of(meter: Meter, text: str, part: str, start: int | None = None) -> int:
-    _pay_for_search(meter, text, part)
-    meter.scan(len(text) + len(part))
+def last_index_of(budget: CostBudget, text: str, part: str, start: int | None = None) -> int:
+    _pay_for_search(budget, text, part)
+    budget.scan(len(text) + len(part))
     if start is not None:
         text = text[: _within(text, start) + len(part)]
     found = text[::-1].find(part[::-1])  # str.rfind is quadratic at worst
@@ -64,75 +64,75 @@ def last_index_of(meter: Meter, text: str, part: str, start: int | None = None) 
 
 
 @declare.method("lowerAscii(string) -> string", steps=4)
-def lower_ascii(meter: Meter, text: str) -> str:
-    meter.build_text(len(text))
+def lower_ascii(budget: CostBudget, text: str) -> str:
+    budget.build_text(len(text))
     return text.encode(errors="surrogatepass").lower().decode(errors="surrogatepass")
 
 
 @declare.method("upperAscii(string) -> string", steps=4)
-def upper_ascii(meter: Meter, text: str) -> str:
-    meter.build_text(len(text))
+def upper_ascii(budget: CostBudget, text: str) -> str:
+    budget.build_text(len(text))
     return text.encode(errors="surrogatepass").upper().decode(errors="surrogatepass")
 
 
 @declare.method(
     "replace(string, string, string) -> string", "replace(string, string, string, int) -> string", steps=8
 )
-def replace(meter: Meter, text: str, old: str, new: str, limit: int = -1) -> str:
-    _pay_for_search(meter, text, old)
+def replace(budget: CostBudget, text: str, old: str, new: str, limit: int = -1) -> str:
+    _pay_for_search(budget, text, old)
     count = text.count(old) if limit < 0 else min(limit, text.count(old))
-    meter.spend(count // 8)
-    meter.build_text(len(text) + count * (len(new) - len(old)))
+    budget.spend(count // 8)
+    budget.build_text(len(text) + count * (len(new) - len(old)))
     return text.replace(old, new, count)
 
 
 @declare.method(
     "split(string, string) -> list(string)", "split(string, string, int) -> list(string)", steps=8
 )
-def split(meter: Meter, text: str, separator: str, limit: int = -1) -> list[str]:
-    _pay_for_search(meter, text, separator)
-    meter.scan(len(text))
+def split(budget: CostBudget, text: str, separator: str, limit: int = -1) -> list[str]:
+    _pay_for_search(budget, text, separator)
+    budget.scan(len(text))
     count = text.count(separator) + 1 if separator else len(text)
     count = count if limit < 0 else min(limit, count)
-    meter.build_list(count)
+    budget.build_list(count)
     if count == 0:
         return []
     return text.split(separator, count - 1) if separator else [*text[: count - 1], text[count - 1 :]]
 
 
 @declare.method("substring(string, int) -> string", "substring(string, int, int) -> string", steps=4)
-def substring(meter: Meter, text: str, start: int, end: int | None = None) -> str:
+def substring(budget: CostBudget, text: str, start: int, end: int | None = None) -> str:
     end = len(text) if end is None else _within(text, end)
     if _within(text, start) > end:
         raise EvalError("the substring ends before it starts")
-    meter.build_text(end - start)
+    budget.build_text(end - start)
     return text[start:end]
 
 
 @declare.method("trim(string) -> string")
-def trim(meter: Meter, text: str) -> str:
-    meter.build_text(len(text))
+def trim(budget: CostBudget, text: str) -> str:
+    budget.build_text(len(text))
     return text.strip(_SPACE)
 
 
 @declare.method("reverse(string) -> string")
-def reverse(meter: Meter, text: str) -> str:
-    meter.build_text(len(text))
+def reverse(budget: CostBudget, text: str) -> str:
+    budget.build_text(len(text))
     return text[::-1]
 
 
 @declare.method("join(list(string)) -> string", "join(list(string), string) -> string", steps=8)
-def join(meter: Meter, items: Any, separator: str = "") -> str:
-    meter.spend(len(items))
+def join(budget: CostBudget, items: Any, separator: str = "") -> str:
+    budget.spend(len(items))
     if not all(isinstance(item, str) for item in items):
         raise EvalError("join() needs a list of strings")
-    meter.build_text(sum(map(len, items)) + len(separator) * max(len(items) - 1, 0))
-    return separator.join(values.as_list(meter, items))
+    budget.build_text(sum(map(len, items)) + len(separator) * max(len(items) - 1, 0))
+    return separator.join(values.as_list(budget, items))
 
 
 @declare.function("strings.quote(string) -> string", steps=5)
-def quote(meter: Meter, text: str) -> str:
-    meter.spend(len(text) // 2)
+def quote(budget: CostBudget, text: str) -> str:
+    budget.spend(len(text) // 2)
     return f'"{text.translate(_ESCAPES)}"'
 
 
@@ -160,50 +160,50 @@ def _compile_steps(compiled: Any) -> int:
     return 4 * size + size * size // 250
 
 
-def _pattern(meter: Meter, pattern: str) -> Any:
+def _pattern(budget: CostBudget, pattern: str) -> Any:
     """An evaluation pays for each pattern once, cached or not, so that its cost is always the same."""
     if len(pattern) > MAX_PATTERN:
         raise Malformed(f"a regular expression may have at most {MAX_PATTERN:,} characters")
-    if meter.patterns is None:
-        meter.patterns = {}
-    compiled = meter.patterns.get(pattern)
+    if budget.patterns is None:
+        budget.patterns = {}
+    compiled = budget.patterns.get(pattern)
     if compiled is None:
-        meter.spend(200 + 10 * len(pattern) + 2_000 * pattern.lower().count("\\p"))
-        compiled = meter.patterns[pattern] = _compile(pattern)
-        meter.left -= _compile_steps(compiled)
+        budget.spend(200 + 10 * len(pattern) + 2_000 * pattern.lower().count("\\p"))
+        compiled = budget.patterns[pattern] = _compile(pattern)
+        budget.left -= _compile_steps(compiled)
     if isinstance(compiled, str):
         raise Malformed(f"not a regular expression: {compiled}")
     return compiled
 
 
-def _search(meter: Meter, compiled: Any, data: bytes, start: int = 0) -> Any:
-    meter.spend(25 + (len(data) - start) * compiled.programsize // 64)  # RE2's worst case
+def _search(budget: CostBudget, compiled: Any, data: bytes, start: int = 0) -> Any:
+    budget.spend(25 + (len(data) - start) * compiled.programsize // 64)  # RE2's worst case
     return compiled.search(data, start)
 
 
 @declare.function("matches(string, string) -> bool", steps=8)
-@declare.method("matches(string, string) -> bool", steps=8, vet=_pattern)
-def matches(meter: Meter, text: str, pattern: str) -> bool:
-    return _search(meter, _pattern(meter, pattern), conversions.bytes_from_string(meter, text)) is not None
+@declare.method("matches(string, string) -> bool", steps=8, validate=_pattern)
+def matches(budget: CostBudget, text: str, pattern: str) -> bool:
+    return _search(budget, _pattern(budget, pattern), conversions.bytes_from_string(budget, text)) is not None
 
 
-@declare.method("find(string, string) -> string", steps=10, vet=_pattern)
-def find(meter: Meter, text: str, pattern: str) -> str:
-    return "".join(find_all(meter, text, pattern, 1))
+@declare.method("find(string, string) -> string", steps=10, validate=_pattern)
+def find(budget: CostBudget, text: str, pattern: str) -> str:
+    return "".join(find_all(budget, text, pattern, 1))
 
 
 @declare.method(
     "findAll(string, string) -> list(string)",
     "findAll(string, string, int) -> list(string)",
     steps=10,
-    vet=_pattern,
+    validate=_pattern,
 )
-def find_all(meter: Meter, text: str, pattern: str, limit: int = -1) -> list[str]:
-    compiled, data = _pattern(meter, pattern), conversions.bytes_from_string(meter, text)
+def find_all(budget: CostBudget, text: str, pattern: str, limit: int = -1) -> list[str]:
+    compiled, data = _pattern(budget, pattern), conversions.bytes_from_string(budget, text)
     found: list[str] = []
     position, last_end = 0, -1
     while len(found) != limit and position <= len(data):
-        match = _search(meter, compiled, data, position)
+        match = _search(budget, compiled, data, position)
         if match is None:
             break
         start, end = match.span()
@@ -233,69 +233,69 @@ _ACCEPTED = {
 
 
 @declare.method("format(string, list(dyn)) -> string", steps=10)
-def format_text(meter: Meter, template: str, args: Any) -> str:
-    meter.scan(len(template))
-    remaining = iter(values.as_list(meter, args))
+def format_text(budget: CostBudget, template: str, args: Any) -> str:
+    budget.scan(len(template))
+    remaining = iter(values.as_list(budget, args))
     length = len(template)
 
     def fill(clause: re.Match[str]) -> str:
         nonlocal length
-        meter.spend(15)
+        budget.spend(15)
         if clause[0] == "%%":
             return "%"
         value = next(remaining, values.ABSENT)
         if value is values.ABSENT:
             raise EvalError("format() has more clauses than values")
-        text = _clause(meter, clause[2], int(clause[1] or 6), value)
+        text = _clause(budget, clause[2], int(clause[1] or 6), value)
         length += len(text)
-        meter.scan(len(text))
-        meter.check_text(length)
+        budget.scan(len(text))
+        budget.check_text(length)
         return text
 
     return _CLAUSE.sub(fill, template)
 
 
-def _clause(meter: Meter, verb: str, precision: int, value: Any) -> str:
+def _clause(budget: CostBudget, verb: str, precision: int, value: Any) -> str:
     if verb == "s":
-        return _show(meter, value)
+        return _show(budget, value)
     kind = values.kind_of(value)
     if verb not in _ACCEPTED:
         raise EvalError("format() knows %s, %d, %f, %e, %b, %o, %x, %X and %%")
     if kind not in _ACCEPTED[verb]:
         raise EvalError(f"%{verb} does not apply to a value of type {kind}")
     if kind in _TEXT:
-        meter.build_text(2 * len(value))
-        digits: str = (conversions.bytes_from_string(meter, value) if kind == "string" else value).hex()
+        budget.build_text(2 * len(value))
+        digits: str = (conversions.bytes_from_string(budget, value) if kind == "string" else value).hex()
         return digits.upper() if verb == "X" else digits
     if verb == "d" or (kind == "double" and not math.isfinite(value)):
-        return _show(meter, value)
+        return _show(budget, value)
     if verb in "fe":
         if precision > _MAX_PRECISION:
             raise EvalError(f"format() shows at most {_MAX_PRECISION} decimal places")
-        meter.spend(40)
+        budget.spend(40)
         return format(float(value), f".{precision}{verb}")
     return format(int(value), verb)
 
 
-def _show(meter: Meter, value: Any) -> str:
-    meter.spend(10)
+def _show(budget: CostBudget, value: Any) -> str:
+    budget.spend(10)
     kind = values.kind_of(value)
     if kind == "list":
-        return _enclose(meter, "[]", [_show(meter, item) for item in values.as_list(meter, value)])
+        return _enclose(budget, "[]", [_show(budget, item) for item in values.as_list(budget, value)])
     if kind == "map":
-        pairs = sorted((_show(meter, key), _show(meter, item)) for key, item in values.entries(value))
-        return _enclose(meter, "{}", [f"{key}: {item}" for key, item in pairs])
+        pairs = sorted((_show(budget, key), _show(budget, item)) for key, item in values.entries(value))
+        return _enclose(budget, "{}", [f"{key}: {item}" for key, item in pairs])
     if kind in _TEXT:
-        meter.scan(len(value))
+        budget.scan(len(value))
         return str(value if kind == "string" else value.decode(errors="replace"))
     if kind not in _SCALARS:
         raise EvalError(f"%s does not apply to a value of type {kind}")
-    meter.spend(25 if kind == "timestamp" else 0)
+    budget.spend(25 if kind == "timestamp" else 0)
     return str(_SCALARS[kind](value))
 
 
-def _enclose(meter: Meter, brackets: str, parts: list[str]) -> str:
-    meter.build_text(sum(map(len, parts)) + 2 * len(parts))
+def _enclose(budget: CostBudget, brackets: str, parts: list[str]) -> str:
+    budget.build_text(sum(map(len, parts)) + 2 * len(parts))
     return brackets[0] + ", ".join(parts) + brackets[1]
 
 

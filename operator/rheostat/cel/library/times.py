@@ -8,7 +8,7 @@ from typing import Any
 from zoneinfo import ZoneInfo, available_timezones
 
 from rheostat.cel.errors import EvalError, Malformed
-from rheostat.cel.limits import Meter
+from rheostat.cel.limits import CostBudget
 from rheostat.cel.overloads import Declarations
 from rheostat.cel.runtime import to_datetime
 from rheostat.cel.values import INT_MAX, INT_MIN, NANO, Duration, Timestamp, nanos
@@ -54,8 +54,8 @@ def parse_timestamp(text: str) -> Timestamp:
 
 
 @declare.function("duration(string) -> duration", steps=20)
-def parse_duration(meter: Meter, text: str) -> Duration:
-    meter.spend(3 * min(len(text), _MAX_DURATION_LENGTH))
+def parse_duration(budget: CostBudget, text: str) -> Duration:
+    budget.spend(3 * min(len(text), _MAX_DURATION_LENGTH))
     if len(text) > _MAX_DURATION_LENGTH or not _DURATION.fullmatch(text):
         raise Malformed("not a duration; write one like '1h30m', in h, m, s, ms, us or ns")
     total = sum(
@@ -134,7 +134,7 @@ def _declare_calendar_field(name: str, read: Callable[[datetime], int]) -> None:
     def in_utc(timestamp: Any) -> int:
         return read(to_datetime(timestamp))
 
-    @declare.method(f"{name}(timestamp, string) -> int", steps=25, vet=lambda _, zone: _zone(zone[:64]))
+    @declare.method(f"{name}(timestamp, string) -> int", steps=25, validate=lambda _, zone: _zone(zone[:64]))
     def in_zone(timestamp: Any, zone: str) -> int:
         return read(to_datetime(timestamp).astimezone(_zone(zone[:64])))
 

@@ -14,7 +14,7 @@ from rich.table import Table
 from rich.text import Text
 
 from rheostat.sandbox import node
-from rheostat.sandbox.client import Client, Object
+from rheostat.sandbox.client import BlockingClient, Object
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Snapshot:
     """Batch pods, by the scheduler that says it bound them."""
 
     @classmethod
-    def take(cls, client: Client, pool: urllib3.PoolManager, router: str) -> Self:
+    def take(cls, client: BlockingClient, pool: urllib3.PoolManager, router: str) -> Self:
         deployment = client.find("Deployment", "llama")
         pods = client.list("Pod", "app=llama")
         servers = tuple(f"http://{pod['status']['podIP']}:{node.PORT}" for pod in pods if _is_ready(pod))
@@ -63,7 +63,7 @@ class Snapshot:
 
 def is_true(resource: Object, condition: str) -> bool:
     conditions = resource.get("status", {}).get("conditions", ())
-    return any(each["type"] == condition and each["status"] == "True" for each in conditions)
+    return any(entry["type"] == condition and entry["status"] == "True" for entry in conditions)
 
 
 def _is_ready(pod: Object) -> bool:
@@ -104,7 +104,7 @@ class Display:
     def say(self, text: str, style: str = "") -> None:
         self._console.print(Text(text, style), soft_wrap=True)
 
-    def figures(self, users: int, now: Snapshot) -> None:
+    def update(self, users: int, now: Snapshot) -> None:
         if self._console.is_interactive:
             self._live.update(_panel(users, now), refresh=True)
             return

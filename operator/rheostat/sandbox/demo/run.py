@@ -13,7 +13,7 @@ from rich.console import Console
 from rheostat.api import documents
 from rheostat.sandbox import SandboxError
 from rheostat.sandbox.binaries import KUBERNETES
-from rheostat.sandbox.client import ApiError, Client, Object
+from rheostat.sandbox.client import ApiError, BlockingClient, Object
 from rheostat.sandbox.components import tail
 from rheostat.sandbox.demo.display import Display, Snapshot, is_true
 from rheostat.sandbox.demo.traffic import Traffic
@@ -26,8 +26,10 @@ def example(file: str) -> list[Object]:
     return [document.value for document in documents.read((POLICIES / file).read_bytes())]
 
 
-class Stage:
-    def __init__(self, client: Client, display: Display, router_metrics: str, timeout: float = 90.0) -> None:
+class Demo:
+    def __init__(
+        self, client: BlockingClient, display: Display, router_metrics: str, timeout: float = 90.0
+    ) -> None:
         self.client = client
         self.traffic = Traffic()
         self._display = display
@@ -39,15 +41,15 @@ class Stage:
         """Apply an example, and wait until its policies are Ready."""
         self._display.say(f"   applying policies/demo/{file}", "dim")
         applied = [self.client.apply(body) for body in example(file)]
-        for each in applied:
-            if each["apiVersion"].startswith("rheostat.dev/"):
-                self._until_ready(each["kind"], each["metadata"]["name"])
+        for resource in applied:
+            if resource["apiVersion"].startswith("rheostat.dev/"):
+                self._until_ready(resource["kind"], resource["metadata"]["name"])
 
     def until(self, what: str, has_happened: Callable[[Snapshot], object]) -> Snapshot:
         deadline = time.monotonic() + self._timeout
         while True:
             now = Snapshot.take(self.client, self._pool, self._router_metrics)
-            self._display.figures(self.traffic.users, now)
+            self._display.update(self.traffic.users, now)
             if has_happened(now):
                 return now
             if time.monotonic() > deadline:
@@ -58,53 +60,53 @@ class Stage:
         self.until(f"{kind}/{name} to be Ready", lambda _: is_true(self.client.get(kind, name), "Ready"))
 
 
-_CROWD = 24
+_PEAK_USERS = 24
 
 
-def deploy(stage: Stage) -> str:
-    stage.apply("llama.yaml")
-    stage.traffic.proxy = stage.client.get("DispatchPolicy", "llama")["status"]["addresses"]["proxy"]
-    stage.traffic.set_users(2)
-    stage.until("the first answer", lambda _: stage.traffic.answered)
-    return f"its policies are Ready, and it answers {stage.traffic.users} users"
+def deploy(demo: Demo) -> str:
+    demo.apply("llama.yaml")
+    demo.traffic.proxy = demo.client.get("DispatchPolicy", "llama")["status"]["addresses"]["proxy"]
+    demo.traffic.set_users(2)
+    demo.until("the first answer", lambda _: demo.traffic.answered)
+    return f"its policies are Ready, and it answers {demo.traffic.users} users"
 
 
-def refuse_a_typo(stage: Stage) -> str:
-    [window] = [each for each in example("llama.yaml") if each["kind"] == "ScalingWindow"]
+def refuse_a_typo(demo: Demo) -> str:
+    [window] = [body for body in example("llama.yaml") if body["kind"] == "ScalingWindow"]
     window["spec"]["rules"][0]["replicas"] = "metric.busy / 4.0"
     try:
-        stage.client.apply(window)
+        demo.client.apply(window)
     except ApiError as error:
-        _, field, complaint = str(error).partition("spec.rules[0].replicas")
+        _, field, problem = str(error).partition("spec.rules[0].replicas")
         if not field:
             raise
-        return f"refused: {field}{complaint}"
+        return f"refused: {field}{problem}"
     raise SandboxError("the policy with a typo was accepted")
 
 
-def scale_up(stage: Stage) -> str:
-    before = stage.until("a replica", lambda now: now.servers)
-    stage.traffic.set_users(_CROWD)
-    stage.until("a queue", lambda now: now.queue)
-    drained = stage.until(
+def scale_up(demo: Demo) -> str:
+    before = demo.until("a replica", lambda now: now.servers)
+    demo.traffic.set_users(_PEAK_USERS)
+    demo.until("a queue", lambda now: now.queue)
+    drained = demo.until(
         "more replicas to empty the queue",
         lambda now: now.ready == now.replicas > before.replicas and not now.queue,
     )
     return f"replicas rose from {before.replicas} to {drained.replicas}, and the queue is empty again"
 
 
-def route(stage: Stage) -> str:
-    traffic, before = stage.traffic, stage.traffic.tally()
-    stage.until("more answers", lambda _: (traffic.tally() - before).total() >= 2 * _CROWD)
-    shares = sorted((traffic.tally() - before).values(), reverse=True)
+def route(demo: Demo) -> str:
+    traffic, before = demo.traffic, demo.traffic.answers_by_pod()
+    demo.until("more answers", lambda _: (traffic.answers_by_pod() - before).total() >= 2 * _PEAK_USERS)
+    shares = sorted((traffic.answers_by_pod() - before).values(), reverse=True)
     if len(shares) < 2:
         raise SandboxError("every request went to one pod")
-    stage.until("a session to stay on one pod", lambda _: _one_pod({traffic.ask("one") for _ in range(4)}))
+    demo.until("a session to stay on one pod", lambda _: _one_pod({traffic.ask("one") for _ in range(4)}))
     return f"the pods answered {', '.join(map(str, shares))} requests, and one pod all 4 of a session"
 
 
-def roll_out(stage: Stage) -> str:
-    traffic, before = stage.traffic, stage.until("the fleet", lambda now: now.servers)
+def roll_out(demo: Demo) -> str:
+    traffic, before = demo.traffic, demo.until("the fleet", lambda now: now.servers)
     answered, failed = traffic.answered, traffic.failed
 
     def replaced(now: Snapshot) -> bool:
@@ -113,37 +115,37 @@ def roll_out(stage: Stage) -> str:
         return now.ready == now.replicas and now.revisions.isdisjoint(before.revisions)
 
     template = {"metadata": {"labels": {"version": "2"}}}
-    stage.client.patch("Deployment", "llama", {"spec": {"template": template}})
-    after = stage.until("every pod to be replaced", replaced)
+    demo.client.patch("Deployment", "llama", {"spec": {"template": template}})
+    after = demo.until("every pod to be replaced", replaced)
     if traffic.failed > failed:
         raise SandboxError(f"{traffic.failed - failed} requests failed during the rollout")
     requests = traffic.answered - answered
     return f"all {after.replicas} pods are new; no scale-down, and none of {requests} requests failed"
 
 
-def dispatch_a_job(stage: Stage) -> str:
-    stage.apply("batch.yaml")
-    stage.until("both schedulers to be live", lambda _: _live_schedulers(stage) == 2)
-    stage.apply("batch-job.yaml")
+def dispatch_a_job(demo: Demo) -> str:
+    demo.apply("batch.yaml")
+    demo.until("both schedulers to be live", lambda _: _live_schedulers(demo) == 2)
+    demo.apply("batch-job.yaml")
     pods = example("batch-job.yaml")[0]["spec"]["completions"]
-    now = stage.until("every batch pod to be bound", lambda now: now.bound.total() >= pods)
+    now = demo.until("every batch pod to be bound", lambda now: now.bound.total() >= pods)
     if now.bound.keys() != {"batch-a", "batch-b"}:
         raise SandboxError(f"the batch pods were not spread over batch-a and batch-b: {now.spread}")
     return f"{pods} pods were bound: {now.spread}"
 
 
-def fall_to_zero(stage: Stage) -> str:
-    stage.traffic.set_users(0)
-    stage.until("the fall to zero", lambda now: now.replicas == now.pods == 0)
-    return f"0 replicas, after {stage.traffic.answered} requests answered and {stage.traffic.failed} failed"
+def fall_to_zero(demo: Demo) -> str:
+    demo.traffic.set_users(0)
+    demo.until("the fall to zero", lambda now: now.replicas == now.pods == 0)
+    return f"0 replicas, after {demo.traffic.answered} requests answered and {demo.traffic.failed} failed"
 
 
-def wake(stage: Stage) -> str:
+def wake(demo: Demo) -> str:
     began = time.monotonic()
-    with ThreadPoolExecutor(_CROWD) as threads:
-        requests = [threads.submit(stage.traffic.ask, tokens=100) for _ in range(_CROWD)]
-        woken = stage.until("a Ready pod", lambda now: now.servers)
-        stage.until("the answers", lambda _: all(request.done() for request in requests))
+    with ThreadPoolExecutor(_PEAK_USERS) as threads:
+        requests = [threads.submit(demo.traffic.ask, tokens=100) for _ in range(_PEAK_USERS)]
+        woken = demo.until("a Ready pod", lambda now: now.servers)
+        demo.until("the answers", lambda _: all(request.done() for request in requests))
     pods = {request.result() for request in requests}
     if None in pods:
         raise SandboxError("a request that was to wake the fleet failed")
@@ -153,15 +155,15 @@ def wake(stage: Stage) -> str:
     return f"they woke the fleet to {woken.replicas} replicas, and {len(pods)} pods answered in {took:.1f}s"
 
 
-STEPS: tuple[tuple[str, Callable[[Stage], str]], ...] = (
+STEPS: tuple[tuple[str, Callable[[Demo], str]], ...] = (
     ("Deploy a model server, with a MetricSource, a ScalingWindow and a DispatchPolicy", deploy),
     ("Apply a rule with a typo", refuse_a_typo),
-    (f"{_CROWD} users arrive, and a replica answers 4 at a time", scale_up),
+    (f"{_PEAK_USERS} users arrive, and a replica answers 4 at a time", scale_up),
     ("Each request goes to the pod with the most room, or to its session's", route),
     ("A new version rolls out under that load", roll_out),
     ("A Job's pods are dispatched over two schedulers", dispatch_a_job),
     ("The users leave", fall_to_zero),
-    (f"{_CROWD} requests arrive at zero replicas", wake),
+    (f"{_PEAK_USERS} requests arrive at zero replicas", wake),
 )
 
 
@@ -169,8 +171,8 @@ def _one_pod(pods: set[str | None]) -> bool:
     return len(pods) == 1 and None not in pods
 
 
-def _live_schedulers(stage: Stage) -> int:
-    targets = stage.client.get("DispatchPolicy", "batch")["status"].get("targets", ())
+def _live_schedulers(demo: Demo) -> int:
+    targets = demo.client.get("DispatchPolicy", "batch")["status"].get("targets", ())
     return sum(bool(target.get("live")) for target in targets)
 
 
@@ -184,7 +186,7 @@ def run(directory: Path | None, *, keep: bool) -> None:
     print(_INTRODUCTION, flush=True)
     with running(directory) as sandbox:
         try:
-            _play(sandbox)
+            _run_steps(sandbox)
         except SandboxError as error:
             log = tail(sandbox.workspace.log("operator"), 10)
             raise SandboxError(f"{error}\nThe end of the operator's log:\n{log}") from error
@@ -196,12 +198,12 @@ def run(directory: Path | None, *, keep: bool) -> None:
             print("\nEvery step happened. To look around with kubectl: rheostat demo --keep")
 
 
-def _play(sandbox: Sandbox) -> None:
+def _run_steps(sandbox: Sandbox) -> None:
     sandbox.client.patch(
         "Namespace", "default", {"metadata": {"labels": {"rheostat.dev/dispatch": "enabled"}}}
     )
     with Display(Console()) as display:
-        stage = Stage(sandbox.client, display, sandbox["router"].urls["metrics"])
+        demo = Demo(sandbox.client, display, sandbox["router"].urls["metrics"])
         for number, (title, step) in enumerate(STEPS, 1):
             display.say(f"\n{number}. {title}", "bold")
-            display.say(textwrap.indent(f"ok: {step(stage)}", "   "), "green")
+            display.say(textwrap.indent(f"ok: {step(demo)}", "   "), "green")

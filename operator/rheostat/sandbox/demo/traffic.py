@@ -25,9 +25,9 @@ class Traffic:
 
     @property
     def answered(self) -> int:
-        return self.tally().total()
+        return self.answers_by_pod().total()
 
-    def tally(self) -> Counter[str]:
+    def answers_by_pod(self) -> Counter[str]:
         """The answers so far, by the pod that gave them."""
         with self._lock:
             return self._answers.copy()
@@ -37,7 +37,7 @@ class Traffic:
             self._users.pop().set()
         while self.users < count:
             self._users.append(threading.Event())
-            threading.Thread(target=self._use, args=(self._users[-1],), daemon=True).start()
+            threading.Thread(target=self._run_user, args=(self._users[-1],), daemon=True).start()
 
     def ask(self, session: str = "", tokens: int = 25) -> str | None:
         """One request. Returns the pod that answered it, if one did."""
@@ -57,7 +57,7 @@ class Traffic:
             self.failed += pod is None
         return pod
 
-    def _use(self, leaving: threading.Event) -> None:
+    def _run_user(self, leaving: threading.Event) -> None:
         while not leaving.is_set():
             if not self.ask():
                 leaving.wait(0.2)

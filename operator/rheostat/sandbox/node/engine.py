@@ -16,7 +16,7 @@ PREFIX = "sandbox.rheostat.dev/"
 
 
 @dataclass(frozen=True)
-class Settings:
+class PodSettings:
     start_delay: float = 0.0
     run_for: float | None = None
     ready: bool = True
@@ -51,7 +51,7 @@ def _count(text: str) -> int:
     return int(text)
 
 
-def _truth(text: str) -> bool:
+def _boolean(text: str) -> bool:
     if text.lower() not in ("true", "false"):
         raise ValueError(f'{text!r} is neither "true" nor "false"')
     return text.lower() == "true"
@@ -64,7 +64,7 @@ def _names(text: str) -> tuple[str, ...]:
 _READERS: dict[str, Callable[[str], Any]] = {
     "start-delay": parse_duration,
     "run-for": parse_duration,
-    "ready": _truth,
+    "ready": _boolean,
     "model": str,
     "adapters": _names,
     "slots": _count,
@@ -78,39 +78,39 @@ _READERS: dict[str, Callable[[str], Any]] = {
 class Engine:
     """A request runs once it has a slot and room in the cache for its prompt and its whole answer."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: PodSettings) -> None:
         self.settings = settings
         self.finished = 0
         self.prompt_tokens = 0
         self.generated_tokens = 0
         self._waiting: OrderedDict[asyncio.Event, int] = OrderedDict()
         self._running: dict[asyncio.Event, int] = {}
-        self._held = 0
+        self._cached_tokens = 0
         self._configured_at = time.time()
 
-    def configure(self, settings: Settings) -> None:
+    def configure(self, settings: PodSettings) -> None:
         self.settings = settings
         self._configured_at = time.time()
         self._admit()
 
     @contextlib.asynccontextmanager
     async def slot(self, tokens: int) -> AsyncIterator[None]:
-        turn = asyncio.Event()
-        self._waiting[turn] = tokens
+        admitted = asyncio.Event()
+        self._waiting[admitted] = tokens
         try:
             self._admit()
-            await turn.wait()
+            await admitted.wait()
             yield
         finally:
-            self._waiting.pop(turn, None)
-            self._held -= self._running.pop(turn, 0)
+            self._waiting.pop(admitted, None)
+            self._cached_tokens -= self._running.pop(admitted, 0)
             self._admit()
 
     def collect(self) -> Iterator[Metric]:
         """vLLM's series, with its labels. This makes the engine a prometheus-client collector."""
         settings = self.settings
         labels = {"engine": "0", "model_name": settings.model}
-        usage = min(1.0, self._held / settings.kv_tokens)
+        usage = min(1.0, self._cached_tokens / settings.kv_tokens)
         gauge, counter = GaugeMetricFamily, CounterMetricFamily
         yield _series(gauge, "num_requests_running", "Requests being answered.", labels, len(self._running))
         yield _series(gauge, "num_requests_waiting", "Requests in the queue.", labels, len(self._waiting))
@@ -130,12 +130,12 @@ class Engine:
     def _admit(self) -> None:
         """In order of arrival. A request larger than the whole cache runs alone."""
         while self._waiting and len(self._running) < self.settings.slots:
-            turn, tokens = next(iter(self._waiting.items()))
-            if self._running and self._held + tokens > self.settings.kv_tokens:
+            admitted, tokens = next(iter(self._waiting.items()))
+            if self._running and self._cached_tokens + tokens > self.settings.kv_tokens:
                 return
-            self._running[turn] = self._waiting.pop(turn)
-            self._held += tokens
-            turn.set()
+            self._running[admitted] = self._waiting.pop(admitted)
+            self._cached_tokens += tokens
+            admitted.set()
 
 
 def _series(

@@ -16,18 +16,18 @@ from rheostat.runtime.process import Process
 from rheostat.sandbox.binaries import KUBERNETES
 from rheostat.sandbox.components import HOST
 from rheostat.sandbox.node import NAME
-from rheostat.sandbox.node.pod import Pod, Worker
+from rheostat.sandbox.node.pod import PodWorker, SimulatedPod
 
 log = logging.getLogger(__name__)
 
-_ROOM = {
+_CAPACITY = {
     "cpu": "10000",
     "memory": "100Ti",
     "ephemeral-storage": "1Pi",
     "nvidia.com/gpu": "10000",
     "pods": "10000",
 }
-_HEARTBEAT = 10
+_RENEW_INTERVAL = 10
 
 
 class Kubelet:
@@ -35,12 +35,14 @@ class Kubelet:
         self._process = process
         self._client = client
         self._network = network
-        self._turns = itertools.cycle(range(2, network.num_addresses - 1))
+        self._offsets = itertools.cycle(range(2, network.num_addresses - 1))
         self._taken: set[str] = set()
-        self._workers: dict[Key, tuple[Worker, asyncio.Task[None]]] = {}
+        self._workers: dict[Key, tuple[PodWorker, asyncio.Task[None]]] = {}
 
     async def run(self, health_port: int) -> None:
-        pods = Informer(ListWatch(self._client, PODS, fields=f"spec.nodeName={NAME}"), Pod.read).start()
+        pods = Informer(
+            ListWatch(self._client, PODS, fields=f"spec.nodeName={NAME}"), SimulatedPod.read
+        ).start()
         await pods.synced.wait()
         self._taken = {pod.address for pod in pods.items.values() if pod.address}  # after a restart
         for key, pod in pods.items.items():
@@ -50,11 +52,11 @@ class Kubelet:
         status = _node_status(timestamp(self._process.clock.now()))
         await self._client.patch(NODES.path(name=NAME, subresource="status"), {"status": status})
         await self._renew_lease()
-        self._process.spawn("heartbeat", self._beat())
+        self._process.spawn("heartbeat", self._keep_lease())
         await self._process.serve(self._process.health, HOST, health_port)
         await self._process.stopping.wait()
 
-    def _changed(self, key: Key, old: Pod | None, new: Pod | None) -> None:
+    def _changed(self, key: Key, old: SimulatedPod | None, new: SimulatedPod | None) -> None:
         if old and new and old.uid == new.uid:
             self._workers[key][0].update(new)
             return
@@ -63,19 +65,21 @@ class Kubelet:
             task.cancel()
             self._taken.discard(worker.address)
         if new:
-            worker = Worker(self._client, self._process.clock, key, new, new.address or self._next_address())
+            worker = PodWorker(
+                self._client, self._process.clock, key, new, new.address or self._next_address()
+            )
             self._workers[key] = (worker, self._process.spawn(f"pod {key}", worker.run()))
 
     def _next_address(self) -> str:
         """In rotation, so that a new pod is not mistaken for one that has just gone."""
-        addresses = (str(self._network[turn]) for turn in itertools.islice(self._turns, len(self._taken) + 1))
-        address = next(each for each in addresses if each not in self._taken)
+        addresses = (str(self._network[n]) for n in itertools.islice(self._offsets, len(self._taken) + 1))
+        address = next(candidate for candidate in addresses if candidate not in self._taken)
         self._taken.add(address)
         return address
 
-    async def _beat(self) -> None:
+    async def _keep_lease(self) -> None:
         while True:
-            await asyncio.sleep(_HEARTBEAT)
+            await asyncio.sleep(_RENEW_INTERVAL)
             try:
                 await self._renew_lease()
             except ApiError as error:
@@ -88,7 +92,7 @@ class Kubelet:
             "metadata": {"name": NAME},
             "spec": {
                 "holderIdentity": NAME,
-                "leaseDurationSeconds": 4 * _HEARTBEAT,
+                "leaseDurationSeconds": 4 * _RENEW_INTERVAL,
                 "renewTime": micro_time(self._process.clock.now()),
             },
         }
@@ -107,8 +111,8 @@ def _node() -> Json:
 def _node_status(now: str) -> Json:
     ready = {"type": "Ready", "status": "True", "reason": "Simulated", "message": "pods here are simulated"}
     return {
-        "capacity": _ROOM,
-        "allocatable": _ROOM,
+        "capacity": _CAPACITY,
+        "allocatable": _CAPACITY,
         "addresses": [{"type": "InternalIP", "address": HOST}],
         "conditions": [{**ready, "lastHeartbeatTime": now, "lastTransitionTime": now}],
         "nodeInfo": {

@@ -13,16 +13,16 @@ from rheostat.kube.resources import PODS
 from rheostat.kube.waiting import Backoff, Trigger
 from rheostat.runtime.clock import Clock
 from rheostat.sandbox.components import HOST
-from rheostat.sandbox.node.engine import PREFIX, Settings
+from rheostat.sandbox.node.engine import PREFIX, PodSettings
 from rheostat.sandbox.node.server import ModelServer
 
 
 @dataclass(frozen=True)
-class Pod:
+class SimulatedPod:
     uid: str
     annotations: dict[str, str]
     images: dict[str, str]
-    is_service: bool
+    long_running: bool
     """Whether it is meant to run for ever, so that being asked to stop is no failure."""
     pre_stop: float
     phase: str
@@ -34,12 +34,12 @@ class Pod:
     @classmethod
     def read(cls, body: Json) -> Self:
         metadata, spec, status = body["metadata"], body["spec"], body["status"]
-        hooks = (each.get("lifecycle", {}).get("preStop", {}) for each in spec["containers"])
+        hooks = (container.get("lifecycle", {}).get("preStop", {}) for container in spec["containers"])
         return cls(
             uid=metadata["uid"],
             annotations={k: v for k, v in metadata.get("annotations", {}).items() if k.startswith(PREFIX)},
-            images={each["name"]: each["image"] for each in spec["containers"]},
-            is_service=spec["restartPolicy"] == "Always",
+            images={container["name"]: container["image"] for container in spec["containers"]},
+            long_running=spec["restartPolicy"] == "Always",
             pre_stop=max(hook.get("sleep", {}).get("seconds", 0) for hook in hooks),
             phase=status["phase"],
             address=status.get("podIP"),
@@ -49,7 +49,7 @@ class Pod:
 
 
 @dataclass(frozen=True)
-class State:
+class PodState:
     phase: str
     ready: bool = False
     problem: str = ""
@@ -59,7 +59,9 @@ class State:
         return self.phase in ("Succeeded", "Failed")
 
 
-def status(pod: Pod, state: State, address: str, *, started: str, ready_changed: str, now: str) -> Json:
+def status(
+    pod: SimulatedPod, state: PodState, address: str, *, started: str, ready_changed: str, now: str
+) -> Json:
     """For a strategic merge patch, which keeps the scheduler's condition."""
     readiness = {"status": str(state.ready), "lastTransitionTime": ready_changed}
     return {
@@ -89,7 +91,7 @@ def status(pod: Pod, state: State, address: str, *, started: str, ready_changed:
     }
 
 
-def _container_state(state: State, started: str, now: str) -> Json:
+def _container_state(state: PodState, started: str, now: str) -> Json:
     if state.problem:
         return {"waiting": {"reason": "CreateContainerConfigError", "message": state.problem}}
     if state.ended:
@@ -104,8 +106,8 @@ _STRATEGIC = {"Content-Type": "application/strategic-merge-patch+json"}
 _POD_IS_GONE = (404, 409, 422)  # the last two: another pod has its name now
 
 
-class Worker:
-    def __init__(self, client: Client, clock: Clock, key: Key, pod: Pod, address: str) -> None:
+class PodWorker:
+    def __init__(self, client: Client, clock: Clock, key: Key, pod: SimulatedPod, address: str) -> None:
         self.address = address
         self._client = client
         self._clock = clock
@@ -113,16 +115,16 @@ class Worker:
         self._pod = pod
         self._changed = Trigger()
         self._server: ModelServer | None = None
-        self._reported = State(pod.phase, problem="not reported yet")
+        self._reported = PodState(pod.phase, problem="not reported yet")
         self._started = clock.monotonic()
         self._started_at = self._ready_changed_at = pod.started or timestamp(clock.now())
 
-    def update(self, pod: Pod) -> None:
+    def update(self, pod: SimulatedPod) -> None:
         self._pod = pod
         self._changed()
         if self._server is not None:  # also while it drains; `_step` reports a bad setting
             with contextlib.suppress(ValueError):
-                self._server.configure(Settings.read(pod.annotations))
+                self._server.configure(PodSettings.read(pod.annotations))
 
     async def run(self) -> None:
         """Cancel it when the pod is gone, as after a forced deletion."""
@@ -137,24 +139,24 @@ class Worker:
         """Bring the server and the status up to date. Returns how long that will hold."""
         age = self._clock.monotonic() - self._started
         try:
-            settings = Settings.read(self._pod.annotations)
+            settings = PodSettings.read(self._pod.annotations)
             if age < settings.start_delay and self._server is None:
-                await self._report(State("Running"))
+                await self._report(PodState("Running"))
                 return self._started + settings.start_delay - self._clock.monotonic()
             if settings.run_for is not None and age >= settings.start_delay + settings.run_for:
                 await self._stop_serving()
-                await self._report(State("Succeeded"))
+                await self._report(PodState("Succeeded"))
                 return None
             await self._serve(settings)
         except (ValueError, OSError) as error:
-            await self._report(State(self._reported.phase, problem=str(error)))
+            await self._report(PodState(self._reported.phase, problem=str(error)))
             return 5.0
-        await self._report(State("Running", ready=settings.ready))
+        await self._report(PodState("Running", ready=settings.ready))
         if settings.run_for is None:
             return None
         return self._started + settings.start_delay + settings.run_for - self._clock.monotonic()
 
-    async def _serve(self, settings: Settings) -> None:
+    async def _serve(self, settings: PodSettings) -> None:
         if self._server is None:
             server = ModelServer(self._key.name, settings)
             await server.listen(self.address)
@@ -174,10 +176,10 @@ class Worker:
                     await self._server.drain()
             await self._stop_serving()
         if not self._reported.ended:
-            await self._report(State("Succeeded" if self._pod.is_service else "Failed"))
+            await self._report(PodState("Succeeded" if self._pod.long_running else "Failed"))
         await self._write("DELETE", "", {"gracePeriodSeconds": 0, "preconditions": {"uid": self._pod.uid}})
 
-    async def _report(self, state: State) -> None:
+    async def _report(self, state: PodState) -> None:
         if state != self._reported:
             now = timestamp(self._clock.now())
             if state.ready != self._reported.ready:

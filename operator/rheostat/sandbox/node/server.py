@@ -12,7 +12,7 @@ from aiohttp import web
 from prometheus_client import generate_latest
 
 from rheostat.sandbox.node import PORT
-from rheostat.sandbox.node.engine import Engine, Settings
+from rheostat.sandbox.node.engine import Engine, PodSettings
 
 MAX_TOKENS = 1_000_000
 
@@ -102,9 +102,9 @@ BODY_LIMIT = 32 * 2**20
 
 
 class ModelServer:
-    def __init__(self, pod: str, settings: Settings) -> None:
+    def __init__(self, pod: str, settings: PodSettings) -> None:
         self._engine = Engine(settings)
-        self._headers = {"X-Sandbox-Pod": pod}
+        self._headers = {"X-Sandbox-SimulatedPod": pod}
         self._reconfigured = asyncio.Event()
         self._answering = 0
         self._idle = asyncio.Event()
@@ -125,7 +125,7 @@ class ModelServer:
         await self._runner.setup()
         await web.TCPSite(self._runner, address, port, backlog=1024).start()
 
-    def configure(self, settings: Settings) -> None:
+    def configure(self, settings: PodSettings) -> None:
         if settings != self._engine.settings:
             self._engine.configure(settings)
             self._reconfigured.set()

@@ -1,5 +1,6 @@
 import codecs
 import json
+import tracemalloc
 
 import pytest
 from hypothesis import given
@@ -90,6 +91,39 @@ def test_what_cannot_be_read_is_named_with_its_line(data, message, line):
 def test_a_file_past_the_size_limit_is_refused():
     with pytest.raises(documents.Unreadable, match="larger than 32 MiB"):
         documents.read(b" " * (documents.SIZE_LIMIT + 1))
+
+
+def peak_memory(data):
+    tracemalloc.start()
+    try:
+        documents.read(data, allow_repeats=True)
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("depth", [1, 98])
+@pytest.mark.parametrize(("item", "bytes_per_byte"), [(b"1,", 15), (b"{a: 1, a: 1},", 70)])
+def test_memory_follows_the_size_of_a_file_and_not_its_depth(depth, item, bytes_per_byte):
+    """At 15 bytes for each byte, a list of 8 MB takes 120 MB."""
+    data = b"[" * depth + item * 20_000 + b"]" * depth
+    assert peak_memory(data) < bytes_per_byte * len(data)
+
+
+def test_a_file_with_too_many_values_is_refused_and_keys_do_not_count():
+    data = b"a: [1, 2]\n---\nb: 3\n"
+    assert len(documents.read(data, value_limit=6)) == 2
+    with pytest.raises(documents.Unreadable, match="more than 5 values") as refusal:
+        documents.read(data, value_limit=5)
+    assert refusal.value.line == 3
+
+
+@given(
+    st.text(st.characters(codec="utf-8", exclude_characters="\0\ufeff")),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
+)
+def test_no_text_is_mistaken_for_another_encoding(text, encoding):
+    assert documents.decode(text.encode(encoding)) == text
 
 
 def test_scalars_read_as_kubectl_reads_them(cluster):

@@ -4,7 +4,6 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from rheostat.authoring.simulating import table
 from rheostat.authoring.simulating.reading import Spelling, read_arrivals, read_trace
 from rheostat.authoring.simulating.trace import BadTrace, Trace, peaks
 
@@ -29,6 +28,9 @@ def rows(trace):
         CLEAN.replace("\n", "\r"),
         CLEAN.replace(",", "\t").encode("utf-16"),
         ("Übersicht\n" + CLEAN).encode("cp1252"),
+        CLEAN.replace("Z,\n", "Z,\u2013\n").encode("cp1252"),
+        CLEAN.replace("Z,\n", "Z,\u2013\n"),
+        ("Bericht für Köln\n" + CLEAN).encode("cp850"),
         CLEAN.replace(",", ";").replace("1.5", "1,5").replace("1200", "1.200"),
         CLEAN.replace("1200", '"1,200.00"'),
         "Queue report,\nDate,2026-02-01\n,\n" + CLEAN.replace("\n", "\n\n") + ",\n",
@@ -120,12 +122,11 @@ def test_arrivals_become_the_rate_of_the_step_that_has_just_ended():
     assert (list(trace.times), list(trace.columns["requests"])) == ([102, 104, 106], [1.5, 0, 0.5])
 
 
-def test_too_much_is_refused(monkeypatch):
+def test_too_much_is_refused():
     with pytest.raises(BadTrace, match="raise --step"):
         read_arrivals(b"time\n2020-01-01\n2026-01-01\n", 1.0, Spelling())
-    monkeypatch.setattr(table, "ROW_LIMIT", 2)
     with pytest.raises(BadTrace, match="more than 2 rows"):
-        read(CLEAN)
+        read_trace(CLEAN.encode(), ["queue"], Spelling(), row_limit=2)
 
 
 def test_a_chart_loses_no_peak_and_holds_values_over_gaps():

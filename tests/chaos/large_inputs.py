@@ -2,6 +2,8 @@
 
 import asyncio
 import gzip
+import subprocess
+import sys
 
 import pytest
 
@@ -9,6 +11,21 @@ from rheostat.authoring.simulating.prometheus import Server
 from rheostat.authoring.simulating.reading import Spelling, read_arrivals, read_trace
 from rheostat.authoring.simulating.trace import BadTrace
 from tests.support.exporter import Exporter, response
+
+
+@pytest.mark.parametrize(
+    ("depth", "items", "printed"),
+    [(98, 1_200_000, "errors: 0"), (1, 4_000_000, "more than 2,000,000 values")],
+    ids=["2.4 MB nested 98 deep", "8 MB flat"],
+)
+def test_validate_needs_under_300_mb_for_a_huge_list(tmp_path, depth, items, printed):
+    file = tmp_path / "list.yaml"
+    file.write_text("[" * depth + "1," * items + "]" * depth)
+    limited = 'ulimit -d 300000 && exec "$0" -m rheostat validate "$1"'
+    done = subprocess.run(
+        ["sh", "-c", limited, sys.executable, file], capture_output=True, text=True, check=False
+    )
+    assert printed in done.stdout, done.stderr
 
 
 def test_a_trace_of_more_than_256_mib_is_refused():

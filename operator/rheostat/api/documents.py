@@ -1,24 +1,33 @@
-"""Reads YAML and JSON files as kubectl does, remembering the line of every field.
+"""Reads YAML and JSON files as kubectl does, and remembers the line of every field.
 
-PyYAML alone follows YAML 1.1 to the letter, where `18:00` is the number 1080 and `2026-12-25` a date.
+PyYAML's own loader does not suit this job. It follows YAML 1.1 to the letter, where `18:00` is the number
+1080 and `2026-12-25` is a date, and it builds a whole document before any limit can be checked. This module
+therefore takes only the parser's events from PyYAML and builds the values itself. The lines are kept in a
+tree of the same shape as the values, so memory grows with the size of the file and not with its depth.
 """
 
-import codecs
 import json
+import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
+import charset_normalizer
 import yaml
 
 SIZE_LIMIT = 32 * 2**20
 DEPTH_LIMIT = 100
+VALUE_LIMIT = 2_000_000
+"""A file may hold this many values, not counting keys. Real manifests reach the size limit first."""
 ALIAS_LIMIT = 100_000
-"""Values that the aliases of one file may expand to."""
+"""The aliases of one file may expand to this many values."""
 
 Path = tuple[str | int, ...]
 
+_ENCODINGS = ("utf_8", "utf_16")
+"""kubectl reads only UTF-8, and the UTF-16 that PowerShell's `>` writes."""
 _WORDS: dict[str, Any] = {
     **dict.fromkeys(("", "~", "null", "Null", "NULL")),
     **dict.fromkeys(("y", "Y", "yes", "Yes", "YES", "true", "True", "TRUE", "on", "On", "ON"), True),
@@ -40,27 +49,71 @@ class Unreadable(Exception):
         self.line = line
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
+class _Position:
+    """Holds the line of a list or a map, and the positions of its entries. A scalar has only a line."""
+
+    line: int
+    entries: Any
+    """This is a list or a dict, like the value that it describes."""
+    repeats: Sequence[tuple[str, str]] = ()
+    """These are the keys that the map has twice, each with an error message."""
+
+
+@dataclass(frozen=True, slots=True)
 class Document:
+    """Holds a YAML document, or a part of one, and knows on which line each of its fields is."""
+
     value: Any
-    lines: dict[Path, int]
-    repeats: tuple[tuple[Path, str], ...] = ()
-    """Keys that are given twice, each with its complaint. As for kubectl, the last one counts."""
+    _position: _Position | int
+
+    def part(self, *path: str | int) -> "Document":
+        """Returns the field at `path` as a document of its own."""
+        value = self.value
+        for step in path:
+            value = value[step]
+        return Document(value, self._locate(path))
 
     def line_of(self, path: Path) -> int:
-        """The line of a field, or else of the nearest field above it that the file has."""
-        while path and path not in self.lines:
-            path = path[:-1]
-        return self.lines[path]
+        """Returns the line of a field. If the file lacks the field, returns that of its nearest parent."""
+        return _line_at(self._locate(path))
+
+    def repeats(self) -> Iterator[tuple[Path, str]]:
+        """Yields each key that a map has twice, with an error message. As in kubectl, the last one wins."""
+        return _repeats(self._position, ())
+
+    def _locate(self, path: Path) -> _Position | int:
+        position = self._position
+        for step in path:
+            if isinstance(position, int):
+                break
+            try:
+                position = position.entries[step]
+            except (LookupError, TypeError):
+                return _line_at(position)
+        return position
 
 
-def read(data: bytes, *, allow_repeats: bool = False) -> list[Document]:
-    """The documents of one file, without the empty ones."""
+def _line_at(position: _Position | int) -> int:
+    return position if isinstance(position, int) else position.line
+
+
+def _repeats(position: _Position | int, path: Path) -> Iterator[tuple[Path, str]]:
+    if isinstance(position, _Position):
+        yield from (((*path, key), message) for key, message in position.repeats)
+        entries = position.entries
+        for step, entry in entries.items() if isinstance(entries, dict) else enumerate(entries):
+            if isinstance(entry, _Position):
+                yield from _repeats(entry, (*path, step))
+
+
+def read(data: bytes, *, allow_repeats: bool = False, value_limit: int = VALUE_LIMIT) -> list[Document]:
+    """Returns the documents of one file that are not empty. Raises `Unreadable` if the file is refused."""
     if len(data) > SIZE_LIMIT:
         raise Unreadable(f"the file is larger than {SIZE_LIMIT >> 20} MiB; split it")
     try:
         events = yaml.parse(_json_as_yaml(decode(data)), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
-        return [each for each in _Builder(events, allow_repeats).documents() if each.value is not None]
+        return list(_Builder(events, allow_repeats, value_limit).documents())
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise Unreadable(f"not YAML: {error.problem}", line) from None
@@ -68,14 +121,24 @@ def read(data: bytes, *, allow_repeats: bool = False) -> list[Document]:
         raise Unreadable(f"not YAML: {str(error).splitlines()[0]}") from None
 
 
-def decode(data: bytes) -> str:
-    """UTF-8, or the UTF-16 that PowerShell's `>` writes."""
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        return data.decode("utf-16" if wide else "utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise Unreadable("the text is not UTF-8; save the file as UTF-8", line) from None
+def decode(data: bytes, encodings: Sequence[str] = _ENCODINGS) -> str:
+    """Returns the text of a file that has one of `encodings`. Every command reads text through this.
+
+    A sample of one byte and no threshold turn off the library's guessing by language, which misreads short
+    files. The byte order mark then decides, or else UTF-8 is preferred wherever the whole file is valid.
+    """
+    match = charset_normalizer.from_bytes(
+        data,
+        steps=1,
+        chunk_size=1,
+        threshold=math.inf,
+        cp_isolation=list(encodings),
+        preemptive_behaviour=False,
+    ).best()
+    if match is None:
+        line = data.decode(errors="replace").partition("\ufffd")[0].count("\n") + 1
+        raise Unreadable("the text is not UTF-8; save the file as UTF-8", line)
+    return str(match)
 
 
 def _json_as_yaml(text: str) -> str:
@@ -108,11 +171,7 @@ def is_plain_text(text: str) -> bool:
     return isinstance(_unquoted(text), str)
 
 
-def _scalar(event: yaml.ScalarEvent) -> Any:
-    is_text = event.style or event.tag in ("!", "tag:yaml.org,2002:str")
-    return event.value if is_text else _unquoted(event.value)
-
-
+@lru_cache(maxsize=1024)  # Keys and short values repeat, so this saves both time and memory.
 def _unquoted(text: str) -> Any:
     if text in _WORDS:
         return _WORDS[text]
@@ -123,91 +182,107 @@ def _unquoted(text: str) -> Any:
 
 
 class _Builder:
-    """Builds values from parser events, so that the limits hold before anything large exists."""
+    """Builds values from the parser's events, and checks the limits before anything large exists."""
 
-    def __init__(self, events: Iterator[yaml.Event], allow_repeats: bool) -> None:
+    def __init__(self, events: Iterator[yaml.Event], allow_repeats: bool, value_limit: int) -> None:
         self._events = events
         self._allow_repeats = allow_repeats
-        self._repeats: list[tuple[Path, str]] = []
+        self._value_limit = value_limit
         self._anchors: dict[str, tuple[Any, int, int]] = {}
-        self._lines: dict[Path, int] = {}
-        self._values = 0
+        """Each anchor has its value, the number of nodes in that value, and the value's depth."""
+        self._nodes = 0
+        """This counts keys and values, with aliases expanded."""
+        self._keys = 0
         self._aliased = 0
         self._deepest = 0
 
     def documents(self) -> Iterator[Document]:
         for event in self._events:
             if isinstance(event, yaml.NodeEvent):
-                self._anchors, self._lines, self._repeats = {}, {(): _line(event)}, []
-                value = self._value(event, ())
-                yield Document(value, self._lines, tuple(self._repeats))
+                self._anchors = {}
+                value, position = self._node(event, 0, _line(event))
+                if value is not None:
+                    yield Document(value, position)
 
-    def _value(self, event: yaml.Event, path: Path) -> Any:
+    def _node(self, event: yaml.Event, depth: int, line: int) -> tuple[Any, _Position | int]:
+        """Builds the value that starts with `event`. For a map's value, `line` is the line of its key."""
         if isinstance(event, yaml.AliasEvent):
-            return self._alias(event, path)
-        before, deepest_before, self._deepest = self._values, self._deepest, 0
-        self._reach(len(path), event)
-        self._values += 1
+            return self._alias(event, depth), line
+        nodes_before, deepest_before, self._deepest = self._nodes, self._deepest, depth
+        self._nodes += 1
+        _check_depth(depth, event)
+        if self._nodes - self._keys - self._aliased > self._value_limit:
+            raise Unreadable(f"the file has more than {self._value_limit:,} values; split it", line)
+        value: Any
+        position: _Position | int = line
         if isinstance(event, yaml.ScalarEvent):
-            value = _scalar(event)
+            is_text = event.style or event.tag in ("!", "tag:yaml.org,2002:str")
+            value = event.value if is_text else _unquoted(event.value)
         else:
-            value = self._list(path) if isinstance(event, yaml.SequenceStartEvent) else self._map(path)
+            build = self._list if isinstance(event, yaml.SequenceStartEvent) else self._map
+            value, filled = build(depth + 1, line)
+            position = filled if filled.entries else line
         if anchor := getattr(event, "anchor", None):
-            self._anchors[anchor] = (value, self._values - before, self._deepest - len(path))
+            self._anchors[anchor] = (value, self._nodes - nodes_before, self._deepest - depth)
         self._deepest = max(self._deepest, deepest_before)
-        return value
+        return value, position
 
-    def _reach(self, depth: int, event: yaml.Event) -> None:
-        if depth > DEPTH_LIMIT:
-            raise Unreadable(f"values are nested more than {DEPTH_LIMIT} deep", _line(event))
-        self._deepest = max(self._deepest, depth)
-
-    def _alias(self, event: yaml.AliasEvent, path: Path) -> Any:
+    def _alias(self, event: yaml.AliasEvent, depth: int) -> Any:
         if event.anchor not in self._anchors:
             raise Unreadable(
                 f"no anchor &{event.anchor} comes before this alias; quote it if it is text", _line(event)
             )
-        value, size, depth = self._anchors[event.anchor]
-        self._reach(len(path) + depth, event)
-        self._values += size
+        value, size, own_depth = self._anchors[event.anchor]
+        _check_depth(depth + own_depth, event)
+        self._deepest = max(self._deepest, depth + own_depth)
+        self._nodes += size
         self._aliased += size
         if self._aliased > ALIAS_LIMIT:
             raise Unreadable(f"aliases expand to more than {ALIAS_LIMIT:,} values", _line(event))
         return value
 
-    def _list(self, path: Path) -> list[Any]:
-        items: list[Any] = []
+    def _list(self, depth: int, line: int) -> tuple[list[Any], _Position]:
+        items, positions = [], []
         while not isinstance(event := next(self._events), yaml.SequenceEndEvent):
-            self._lines[*path, len(items)] = _line(event)
-            items.append(self._value(event, (*path, len(items))))
-        return items
+            item, position = self._node(event, depth, _line(event))
+            items.append(item)
+            positions.append(position)
+        return items, _Position(line, positions)
 
-    def _map(self, path: Path) -> dict[str, Any]:
+    def _map(self, depth: int, line: int) -> tuple[dict[str, Any], _Position]:
         merged: dict[str, Any] = {}
         own: dict[str, Any] = {}
+        positions: dict[str, _Position | int] = {}
+        repeats = []
         while not isinstance(event := next(self._events), yaml.MappingEndEvent):
-            key = self._key(event, path)
+            key_line = _line(event)
+            key = self._key(event, depth, key_line)
             if key in own:
-                complaint = f"{key!r} is given twice, first on line {self._lines[*path, key]}"
+                message = f"{key!r} is given twice, first on line {_line_at(positions[key])}"
                 if not self._allow_repeats:
-                    raise Unreadable(complaint, _line(event))
-                self._repeats.append(((*path, key), complaint))
-            self._lines[*path, key] = _line(event)
-            value = self._value(next(self._events), (*path, key))
+                    raise Unreadable(message, key_line)
+                repeats.append((key, message))
+            value, positions[key] = self._node(next(self._events), depth, key_line)
             if key != "<<":
                 own[key] = value
                 continue
             for other in value if isinstance(value, list) else [value]:
                 if not isinstance(other, dict):
-                    raise Unreadable("<< merges maps only", _line(event))
+                    raise Unreadable("<< merges maps only", key_line)
                 merged = other | merged
-        return merged | own
+        return merged | own, _Position(line, positions, repeats or ())
 
-    def _key(self, event: yaml.Event, path: Path) -> str:
-        key = self._value(event, (*path, ""))
+    def _key(self, event: yaml.Event, depth: int, line: int) -> str:
+        self._keys += 1
+        key, _ = self._node(event, depth, line)
         if isinstance(key, dict | list):
-            raise Unreadable("a key must be text; quote a value that starts with {{", _line(event))
+            raise Unreadable("a key must be text; quote a value that starts with {{", line)
         return key if isinstance(key, str) else json.dumps(key)
+
+
+def _check_depth(depth: int, event: yaml.Event) -> None:
+    if depth > DEPTH_LIMIT:
+        raise Unreadable(f"values are nested more than {DEPTH_LIMIT} deep", _line(event))
 
 
 def _line(event: yaml.Event) -> int:

@@ -28,13 +28,15 @@ class Finding:
         return "\n    ".join(map(printable, ": ".join(filter(None, parts)).split("\n")))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Manifest:
     file: str
-    body: Json
     document: documents.Document
-    prefix: documents.Path = ()
-    """Where it is in the document, if that is a List."""
+
+    @property
+    def body(self) -> Json:
+        body: Json = self.document.value
+        return body
 
     @property
     def api_version(self) -> str:
@@ -52,53 +54,62 @@ class Manifest:
 
     def repeats(self) -> list[Finding]:
         """kubectl lets these pass, and others' charts have them, so they are reported only of a policy."""
-        size = len(self.prefix)
-        return [
-            self.finding(path[size:], text)
-            for path, text in self.document.repeats
-            if path[:size] == self.prefix
-        ]
+        return [self.finding(path, message) for path, message in self.document.repeats()]
 
     def finding(self, path: documents.Path, message: str, *, warning: bool = False) -> Finding:
-        line = self.document.line_of((*self.prefix, *path))
-        return Finding(self.file, line, field_path(path), message, warning)
+        return Finding(self.file, self.document.line_of(path), field_path(path), message, warning)
+
+
+class BadFiles(Exception):
+    """Is raised when files cannot be used, and lists the reasons."""
+
+    def __init__(self, *findings: Finding) -> None:
+        self.findings = list(findings)
 
 
 def read_all(paths: Iterable[Path]) -> tuple[list[Manifest], list[Finding]]:
     """Every map at the top of a document or in a List, and a finding for each file that cannot be read."""
     manifests: list[Manifest] = []
     findings = []
-    for path in find(paths):
+    for path in distinct(file for given in paths for file in _manifest_files(given)):
         name = "<stdin>" if str(path) == STDIN else str(path)
         try:
-            for document in documents.read(read_bytes(path), allow_repeats=True):
-                manifests += _unpack(name, document, document.value, ())
-        except documents.Unreadable as error:
-            findings.append(Finding(name, error.line, "", str(error)))
-        except OSError as error:
-            findings.append(Finding(name, 1, "", f"cannot be read: {error.strerror}"))
+            for document in read_documents(path, name, allow_repeats=True):
+                manifests += _unpack(name, document)
+        except BadFiles as error:
+            findings += error.findings
     return manifests, findings
 
 
-def find(paths: Iterable[Path]) -> list[Path]:
-    """Files as given, and the YAML and JSON files below folders, without hidden ones. Each comes once."""
+def read_documents(path: Path, name: str, *, allow_repeats: bool = False) -> list[documents.Document]:
+    """Returns the documents of one file, or raises `BadFiles` with a finding that calls the file `name`."""
+    try:
+        return documents.read(read_bytes(path, documents.SIZE_LIMIT), allow_repeats=allow_repeats)
+    except documents.Unreadable as error:
+        raise BadFiles(Finding(name, error.line, "", str(error))) from None
+    except OSError as error:
+        raise BadFiles(Finding(name, 1, "", f"cannot be read: {error.strerror}")) from None
+
+
+def read_bytes(path: Path, limit: int) -> bytes:
+    """Reads at most one byte more than `limit`, so that the caller can refuse even an endless input."""
+    if str(path) == STDIN:
+        return sys.stdin.buffer.read(limit + 1)
+    with path.open("rb") as file:
+        return file.read(limit + 1)
+
+
+def distinct(files: Iterable[Path]) -> list[Path]:
+    """Returns each file once, by the first path that leads to it."""
     found: dict[Path, Path] = {}
-    for path in paths:
-        for file in below(path, _is_manifest) if path.is_dir() and str(path) != STDIN else [path]:
-            found.setdefault(file.resolve(), file)
+    for file in files:
+        found.setdefault(file.resolve(), file)
     return list(found.values())
 
 
-def read_bytes(path: Path) -> bytes:
-    """At most one byte past the size limit, so that an endless input is refused too."""
-    if str(path) == STDIN:
-        return sys.stdin.buffer.read(documents.SIZE_LIMIT + 1)
-    with path.open("rb") as file:
-        return file.read(documents.SIZE_LIMIT + 1)
-
-
-def _is_manifest(name: str) -> bool:
-    return name.lower().endswith(SUFFIXES)
+def _manifest_files(path: Path) -> Iterable[Path]:
+    is_folder = path.is_dir() and str(path) != STDIN
+    return below(path, lambda name: name.lower().endswith(SUFFIXES)) if is_folder else [path]
 
 
 def below(folder: Path, wanted: Callable[[str], object]) -> Iterator[Path]:
@@ -110,13 +121,12 @@ def below(folder: Path, wanted: Callable[[str], object]) -> Iterator[Path]:
                 yield Path(parent, name)
 
 
-def _unpack(
-    file: str, document: documents.Document, value: object, prefix: documents.Path
-) -> Iterator[Manifest]:
+def _unpack(file: str, document: documents.Document) -> Iterator[Manifest]:
+    value = document.value
     if not isinstance(value, dict):
         return
     if str(value.get("kind")).endswith("List") and isinstance(value.get("items"), list):
-        for index, item in enumerate(value["items"]):
-            yield from _unpack(file, document, item, (*prefix, "items", index))
+        for index in range(len(value["items"])):
+            yield from _unpack(file, document.part("items", index))
     else:
-        yield Manifest(file, value, document, prefix)
+        yield Manifest(file, document)

@@ -189,7 +189,7 @@ def _rules_that_cannot_wake(manifest: Manifest, policy: scaling.Policy) -> Itera
 
 
 def _place(manifest: Manifest) -> str:
-    return f"{manifest.file}:{manifest.document.line_of(manifest.prefix)}"
+    return f"{manifest.file}:{manifest.document.line_of(())}"
 
 
 def _target_of_hpa(hpa: Manifest) -> tuple[str, Key] | None:

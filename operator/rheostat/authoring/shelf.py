@@ -3,15 +3,10 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from rheostat.authoring.files import Finding, read_all
+from rheostat.authoring.files import BadFiles, read_all
 from rheostat.authoring.validation import Loaded, load_all
 from rheostat.cel.errors import suggestion
 from rheostat.metrics import policy as metrics
-
-
-class BadPolicies(Exception):
-    def __init__(self, findings: list[Finding]) -> None:
-        self.findings = findings
 
 
 class NoSuchPolicy(Exception):
@@ -23,7 +18,7 @@ class Shelf:
         manifests, unreadable = read_all(paths)
         self._all, flaws = load_all(manifests)
         if unreadable or flaws:
-            raise BadPolicies([*unreadable, *flaws])
+            raise BadFiles(*unreadable, *flaws)
 
     def of_kind(self, kind: str) -> list[Loaded]:
         return [each for each in self._all if each.manifest.kind.lower() == kind.lower()]

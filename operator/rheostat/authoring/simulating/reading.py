@@ -10,7 +10,7 @@ from itertools import chain, pairwise
 from rheostat.authoring.simulating.numbers import decimal_mark, read_numbers
 from rheostat.authoring.simulating.table import Table, plain
 from rheostat.authoring.simulating.times import read_times
-from rheostat.authoring.simulating.trace import BadCell, BadTrace, Trace, count_arrivals, rfc3339
+from rheostat.authoring.simulating.trace import ROW_LIMIT, BadCell, BadTrace, Trace, count_arrivals, rfc3339
 from rheostat.cel.errors import suggestion
 
 
@@ -26,9 +26,16 @@ class Spelling:
     decimal_mark: str | None = None
 
 
-def read_trace(data: bytes, metrics: Collection[str], spelling: Spelling, *, others: bool = False) -> Trace:
+def read_trace(
+    data: bytes,
+    metrics: Collection[str],
+    spelling: Spelling,
+    *,
+    others: bool = False,
+    row_limit: int = ROW_LIMIT,
+) -> Trace:
     """Only the columns of `metrics` are read, unless `others` asks for all."""
-    table, notes = Table(data, spelling.time_column), list[str]()
+    table, notes = Table(data, spelling.time_column, row_limit), list[str]()
     places = {name: _place(table, name, spelling.columns.get(name, name)) for name in metrics}
     if others:
         taken = {*places.values(), *table.time_columns}

@@ -1,6 +1,5 @@
 """Finds the table in a CSV file: its encoding, its separator, and its header below any title."""
 
-import codecs
 import contextlib
 import csv
 import io
@@ -9,10 +8,13 @@ from array import array
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 
+from rheostat.api.documents import decode
 from rheostat.authoring.simulating.times import looks_like_time
 from rheostat.authoring.simulating.trace import CELL_LIMIT, ROW_LIMIT, BadTrace
 
 SIZE_LIMIT = 256 * 2**20
+_ENCODINGS = ("utf_8", "utf_16", "cp1252", "latin_1")
+"""Latin-1 accepts any bytes, so a title or a note in another code page does not make a file unreadable."""
 _HEAD = 50
 """The rows among which the header must be."""
 _END = "\ud800"
@@ -26,10 +28,14 @@ def plain(name: str) -> str:
 
 
 class Table:
-    def __init__(self, data: bytes, time_column: str | None) -> None:
+    def __init__(self, data: bytes, time_column: str | None, row_limit: int = ROW_LIMIT) -> None:
         if len(data) > SIZE_LIMIT:
             raise BadTrace(f"the file is larger than {SIZE_LIMIT >> 20} MiB; cut it, or drop unused columns")
-        self._data, self._encoding = data, _encoding(data)
+        if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
+            raise BadTrace("this is a workbook or an archive; save or unpack it as CSV")
+        # The rows are read several times from UTF-8, because a StringIO takes four bytes for each character.
+        self._data = decode(data, _ENCODINGS).encode()
+        self._row_limit = row_limit
         self._time_names = (plain(time_column),) if time_column else _TIME_NAMES
         found = [each for separator in ",;\t|" if (each := self._find_header(separator))]
         if not found:
@@ -43,7 +49,7 @@ class Table:
     def read(self, columns: Sequence[int]) -> tuple["array[int]", list[str], list[list[str]]]:
         """Each row's line and time, and the cells of each of `columns`."""
         lines, times, cells = array("L"), [], [list[str]() for _ in columns]
-        width, most = len(self.header), min(ROW_LIMIT, CELL_LIMIT // (len(columns) + 1))
+        width, most = len(self.header), min(self._row_limit, CELL_LIMIT // (len(columns) + 1))
         if self._data.count(b"\n") + self._data.count(b"\r") > most:  # Refuses before anything is kept.
             for line, _ in islice(self._body(), most, None):
                 raise BadTrace(f"the trace has more than {most:,} rows; cut it, or keep fewer samples", line)
@@ -90,7 +96,7 @@ class Table:
         return [names.index(name) for name in self._time_names if name in names][:1]
 
     def _rows(self, separator: str) -> Iterator[tuple[int, list[str]]]:
-        text = io.TextIOWrapper(io.BytesIO(self._data), self._encoding, errors="replace", newline="")
+        text = io.TextIOWrapper(io.BytesIO(self._data), "utf-8", newline="")
         reader = csv.reader(chain(text, [_END]), delimiter=separator, skipinitialspace=True)
         line = 1
         try:
@@ -116,17 +122,3 @@ def _time(row: Sequence[str], columns: Sequence[int]) -> str:
     if len(columns) == 1 or not re.match(r"[0-9]{1,2}:", last):
         return last
     return f"{row[columns[0]]} {last}"
-
-
-def _encoding(data: bytes) -> str:
-    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
-        raise BadTrace("this is a workbook or an archive; save or unpack it as CSV")
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    if b"\0" in data[:2]:
-        return "utf-16-le" if data[0] else "utf-16-be"
-    try:
-        data.decode()
-    except UnicodeDecodeError:
-        return "utf-8-sig" if data.startswith(codecs.BOM_UTF8) else "cp1252"
-    return "utf-8-sig"

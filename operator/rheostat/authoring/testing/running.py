@@ -12,8 +12,8 @@ from pydantic import Field, ValidationError
 
 from rheostat.api import documents
 from rheostat.api.base import Json, Model
-from rheostat.authoring.files import SUFFIXES, Finding, Manifest, below, read_bytes
-from rheostat.authoring.shelf import BadPolicies, NoSuchPolicy, Shelf
+from rheostat.authoring.files import SUFFIXES, BadFiles, Finding, Manifest, below, distinct, read_documents
+from rheostat.authoring.shelf import NoSuchPolicy, Shelf
 from rheostat.authoring.testing.dispatch import PodRig, RequestRig
 from rheostat.authoring.testing.forms import flaws_of
 from rheostat.authoring.testing.nodes import NodeRig
@@ -66,66 +66,48 @@ class Result:
         return "error" if self.errors else "failed" if self.mismatches else "passed"
 
 
-class _Broken(Exception):
-    def __init__(self, *findings: Finding) -> None:
-        self.findings = list(findings)
-
-
 def find(paths: Iterable[Path]) -> list[Path]:
     """Test files: those below a folder, those beside a policy, and any other file that is named."""
-    found: dict[Path, Path] = {}
+    files: list[Path] = []
     for path in paths:
-        beside = [path.with_suffix(each) for each in (".test", ".test.yaml", ".test.yml") if path.name]
-        files = (
-            below(path, _TEST_FILE.fullmatch)
-            if path.is_dir()
-            else [each for each in beside if each != path and each.is_file()] or [path]
-        )
-        for file in files:
-            found.setdefault(file.resolve(), file)
-    return list(found.values())
+        if path.is_dir():
+            files += below(path, _TEST_FILE.fullmatch)
+        else:
+            beside = [path.with_suffix(suffix) for suffix in (".test", ".test.yaml", ".test.yml")]
+            files += [file for file in beside if file != path and file.is_file()] or [path]
+    return distinct(files)
 
 
 def run_file(file: Path, only: str = "") -> Iterator[Result]:
     """`only` is a part of the names of the tests to run."""
     try:
-        for document in _read(file):
-            source = Manifest(str(file), document.value, document)
+        if not (found := read_documents(file, str(file))):
+            raise BadFiles(Finding(str(file), 1, "", "the file is empty; list some under `tests`"))
+        for document in found:
+            source = Manifest(str(file), document)
             if isinstance(document.value, dict) and "kind" in document.value:
-                raise _Broken(source.finding((), f"this is a resource; put its tests in {file.stem}.test"))
+                raise BadFiles(source.finding((), f"this is a resource; put its tests in {file.stem}.test"))
             suite = _parse(_Suite, document.value, source, ())
             shelf = _shelf(file, suite, source)
             for index, body in enumerate(suite.tests):
                 name = str(body.get("name", "")) if isinstance(body, dict) else ""
                 if only in name:
                     yield _run_test(name, body, shelf, source, ("tests", index))
-    except (_Broken, BadPolicies) as error:
+    except BadFiles as error:
         yield Result(str(file), 1, file.name, errors=error.findings)
-
-
-def _read(file: Path) -> list[documents.Document]:
-    try:
-        found = documents.read(read_bytes(file))
-    except documents.Unreadable as error:
-        raise _Broken(Finding(str(file), error.line, "", str(error))) from None
-    except OSError as error:
-        raise _Broken(Finding(str(file), 1, "", f"cannot be read: {error.strerror}")) from None
-    if not found:
-        raise _Broken(Finding(str(file), 1, "", "the file is empty; list some under `tests`"))
-    return found
 
 
 def _shelf(file: Path, suite: _Suite, source: Manifest) -> Shelf:
     paths = [file.parent / each.replace("\\", "/") for each in suite.policies]
     for index, path in enumerate(paths):
         if not os.path.exists(path):
-            raise _Broken(
+            raise BadFiles(
                 source.finding(("policies", index), f"there is no {str(path)!r}; paths start at this file")
             )
     if not paths and (named := _TEST_FILE.fullmatch(file.name)):
         paths = [each for suffix in SUFFIXES if (each := file.with_name(named[1] + suffix)).is_file()]
     if not paths:
-        raise _Broken(source.finding((), "no policy file has this file's name; list some under `policies`"))
+        raise BadFiles(source.finding((), "no policy file has this file's name; list some under `policies`"))
     return Shelf(paths)
 
 
@@ -138,7 +120,7 @@ def _run_test(name: str, body: Json, shelf: Shelf, source: Manifest, path: docum
         kind = RequestRig if isinstance(subject.policy, RequestRules) else _RIGS[subject.manifest.kind]
         steps = _steps(kind.step, test.steps, source, (*path, "steps"))
         _play(kind(subject, shelf), steps, result, source, (*path, "steps"))
-    except _Broken as error:
+    except BadFiles as error:
         result.errors = error.findings
     result.seconds = time.perf_counter() - began
     return result
@@ -147,11 +129,11 @@ def _run_test(name: str, body: Json, shelf: Shelf, source: Manifest, path: docum
 def _subject(reference: str, shelf: Shelf, source: Manifest, path: documents.Path) -> Loaded:
     kind, _, name = reference.partition("/")
     if kind.lower() not in map(str.lower, _RIGS):
-        raise _Broken(source.finding(path, f"write KIND/NAME; for the kind, {suggestion(kind, _RIGS)}"))
+        raise BadFiles(source.finding(path, f"write KIND/NAME; for the kind, {suggestion(kind, _RIGS)}"))
     try:
         return shelf.pick(kind, name or None)
     except NoSuchPolicy as error:
-        raise _Broken(source.finding(path, str(error))) from None
+        raise BadFiles(source.finding(path, str(error))) from None
 
 
 def _steps(model: type[Step], bodies: list[Any], source: Manifest, path: documents.Path) -> list[Any]:
@@ -160,12 +142,12 @@ def _steps(model: type[Step], bodies: list[Any], source: Manifest, path: documen
     for index, body in enumerate(bodies):
         try:
             steps.append(_parse(model, body, source, (*path, index)))
-        except _Broken as error:
+        except BadFiles as error:
             findings += error.findings
     if findings:
-        raise _Broken(*findings)
+        raise BadFiles(*findings)
     if not any(expects_something(each.expect) for each in steps):
-        raise _Broken(source.finding(path, "no step has an `expect`, so the test cannot fail"))
+        raise BadFiles(source.finding(path, "no step has an `expect`, so the test cannot fail"))
     return steps
 
 
@@ -176,7 +158,7 @@ def _play(rig: Rig[Any], steps: list[Step], result: Result, source: Manifest, pa
         try:
             mismatches = list(rig.play(step))
         except BadStep as error:
-            raise _Broken(source.finding((*path, index, *error.path), str(error))) from None
+            raise BadFiles(source.finding((*path, index, *error.path), str(error))) from None
         if mismatches:
             result.mismatches = [
                 (source.finding((*path, index, "expect", *each.path), ""), each) for each in mismatches
@@ -189,4 +171,4 @@ def _parse(model: type[M], body: Any, source: Manifest, path: documents.Path) ->
     try:
         return model.model_validate(body, by_name=False, by_alias=True)
     except ValidationError as error:
-        raise _Broken(*(source.finding((*path, *at), why) for at, why in flaws_of(model, error))) from None
+        raise BadFiles(*(source.finding((*path, *at), why) for at, why in flaws_of(model, error))) from None

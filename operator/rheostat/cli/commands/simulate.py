@@ -1,6 +1,5 @@
 import json
 import shutil
-import sys
 import time
 from collections.abc import Callable
 from datetime import UTC, datetime, tzinfo
@@ -161,7 +160,8 @@ def _time(option: str, text: str, now: float, zone: tzinfo | None) -> float:
 
 
 def _subjects(policy: Path, name: str | None, other: Path | None, other_name: str | None) -> "list[Subject]":
-    from rheostat.authoring.shelf import BadPolicies, NoSuchPolicy
+    from rheostat.authoring.files import BadFiles
+    from rheostat.authoring.shelf import NoSuchPolicy
     from rheostat.authoring.simulating import subjects
 
     try:
@@ -171,7 +171,7 @@ def _subjects(policy: Path, name: str | None, other: Path | None, other_name: st
         return subjects.told_apart(
             first, subjects.load(other or policy, other_name or name, "--compare-name")
         )
-    except BadPolicies as error:
+    except BadFiles as error:
         _stop("\n".join(map(str, error.findings)), 1)
     except NoSuchPolicy as error:
         _stop(str(error))
@@ -183,6 +183,7 @@ def _metrics(subjects: "list[Subject]") -> list[str]:
 
 def _read(file: Path, subjects: "list[Subject]", spelling: "Spelling", step: float | None) -> "Trace":
     """With a `step`, the file is a log of arrivals."""
+    from rheostat.authoring.files import read_bytes
     from rheostat.authoring.simulating import reading, table
     from rheostat.authoring.simulating.trace import ARRIVALS, REQUESTS, BadTrace
 
@@ -195,8 +196,7 @@ def _read(file: Path, subjects: "list[Subject]", spelling: "Spelling", step: flo
     if not whole and (unread := sorted(spelling.columns.keys() - set(metrics))):
         _stop(f"--column: the policy does not read metrics.{unread[0]}")
     try:
-        with sys.stdin.buffer if str(file) == "-" else file.open("rb") as stream:
-            data = stream.read(table.SIZE_LIMIT + 1)
+        data = read_bytes(file, table.SIZE_LIMIT)
         if step is not None:
             return reading.read_arrivals(data, step, spelling)
         return reading.read_trace(data, sorted({*metrics, *spelling.columns}), spelling, others=whole)

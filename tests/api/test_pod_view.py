@@ -3,7 +3,7 @@ from kubernetes.utils.quantity import parse_quantity as reference
 
 from rheostat import cel
 from rheostat.api.pod_view import POD, pod_view
-from rheostat.api.quantities import parse_quantity
+from rheostat.api.units import parse_quantity
 
 
 @pytest.mark.parametrize(

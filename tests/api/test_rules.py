@@ -1,7 +1,6 @@
 import pytest
 
-from rheostat.api.base import Spec
-from rheostat.api.errors import Invalid
+from rheostat.api.base import Invalid, Spec
 from rheostat.api.rules import NUMBER, Compiler
 
 EVERYTHING = {"node": "map(string, double)", "pod": "map(string, double)"}

@@ -7,7 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from rheostat.authoring.testing import running
+from rheostat.authoring.testing import runner
 
 ROOT = Path(__file__).parents[2]
 
@@ -20,7 +20,7 @@ def blocks(page, language):
 def test_the_examples_of_tests_pass(tmp_path):
     shutil.copytree(ROOT / "policies", tmp_path, dirs_exist_ok=True)
     (tmp_path / "examples.test").write_text("---\n".join(blocks("testing.md", "yaml")))
-    results = list(running.run_file(tmp_path / "examples.test"))
+    results = list(runner.run_file(tmp_path / "examples.test"))
     assert len(results) >= 5
     assert [each for each in results if each.status != "passed"] == []
 

@@ -8,7 +8,7 @@ import pytest
 from typer.testing import CliRunner
 
 from rheostat.authoring.files import read_all
-from rheostat.authoring.testing import reports, running
+from rheostat.authoring.testing import reports, runner
 from rheostat.authoring.validation import is_ours
 from rheostat.cli import build
 
@@ -39,7 +39,7 @@ def own(folder, kind, spec, *steps):
 
 @pytest.mark.parametrize("file", SHIPPED, ids=lambda file: str(file.relative_to(POLICIES)))
 def test_every_shipped_policy_has_tests_that_pass(file):
-    results = list(running.run_file(file.with_suffix(".test")))
+    results = list(runner.run_file(file.with_suffix(".test")))
     failures = [line for each in results if each.status != "passed" for line in reports.as_text(each)]
     assert not failures, "\n".join(failures)
     acting = [each for each in read_all([file])[0] if is_ours(each) and each.kind != "MetricSource"]

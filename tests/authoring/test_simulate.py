@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 import pytest
 from typer.testing import CliRunner
 
-from rheostat.authoring.simulating.trace import rfc3339
+from rheostat.authoring.simulation.trace import rfc3339
 from rheostat.cli import build
 from tests.support.prometheus import prometheus
 from tests.support.sources import source

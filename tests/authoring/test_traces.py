@@ -4,8 +4,8 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from rheostat.authoring.simulating.reading import Spelling, read_arrivals, read_trace
-from rheostat.authoring.simulating.trace import BadTrace, Trace, peaks
+from rheostat.authoring.simulation.csv_reader import Spelling, read_arrivals, read_trace
+from rheostat.authoring.simulation.trace import BadTrace, Trace, peaks
 
 NOON = datetime(2026, 1, 31, 12, tzinfo=UTC).timestamp()
 CLEAN = "time,queue\n2026-01-31T12:00:00Z,1.5\n2026-01-31T12:00:01Z,\n2026-01-31T12:00:02Z,1200\n"

@@ -7,9 +7,9 @@ import sys
 
 import pytest
 
-from rheostat.authoring.simulating.prometheus import Server
-from rheostat.authoring.simulating.reading import Spelling, read_arrivals, read_trace
-from rheostat.authoring.simulating.trace import BadTrace
+from rheostat.authoring.simulation.csv_reader import Spelling, read_arrivals, read_trace
+from rheostat.authoring.simulation.prometheus import Server
+from rheostat.authoring.simulation.trace import BadTrace
 from tests.support.exporter import Exporter, response
 
 

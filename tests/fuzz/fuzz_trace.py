@@ -16,8 +16,8 @@ from zoneinfo import ZoneInfo
 import atheris
 
 with atheris.instrument_imports(include=["rheostat.authoring"]):
-    from rheostat.authoring.simulating.reading import Spelling, read_arrivals, read_trace
-    from rheostat.authoring.simulating.trace import BadTrace, peaks, rfc3339
+    from rheostat.authoring.simulation.csv_reader import Spelling, read_arrivals, read_trace
+    from rheostat.authoring.simulation.trace import BadTrace, peaks, rfc3339
 
 HEADERS = [b"time,x\n", b"Time;X\n", b"date,time,x\n", b"x\ttimestamp\n", b"", b"\xff\xfe"]
 SPELLINGS = [Spelling(), Spelling(zone=ZoneInfo("Europe/Berlin"), day_first=True, decimal_mark=",")]

@@ -1,10 +1,11 @@
 """What all four kinds share: the model base class, metadata, and the common parts of spec and status."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Annotated, Any, ClassVar, Literal, NamedTuple
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from pydantic.alias_generators import to_camel
 
 from rheostat.api.fields import Expression, Identifier, keyed_by
@@ -135,6 +136,16 @@ class Status(Observed):
     """The policy's health, by the kstatus conventions."""
 
 
+class RouterPort(Observed):
+    name: str
+    """What the port is for: `proxy`, `picker`, or the number of the Service's port that it stands in for."""
+    port: int
+    """The port on every router."""
+
+
+RouterPorts = Annotated[tuple[RouterPort, ...], keyed_by("name")]
+
+
 @dataclass(frozen=True)
 class Column:
     """A column of `kubectl get`. A wide one needs `-o wide`."""
@@ -165,3 +176,37 @@ class Resource(Observed):
     @property
     def key(self) -> Key:
         return Key(self.metadata.namespace, self.metadata.name)
+
+
+@dataclass(frozen=True)
+class FieldError:
+    path: str
+    """As the API server writes one: `spec.rules[0].replicas`."""
+    message: str
+
+    def __str__(self) -> str:
+        return f"{self.path}: {self.message}"
+
+
+class Invalid(Exception):
+    def __init__(self, problems: Iterable[FieldError]) -> None:
+        self.problems = tuple(problems)
+        super().__init__("\n".join(map(str, self.problems)))
+
+
+R = TypeVar("R", bound=Resource)
+
+
+def field_path(steps: Iterable[str | int]) -> str:
+    return "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in steps).removeprefix(".")
+
+
+def parse(model: type[R], body: Json) -> R:
+    """Reads a resource's metadata and spec. Status is left out, since it can never make a policy invalid."""
+    try:
+        return model.model_validate({key: body[key] for key in ("metadata", "spec") if key in body})
+    except ValidationError as error:
+        raise Invalid(
+            FieldError(field_path(each["loc"]), each["msg"].removeprefix("Value error, "))
+            for each in error.errors()
+        ) from None

@@ -7,8 +7,8 @@ from typing import Any
 import yaml
 
 from rheostat.api.base import GROUP, VERSION, Column, Json, Resource
-from rheostat.api.durations import format_duration
 from rheostat.api.fields import DURATION_MARK
+from rheostat.api.units import format_duration
 
 _READY = '.status.conditions[?(@.type=="Ready")]'
 _LAST_COLUMNS = (

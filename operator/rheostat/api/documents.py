@@ -24,7 +24,8 @@ VALUE_LIMIT = 2_000_000
 ALIAS_LIMIT = 100_000
 """The aliases of one file may expand to this many values."""
 
-Path = tuple[str | int, ...]
+FieldPath = tuple[str | int, ...]
+Path = FieldPath  # old name
 
 _ENCODINGS = ("utf_8", "utf_16")
 """kubectl reads only UTF-8, and the UTF-16 that PowerShell's `>` writes."""
@@ -74,15 +75,15 @@ class Document:
             value = value[step]
         return Document(value, self._locate(path))
 
-    def line_of(self, path: Path) -> int:
+    def line_of(self, path: FieldPath) -> int:
         """Returns the line of a field. If the file lacks the field, returns that of its nearest parent."""
         return _line_at(self._locate(path))
 
-    def repeats(self) -> Iterator[tuple[Path, str]]:
+    def repeats(self) -> Iterator[tuple[FieldPath, str]]:
         """Yields each key that a map has twice, with an error message. As in kubectl, the last one wins."""
         return _repeats(self._position, ())
 
-    def _locate(self, path: Path) -> _Position | int:
+    def _locate(self, path: FieldPath) -> _Position | int:
         position = self._position
         for step in path:
             if isinstance(position, int):
@@ -98,7 +99,7 @@ def _line_at(position: _Position | int) -> int:
     return position if isinstance(position, int) else position.line
 
 
-def _repeats(position: _Position | int, path: Path) -> Iterator[tuple[Path, str]]:
+def _repeats(position: _Position | int, path: FieldPath) -> Iterator[tuple[FieldPath, str]]:
     if isinstance(position, _Position):
         yield from (((*path, key), message) for key, message in position.repeats)
         entries = position.entries

@@ -14,7 +14,7 @@ from pydantic import (
 from pydantic.json_schema import JsonSchemaValue
 from pydantic_core import CoreSchema, core_schema
 
-from rheostat.api import durations
+from rheostat.api.units import DURATION_PATTERN, format_duration, parse_duration
 
 DURATION_MARK = "x-duration"
 
@@ -60,16 +60,16 @@ class Between:
         return handler(schema) | {"x-kubernetes-validations": [{"rule": rule, "message": self._message}]}
 
     def _check(self, seconds: float) -> float:
-        if not durations.parse_duration(self.least) <= seconds <= durations.parse_duration(self.most):
+        if not parse_duration(self.least) <= seconds <= parse_duration(self.most):
             raise ValueError(self._message)
         return seconds
 
 
 Duration = Annotated[
     float,
-    BeforeValidator(lambda value: durations.parse_duration(value) if isinstance(value, str) else value),
-    PlainSerializer(durations.format_duration),
-    WithJsonSchema({"type": "string", "pattern": durations.PATTERN, "maxLength": 32, DURATION_MARK: True}),
+    BeforeValidator(lambda value: parse_duration(value) if isinstance(value, str) else value),
+    PlainSerializer(format_duration),
+    WithJsonSchema({"type": "string", "pattern": DURATION_PATTERN, "maxLength": 32, DURATION_MARK: True}),
 ]
 """Seconds in Python, and `1m30s` in YAML."""
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 from rheostat import cel
 from rheostat.api.base import Json
-from rheostat.api.quantities import parse_quantity
+from rheostat.api.units import parse_quantity
 
 _STRINGS = "map(string, string)"
 _QUANTITIES = "map(string, double)"

@@ -5,8 +5,7 @@ from collections.abc import Mapping
 from typing import overload
 
 from rheostat import cel
-from rheostat.api.base import Spec
-from rheostat.api.errors import FieldError, Invalid
+from rheostat.api.base import FieldError, Invalid, Spec
 
 Declarations = Mapping[str, cel.TypeLike]
 Result = cel.TypeLike | tuple[cel.TypeLike, ...]

@@ -5,10 +5,20 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field, WithJsonSchema
 
-from rheostat.api.base import ActingSpec, Column, Model, Names, Observed, Resource, Rule, Status
-from rheostat.api.fields import UNIQUE, Between, Duration, Expression, Label, ObjectName, keyed_by
-from rheostat.api.fronts import RouterPorts, WakeAddresses
-from rheostat.api.wake import Wake
+from rheostat.api.base import ActingSpec, Column, Model, Names, Observed, Resource, RouterPorts, Rule, Status
+from rheostat.api.fields import (
+    UNIQUE,
+    Between,
+    Duration,
+    Expression,
+    IntOrString,
+    Label,
+    ObjectName,
+    keyed_by,
+)
+
+ServiceName = Annotated[str, Field(pattern=r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$", max_length=63)]
+_Path = Annotated[str, Field(pattern=r"^/[!-\"$->@-~]*$", max_length=256)]
 
 MOST_REPLICAS = 100_000
 CONFLICT = "Conflict"
@@ -107,6 +117,28 @@ class Idle(Model):
     """Another ScalingWindow in this namespace to sleep and wake with."""
 
 
+class Wake(Model):
+    cel_rules = (
+        Rule(
+            "!has(self.front) || self.front != self.service",
+            "front names a second Service, which Rheostat makes; give it another name than service",
+            field="front",
+        ),
+    )
+
+    service: ServiceName
+    """The Service whose connections wake the target. It is never edited."""
+    front: ServiceName | None = None
+    """The name of a second Service to make, which always leads through the router. Its connections are
+    activity, so `idle.when` may be left out."""
+    ports: Annotated[tuple[IntOrString, ...], Field(max_length=100)] = ()
+    """The Service's ports that wake the target, by number or name. By default, all."""
+    timeout: Annotated[Duration, Between("100ms", "1h")] = 120.0
+    """How long a connection waits for a Ready pod before it is closed. The wake goes on."""
+    ignore_paths: Annotated[tuple[_Path, ...], Field(max_length=32)] = ("/metrics",)
+    """Paths, without a query, whose HTTP GET wakes nothing and is not activity."""
+
+
 class RateLimit(Model):
     type: Literal["Pods", "Percent"]
     """Whether `value` is a number of pods, or a percentage of the count at the start of the period."""
@@ -202,6 +234,11 @@ class LastDecision(Observed):
     """Why, for people."""
     inputs: dict[str, float] = Field(default_factory=dict)
     """The metrics as that rule saw them, with `replicas` and `readyReplicas`."""
+
+
+class WakeAddresses(Observed):
+    wake: str | None = None
+    """The host:port at which a connection wakes the target. Of several ports, the first."""
 
 
 class ScalingWindowStatus(Status):

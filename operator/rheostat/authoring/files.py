@@ -7,9 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rheostat.api import documents
-from rheostat.api.base import Json, Key
-from rheostat.api.errors import field_path
-from rheostat.authoring.terminal import printable
+from rheostat.api.base import Json, Key, field_path
+from rheostat.authoring.display import printable
 
 SUFFIXES = (".yaml", ".yml", ".json")
 STDIN = "-"
@@ -56,7 +55,7 @@ class Manifest:
         """kubectl lets these pass, and others' charts have them, so they are reported only of a policy."""
         return [self.finding(path, message) for path, message in self.document.repeats()]
 
-    def finding(self, path: documents.Path, message: str, *, warning: bool = False) -> Finding:
+    def finding(self, path: documents.FieldPath, message: str, *, warning: bool = False) -> Finding:
         return Finding(self.file, self.document.line_of(path), field_path(path), message, warning)
 
 

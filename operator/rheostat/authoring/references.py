@@ -7,10 +7,9 @@ from typing import Any
 
 from rheostat import cel
 from rheostat.api.base import Key
-from rheostat.api.dispatch_policy import DispatchPolicy, DispatchPolicySpec
-from rheostat.api.documents import Path
+from rheostat.api.dispatch_policy import DispatchPolicy, DispatchPolicySpec, Requests
+from rheostat.api.documents import FieldPath
 from rheostat.api.metric_source import MetricSource, MetricSourceSpec, RouterProvider
-from rheostat.api.requests import Requests
 from rheostat.api.scaling_window import ScalingWindow
 from rheostat.authoring.files import Finding, Manifest
 from rheostat.authoring.validation import Loaded, is_ours
@@ -79,7 +78,7 @@ class References:
         found = self._given.get((kind, origin.key.namespace), {}).get(name, [])
         return next((each for each in found if each.file == origin.file), found[-1] if found else None)
 
-    def _missing(self, origin: Manifest, path: Path, kind: str, name: str) -> Iterator[Finding]:
+    def _missing(self, origin: Manifest, path: FieldPath, kind: str, name: str) -> Iterator[Finding]:
         if self._find(origin, kind, name) is None:
             others = self._given.get((kind, origin.key.namespace), {})
             hint = suggestion(name, others) if 0 < len(others) <= _SUGGESTED_AMONG else "give its file too"
@@ -212,7 +211,7 @@ def _programs(part: Any) -> Iterator[cel.Program]:
             yield from _programs(getattr(part, field.name))
 
 
-def _mentions(value: Any, path: Path, read: Sequence[str]) -> Iterator[Path]:
+def _mentions(value: Any, path: FieldPath, read: Sequence[str]) -> Iterator[FieldPath]:
     """The fields whose text reads that metric or set."""
     if isinstance(value, dict | list):
         for step, each in value.items() if isinstance(value, dict) else enumerate(value):

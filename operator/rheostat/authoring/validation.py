@@ -3,15 +3,16 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
-from rheostat.api.base import GROUP, Json, Resource
-from rheostat.api.documents import Path
-from rheostat.api.errors import Invalid
-from rheostat.authoring import structure
-from rheostat.authoring.files import Finding, Manifest
+from rheostat.api.base import GROUP, Invalid, Json, Resource
+from rheostat.api.documents import FieldPath
+from rheostat.authoring import schemas
+from rheostat.authoring.files import BadFiles, Finding, Manifest, read_all
 from rheostat.cel.errors import suggestion
 from rheostat.kinds import KINDS, Kind
+from rheostat.metrics import policy as metrics
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ def load_all(manifests: Iterable[Manifest]) -> tuple[list[Loaded], list[Finding]
 
 
 class Flawed(Exception):
-    def __init__(self, flaws: list[structure.Flaw]) -> None:
+    def __init__(self, flaws: list[schemas.Flaw]) -> None:
         self.flaws = flaws
 
 
@@ -52,8 +53,8 @@ def load(body: Json) -> tuple[Resource, Any]:
     if name not in KINDS:
         raise Flawed([(("kind",), f"{name[:60]!r} is not a kind of {GROUP}; {suggestion(name[:60], KINDS)}")])
     kind = KINDS[name]
-    stored = structure.as_stored(kind.model, body)
-    shape, rules = structure.shape_flaws(kind.model, stored), structure.rule_flaws(kind.model, stored)
+    stored = schemas.as_stored(kind.model, body)
+    shape, rules = schemas.shape_flaws(kind.model, stored), schemas.rule_flaws(kind.model, stored)
     if not shape and not rules:
         return _compile(kind, stored)
     raise Flawed(shape + rules + _further_flaws(kind, stored, [path for path, _ in shape]))
@@ -66,7 +67,7 @@ def _compile(kind: Kind[Any, Any], stored: Json) -> tuple[Resource, Any]:
         raise Flawed([(split_path(each.path), each.message) for each in invalid.problems]) from None
 
 
-def _further_flaws(kind: Kind[Any, Any], stored: Json, misshapen: list[Path]) -> list[structure.Flaw]:
+def _further_flaws(kind: Kind[Any, Any], stored: Json, misshapen: list[FieldPath]) -> list[schemas.Flaw]:
     """Mistakes in CEL are listed in the same run, if the rest compiles once the misshapen fields are gone."""
     for path in misshapen:
         _drop(stored, path)
@@ -79,12 +80,53 @@ def _further_flaws(kind: Kind[Any, Any], stored: Json, misshapen: list[Path]) ->
     return []
 
 
-def _drop(value: Any, path: Path) -> None:
+def _drop(value: Any, path: FieldPath) -> None:
     for step in path[:-1]:
         value = value.get(step, {}) if isinstance(value, dict) else value[step]
     if path and isinstance(value, dict):
         value.pop(path[-1], None)
 
 
-def split_path(text: str) -> Path:
+def split_path(text: str) -> FieldPath:
     return tuple(int(index) if index else name for index, name in re.findall(r"\[(\d+)\]|([^.\[\]]+)", text))
+
+
+class NoSuchPolicy(Exception):
+    pass
+
+
+class Shelf:
+    def __init__(self, paths: Iterable[Path]) -> None:
+        manifests, unreadable = read_all(paths)
+        self._all, flaws = load_all(manifests)
+        if unreadable or flaws:
+            raise BadFiles(*unreadable, *flaws)
+
+    def of_kind(self, kind: str) -> list[Loaded]:
+        return [each for each in self._all if each.manifest.kind.lower() == kind.lower()]
+
+    def pick(self, kind: str, name: str | None) -> Loaded:
+        """`name` may start with a namespace and a slash. None stands for the only one of its kind."""
+        every = self.of_kind(kind)
+        found = [each for each in every if name in (None, each.resource.key.name, str(each.resource.key))]
+        if len(found) == 1:
+            return found[0]
+        if found:
+            places = (f"{each.resource.key} ({each.manifest.file})" for each in found[:10])
+            raise NoSuchPolicy(f"{len(found)} could be meant: {', '.join(places)}")
+        if name is None:
+            raise NoSuchPolicy(f"there is no {kind}")
+        hint = suggestion(name, [each.resource.key.name for each in every])
+        raise NoSuchPolicy(f"there is no {kind} named {name!r}; {hint}")
+
+    def sources_of(self, reader: Loaded) -> dict[str, metrics.Policy]:
+        """Those that it names and that are here. A file that names no namespace may go into any."""
+        names, namespace = getattr(reader.resource.spec, "sources", ()), reader.resource.key.namespace
+        return {
+            key.name: each.policy
+            for each in sorted(
+                self.of_kind("MetricSource"), key=lambda each: each.resource.key.namespace == namespace
+            )
+            if (key := each.resource.key).name in names
+            and (not namespace or key.namespace in ("", namespace))
+        }

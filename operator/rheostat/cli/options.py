@@ -7,7 +7,15 @@ from typing import Annotated, Any
 
 import typer
 
-from rheostat.api.durations import parse_duration
+from rheostat.api.units import parse_duration
+
+
+class Output(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+
+
+OutputOption = Annotated[Output, typer.Option("--output", "-o", help="The form of the report.")]
 
 
 class Level(StrEnum):

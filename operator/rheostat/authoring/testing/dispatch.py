@@ -8,11 +8,10 @@ from pydantic import BeforeValidator, Field
 
 from rheostat.api.base import Json, Model
 from rheostat.api.dispatch_policy import DispatchPolicy
-from rheostat.authoring.shelf import Shelf
-from rheostat.authoring.testing import rig
+from rheostat.authoring.testing import harness
+from rheostat.authoring.testing.harness import Amount, BadStep, Count, Explained, Mismatch, Rig, Step
 from rheostat.authoring.testing.pods import GivenPod
-from rheostat.authoring.testing.rig import Amount, BadStep, Count, Explained, Mismatch, Rig, Step
-from rheostat.authoring.validation import Loaded
+from rheostat.authoring.validation import Loaded, Shelf
 from rheostat.dispatch import pods
 from rheostat.dispatch.choosing import RuleFailed, Rules, Verdict
 from rheostat.dispatch.policy import Policy
@@ -108,8 +107,8 @@ class _Round:
         if "target" in expect.model_fields_set and sorted(expect.target) != possible:
             yield Mismatch(("target",), _either(sorted(expect.target)), _either(possible))
         dropped = {name: each.dropped_by for name, each in self.verdicts.items() if each.dropped_by}
-        yield from rig.compare(expect, dropped=dropped)
-        yield from rig.compare_error(expect.error, self.errors)
+        yield from harness.compare(expect, dropped=dropped)
+        yield from harness.compare_error(expect.error, self.errors)
 
     def explain(self, told: Explained) -> Explained:
         told.reasons.append(self.reason)
@@ -138,7 +137,7 @@ def _check_names(targets: Mapping[str, GivenTarget], rules: Rules, subject: Load
     for part in ("metrics", "sets"):
         known = rules.names_read(part).union(*(getattr(each, part) for each in sources))
         for name, target in targets.items() if ("target", part) not in rules.reads else ():
-            rig.require_known(("targets", name, part), getattr(target, part), known)
+            harness.require_known(("targets", name, part), getattr(target, part), known)
 
 
 class PodRig(Rig[PodStep]):
@@ -165,7 +164,7 @@ class PodRig(Rig[PodStep]):
         self._round = _Round(policy.rules, pod.bindings, live)
         group = self._place(pod, self._round)
         yield from self._round.compare(step.expect)
-        yield from rig.compare(
+        yield from harness.compare(
             step.expect, outcome="dispatched" if self._round.chosen else "untouched", group=group
         )
 
@@ -181,7 +180,7 @@ class PodRig(Rig[PodStep]):
         if step.namespace_labels is not None:
             self._namespace_labels = step.namespace_labels
         if step.targets is not None:
-            rig.require_known(("targets",), step.targets, self._policy.pods.leases)
+            harness.require_known(("targets",), step.targets, self._policy.pods.leases)
             _check_names(step.targets, self._policy.rules, self._subject, self._shelf)
             self._targets = step.targets
 
@@ -227,7 +226,7 @@ class RequestRig(Rig[RequestStep]):
         if self._targets is None:
             raise BadStep((), "the first step needs `targets`: the pods by name, or {} for none")
         self._request = given
-        request = read_request(given.method, given.path, given.headers.items(), rig.as_bytes(given.body))
+        request = read_request(given.method, given.path, given.headers.items(), harness.as_bytes(given.body))
         bindings = {"request": request, "now": self.now}
         live = [each.build(name, each.labels) for name, each in self._targets.items() if each.live]
         round_ = self._round = _Round(rules.rules, bindings, live)
@@ -237,7 +236,7 @@ class RequestRig(Rig[RequestStep]):
         key, priority = rules.key(bindings, round_.tolerate), rules.rank(bindings, round_.tolerate)
         outcome = "dispatched" if choice.target else "queued" if priority >= 0 and self._queues else "refused"
         yield from round_.compare(step.expect)
-        yield from rig.compare(step.expect, outcome=outcome, affinity=key, priority=priority)
+        yield from harness.compare(step.expect, outcome=outcome, affinity=key, priority=priority)
 
     def explain(self) -> Explained:
         told = Explained()

@@ -8,11 +8,10 @@ from pydantic import BeforeValidator, Field, TypeAdapter
 
 from rheostat.api.agent_report import NOT_SELECTED
 from rheostat.api.base import Model
-from rheostat.authoring.shelf import Shelf
-from rheostat.authoring.testing import rig
+from rheostat.authoring.testing import harness
+from rheostat.authoring.testing.harness import Amount, BadStep, Explained, Mismatch, Rig, Span, Step
 from rheostat.authoring.testing.pods import GivenPod, qos_class
-from rheostat.authoring.testing.rig import Amount, BadStep, Explained, Mismatch, Rig, Span, Step
-from rheostat.authoring.validation import Loaded
+from rheostat.authoring.validation import Loaded, Shelf
 from rheostat.node.board import Board, Round
 from rheostat.node.formula import UNKNOWN
 from rheostat.node.plugin import Decision
@@ -130,7 +129,7 @@ class NodeRig(Rig[NodeStep]):
             body["metadata"] = {"name": key, "namespace": "default"} | body["metadata"] | {"uid": key}
             body["status"] = {"phase": "Running", "qosClass": qos_class(body)} | body.get("status", {})
             if pod := read_pod(body):
-                rig.require_known(("pods", key, "containers"), each.containers, pod.containers)
+                harness.require_known(("pods", key, "containers"), each.containers, pod.containers)
                 self._pods[pod.uid] = pod
                 self._used[Target(key)] = each.usage
                 if len(pod.containers) == 1:
@@ -172,9 +171,9 @@ def _compare(expect: Expect, result: Round, subject: str) -> Iterator[Mismatch]:
         ): each.value
         for each in decision.series
     }
-    yield from rig.compare_entries("allocations", expect.allocations, allocations)
-    yield from rig.compare_entries("levels", expect.levels, view.levels)
-    yield from rig.compare(
+    yield from harness.compare_entries("allocations", expect.allocations, allocations)
+    yield from harness.compare_entries("levels", expect.levels, view.levels)
+    yield from harness.compare(
         expect,
         evict=list(decision.evict),
         advertise=dict(result.advertise),
@@ -183,4 +182,4 @@ def _compare(expect: Expect, result: Round, subject: str) -> Iterator[Mismatch]:
     )
     trouble = result.troubles.get(subject)
     counts = trouble is not None and (bool(expect.error) or trouble.reason not in (UNKNOWN, NOT_SELECTED))
-    yield from rig.compare_error(expect.error, [trouble.message] if trouble and counts else [])
+    yield from harness.compare_error(expect.error, [trouble.message] if trouble and counts else [])

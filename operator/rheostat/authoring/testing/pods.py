@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, ConfigDict, Field
 
 from rheostat.api.base import Json, Model
-from rheostat.api.quantities import parse_quantity
+from rheostat.api.units import parse_quantity
 
 
 def _quantity(given: Any) -> Any:

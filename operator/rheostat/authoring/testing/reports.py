@@ -8,9 +8,8 @@ from typing import Any
 from xml.etree import ElementTree
 
 from rheostat.api.base import Json
-from rheostat.authoring.terminal import printable
-from rheostat.authoring.testing.running import Result
-from rheostat.authoring.values import as_json, step_as_json
+from rheostat.authoring.display import as_json, printable, step_as_json
+from rheostat.authoring.testing.runner import Result
 
 _WIDTH = 100
 _LABELS = {"passed": "ok   ", "failed": "FAIL ", "error": "ERROR"}

@@ -5,10 +5,9 @@ from collections.abc import Iterator
 from pydantic import Field
 
 from rheostat.api.base import Model
-from rheostat.authoring.shelf import Shelf
-from rheostat.authoring.testing import rig
-from rheostat.authoring.testing.rig import Amount, BadStep, Count, Explained, Mismatch, Rig, Span, Step
-from rheostat.authoring.validation import Loaded
+from rheostat.authoring.testing import harness
+from rheostat.authoring.testing.harness import Amount, BadStep, Count, Explained, Mismatch, Rig, Span, Step
+from rheostat.authoring.validation import Loaded, Shelf
 from rheostat.authoring.workload import Workload
 from rheostat.scaling.decision import Decision, Doubt
 from rheostat.scaling.policy import Policy
@@ -56,12 +55,14 @@ class ScalingRig(Rig[ScalingStep]):
                 if verdict is not None and verdict.doubt == Doubt.ERROR:
                     errors[f"{verdict.name}: {verdict.why}"] = None
                     if not step.expect.error:  # Stops here, so that what is explained is the failure.
-                        yield from rig.compare_error(None, list(errors))
+                        yield from harness.compare_error(None, list(errors))
                         return
-        yield from rig.compare(step.expect, replicas=decision.replicas, changes=changes, rule=decision.rule)
+        yield from harness.compare(
+            step.expect, replicas=decision.replicas, changes=changes, rule=decision.rule
+        )
         if step.expect.reason not in (reason := _reason(decision)):
             yield Mismatch(("reason",), step.expect.reason, reason)
-        yield from rig.compare_error(step.expect.error, list(errors))
+        yield from harness.compare_error(step.expect.error, list(errors))
 
     def explain(self) -> Explained:
         assert self._decision is not None
@@ -86,7 +87,7 @@ class ScalingRig(Rig[ScalingStep]):
     def _arrange(self, step: ScalingStep) -> None:
         workload, idle = self._workload, self._policy.spec.idle
         if ("metrics",) not in self._policy.reads:
-            rig.require_known(("metrics",), step.metrics, self._names)
+            harness.require_known(("metrics",), step.metrics, self._names)
         self._values |= step.metrics
         if step.startup is not None:
             workload.startup = step.startup

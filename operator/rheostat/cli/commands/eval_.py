@@ -6,7 +6,7 @@ from typing import Annotated, Any, NoReturn
 
 import typer
 
-from rheostat.cli.output import Output
+from rheostat.cli.options import Output
 
 # So that `rheostat eval '-target.load'` is an expression, not a row of options.
 CONTEXT_SETTINGS = {"ignore_unknown_options": True}
@@ -44,7 +44,7 @@ def command(
 ) -> None:
     """Evaluate a CEL expression and print its value as JSON."""
     from rheostat import cel
-    from rheostat.authoring.values import as_json, step_as_json
+    from rheostat.authoring.display import as_json, step_as_json
 
     bindings = _bindings(file)
     report: dict[str, Any] = {}

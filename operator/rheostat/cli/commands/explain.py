@@ -4,8 +4,7 @@ from typing import Annotated
 
 import typer
 
-from rheostat.cli.options import duration_option
-from rheostat.cli.output import Output, OutputOption
+from rheostat.cli.options import Output, OutputOption, duration_option
 
 
 class Role(StrEnum):
@@ -46,8 +45,7 @@ def command(
 
     import asyncio
 
-    from rheostat.authoring.asking import Inquiry, Unanswered, ask
-    from rheostat.authoring.explanation_text import lines
+    from rheostat.authoring.explain import Inquiry, Unanswered, ask, lines
 
     inquiry = Inquiry(kind=kind, name=name, namespace=namespace, role=role, node=node, timeout=timeout)
     try:

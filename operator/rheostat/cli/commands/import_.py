@@ -3,8 +3,7 @@ import json
 
 import typer
 
-from rheostat.cli.options import Paths
-from rheostat.cli.output import Output, OutputOption
+from rheostat.cli.options import Output, OutputOption, Paths
 
 
 def command(
@@ -13,7 +12,7 @@ def command(
 ) -> None:
     """Turn HPAs and KEDA ScaledObjects into policies that start as dry runs."""
     from rheostat.authoring.files import read_all
-    from rheostat.authoring.importing import convert_all, text
+    from rheostat.authoring.importer import as_yaml, convert_all
 
     manifests, notes = read_all(paths)
     drafts = list(convert_all(manifests))
@@ -24,7 +23,7 @@ def command(
             json.dumps({"policies": policies, "findings": list(map(dataclasses.asdict, notes))}, indent=2)
         )
     else:
-        for line in (line for draft in drafts if draft.policies for line in text.lines(draft)):
+        for line in (line for draft in drafts if draft.policies for line in as_yaml(draft)):
             typer.echo(line)
         for note in notes:
             typer.echo(note, err=True)

@@ -10,14 +10,13 @@ from zoneinfo import ZoneInfo
 
 import typer
 
-from rheostat.api.durations import parse_duration
-from rheostat.cli.options import duration_option
-from rheostat.cli.output import Output, OutputOption
+from rheostat.api.units import parse_duration
+from rheostat.cli.options import Output, OutputOption, duration_option
 
 if TYPE_CHECKING:
-    from rheostat.authoring.simulating.reading import Spelling
-    from rheostat.authoring.simulating.subjects import Subject
-    from rheostat.authoring.simulating.trace import Trace
+    from rheostat.authoring.simulation.csv_reader import Spelling
+    from rheostat.authoring.simulation.replay import Subject
+    from rheostat.authoring.simulation.trace import Trace
 
 _POLICY_SUFFIXES = (".yaml", ".yml", ".json")
 
@@ -81,7 +80,7 @@ def command(
     headers: Annotated[list[str] | None, _live("--header", "NAME:VALUE", "A header to send.")] = None,
 ) -> None:
     """Replay recorded metrics through a ScalingWindow, with no cluster."""
-    from rheostat.authoring.simulating.reading import Spelling
+    from rheostat.authoring.simulation.csv_reader import Spelling
 
     if log is not None:  # `--arrivals LOG` reads as naturally as `--trace LOG --arrivals`.
         if not arrivals or file is not None:
@@ -109,7 +108,7 @@ def command(
 
 
 def _stop(message: str, code: int = 2) -> NoReturn:
-    from rheostat.authoring.terminal import printable
+    from rheostat.authoring.display import printable
 
     typer.echo("\n".join(map(printable, message.split("\n"))), err=True)
     raise typer.Exit(code)
@@ -161,16 +160,14 @@ def _time(option: str, text: str, now: float, zone: tzinfo | None) -> float:
 
 def _subjects(policy: Path, name: str | None, other: Path | None, other_name: str | None) -> "list[Subject]":
     from rheostat.authoring.files import BadFiles
-    from rheostat.authoring.shelf import NoSuchPolicy
-    from rheostat.authoring.simulating import subjects
+    from rheostat.authoring.simulation.replay import load, told_apart
+    from rheostat.authoring.validation import NoSuchPolicy
 
     try:
-        first = subjects.load(policy, name, "--name")
+        first = load(policy, name, "--name")
         if other is None and other_name is None:
             return [first]
-        return subjects.told_apart(
-            first, subjects.load(other or policy, other_name or name, "--compare-name")
-        )
+        return told_apart(first, load(other or policy, other_name or name, "--compare-name"))
     except BadFiles as error:
         _stop("\n".join(map(str, error.findings)), 1)
     except NoSuchPolicy as error:
@@ -184,8 +181,8 @@ def _metrics(subjects: "list[Subject]") -> list[str]:
 def _read(file: Path, subjects: "list[Subject]", spelling: "Spelling", step: float | None) -> "Trace":
     """With a `step`, the file is a log of arrivals."""
     from rheostat.authoring.files import read_bytes
-    from rheostat.authoring.simulating import reading, table
-    from rheostat.authoring.simulating.trace import ARRIVALS, REQUESTS, BadTrace
+    from rheostat.authoring.simulation import csv_reader
+    from rheostat.authoring.simulation.trace import ARRIVALS, REQUESTS, BadTrace
 
     metrics, whole = _metrics(subjects), any(("metrics",) in each.policy.reads for each in subjects)
     if step is not None and (others := [each for each in metrics if each not in (REQUESTS, ARRIVALS)]):
@@ -196,10 +193,10 @@ def _read(file: Path, subjects: "list[Subject]", spelling: "Spelling", step: flo
     if not whole and (unread := sorted(spelling.columns.keys() - set(metrics))):
         _stop(f"--column: the policy does not read metrics.{unread[0]}")
     try:
-        data = read_bytes(file, table.SIZE_LIMIT)
+        data = read_bytes(file, csv_reader.SIZE_LIMIT)
         if step is not None:
-            return reading.read_arrivals(data, step, spelling)
-        return reading.read_trace(data, sorted({*metrics, *spelling.columns}), spelling, others=whole)
+            return csv_reader.read_arrivals(data, step, spelling)
+        return csv_reader.read_trace(data, sorted({*metrics, *spelling.columns}), spelling, others=whole)
     except OSError as error:
         _stop(f"{file}: cannot be read: {error.strerror}")
     except BadTrace as error:
@@ -213,8 +210,8 @@ def _fetch(
     subjects: "list[Subject]",
     span: tuple[float, float, float],
 ) -> "Trace":
-    from rheostat.authoring.simulating.prometheus import Server, fetch, steps
-    from rheostat.authoring.simulating.trace import BadTrace
+    from rheostat.authoring.simulation.prometheus import Server, fetch, steps
+    from rheostat.authoring.simulation.trace import BadTrace
 
     sources = [source for each in subjects for source in each.sources]
     try:
@@ -231,10 +228,9 @@ def _replay(
     plot: Path | None,
     output: Output,
 ) -> None:
-    from rheostat.authoring.simulating import report
-    from rheostat.authoring.simulating.replay import replay
-    from rheostat.authoring.simulating.subjects import notes_on
-    from rheostat.authoring.terminal import printable
+    from rheostat.authoring.display import printable
+    from rheostat.authoring.simulation import report
+    from rheostat.authoring.simulation.replay import notes_on, replay
     from rheostat.authoring.workload import Workload
 
     count = max(subjects[0].policy.spec.min_replicas, 1) if replicas is None else replicas
@@ -248,7 +244,7 @@ def _replay(
         lines = report.as_text(trace, outcomes, notes, shutil.get_terminal_size().columns)
         typer.echo("\n".join(map(printable, lines)))
     if plot is not None:
-        from rheostat.authoring.simulating.plot import draw
+        from rheostat.authoring.simulation.plot import draw
 
         try:
             draw(trace, outcomes, plot)

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from rheostat.cli.output import Output, OutputOption
+from rheostat.cli.options import Output, OutputOption
 
 
 def command(
@@ -23,11 +23,11 @@ def command(
     output: OutputOption = Output.TEXT,
 ) -> None:
     """Run policy tests written in YAML, with no cluster."""
-    from rheostat.authoring.testing import reports, running
+    from rheostat.authoring.testing import reports, runner
 
     results = []
-    for file in running.find(paths):
-        for result in running.run_file(file, only):
+    for file in runner.find(paths):
+        for result in runner.run_file(file, only):
             results.append(result)
             if output is Output.TEXT:
                 typer.echo("\n".join(reports.as_text(result)))

@@ -4,8 +4,7 @@ from typing import Annotated
 
 import typer
 
-from rheostat.cli.options import Paths
-from rheostat.cli.output import Output, OutputOption
+from rheostat.cli.options import Output, OutputOption, Paths
 
 
 def command(

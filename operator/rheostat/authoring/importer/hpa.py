@@ -1,8 +1,7 @@
 """HorizontalPodAutoscalers. KEDA scales through one, so its converter builds on this."""
 
 from rheostat.api.base import Json
-from rheostat.authoring.importing.draft import Draft
-from rheostat.authoring.importing.fields import Fields, Unusable
+from rheostat.authoring.importer.draft import Draft, Fields, Unusable
 
 _TOLERANCE = "100m"
 _UNSUPPORTED = {

@@ -11,9 +11,9 @@ from matplotlib import dates
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from rheostat.authoring.simulating.replay import Outcome
-from rheostat.authoring.simulating.report import CAVEAT, MOST_CHARTS
-from rheostat.authoring.simulating.trace import Trace, peaks
+from rheostat.authoring.simulation.replay import Outcome
+from rheostat.authoring.simulation.report import CAVEAT, MOST_CHARTS
+from rheostat.authoring.simulation.trace import Trace, peaks
 
 _POINTS = 4_000
 _LARGEST = 1e300

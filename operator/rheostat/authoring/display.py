@@ -1,4 +1,4 @@
-"""CEL's values as JSON."""
+"""Users' text, made safe to print."""
 
 import json
 import math
@@ -7,6 +7,11 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from rheostat import cel
+
+
+def printable(text: str) -> str:
+    """One line, with nothing in it that could drive a terminal."""
+    return "".join(each if each.isprintable() else " " if each.isspace() else "\ufffd" for each in text)
 
 
 def step_as_json(step: cel.Step) -> dict[str, Any]:

@@ -1,8 +1,7 @@
 """A trigger's credentials, from a TriggerAuthentication that takes them from Secrets."""
 
 from rheostat.api.base import Json
-from rheostat.authoring.importing.draft import Draft
-from rheostat.authoring.importing.fields import Fields, Unusable
+from rheostat.authoring.importer.draft import Draft, Fields, Unusable
 
 
 def credentials(draft: Draft, trigger: Fields, settings: Fields, modes_field: str) -> Json:

@@ -6,21 +6,20 @@ import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, TypeVar, get_args
 
-from pydantic import Field, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
 from rheostat.api import documents
 from rheostat.api.base import Json, Model
+from rheostat.api.documents import FieldPath
 from rheostat.authoring.files import SUFFIXES, BadFiles, Finding, Manifest, below, distinct, read_documents
-from rheostat.authoring.shelf import NoSuchPolicy, Shelf
 from rheostat.authoring.testing.dispatch import PodRig, RequestRig
-from rheostat.authoring.testing.forms import flaws_of
+from rheostat.authoring.testing.harness import BadStep, Explained, Mismatch, Rig, Step, expects_something
 from rheostat.authoring.testing.nodes import NodeRig
-from rheostat.authoring.testing.rig import BadStep, Explained, Mismatch, Rig, Step, expects_something
 from rheostat.authoring.testing.scaling import ScalingRig
 from rheostat.authoring.testing.sources import SourceRig
-from rheostat.authoring.validation import Loaded
+from rheostat.authoring.validation import Loaded, NoSuchPolicy, Shelf
 from rheostat.cel.errors import suggestion
 from rheostat.dispatch.requests import RequestRules
 
@@ -33,6 +32,15 @@ _RIGS: dict[str, type[Rig[Any]]] = {
 }
 
 M = TypeVar("M", bound=Model)
+
+_MESSAGES = {
+    "missing": "is required",
+    "model_type": "must be a map of fields; write {} for an empty one",
+    "dict_type": "must be a map",
+    "list_type": "must be a list",
+    "string_type": "must be text; put it in quotes",
+    "too_short": "must not be empty",
+}
 
 
 class _Suite(Model):
@@ -111,7 +119,7 @@ def _shelf(file: Path, suite: _Suite, source: Manifest) -> Shelf:
     return Shelf(paths)
 
 
-def _run_test(name: str, body: Json, shelf: Shelf, source: Manifest, path: documents.Path) -> Result:
+def _run_test(name: str, body: Json, shelf: Shelf, source: Manifest, path: documents.FieldPath) -> Result:
     result, began = Result(source.file, source.document.line_of(path), name), time.perf_counter()
     try:
         test = _parse(_Test, body, source, path)
@@ -126,7 +134,7 @@ def _run_test(name: str, body: Json, shelf: Shelf, source: Manifest, path: docum
     return result
 
 
-def _subject(reference: str, shelf: Shelf, source: Manifest, path: documents.Path) -> Loaded:
+def _subject(reference: str, shelf: Shelf, source: Manifest, path: documents.FieldPath) -> Loaded:
     kind, _, name = reference.partition("/")
     if kind.lower() not in map(str.lower, _RIGS):
         raise BadFiles(source.finding(path, f"write KIND/NAME; for the kind, {suggestion(kind, _RIGS)}"))
@@ -136,7 +144,7 @@ def _subject(reference: str, shelf: Shelf, source: Manifest, path: documents.Pat
         raise BadFiles(source.finding(path, str(error))) from None
 
 
-def _steps(model: type[Step], bodies: list[Any], source: Manifest, path: documents.Path) -> list[Any]:
+def _steps(model: type[Step], bodies: list[Any], source: Manifest, path: documents.FieldPath) -> list[Any]:
     steps: list[Any] = []
     findings = []
     for index, body in enumerate(bodies):
@@ -151,24 +159,56 @@ def _steps(model: type[Step], bodies: list[Any], source: Manifest, path: documen
     return steps
 
 
-def _play(rig: Rig[Any], steps: list[Step], result: Result, source: Manifest, path: documents.Path) -> None:
+def _play(
+    harness: Rig[Any], steps: list[Step], result: Result, source: Manifest, path: documents.FieldPath
+) -> None:
     for index, step in enumerate(steps):
         if step.at is not None:
-            rig.set_time(step.at)
+            harness.set_time(step.at)
         try:
-            mismatches = list(rig.play(step))
+            mismatches = list(harness.play(step))
         except BadStep as error:
             raise BadFiles(source.finding((*path, index, *error.path), str(error))) from None
         if mismatches:
             result.mismatches = [
                 (source.finding((*path, index, "expect", *each.path), ""), each) for each in mismatches
             ]
-            result.explained = rig.explain()
+            result.explained = harness.explain()
             return
 
 
-def _parse(model: type[M], body: Any, source: Manifest, path: documents.Path) -> M:
+def _parse(model: type[M], body: Any, source: Manifest, path: documents.FieldPath) -> M:
     try:
         return model.model_validate(body, by_name=False, by_alias=True)
     except ValidationError as error:
         raise BadFiles(*(source.finding((*path, *at), why) for at, why in flaws_of(model, error))) from None
+
+
+def flaws_of(model: type[BaseModel], error: ValidationError) -> Iterator[tuple[FieldPath, str]]:
+    for each in error.errors():
+        path = each["loc"]
+        if each["type"] == "extra_forbidden":
+            yield path, f"unknown field; {suggestion(str(path[-1]), _fields_at(model, path[:-1]))}"
+        else:
+            yield path, _MESSAGES.get(each["type"]) or each["msg"].removeprefix("Value error, ")
+
+
+def _fields_at(model: type[BaseModel], path: FieldPath) -> list[str]:
+    fields = {each.alias or name: each.annotation for name, each in model.model_fields.items()}
+    if not path:
+        return list(fields)
+    inner = next(_models_in(fields[str(path[0])]))
+    is_collection = any(
+        getattr(each, "__origin__", None) in (dict, list) for each in _parts(fields[str(path[0])])
+    )
+    return _fields_at(inner, path[1 + is_collection :])
+
+
+def _parts(annotation: Any) -> Iterator[Any]:
+    yield annotation
+    for each in get_args(annotation):
+        yield from _parts(each)
+
+
+def _models_in(annotation: Any) -> Iterator[type[BaseModel]]:
+    return (each for each in _parts(annotation) if hasattr(each, "model_fields"))

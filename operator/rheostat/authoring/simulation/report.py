@@ -4,9 +4,9 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 
 from rheostat.api.base import Json
-from rheostat.api.durations import format_duration
-from rheostat.authoring.simulating.replay import Outcome
-from rheostat.authoring.simulating.trace import Trace, peaks, rfc3339
+from rheostat.api.units import format_duration
+from rheostat.authoring.simulation.replay import Outcome
+from rheostat.authoring.simulation.trace import Trace, peaks, rfc3339
 
 CAVEAT = "A replay does not model the effect of replicas on the metrics: a queue stays as long as it was."
 MOST_CHARTS = 4

@@ -9,7 +9,7 @@ from urllib.parse import unquote
 
 import urllib3
 
-from rheostat.authoring.simulating.trace import ROW_LIMIT, BadTrace, Trace
+from rheostat.authoring.simulation.trace import ROW_LIMIT, BadTrace, Trace
 from rheostat.metrics.meter import Meter
 from rheostat.metrics.policy import Policy
 from rheostat.metrics.series import Series

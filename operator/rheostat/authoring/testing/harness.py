@@ -1,0 +1,183 @@
+"""What the rigs of all kinds share: the form of a test, and how a step's result is told."""
+
+import json
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+from typing import Annotated, Any, ClassVar, Generic, TypeVar
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from rheostat import cel
+from rheostat.api.base import Model
+from rheostat.api.documents import FieldPath
+from rheostat.api.fields import Duration
+from rheostat.api.units import parse_quantity
+from rheostat.authoring.validation import Loaded, Shelf
+from rheostat.cel.errors import suggestion
+
+START = datetime(2026, 1, 5, 12, tzinfo=UTC)
+"""A Monday."""
+TICK_LIMIT = 1_000_000
+"""Decisions in one test."""
+_PARTS = ("metrics", "sets", "allocations", "levels", "reason")
+
+
+def _amount(given: object) -> float | None:
+    if given is None or given == "unknown":
+        return None
+    try:
+        return parse_quantity(str(given))
+    except ValueError:
+        raise ValueError("must be a number, a quantity such as 500m or 2Gi, or unknown") from None
+
+
+def _moment(given: object) -> datetime:
+    try:
+        moment = datetime.fromisoformat(given.upper() if isinstance(given, str) else "")
+    except ValueError:
+        moment = None
+    if moment is None or moment.tzinfo is None or not 1970 <= moment.year < 2200:
+        raise ValueError("must be a time with its zone, such as 2026-01-31T09:00:00Z, from 1970 to 2199")
+    return moment.astimezone(UTC)
+
+
+def _span(seconds: float) -> float:
+    if not 0 <= seconds <= 366 * 86_400:
+        raise ValueError("must be from 0s to a year")
+    return seconds
+
+
+Amount = Annotated[float | None, Field(allow_inf_nan=False), BeforeValidator(_amount)]
+"""None is unknown."""
+Count = Annotated[int, Field(ge=0, le=1_000_000, strict=True)]
+Span = Annotated[Duration, AfterValidator(_span)]
+
+
+class Step(Model):
+    at: Annotated[datetime, BeforeValidator(_moment)] | None = None
+
+
+class BadStep(Exception):
+    """The test is wrong, rather than the policy. `path` starts at the step."""
+
+    def __init__(self, path: FieldPath, message: str) -> None:
+        super().__init__(message)
+        self.path = path
+
+
+@dataclass(frozen=True)
+class Mismatch:
+    path: FieldPath
+    """From the step's `expect`."""
+    expected: Any
+    actual: Any
+
+
+@dataclass(frozen=True)
+class Working:
+    """The sub-expressions of one CEL field."""
+
+    title: str
+    steps: Sequence[cel.Step]
+
+
+@dataclass
+class Explained:
+    reasons: list[str] = field(default_factory=list)
+    workings: list[Working] = field(default_factory=list)
+
+    def trace(self, title: str, program: cel.Program | None, bindings: Mapping[str, Any]) -> None:
+        if program is not None:
+            self.workings.append(Working(title, program.trace(bindings)))
+
+
+S = TypeVar("S", bound=Step)
+
+
+class Rig(ABC, Generic[S]):
+    """The state of one test."""
+
+    step: ClassVar[type[Step]]
+
+    def __init__(self, subject: Loaded, shelf: Shelf) -> None:
+        self.clock = 0.0
+        """Monotonic seconds since the test began."""
+        self._epoch = START
+        self._ticks = 0
+
+    @property
+    def now(self) -> datetime:
+        return self._epoch + timedelta(seconds=self.clock)
+
+    def set_time(self, now: datetime) -> None:
+        """Only the wall clock moves: windows and timers see no gap."""
+        self._epoch = now - timedelta(seconds=self.clock)
+
+    def ticks(self, length: float, every: float) -> Iterator[None]:
+        """Yields at the start of the span, after each `every` within it, and at its end."""
+        count, began = math.ceil(round(length / every, 6)), self.clock
+        self._ticks += count + 1
+        if self._ticks > TICK_LIMIT:
+            raise BadStep(
+                ("for",), f"the test needs more than {TICK_LIMIT:,} decisions; move the clock with `at`"
+            )
+        for index in range(count + 1):
+            self.clock = round(began + min(index * every, length), 6)
+            yield
+
+    @abstractmethod
+    def play(self, step: S) -> Iterator[Mismatch]:
+        """Plays the step, and yields each way in which the result is not as expected."""
+
+    @abstractmethod
+    def explain(self) -> Explained:
+        """Why the last step went as it did."""
+
+
+def expects_something(expect: Model) -> bool:
+    """An empty map of entries to look up, or an empty part of a text, is met by anything."""
+    return any(getattr(expect, name) or name not in _PARTS for name in expect.model_fields_set)
+
+
+def same(expected: Any, actual: Any) -> bool:
+    """Numbers are equal to six digits, so that a third can be written down."""
+    if isinstance(expected, dict) and isinstance(actual, dict):
+        return expected.keys() == actual.keys() and all(same(expected[key], actual[key]) for key in expected)
+    if type(expected) in (int, float) and type(actual) in (int, float):
+        return math.isclose(expected, actual, rel_tol=5e-6, abs_tol=1e-9)
+    return type(expected) is type(actual) and bool(expected == actual)
+
+
+def compare(expect: Model, **actual: Any) -> Iterator[Mismatch]:
+    """Those of these fields that the test gives."""
+    for name, value in actual.items():
+        if name in expect.model_fields_set and not same(getattr(expect, name), value):
+            yield Mismatch((name,), getattr(expect, name), value)
+
+
+def compare_entries(name: str, expected: Mapping[str, Any], actual: Mapping[str, Any]) -> Iterator[Mismatch]:
+    """The entries that the test gives. Naming one that cannot exist is a mistake, even as unknown."""
+    require_known(("expect", name), expected, actual)
+    for key, value in expected.items():
+        if not same(value, actual[key]):
+            yield Mismatch((name, key), value, actual[key])
+
+
+def compare_error(expected: str | None, errors: Sequence[str]) -> Iterator[Mismatch]:
+    """A rule that fails must be expected to, or a test could pass on what the policy falls back to."""
+    if errors if not expected else not any(expected in each for each in errors):
+        yield Mismatch(("error",), expected or "no error", errors[0] if errors else "no error")
+
+
+def require_known(path: FieldPath, names: Collection[str], known: Collection[str]) -> None:
+    for name in names:
+        if name not in known:
+            raise BadStep((*path, name), f"there is no {name!r}; {suggestion(name, known)}")
+
+
+def as_bytes(body: Any) -> bytes:
+    """Text as it is, and anything else as JSON."""
+    return (body if isinstance(body, str) else json.dumps(body)).encode(errors="replace")

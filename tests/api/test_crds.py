@@ -19,7 +19,7 @@ def fields(schema, path=""):
 def test_the_committed_crds_are_current(tmp_path):
     assert CliRunner().invoke(build(), ["crds", "--dir", str(tmp_path)]).exit_code == 0
     generated, committed = (
-        {each.name: each.read_text() for each in folder.iterdir()} for folder in (tmp_path, CRDS)
+        {file.name: file.read_text() for file in folder.iterdir()} for folder in (tmp_path, CRDS)
     )
     assert generated == committed, "run `make crds`"
 

@@ -13,7 +13,7 @@ VALUE = {"kind": "ScalingWindow", "spec": {"rules": [{"name": "größe", "from":
 
 
 def values(text):
-    return [each.value for each in documents.read(text if isinstance(text, bytes) else text.encode())]
+    return [document.value for document in documents.read(text if isinstance(text, bytes) else text.encode())]
 
 
 @pytest.mark.parametrize(
@@ -59,7 +59,7 @@ def test_json_reads_as_json(value, escaped):
 
 def test_json_objects_may_follow_each_other():
     found = documents.read(b'\n{"a": 1}\r\n\n {\n\t"b": 2\n}{"c": 3}\n')
-    assert [each.value for each in found] == [{"a": 1}, {"b": 2}, {"c": 3}]
+    assert [document.value for document in found] == [{"a": 1}, {"b": 2}, {"c": 3}]
     assert [found[0].line_of(("a",)), found[1].line_of(("b",))] == [2, 5]
 
 

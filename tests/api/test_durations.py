@@ -40,7 +40,7 @@ def test_what_is_formatted_reads_back(milliseconds):
 
 
 def test_zero_parts_are_left_out():
-    assert [format_duration(each) for each in (0, 0.5, 190, 3600, 3601.5)] == [
+    assert [format_duration(seconds) for seconds in (0, 0.5, 190, 3600, 3601.5)] == [
         "0s",
         "500ms",
         "3m10s",

@@ -1,7 +1,7 @@
 import pytest
 
 from rheostat.api.base import Invalid, Spec
-from rheostat.api.rules import NUMBER, Compiler
+from rheostat.api.rules import NUMBER, PolicyCompiler
 
 EVERYTHING = {"node": "map(string, double)", "pod": "map(string, double)"}
 PER_NODE = {"node": "map(string, double)"}
@@ -13,17 +13,17 @@ def spec(**variables):
 
 def problems(spec, *sources):
     def compile_all():
-        with Compiler(spec, EVERYTHING) as compiler:
+        with PolicyCompiler(spec, EVERYTHING) as compiler:
             for index, source in enumerate(sources):
                 compiler.compile(f"field{index}", source, PER_NODE, NUMBER)
 
     with pytest.raises(Invalid) as refusal:
         compile_all()
-    return {each.path: each.message for each in refusal.value.problems}
+    return {problem.path: problem.message for problem in refusal.value.problems}
 
 
 def test_variables_read_earlier_ones():
-    with Compiler(spec(a="node.cpu * 2.0", b="variables.a + 1.0"), EVERYTHING) as compiler:
+    with PolicyCompiler(spec(a="node.cpu * 2.0", b="variables.a + 1.0"), EVERYTHING) as compiler:
         program = compiler.compile("field", "variables.b", PER_NODE, NUMBER)
     assert program.evaluate({"node": {"cpu": 3.0}}) == 7.0
 

@@ -12,7 +12,7 @@ class Counted(Status):
 
 
 def states(status):
-    return {each["type"]: each["status"] for each in status["conditions"]}
+    return {condition["type"]: condition["status"] for condition in status["conditions"]}
 
 
 def test_reconciling_and_stalled_are_present_only_while_true():

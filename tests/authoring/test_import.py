@@ -64,10 +64,10 @@ def imported(*manifests):
     """The specs in order, what was lost by field, and the changes of meaning."""
     result = run(*manifests, flags=["--output=json"])
     report = json.loads(result.stdout)
-    lost = {each["field"]: each["message"] for each in report["findings"] if not each["warning"]}
+    lost = {note["field"]: note["message"] for note in report["findings"] if not note["warning"]}
     assert result.exit_code == bool(lost)
-    changes = "\n".join(each["message"] for each in report["findings"] if each["warning"])
-    return [each["spec"] for each in report["policies"]], lost, changes
+    changes = "\n".join(note["message"] for note in report["findings"] if note["warning"])
+    return [policy["spec"] for policy in report["policies"]], lost, changes
 
 
 def decide(window, replicas, **metrics):
@@ -84,8 +84,8 @@ def test_the_output_is_a_dry_run_that_validates_and_carries_its_notes():
     )
     assert "app=web is a guess" in result.stdout
     assert "KEDA reads an empty answer as 0" in result.stderr
-    windows = [each for each in yaml.safe_load_all(result.stdout) if each["kind"] == "ScalingWindow"]
-    assert [each["spec"]["dryRun"] for each in windows] == [True, True]
+    windows = [body for body in yaml.safe_load_all(result.stdout) if body["kind"] == "ScalingWindow"]
+    assert [window["spec"]["dryRun"] for window in windows] == [True, True]
     checked = CliRunner().invoke(build(), ["validate", "--strict", "-"], input=result.stdout)
     assert checked.stdout == "policies: 4, errors: 0, warnings: 0\n"
 

@@ -22,7 +22,7 @@ def test_the_examples_of_tests_pass(tmp_path):
     (tmp_path / "examples.test").write_text("---\n".join(blocks("testing.md", "yaml")))
     results = list(runner.run_file(tmp_path / "examples.test"))
     assert len(results) >= 5
-    assert [each for each in results if each.status != "passed"] == []
+    assert [result for result in results if result.status != "passed"] == []
 
 
 def test_the_tutorial_prints_what_it_says(tmp_path):

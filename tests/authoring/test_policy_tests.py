@@ -13,7 +13,7 @@ from rheostat.authoring.validation import is_ours
 from rheostat.cli import build
 
 POLICIES = Path(__file__).parents[2] / "policies"
-SHIPPED = sorted({Path(each.file) for each in read_all([POLICIES])[0] if is_ours(each)})
+SHIPPED = sorted({Path(manifest.file) for manifest in read_all([POLICIES])[0] if is_ours(manifest)})
 
 
 def rheostat_test(*arguments):
@@ -25,14 +25,14 @@ def suite(folder, policy, *steps, name="a test"):
     file, _, reference = policy.partition(":")
     head = f"policies: [{POLICIES / file}.yaml]\ntests:\n- name: {name}\n  policy: {reference}\n  steps:\n"
     path = folder / "some.test"
-    path.write_text(head + "".join(f"  - {each}\n" for each in steps))
+    path.write_text(head + "".join(f"  - {step}\n" for step in steps))
     return path
 
 
 def own(folder, kind, spec, *steps):
     body = {"apiVersion": "rheostat.dev/v1alpha1", "kind": kind, "metadata": {"name": "own"}, "spec": spec}
     (folder / "own.json").write_text(json.dumps(body))
-    steps = "".join(f"  - {each}\n" for each in steps)
+    steps = "".join(f"  - {step}\n" for step in steps)
     (folder / "own.test").write_text(f"tests:\n- name: own\n  policy: {kind}\n  steps:\n{steps}")
     return rheostat_test(folder)
 
@@ -40,10 +40,14 @@ def own(folder, kind, spec, *steps):
 @pytest.mark.parametrize("file", SHIPPED, ids=lambda file: str(file.relative_to(POLICIES)))
 def test_every_shipped_policy_has_tests_that_pass(file):
     results = list(runner.run_file(file.with_suffix(".test")))
-    failures = [line for each in results if each.status != "passed" for line in reports.as_text(each)]
+    failures = [line for result in results if result.status != "passed" for line in reports.as_text(result)]
     assert not failures, "\n".join(failures)
-    acting = [each for each in read_all([file])[0] if is_ours(each) and each.kind != "MetricSource"]
-    assert {f"{each.kind}/{each.key.name}" for each in acting} <= {each.policy for each in results}
+    acting = [
+        manifest for manifest in read_all([file])[0] if is_ours(manifest) and manifest.kind != "MetricSource"
+    ]
+    assert {f"{manifest.kind}/{manifest.key.name}" for manifest in acting} <= {
+        result.policy for result in results
+    }
 
 
 WORKER = "queue-worker:ScalingWindow/orders-worker"
@@ -87,7 +91,7 @@ def test_each_expectation_can_fail(tmp_path, policy, given, expect, actual):
     result = rheostat_test(suite(tmp_path, policy, f"{{{given}, expect: {{{expect}}}}}"), "--output", "json")
     (test,) = json.loads(result.stdout)["tests"]
     assert result.exit_code == 1
-    assert [(each["line"], each["actual"]) for each in test["mismatches"]] == [(6, actual)]
+    assert [(mismatch["line"], mismatch["actual"]) for mismatch in test["mismatches"]] == [(6, actual)]
 
 
 @pytest.mark.parametrize(

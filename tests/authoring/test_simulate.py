@@ -29,7 +29,7 @@ def report(*arguments):
 
 
 def counts(outcome):
-    return [(each["time"], each["replicas"]) for each in outcome["changes"]]
+    return [(change["time"], change["replicas"]) for change in outcome["changes"]]
 
 
 def at(seconds):
@@ -65,7 +65,7 @@ def test_each_change_is_listed_and_unknown_holds_the_count(policy, trace):
         {"time": at(40), "replicas": 1, "reason": "rule load asks for 1"},
     ]
     assert found["replicaSeconds"] == 2 * 10 + 5 * 30 + 1 * 10
-    assert [(each["start"], each["end"]) for each in found["unknown"]] == [(at(20), at(40))]
+    assert [(span["start"], span["end"]) for span in found["unknown"]] == [(at(20), at(40))]
 
 
 def test_sleeps_and_cold_starts_are_counted_even_for_a_dry_run(policy, trace):
@@ -164,7 +164,7 @@ def test_a_range_of_a_real_prometheus_is_replayed(policy):
         span = "--prometheus", server.urls["api"], "--start", at(0), "--end", at(13_000), "--step", "1s"
         found = report(policy(dial), *span)
         assert counts(found) == [(at(1), 4)]
-        unknown = [(each["start"], each["end"]) for each in found["unknown"]]
+        unknown = [(span["start"], span["end"]) for span in found["unknown"]]
         assert unknown == [(at(0), at(1)), (at(12_000), at(13_000))]
 
         recent = policy(), "--prometheus", server.urls["api"], "--start", "1m"

@@ -4,19 +4,19 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from rheostat.authoring.simulation.csv_reader import Spelling, read_arrivals, read_trace
+from rheostat.authoring.simulation.csv_reader import CsvOptions, read_arrivals, read_trace
 from rheostat.authoring.simulation.trace import BadTrace, Trace, peaks
 
 NOON = datetime(2026, 1, 31, 12, tzinfo=UTC).timestamp()
 CLEAN = "time,queue\n2026-01-31T12:00:00Z,1.5\n2026-01-31T12:00:01Z,\n2026-01-31T12:00:02Z,1200\n"
 
 
-def read(text, **spelling):
-    return read_trace(text.encode() if isinstance(text, str) else text, ["queue"], Spelling(**spelling))
+def read(text, **options):
+    return read_trace(text.encode() if isinstance(text, str) else text, ["queue"], CsvOptions(**options))
 
 
 def rows(trace):
-    values = [None if math.isnan(each) else each for each in trace.columns["queue"]]
+    values = [None if math.isnan(value) else value for value in trace.columns["queue"]]
     return [(time - NOON, value) for time, value in zip(trace.times, values, strict=True)]
 
 
@@ -111,22 +111,22 @@ def test_the_user_settles_what_a_file_leaves_open():
     "clock", [("01:30", "02:00", "02:30", "02:00", "02:30", "03:00"), ("01:00", "02:00", "02:00", "03:00")]
 )
 def test_the_hour_that_comes_twice_is_told_apart(order, clock):
-    lines = [f"2026-10-25 {each},{index}" for index, each in enumerate(clock)][::order]
+    lines = [f"2026-10-25 {time},{index}" for index, time in enumerate(clock)][::order]
     trace = read("\n".join(["time,queue", *lines]), zone=ZoneInfo("Europe/Berlin"))
     assert list(trace.columns["queue"]) == list(range(len(clock)))
     assert len({later - earlier for earlier, later in zip(trace.times, trace.times[1:], strict=False)}) == 1
 
 
 def test_arrivals_become_the_rate_of_the_step_that_has_just_ended():
-    trace = read_arrivals(b"time,path\n105.9,/\n100.5,/\n100.5,/\n101.9,/\n", 2.0, Spelling())
+    trace = read_arrivals(b"time,path\n105.9,/\n100.5,/\n100.5,/\n101.9,/\n", 2.0, CsvOptions())
     assert (list(trace.times), list(trace.columns["requests"])) == ([102, 104, 106], [1.5, 0, 0.5])
 
 
 def test_too_much_is_refused():
     with pytest.raises(BadTrace, match="raise --step"):
-        read_arrivals(b"time\n2020-01-01\n2026-01-01\n", 1.0, Spelling())
+        read_arrivals(b"time\n2020-01-01\n2026-01-01\n", 1.0, CsvOptions())
     with pytest.raises(BadTrace, match="more than 2 rows"):
-        read_trace(CLEAN.encode(), ["queue"], Spelling(), row_limit=2)
+        read_trace(CLEAN.encode(), ["queue"], CsvOptions(), row_limit=2)
 
 
 def test_a_chart_loses_no_peak_and_holds_values_over_gaps():

@@ -58,8 +58,8 @@ def test_every_mistake_is_listed_with_its_line_its_field_and_what_to_write():
         (12, "spec.rules[1]", "twice"),
         (13, "spec.behavior.scaleUp.selectPolicy", "did you mean Max?"),
     ]
-    assert [(each["line"], each["field"]) for each in findings] == [each[:2] for each in expected]
-    assert all(text in each["message"] for each, (_, _, text) in zip(findings, expected, strict=True))
+    assert [(finding["line"], finding["field"]) for finding in findings] == [row[:2] for row in expected]
+    assert all(text in finding["message"] for finding, (_, _, text) in zip(findings, expected, strict=True))
 
 
 def test_an_unknown_metric_is_an_error_at_the_field_that_reads_it():
@@ -132,16 +132,16 @@ def test_the_shipped_policies_are_valid():
 )
 def test_the_yaml_examples_of_the_docs_are_valid(page):
     blocks = [
-        textwrap.dedent(each) for each in re.findall(r"```yaml\n(.*?)\n *```", page.read_text(), re.DOTALL)
+        textwrap.dedent(block) for block in re.findall(r"```yaml\n(.*?)\n *```", page.read_text(), re.DOTALL)
     ]
-    errors = [each for block in blocks for each in validate(block)[1] if not each["warning"]]
-    assert [each for each in errors if "name a MetricSource" not in each["message"]] == []
+    errors = [finding for block in blocks for finding in validate(block)[1] if not finding["warning"]]
+    assert [error for error in errors if "name a MetricSource" not in error["message"]] == []
 
 
 def test_the_committed_schemas_are_current_and_are_json_schema(tmp_path):
     schemas.write(tmp_path)
     generated, committed = (
-        {each.name: each.read_text() for each in it.iterdir()} for it in (tmp_path, ROOT / "schemas")
+        {file.name: file.read_text() for file in it.iterdir()} for it in (tmp_path, ROOT / "schemas")
     )
     assert generated == committed, "run `make crds`"
     for text in generated.values():
@@ -172,7 +172,7 @@ def test_a_key_given_twice_is_an_error_only_in_a_policy_and_hides_no_other_findi
     foreign = "apiVersion: v1\nkind: Service\nmetadata: {labels: {app: a, app: a}}\n"
     assert validate(foreign, source()) == (0, [])
     code, findings = validate(source() + "  preset: sglang\n  intervall: 1s\n", foreign)
-    assert (code, [(each["line"], each["field"]) for each in findings]) == (
+    assert (code, [(finding["line"], finding["field"]) for finding in findings]) == (
         1,
         [(7, "spec.preset"), (8, "spec.intervall")],
     )

@@ -7,8 +7,8 @@ import sys
 
 import pytest
 
-from rheostat.authoring.simulation.csv_reader import Spelling, read_arrivals, read_trace
-from rheostat.authoring.simulation.prometheus import Server
+from rheostat.authoring.simulation.csv_reader import CsvOptions, read_arrivals, read_trace
+from rheostat.authoring.simulation.prometheus import PrometheusClient
 from rheostat.authoring.simulation.trace import BadTrace
 from tests.support.exporter import Exporter, response
 
@@ -30,7 +30,7 @@ def test_validate_needs_under_300_mb_for_a_huge_list(tmp_path, depth, items, pri
 
 def test_a_trace_of_more_than_256_mib_is_refused():
     with pytest.raises(BadTrace, match="256 MiB"):
-        read_trace(bytes(256 * 2**20 + 1), [], Spelling())
+        read_trace(bytes(256 * 2**20 + 1), [], CsvOptions())
 
 
 @pytest.mark.parametrize(
@@ -40,16 +40,16 @@ def test_a_trace_with_one_row_too_many_is_refused(metrics, most):
     names = [f"m{number}" for number in range(metrics)]
     data = f"time,{','.join(names)}\n".encode() + (b"1767225600" + b",1.5" * metrics + b"\n") * (most + 1)
     with pytest.raises(BadTrace, match=f"more than {most:,} rows"):
-        read_trace(data, names, Spelling())
+        read_trace(data, names, CsvOptions())
 
 
 def test_a_log_that_spans_one_step_too_many_is_refused():
     with pytest.raises(BadTrace, match="3,000,000 steps"):
-        read_arrivals(b"time\n1767225600\n%d\n" % (1767225600 + 3_000_000), 1, Spelling())
+        read_arrivals(b"time\n1767225600\n%d\n" % (1767225600 + 3_000_000), 1, CsvOptions())
 
 
 @pytest.mark.parametrize("mib", [65, 2048])
 async def test_an_answer_of_prometheus_that_unpacks_to_more_than_64_mib_is_refused(mib):
     async with Exporter(response(gzip.compress(b" " * 2**20) * mib, content_encoding="gzip")) as server:
         with pytest.raises(BadTrace, match="64 MiB"):
-            await asyncio.to_thread(Server(server.url, {}).ask, "load", "load", [0, 1], 1)
+            await asyncio.to_thread(PrometheusClient(server.url, {}).ask, "load", "load", [0, 1], 1)

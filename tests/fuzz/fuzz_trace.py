@@ -16,11 +16,11 @@ from zoneinfo import ZoneInfo
 import atheris
 
 with atheris.instrument_imports(include=["rheostat.authoring"]):
-    from rheostat.authoring.simulation.csv_reader import Spelling, read_arrivals, read_trace
+    from rheostat.authoring.simulation.csv_reader import CsvOptions, read_arrivals, read_trace
     from rheostat.authoring.simulation.trace import BadTrace, peaks, rfc3339
 
 HEADERS = [b"time,x\n", b"Time;X\n", b"date,time,x\n", b"x\ttimestamp\n", b"", b"\xff\xfe"]
-SPELLINGS = [Spelling(), Spelling(zone=ZoneInfo("Europe/Berlin"), day_first=True, decimal_mark=",")]
+OPTIONS = [CsvOptions(), CsvOptions(zone=ZoneInfo("Europe/Berlin"), day_first=True, decimal_mark=",")]
 # The grammar lives in regular expressions, whose branches the fuzzer cannot see, so bytes stand for tokens.
 _TOKENS = (
     "\n2026-10-25|\n31/01/26|\n1.2.2026|\nJan 31 2026|\n0001-01-01|\n9999-12-31|\n1769860800|\n46053.5|\n0|"
@@ -33,13 +33,13 @@ TOKENS = _TOKENS.split("|")
 def check(data):
     if len(data) < 2:
         return
-    spelling = SPELLINGS[data[1] % len(SPELLINGS)]
-    body = b"".join(TOKENS[each % len(TOKENS)].encode() if each > 127 else bytes([each]) for each in data[2:])
+    options = OPTIONS[data[1] % len(OPTIONS)]
+    body = b"".join(TOKENS[byte % len(TOKENS)].encode() if byte > 127 else bytes([byte]) for byte in data[2:])
     text = HEADERS[data[0] % len(HEADERS)] + body
     with contextlib.suppress(BadTrace):
-        assert sum(read_arrivals(text, 8_640_000, spelling).columns["requests"]) > 0
+        assert sum(read_arrivals(text, 8_640_000, options).columns["requests"]) > 0
     try:
-        trace = read_trace(text, ["x"], spelling)
+        trace = read_trace(text, ["x"], options)
     except BadTrace:
         return
     values = trace.columns["x"]
@@ -47,7 +47,7 @@ def check(data):
     assert not any(map(math.isinf, values))
     assert len(peaks(trace, values, 7)) == 7
     clean = "".join(f"\n{rfc3339(time)},{value!r}" for time, value in zip(trace.times, values, strict=True))
-    assert repr(read_trace(f"time,x{clean}".encode(), ["x"], Spelling()).columns["x"]) == repr(values)
+    assert repr(read_trace(f"time,x{clean}".encode(), ["x"], CsvOptions()).columns["x"]) == repr(values)
 
 
 if __name__ == "__main__":

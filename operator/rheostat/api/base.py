@@ -28,7 +28,7 @@ class Key(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Rule:
+class ValidationRule:
     """A cross-field rule, in the CRD's own CEL. `self` is the model that lists it, with its defaults."""
 
     rule: str
@@ -36,8 +36,11 @@ class Rule:
     field: str | None = None
 
 
-def exactly_one(*names: str) -> Rule:
-    return Rule(
+Rule = ValidationRule  # old name
+
+
+def exactly_one(*names: str) -> ValidationRule:
+    return ValidationRule(
         f"[{', '.join(f'has(self.{name})' for name in names)}].filter(given, given).size() == 1",
         f"give exactly one of {', '.join(names)}",
     )
@@ -70,7 +73,7 @@ class Model(BaseModel):
         json_schema_extra=_add_rules,
     )
 
-    cel_rules: ClassVar[tuple[Rule, ...]] = ()
+    cel_rules: ClassVar[tuple[ValidationRule, ...]] = ()
 
     def model_post_init(self, _: Any, /) -> None:
         """Shares the set of the fields that were given. It is most of a model's memory, and never changes."""
@@ -207,6 +210,6 @@ def parse(model: type[R], body: Json) -> R:
         return model.model_validate({key: body[key] for key in ("metadata", "spec") if key in body})
     except ValidationError as error:
         raise Invalid(
-            FieldError(field_path(each["loc"]), each["msg"].removeprefix("Value error, "))
-            for each in error.errors()
+            FieldError(field_path(detail["loc"]), detail["msg"].removeprefix("Value error, "))
+            for detail in error.errors()
         ) from None

@@ -97,7 +97,9 @@ def _structural(node: Json, definitions: Json) -> Json:
     if "items" in node:
         node["items"] = _structural(node["items"], definitions)
     if "properties" in node:
-        node["properties"] = {key: _structural(each, definitions) for key, each in node["properties"].items()}
+        node["properties"] = {
+            key: _structural(child, definitions) for key, child in node["properties"].items()
+        }
     values = node.pop("additionalProperties", False)
     if values is True:
         node["x-kubernetes-preserve-unknown-fields"] = True
@@ -133,7 +135,7 @@ def _without_defaults(node: Json) -> Json:
     if "items" in node:
         node["items"] = _without_defaults(node["items"])
     if "properties" in node:
-        node["properties"] = {key: _without_defaults(each) for key, each in node["properties"].items()}
+        node["properties"] = {key: _without_defaults(child) for key, child in node["properties"].items()}
     return node
 
 

@@ -19,9 +19,9 @@ from rheostat.api.fields import (
     UNIQUE,
     Between,
     Duration,
+    EntryName,
     Expression,
     IntOrString,
-    Label,
     ObjectName,
     keyed_by,
 )
@@ -69,14 +69,14 @@ class PodDispatch(Model):
     """Deletes a dead scheduler's unbound ReplicaSet and StatefulSet pods, so that they are made again."""
 
 
-class Queue(Model):
+class QueueSettings(Model):
     limit: Annotated[int, Field(ge=0, le=100_000)] = 1000
     """How many requests may wait in each router. One more gets 429."""
     timeout: Annotated[Duration, Between("10ms", "1h")] = 30.0
     """How long a request may wait before it gets 503."""
 
 
-class Picker(Model):
+class PickerSettings(Model):
     tls: bool = True
     """Serves with a self-signed certificate, as gateways expect. False serves plain HTTP/2."""
 
@@ -91,16 +91,16 @@ class Requests(Model):
     priority: Expression | None = None
     """CEL over `request`, giving a number (0 by default). The highest leaves the queue first, and a
     negative one gets 429 instead of waiting."""
-    queue: Queue = Queue()
+    queue: QueueSettings = QueueSettings()
     """Where requests wait while no pod passes the filters."""
     wake: ObjectName | None = None
     """A ScalingWindow that a waiting request wakes, and that requests in flight keep awake."""
-    picker: Picker = Picker()
+    picker: PickerSettings = PickerSettings()
     """The endpoint picker, for an InferencePool."""
 
 
 class Filter(Model):
-    name: Label
+    name: EntryName
     """Names the filter in explanations and errors."""
     expression: Expression
     """CEL that is true for the targets to keep."""

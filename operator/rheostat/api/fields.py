@@ -43,12 +43,12 @@ UNIQUE = InSchema({"x-kubernetes-list-type": "set"})
 class Between:
     """Bounds a Duration, in the CRD and in the model alike."""
 
-    least: str
-    most: str
+    minimum: str
+    maximum: str
 
     @property
     def _message(self) -> str:
-        return f"must be from {self.least} to {self.most}"
+        return f"must be from {self.minimum} to {self.maximum}"
 
     def __get_pydantic_core_schema__(self, source: Any, handler: GetCoreSchemaHandler) -> CoreSchema:
         return core_schema.no_info_after_validator_function(self._check, handler(source))
@@ -56,11 +56,11 @@ class Between:
     def __get_pydantic_json_schema__(
         self, schema: CoreSchema, handler: GetJsonSchemaHandler
     ) -> JsonSchemaValue:
-        rule = f"duration(self) >= duration('{self.least}') && duration(self) <= duration('{self.most}')"
+        rule = f"duration(self) >= duration('{self.minimum}') && duration(self) <= duration('{self.maximum}')"
         return handler(schema) | {"x-kubernetes-validations": [{"rule": rule, "message": self._message}]}
 
     def _check(self, seconds: float) -> float:
-        if not parse_duration(self.least) <= seconds <= parse_duration(self.most):
+        if not parse_duration(self.minimum) <= seconds <= parse_duration(self.maximum):
             raise ValueError(self._message)
         return seconds
 
@@ -88,5 +88,5 @@ Identifier = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$", max_lengt
 ObjectName = Annotated[str, Field(pattern=r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$", max_length=253)]
 """The name of a Kubernetes object."""
 
-Label = Annotated[str, Field(pattern=r"^[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$", max_length=63)]
+EntryName = Annotated[str, Field(pattern=r"^[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$", max_length=63)]
 """A name for people, such as a rule's."""

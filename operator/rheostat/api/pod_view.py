@@ -76,13 +76,13 @@ def pod_view(pod: Json) -> Json:
         },
         "spec": _texts(spec, _SPEC)
         | {
-            "containers": [container_view(each) for each in spec.get("containers") or ()],
-            "initContainers": [container_view(each) for each in spec.get("initContainers") or ()],
+            "containers": [container_view(container) for container in spec.get("containers") or ()],
+            "initContainers": [container_view(container) for container in spec.get("initContainers") or ()],
             "hostNetwork": bool(spec.get("hostNetwork")),
             "nodeSelector": spec.get("nodeSelector") or {},
             "priority": float(spec.get("priority") or 0),
-            "schedulingGates": [_texts(each, ("name",)) for each in spec.get("schedulingGates") or ()],
-            "tolerations": [_texts(each, _TOLERATION) for each in spec.get("tolerations") or ()],
+            "schedulingGates": [_texts(gate, ("name",)) for gate in spec.get("schedulingGates") or ()],
+            "tolerations": [_texts(toleration, _TOLERATION) for toleration in spec.get("tolerations") or ()],
         },
         "status": _texts(pod.get("status") or {}, _STATUS),
     }

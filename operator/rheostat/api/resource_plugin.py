@@ -4,8 +4,18 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from rheostat.api.base import ActingSpec, Column, Model, Names, Observed, Resource, Rule, Status, exactly_one
-from rheostat.api.fields import Between, Duration, Expression, Identifier, Label, keyed_by
+from rheostat.api.base import (
+    ActingSpec,
+    Column,
+    Model,
+    Names,
+    Observed,
+    Resource,
+    Status,
+    ValidationRule,
+    exactly_one,
+)
+from rheostat.api.fields import Between, Duration, EntryName, Expression, Identifier, keyed_by
 from rheostat.api.selectors import LabelSelector
 
 
@@ -25,7 +35,7 @@ class Qos(PluginSettings):
 
 class Allocate(PluginSettings):
     cel_rules = (
-        Rule(
+        ValidationRule(
             "has(self.cpuLimit) || has(self.memoryHigh) || has(self.exclusiveCpus) || has(self.cpuWeight)"
             " || has(self.cpuIdle)",
             "give at least one of cpuLimit, memoryHigh, exclusiveCpus, cpuWeight, cpuIdle",
@@ -47,7 +57,7 @@ class Allocate(PluginSettings):
 
 
 class Overcommit(PluginSettings):
-    cel_rules = (Rule("has(self.cpu) || has(self.memory)", "give cpu, memory or both"),)
+    cel_rules = (ValidationRule("has(self.cpu) || has(self.memory)", "give cpu, memory or both"),)
 
     window: Annotated[Duration, Between("0s", "1h")] = 60.0
     """The lowest value over this long is what is advertised."""
@@ -83,7 +93,7 @@ class Emitter(PluginSettings):
 
 
 class Custom(PluginSettings):
-    name: Label
+    name: EntryName
     """The plugin's name in the entry-point group `rheostat.plugins` of the agent's image."""
     config: dict[str, Any] = Field(default_factory=dict)
     """The plugin's own settings. Each agent checks them against the plugin's JSON Schema."""

@@ -8,18 +8,19 @@ from rheostat import cel
 from rheostat.api.base import FieldError, Invalid, Spec
 
 Declarations = Mapping[str, cel.TypeLike]
-Result = cel.TypeLike | tuple[cel.TypeLike, ...]
+ResultType = cel.TypeLike | tuple[cel.TypeLike, ...]
+Result = ResultType  # old name
 
-NUMBER: Result = ("double", "int")
+NUMBER: ResultType = ("double", "int")
 
 POLICY_LIMIT = 32_768
 """Characters of CEL in one policy, counting a variable again for each expression that reaches it."""
 
 
-class Compiler:
+class PolicyCompiler:
     """Raises `Invalid` at the end of its `with` block if anything was wrong.
 
-        with Compiler(spec, EVERYTHING) as compiler:
+        with PolicyCompiler(spec, EVERYTHING) as compiler:
             when = compiler.compile("spec.idle.when", spec.idle.when, SCOPE, "bool")
 
     `spec.variables` are checked against `everything` that any field of the kind declares, and again
@@ -27,7 +28,7 @@ class Compiler:
     """
 
     def __init__(self, spec: Spec, everything: Declarations) -> None:
-        self._variables = tuple((each.name, each.expression) for each in spec.variables)
+        self._variables = tuple((variable.name, variable.expression) for variable in spec.variables)
         self._problems: list[FieldError] = []
         self._broken: set[str] = set()
         self._spent = 0
@@ -40,7 +41,7 @@ class Compiler:
                 self._report(path, error)
                 self._broken.add(name)
 
-    def __enter__(self) -> "Compiler":
+    def __enter__(self) -> "PolicyCompiler":
         return self
 
     def __exit__(self, raised: type[BaseException] | None, *_: object) -> None:
@@ -48,13 +49,15 @@ class Compiler:
             raise Invalid(self._problems)
 
     @overload
-    def compile(self, path: str, source: str, scope: Declarations, result: Result | None) -> cel.Program: ...
+    def compile(
+        self, path: str, source: str, scope: Declarations, result: ResultType | None
+    ) -> cel.Program: ...
     @overload
     def compile(
-        self, path: str, source: str | None, scope: Declarations, result: Result | None
+        self, path: str, source: str | None, scope: Declarations, result: ResultType | None
     ) -> cel.Program | None: ...
     def compile(
-        self, path: str, source: str | None, scope: Declarations, result: Result | None
+        self, path: str, source: str | None, scope: Declarations, result: ResultType | None
     ) -> cel.Program | None:
         """A field that was left out stays None."""
         if source is None:
@@ -89,3 +92,6 @@ class Compiler:
             self.refuse(path, str(error))
         elif error.variable not in self._broken:
             self.refuse(path, f"variables.{error.variable} cannot be read here: {error}")
+
+
+Compiler = PolicyCompiler  # old name

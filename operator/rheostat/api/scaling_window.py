@@ -5,14 +5,24 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field, WithJsonSchema
 
-from rheostat.api.base import ActingSpec, Column, Model, Names, Observed, Resource, RouterPorts, Rule, Status
+from rheostat.api.base import (
+    ActingSpec,
+    Column,
+    Model,
+    Names,
+    Observed,
+    Resource,
+    RouterPorts,
+    Status,
+    ValidationRule,
+)
 from rheostat.api.fields import (
     UNIQUE,
     Between,
     Duration,
+    EntryName,
     Expression,
     IntOrString,
-    Label,
     ObjectName,
     keyed_by,
 )
@@ -20,7 +30,8 @@ from rheostat.api.fields import (
 ServiceName = Annotated[str, Field(pattern=r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$", max_length=63)]
 _Path = Annotated[str, Field(pattern=r"^/[!-\"$->@-~]*$", max_length=256)]
 
-MOST_REPLICAS = 100_000
+MAX_REPLICAS = 100_000
+MOST_REPLICAS = MAX_REPLICAS  # old name
 CONFLICT = "Conflict"
 """The reason of a policy that is Stalled because its target has another owner."""
 
@@ -57,12 +68,14 @@ class TargetReference(Model):
 
 class Schedule(Model):
     cel_rules = (
-        Rule(
+        ValidationRule(
             "has(self.cron) != (has(self.days) || has(self.from) || has(self.to))",
             "give either cron and duration, or days, from and to",
         ),
-        Rule("has(self.cron) == has(self.duration)", "cron and duration go together"),
-        Rule("has(self.from) == has(self.to)", "from and to go together; leave both out for whole days"),
+        ValidationRule("has(self.cron) == has(self.duration)", "cron and duration go together"),
+        ValidationRule(
+            "has(self.from) == has(self.to)", "from and to go together; leave both out for whole days"
+        ),
     )
 
     days: Annotated[tuple[_ShortText, ...], Field(min_length=1, max_length=7)] | None = None
@@ -81,11 +94,11 @@ class Schedule(Model):
 
 class ScalingRule(Model):
     cel_rules = (
-        Rule("has(self.replicas) || has(self.atMost)", "give replicas, atMost or both"),
-        Rule("!has(self.keepFor) || has(self.when)", "keepFor needs when", field="keepFor"),
+        ValidationRule("has(self.replicas) || has(self.atMost)", "give replicas, atMost or both"),
+        ValidationRule("!has(self.keepFor) || has(self.when)", "keepFor needs when", field="keepFor"),
     )
 
-    name: Label
+    name: EntryName
     """Names the rule in status, Events and explanations."""
     window: Duration | None = None
     """`metrics.x` is the aggregate over this long. Without a window it is the latest sample."""
@@ -105,7 +118,9 @@ class ScalingRule(Model):
 
 
 class Idle(Model):
-    cel_rules = (Rule("!has(self.when) || !has(self.follows)", "give exactly one of when, follows"),)
+    cel_rules = (
+        ValidationRule("!has(self.when) || !has(self.follows)", "give exactly one of when, follows"),
+    )
 
     when: Expression | None = None
     """CEL on the latest samples. The target sleeps once this has stayed true, and wakes when it is false.
@@ -119,7 +134,7 @@ class Idle(Model):
 
 class Wake(Model):
     cel_rules = (
-        Rule(
+        ValidationRule(
             "!has(self.front) || self.front != self.service",
             "front names a second Service, which Rheostat makes; give it another name than service",
             field="front",
@@ -174,28 +189,28 @@ class Behavior(Model):
 class Fallback(Model):
     after: Duration = 60.0
     """How long a rule must have been unknown."""
-    replicas: Annotated[int, Field(ge=1, le=MOST_REPLICAS)]
+    replicas: Annotated[int, Field(ge=1, le=MAX_REPLICAS)]
     """The floor from then on. It also wakes a sleeping target."""
 
 
 class ScalingWindowSpec(ActingSpec):
     cel_rules = (
-        Rule(
+        ValidationRule(
             "!has(self.rules) || size(self.rules) == 0 || has(self.maxReplicas)",
             "maxReplicas is required where there are rules",
             field="maxReplicas",
         ),
-        Rule(
+        ValidationRule(
             "!has(self.maxReplicas) || self.minReplicas <= self.maxReplicas",
             "minReplicas must not be greater than maxReplicas",
             field="minReplicas",
         ),
-        Rule(
+        ValidationRule(
             "(has(self.rules) && size(self.rules) > 0) || has(self.idle)",
             "give rules, idle or both",
             field="rules",
         ),
-        Rule(
+        ValidationRule(
             "!has(self.idle) || has(self.idle.when) || has(self.idle.follows)"
             " || (has(self.wake) && has(self.wake.front))",
             "give exactly one of when, follows; only with wake.front may both be left out",
@@ -207,9 +222,9 @@ class ScalingWindowSpec(ActingSpec):
     """What is scaled."""
     sources: Annotated[tuple[ObjectName, ...], Field(max_length=16), UNIQUE] = ()
     """MetricSources in this namespace. Their metric names are merged."""
-    min_replicas: Annotated[int, Field(ge=0, le=MOST_REPLICAS)] = 1
+    min_replicas: Annotated[int, Field(ge=0, le=MAX_REPLICAS)] = 1
     """The count when no rule applies, and the least. With `idle` or `wake`, at least 1 while awake."""
-    max_replicas: Annotated[int, Field(ge=1, le=MOST_REPLICAS)] | None = None
+    max_replicas: Annotated[int, Field(ge=1, le=MAX_REPLICAS)] | None = None
     """The greatest count. Required where there are rules."""
     rules: Annotated[tuple[ScalingRule, ...], Field(max_length=32), keyed_by("name")] = ()
     """What the count should be. Their CEL sees `metrics`, `replicas`, `readyReplicas` and `now`."""

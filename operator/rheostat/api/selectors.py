@@ -5,14 +5,14 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from rheostat.api.base import Model, Rule
+from rheostat.api.base import Model, ValidationRule
 
 _Text = Annotated[str, Field(max_length=317)]
 
 
 class Requirement(Model):
     cel_rules = (
-        Rule(
+        ValidationRule(
             "(self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)",
             "In and NotIn need values; Exists and DoesNotExist take none",
             field="values",
@@ -50,7 +50,7 @@ class LabelSelector(Model):
         return ",".join(
             [f"{key}={value}" for key, value in self.match_labels.items()]
             + [
-                forms[each.operator].format(each.key, ",".join(each.values))
-                for each in self.match_expressions
+                forms[requirement.operator].format(requirement.key, ",".join(requirement.values))
+                for requirement in self.match_expressions
             ]
         )

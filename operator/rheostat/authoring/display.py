@@ -11,7 +11,7 @@ from rheostat import cel
 
 def printable(text: str) -> str:
     """One line, with nothing in it that could drive a terminal."""
-    return "".join(each if each.isprintable() else " " if each.isspace() else "\ufffd" for each in text)
+    return "".join(char if char.isprintable() else " " if char.isspace() else "\ufffd" for char in text)
 
 
 def step_as_json(step: cel.Step) -> dict[str, Any]:

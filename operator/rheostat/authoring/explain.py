@@ -15,15 +15,15 @@ from rheostat.kube.client import ApiError, Client
 from rheostat.kube.credentials import Credentials, NoCluster
 from rheostat.kube.resources import LEASES, Collection
 
-_HOME = "rheostat-system"
+_DEFAULT_NAMESPACE = "rheostat-system"
 
 
-class Unanswered(Exception):
+class ExplainFailed(Exception):
     pass
 
 
 @dataclass(frozen=True, kw_only=True)
-class Inquiry:
+class ExplainOptions:
     kind: str
     name: str
     namespace: str | None
@@ -33,42 +33,44 @@ class Inquiry:
     timeout: float
 
 
-async def ask(inquiry: Inquiry, kubeconfig: str | None, context: str | None) -> Json:
+async def ask(options: ExplainOptions, kubeconfig: str | None, context: str | None) -> Json:
     try:
         async with Client(await Credentials.load(kubeconfig, context)) as client:
-            return await _ask(client, inquiry)
+            return await _ask(client, options)
     except (ApiError, NoCluster) as error:
-        raise Unanswered(str(error)) from error
+        raise ExplainFailed(str(error)) from error
 
 
-async def _ask(client: Client, inquiry: Inquiry) -> Json:
-    model = KINDS[inquiry.kind].model
-    namespace = inquiry.namespace or (client.credentials.namespace if model.names.namespaced else _HOME)
-    key = Key(namespace if model.names.namespaced else "", inquiry.name)
+async def _ask(client: Client, options: ExplainOptions) -> Json:
+    model = KINDS[options.kind].model
+    namespace = options.namespace or (
+        client.credentials.namespace if model.names.namespaced else _DEFAULT_NAMESPACE
+    )
+    key = Key(namespace if model.names.namespaced else "", options.name)
     policy = await client.find(Collection.of(model).path(*key))
     if policy is None:
         where = f" in namespace {key.namespace}; -n names another" if key.namespace else ""
-        raise Unanswered(f"there is no {inquiry.kind} named {key.name}{where}")
+        raise ExplainFailed(f"there is no {options.kind} named {key.name}{where}")
     role = (
         "agent"
-        if inquiry.node
-        else inquiry.role or ("router" if "requests" in policy["spec"] else "operator")
+        if options.node
+        else options.role or ("router" if "requests" in policy["spec"] else "operator")
     )
-    asked = questions.agent_of(inquiry.node) if inquiry.node else role
-    question = questions.Question(asked, inquiry.kind, inquiry.name, policy["metadata"]["uid"])
+    asked = questions.agent_of(options.node) if options.node else role
+    question = questions.Question(asked, options.kind, options.name, policy["metadata"]["uid"])
     try:
-        lease = await client.create(LEASES.path(namespace), questions.to_lease(question, inquiry.node))
+        lease = await client.create(LEASES.path(namespace), questions.to_lease(question, options.node))
     except ApiError as error:
         hint = (
             "-n names the namespace that Rheostat runs in"
             if error.not_found
             else (f"asking takes the ClusterRole edit or rheostat-explain in namespace {namespace}")
         )
-        raise Unanswered(f"{error}\n{hint}") from error
-    answer = await _await_answer(client, LEASES.path(namespace, lease["metadata"]["name"]), inquiry.timeout)
+        raise ExplainFailed(f"{error}\n{hint}") from error
+    answer = await _await_answer(client, LEASES.path(namespace, lease["metadata"]["name"]), options.timeout)
     if answer is None:
-        raise Unanswered(_silence(role, inquiry, namespace))
-    return {"kind": inquiry.kind, "namespace": key.namespace or None, "name": key.name} | answer
+        raise ExplainFailed(_timeout_message(role, options, namespace))
+    return {"kind": options.kind, "namespace": key.namespace or None, "name": key.name} | answer
 
 
 async def _await_answer(client: Client, path: str, timeout: float) -> Json | None:
@@ -84,18 +86,18 @@ async def _await_answer(client: Client, path: str, timeout: float) -> Json | Non
             await client.delete(path)
 
 
-def _silence(role: str, inquiry: Inquiry, namespace: str) -> str:
+def _timeout_message(role: str, options: ExplainOptions, namespace: str) -> str:
     if role == "agent":
         return (
-            f"no agent on node {inquiry.node} answered; check that one runs there, from namespace {namespace}"
+            f"no agent on node {options.node} answered; check that one runs there, from namespace {namespace}"
         )
     if role == "router":
         return "no router answered; check that one runs, or ask with --role operator"
-    needs = "watches" if KINDS[inquiry.kind].model.names.namespaced else "runs in"
+    needs = "watches" if KINDS[options.kind].model.names.namespaced else "runs in"
     return f"no operator answered; check that one is up and {needs} namespace {namespace}"
 
 
-def lines(answer: Json) -> Iterator[str]:
+def as_text(answer: Json) -> Iterator[str]:
     place = "/".join(filter(None, (answer["namespace"], answer["name"])))
     yield printable(f"{answer['kind']} {place}, from {answer['answeredBy']}")
     yield from (f"  {printable(line)}" for line in answer["summary"])

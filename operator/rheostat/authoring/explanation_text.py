@@ -1,1 +1,3 @@
-from rheostat.authoring.explain import lines as lines  # old name
+from rheostat.authoring.explain import as_text as lines  # old name
+
+__all__ = ["lines"]

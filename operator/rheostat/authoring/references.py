@@ -12,30 +12,30 @@ from rheostat.api.documents import FieldPath
 from rheostat.api.metric_source import MetricSource, MetricSourceSpec, RouterProvider
 from rheostat.api.scaling_window import ScalingWindow
 from rheostat.authoring.files import Finding, Manifest
-from rheostat.authoring.validation import Loaded, is_ours
+from rheostat.authoring.validation import LoadedPolicy, is_ours
 from rheostat.cel.errors import suggestion
 from rheostat.metrics.names import check_names
 from rheostat.scaling import policy as scaling
 
-_SUGGESTED_AMONG = 200
+_SUGGESTION_LIMIT = 200
 
 
-class References:
-    def __init__(self, manifests: Sequence[Manifest], loaded: Sequence[Loaded]) -> None:
+class ReferenceChecker:
+    def __init__(self, manifests: Sequence[Manifest], loaded: Sequence[LoadedPolicy]) -> None:
         self._loaded = loaded
         self._given: dict[tuple[str, str], dict[str, list[Manifest]]] = {}
-        self._valid = {id(each.manifest): each for each in loaded}
+        self._valid = {id(policy.manifest): policy for policy in loaded}
         self._routing: dict[str, list[tuple[Manifest, Requests]]] = {}
         """The DispatchPolicies for requests that have a filter, and so may queue, by namespace."""
-        for each in loaded:
-            spec = each.resource.spec
+        for policy in loaded:
+            spec = policy.resource.spec
             if (
                 isinstance(spec, DispatchPolicySpec)
                 and spec.requests
                 and not all(rule.soft for rule in spec.filters)
             ):
-                self._routing.setdefault(each.manifest.key.namespace, []).append(
-                    (each.manifest, spec.requests)
+                self._routing.setdefault(policy.manifest.key.namespace, []).append(
+                    (policy.manifest, spec.requests)
                 )
         self._scalers: dict[tuple[str, Key], Manifest] = {}
         for manifest in manifests:
@@ -43,24 +43,24 @@ class References:
                 names = self._given.setdefault((manifest.kind, manifest.key.namespace), {})
                 names.setdefault(manifest.key.name, []).append(manifest)
         self._hpas = {
-            _target_of_hpa(each): each
-            for each in manifests
-            if each.kind in ("HorizontalPodAutoscaler", "ScaledObject")
+            _target_of_hpa(manifest): manifest
+            for manifest in manifests
+            if manifest.kind in ("HorizontalPodAutoscaler", "ScaledObject")
         }
 
     def check(self) -> Iterator[Finding]:
-        for each in self._loaded:
-            manifest, resource = each.manifest, each.resource
+        for loaded in self._loaded:
+            manifest, resource = loaded.manifest, loaded.resource
             first = self._given[manifest.kind, manifest.key.namespace][manifest.key.name][0]
             if first is not manifest:
                 message = f"{_place(first)} has this name too, and the one applied last would win; rename one"
                 yield manifest.finding(("metadata", "name"), message, warning=True)
             if isinstance(resource, ScalingWindow | DispatchPolicy):
-                yield from self._check_sources(each, resource.spec.sources)
+                yield from self._check_sources(loaded, resource.spec.sources)
             if isinstance(resource, ScalingWindow):
                 yield from self._check_window(manifest, resource)
-                yield from _rules_that_cannot_wake(manifest, each.policy)
-                yield from self._check_queues(each, resource)
+                yield from _rules_that_cannot_wake(manifest, loaded.policy)
+                yield from self._check_queues(loaded, resource)
                 yield from self._check_front(manifest, resource)
             if isinstance(resource, MetricSource) and resource.spec.router:
                 yield from self._check_router(manifest, resource.spec.router)
@@ -76,15 +76,17 @@ class References:
     def _find(self, origin: Manifest, kind: str, name: str) -> Manifest | None:
         """Of several with that name, the one in the same file."""
         found = self._given.get((kind, origin.key.namespace), {}).get(name, [])
-        return next((each for each in found if each.file == origin.file), found[-1] if found else None)
+        return next(
+            (manifest for manifest in found if manifest.file == origin.file), found[-1] if found else None
+        )
 
     def _missing(self, origin: Manifest, path: FieldPath, kind: str, name: str) -> Iterator[Finding]:
         if self._find(origin, kind, name) is None:
             others = self._given.get((kind, origin.key.namespace), {})
-            hint = suggestion(name, others) if 0 < len(others) <= _SUGGESTED_AMONG else "give its file too"
+            hint = suggestion(name, others) if 0 < len(others) <= _SUGGESTION_LIMIT else "give its file too"
             yield origin.finding(path, f"no {kind} named {name} is among the files; {hint}", warning=True)
 
-    def _check_sources(self, user: Loaded, names: Sequence[str]) -> Iterator[Finding]:
+    def _check_sources(self, user: LoadedPolicy, names: Sequence[str]) -> Iterator[Finding]:
         manifest, sources = user.manifest, {}
         for index, name in enumerate(names):
             yield from self._missing(manifest, ("spec", "sources", index), "MetricSource", name)
@@ -144,7 +146,7 @@ class References:
             message = "without a front, the `router` source reads 0 however busy the pods are; add wake.front"
             yield manifest.finding(("spec", "wake"), message, warning=True)
 
-    def _check_queues(self, loaded: Loaded, window: ScalingWindow) -> Iterator[Finding]:
+    def _check_queues(self, loaded: LoadedPolicy, window: ScalingWindow) -> Iterator[Finding]:
         """Warns of a window whose rules read its pods, and not the queue in front of them."""
         manifest = loaded.manifest
         found = [
@@ -204,8 +206,8 @@ def _programs(part: Any) -> Iterator[cel.Program]:
     if isinstance(part, cel.Program):
         yield part
     elif isinstance(part, tuple):
-        for each in part:
-            yield from _programs(each)
+        for item in part:
+            yield from _programs(item)
     elif dataclasses.is_dataclass(part):
         for field in dataclasses.fields(part):
             yield from _programs(getattr(part, field.name))
@@ -214,7 +216,7 @@ def _programs(part: Any) -> Iterator[cel.Program]:
 def _mentions(value: Any, path: FieldPath, read: Sequence[str]) -> Iterator[FieldPath]:
     """The fields whose text reads that metric or set."""
     if isinstance(value, dict | list):
-        for step, each in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _mentions(each, (*path, step), read)
+        for step, child in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _mentions(child, (*path, step), read)
     elif isinstance(value, str) and re.search(rf"\b{re.escape(read[-2])}\W+{re.escape(read[-1])}\b", value):
         yield path

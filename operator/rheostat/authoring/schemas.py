@@ -18,7 +18,7 @@ from rheostat.api.units import DURATION_PATTERN
 from rheostat.cel.errors import suggestion
 from rheostat.kinds import KINDS
 
-Flaw = tuple[FieldPath, str]
+Violation = tuple[FieldPath, str]
 
 _ESCAPED = re.compile(r"\.__([a-z]+)__")
 _TYPES = {
@@ -96,17 +96,17 @@ def json_schema(model: type[Resource]) -> Json:
 
 def as_stored(model: type[Resource], body: Json) -> Json:
     """Without nulls and with defaults, as admission gets it. Status is not part of what is applied."""
-    stored: Json = _settled(json_schema(model), body)
+    stored: Json = _with_defaults(json_schema(model), body)
     stored.pop("status", None)
     return stored
 
 
-def shape_flaws(model: type[Resource], stored: Json) -> list[Flaw]:
+def schema_violations(model: type[Resource], stored: Json) -> list[Violation]:
     errors = jsonschema.Draft7Validator(json_schema(model)).iter_errors(stored)
-    return list(dict.fromkeys(flaw for error in errors for flaw in _describe(error)))
+    return list(dict.fromkeys(violation for error in errors for violation in _describe(error)))
 
 
-def rule_flaws(model: type[Resource], stored: Json) -> list[Flaw]:
+def rule_violations(model: type[Resource], stored: Json) -> list[Violation]:
     """Duplicates in keyed lists, and the CRD's own CEL rules, wherever the shape lets them be checked."""
     return list(_check_rules(json_schema(model), stored, ()))
 
@@ -122,7 +122,7 @@ def _strict(node: Json) -> Json:
         if name in node:
             node[name] = _strict(node[name])
     if "properties" in node:
-        node["properties"] = {name: _strict(each) for name, each in node["properties"].items()}
+        node["properties"] = {name: _strict(child) for name, child in node["properties"].items()}
         node["additionalProperties"] = False
     return node
 
@@ -131,21 +131,21 @@ def _child(node: Json, name: str) -> Json:
     return node.get("properties", {}).get(name) or node.get("additionalProperties") or {}
 
 
-def _settled(node: Json, value: Any) -> Any:
+def _with_defaults(node: Json, value: Any) -> Any:
     if isinstance(value, list):
-        return [_settled(node.get("items", {}), each) for each in value]
+        return [_with_defaults(node.get("items", {}), item) for item in value]
     if isinstance(value, float) and value.is_integer() and "integer" in node.get("type", ""):
         return int(value)  # kubectl sends 2.0 as 2.
     if not isinstance(value, dict) or "x-kubernetes-preserve-unknown-fields" in node:
         return value
     defaults = {
-        name: each["default"] for name, each in node.get("properties", {}).items() if "default" in each
+        name: child["default"] for name, child in node.get("properties", {}).items() if "default" in child
     }
-    given = {name: each for name, each in value.items() if each is not None}
-    return {name: _settled(_child(node, name), each) for name, each in (defaults | given).items()}
+    given = {name: child for name, child in value.items() if child is not None}
+    return {name: _with_defaults(_child(node, name), child) for name, child in (defaults | given).items()}
 
 
-def _describe(error: jsonschema.ValidationError) -> Iterator[Flaw]:
+def _describe(error: jsonschema.ValidationError) -> Iterator[Violation]:
     path = tuple(error.absolute_path)
     value: Any = error.instance
     node: Any = error.schema
@@ -164,10 +164,10 @@ def _describe(error: jsonschema.ValidationError) -> Iterator[Flaw]:
                     f"is missing; add it. {_child(node, name).get('description', '')}".strip(),
                 )
     else:
-        yield path, _complaint(str(error.validator), node, value) or error.message[:300]
+        yield path, _message(str(error.validator), node, value) or error.message[:300]
 
 
-def _complaint(check: str, node: Json, value: Any) -> str | None:
+def _message(check: str, node: Json, value: Any) -> str | None:
     shown, bound = json.dumps(value, ensure_ascii=False)[:60], node.get(check)
     if node.get("pattern") == DURATION_PATTERN:
         return f"{shown} is not a duration; write one like 500ms, 30s, 1m30s or 72h"
@@ -175,7 +175,7 @@ def _complaint(check: str, node: Json, value: Any) -> str | None:
         types = node["type"] if isinstance(node["type"], list) else [node["type"]]
         quotable = "string" in types and isinstance(value, bool | int | float)
         fix = "; put it in quotes" if quotable else "; remove the quotes" if _unquotes(value, types) else ""
-        return f"must be {' or '.join(_TYPES[each] for each in types)}, not {shown}{fix}"
+        return f"must be {' or '.join(_TYPES[name] for name in types)}, not {shown}{fix}"
     if check == "enum":
         return f"{shown} is not allowed; {suggestion(str(value), node['enum'])}"
     return {
@@ -196,7 +196,7 @@ def _unquotes(value: Any, types: list[str]) -> bool:
     return bool(scalar and isinstance(value, str) and re.fullmatch(r"true|false|-?[0-9.]+", value))
 
 
-def _check_rules(node: Json, value: Any, path: FieldPath) -> Iterator[Flaw]:
+def _check_rules(node: Json, value: Any, path: FieldPath) -> Iterator[Violation]:
     for rule in node.get("x-kubernetes-validations", ()):
         try:
             holds = _program(rule["rule"]).evaluate({"self": value})
@@ -206,11 +206,11 @@ def _check_rules(node: Json, value: Any, path: FieldPath) -> Iterator[Flaw]:
             yield (*path, *rule.get("fieldPath", "").split(".")[1:]), rule["message"]
     if isinstance(value, list) and "items" in node:
         yield from _duplicates(node, value, path)
-        for index, each in enumerate(value):
-            yield from _check_rules(node["items"], each, (*path, index))
+        for index, item in enumerate(value):
+            yield from _check_rules(node["items"], item, (*path, index))
     elif isinstance(value, dict) and node:
-        for name, each in value.items():
-            yield from _check_rules(_child(node, name), each, (*path, name))
+        for name, child in value.items():
+            yield from _check_rules(_child(node, name), child, (*path, name))
 
 
 @cache
@@ -219,7 +219,7 @@ def _program(rule: str) -> cel.Program:
     return cel.compile(_ESCAPED.sub(r".\1", rule), {"self": "dyn"}, result="bool")
 
 
-def _duplicates(node: Json, items: list[Any], path: FieldPath) -> Iterator[Flaw]:
+def _duplicates(node: Json, items: list[Any], path: FieldPath) -> Iterator[Violation]:
     if node.get("x-kubernetes-list-type") not in ("map", "set"):
         return
     keys = node.get("x-kubernetes-list-map-keys")

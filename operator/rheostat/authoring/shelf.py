@@ -1,1 +1,3 @@
-from rheostat.authoring.validation import Shelf as Shelf  # old name
+from rheostat.authoring.validation import PolicySet as Shelf  # old name
+
+__all__ = ["Shelf"]

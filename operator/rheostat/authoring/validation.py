@@ -16,7 +16,7 @@ from rheostat.metrics import policy as metrics
 
 
 @dataclass(frozen=True)
-class Loaded:
+class LoadedPolicy:
     """A valid policy."""
 
     manifest: Manifest
@@ -30,51 +30,62 @@ def is_ours(manifest: Manifest) -> bool:
     return group == GROUP or (manifest.kind in KINDS and ("." not in group or "rheostat" in group))
 
 
-def load_all(manifests: Iterable[Manifest]) -> tuple[list[Loaded], list[Finding]]:
+def load_all(manifests: Iterable[Manifest]) -> tuple[list[LoadedPolicy], list[Finding]]:
     """The valid policies among `manifests`, and all that is wrong with the others in themselves."""
     loaded, findings = [], []
     for manifest in filter(is_ours, manifests):
         findings += manifest.repeats()
         try:
-            loaded.append(Loaded(manifest, *load(manifest.body)))
-        except Flawed as flawed:
-            findings += [manifest.finding(path, message) for path, message in flawed.flaws]
+            loaded.append(LoadedPolicy(manifest, *load(manifest.body)))
+        except Rejected as rejected:
+            findings += [manifest.finding(path, message) for path, message in rejected.violations]
     return loaded, findings
 
 
-class Flawed(Exception):
-    def __init__(self, flaws: list[schemas.Flaw]) -> None:
-        self.flaws = flaws
+class Rejected(Exception):
+    def __init__(self, violations: list[schemas.Violation]) -> None:
+        self.violations = violations
+        self.flaws = violations  # old name
 
 
 def load(body: Json) -> tuple[Resource, Any]:
     """A resource and its compiled policy, if `kubectl apply` would take it."""
     name = str(body.get("kind") or "")
     if name not in KINDS:
-        raise Flawed([(("kind",), f"{name[:60]!r} is not a kind of {GROUP}; {suggestion(name[:60], KINDS)}")])
+        raise Rejected(
+            [(("kind",), f"{name[:60]!r} is not a kind of {GROUP}; {suggestion(name[:60], KINDS)}")]
+        )
     kind = KINDS[name]
     stored = schemas.as_stored(kind.model, body)
-    shape, rules = schemas.shape_flaws(kind.model, stored), schemas.rule_flaws(kind.model, stored)
+    shape, rules = schemas.schema_violations(kind.model, stored), schemas.rule_violations(kind.model, stored)
     if not shape and not rules:
         return _compile(kind, stored)
-    raise Flawed(shape + rules + _further_flaws(kind, stored, [path for path, _ in shape]))
+    raise Rejected(shape + rules + _cel_violations(kind, stored, [path for path, _ in shape]))
 
 
 def _compile(kind: Kind[Any, Any], stored: Json) -> tuple[Resource, Any]:
     try:
         return kind.load(stored)
     except Invalid as invalid:
-        raise Flawed([(split_path(each.path), each.message) for each in invalid.problems]) from None
+        raise Rejected(
+            [(split_path(problem.path), problem.message) for problem in invalid.problems]
+        ) from None
 
 
-def _further_flaws(kind: Kind[Any, Any], stored: Json, misshapen: list[FieldPath]) -> list[schemas.Flaw]:
-    """Mistakes in CEL are listed in the same run, if the rest compiles once the misshapen fields are gone."""
-    for path in misshapen:
+def _cel_violations(
+    kind: Kind[Any, Any], stored: Json, malformed: list[FieldPath]
+) -> list[schemas.Violation]:
+    """Mistakes in CEL are listed in the same run, if the rest compiles once the malformed fields are gone."""
+    for path in malformed:
         _drop(stored, path)
     try:
         _compile(kind, stored)
-    except Flawed as flawed:
-        return [(path, message) for path, message in flawed.flaws if "^" in message and path not in misshapen]
+    except Rejected as rejected:
+        return [
+            (path, message)
+            for path, message in rejected.violations
+            if "^" in message and path not in malformed
+        ]
     except Exception:  # Compiling may count on the CRD's rules, which this resource breaks.
         return []
     return []
@@ -95,38 +106,44 @@ class NoSuchPolicy(Exception):
     pass
 
 
-class Shelf:
+class PolicySet:
     def __init__(self, paths: Iterable[Path]) -> None:
         manifests, unreadable = read_all(paths)
-        self._all, flaws = load_all(manifests)
-        if unreadable or flaws:
-            raise BadFiles(*unreadable, *flaws)
+        self._all, violations = load_all(manifests)
+        if unreadable or violations:
+            raise BadFiles(*unreadable, *violations)
 
-    def of_kind(self, kind: str) -> list[Loaded]:
-        return [each for each in self._all if each.manifest.kind.lower() == kind.lower()]
+    def of_kind(self, kind: str) -> list[LoadedPolicy]:
+        return [loaded for loaded in self._all if loaded.manifest.kind.lower() == kind.lower()]
 
-    def pick(self, kind: str, name: str | None) -> Loaded:
+    def pick(self, kind: str, name: str | None) -> LoadedPolicy:
         """`name` may start with a namespace and a slash. None stands for the only one of its kind."""
         every = self.of_kind(kind)
-        found = [each for each in every if name in (None, each.resource.key.name, str(each.resource.key))]
+        found = [
+            loaded for loaded in every if name in (None, loaded.resource.key.name, str(loaded.resource.key))
+        ]
         if len(found) == 1:
             return found[0]
         if found:
-            places = (f"{each.resource.key} ({each.manifest.file})" for each in found[:10])
+            places = (f"{loaded.resource.key} ({loaded.manifest.file})" for loaded in found[:10])
             raise NoSuchPolicy(f"{len(found)} could be meant: {', '.join(places)}")
         if name is None:
             raise NoSuchPolicy(f"there is no {kind}")
-        hint = suggestion(name, [each.resource.key.name for each in every])
+        hint = suggestion(name, [loaded.resource.key.name for loaded in every])
         raise NoSuchPolicy(f"there is no {kind} named {name!r}; {hint}")
 
-    def sources_of(self, reader: Loaded) -> dict[str, metrics.Policy]:
+    def sources_of(self, reader: LoadedPolicy) -> dict[str, metrics.Policy]:
         """Those that it names and that are here. A file that names no namespace may go into any."""
         names, namespace = getattr(reader.resource.spec, "sources", ()), reader.resource.key.namespace
         return {
-            key.name: each.policy
-            for each in sorted(
-                self.of_kind("MetricSource"), key=lambda each: each.resource.key.namespace == namespace
+            key.name: source.policy
+            for source in sorted(
+                self.of_kind("MetricSource"), key=lambda source: source.resource.key.namespace == namespace
             )
-            if (key := each.resource.key).name in names
+            if (key := source.resource.key).name in names
             and (not namespace or key.namespace in ("", namespace))
         }
+
+
+Loaded = LoadedPolicy  # old name
+Flawed = Rejected  # old name

@@ -21,7 +21,7 @@ class Workload:
     ) -> None:
         self.policy = policy
         self.replicas = self.ready = replicas
-        self.from_pods = frozenset(name for each in sources if each.per_pod for name in each.metrics)
+        self.from_pods = frozenset(name for source in sources if source.per_pod for name in source.metrics)
         """The metrics that nobody can measure while the target has no pods."""
         self._summed = [
             name

@@ -9,7 +9,7 @@ from rheostat.api import documents
 from rheostat.authoring.display import printable
 from rheostat.authoring.files import Manifest
 from rheostat.authoring.importer import hpa, keda
-from rheostat.authoring.importer.draft import Draft, Unusable
+from rheostat.authoring.importer.draft import Draft, Unconvertible
 
 _CONVERTERS = {
     ("autoscaling", "HorizontalPodAutoscaler"): hpa.convert,
@@ -20,14 +20,14 @@ _CONVERTERS = {
 
 def convert_all(manifests: Sequence[Manifest]) -> Iterator[Draft]:
     """One draft for each autoscaler. The other manifests supply selectors and credentials."""
-    others = {(each.kind, each.key): each for each in manifests}
+    others = {(manifest.kind, manifest.key): manifest for manifest in manifests}
     for manifest in manifests:
         if convert := _CONVERTERS.get((manifest.api_version.partition("/")[0], manifest.kind)):
             draft = Draft(manifest, others)
             try:
                 convert(draft)
-            except Unusable as unusable:
-                draft.abandon(unusable)
+            except Unconvertible as error:
+                draft.abandon(error)
             yield draft
 
 

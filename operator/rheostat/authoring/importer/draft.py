@@ -10,27 +10,27 @@ from rheostat.api.base import API_VERSION, Json, Key, field_path
 from rheostat.api.documents import FieldPath
 from rheostat.api.units import parse_quantity
 from rheostat.authoring.files import Finding, Manifest
-from rheostat.authoring.validation import Flawed, load
+from rheostat.authoring.validation import Rejected, load
 
 _KEYWORDS = ("in", "true", "false", "null")
 _RESOURCES = ("resources", "cpu", "cpurequest", "memory", "memoryrequest")
 """The resources source and its metrics, which a later trigger may add."""
 
 
-class Unusable(Exception):
+class Unconvertible(Exception):
     def __init__(self, path: FieldPath, message: str) -> None:
         super().__init__(message)
         self.path = path
 
 
-class Fields:
+class FieldReader:
     def __init__(self, value: Any, path: FieldPath) -> None:
         if not isinstance(value, dict | None):
-            raise Unusable(path, "must be a map")
+            raise Unconvertible(path, "must be a map")
         self.path = path
         # Charts render a setting that was left out as "", and KEDA reads that as left out.
-        self._unread = {name: each for name, each in (value or {}).items() if each not in (None, "")}
-        self._children: list[Fields] = []
+        self._unread = {name: field for name, field in (value or {}).items() if field not in (None, "")}
+        self._children: list[FieldReader] = []
 
     def __contains__(self, name: str) -> bool:
         return name in self._unread
@@ -42,36 +42,36 @@ class Fields:
         """Without a default the field is required, as for the other readers."""
         value = self._required(name, default)
         if isinstance(value, dict | list):
-            raise Unusable((*self.path, name), "must be text")
+            raise Unconvertible((*self.path, name), "must be text")
         return str(value).lower() if isinstance(value, bool) else str(value)
 
     def number(self, name: str, default: float | None = None) -> float:
         try:
             number = parse_quantity(self.text(name, None if default is None else str(default)).strip())
         except ValueError as error:
-            raise Unusable((*self.path, name), str(error)) from None
+            raise Unconvertible((*self.path, name), str(error)) from None
         if not math.isfinite(number):
-            raise Unusable((*self.path, name), "is too large")
+            raise Unconvertible((*self.path, name), "is too large")
         return number
 
     def positive(self, name: str) -> float:
         if (number := self.number(name)) <= 0:
-            raise Unusable((*self.path, name), "must be greater than 0")
+            raise Unconvertible((*self.path, name), "must be greater than 0")
         return number
 
     def whole(self, name: str, default: int | None = None) -> int:
         if not (number := self.number(name, default)).is_integer() or number < 0:
-            raise Unusable((*self.path, name), "must be a whole number, 0 or more")
+            raise Unconvertible((*self.path, name), "must be a whole number, 0 or more")
         return int(number)
 
-    def child(self, name: str) -> "Fields":
-        self._children.append(Fields(self.take(name), (*self.path, name)))
+    def child(self, name: str) -> "FieldReader":
+        self._children.append(FieldReader(self.take(name), (*self.path, name)))
         return self._children[-1]
 
-    def children(self, name: str) -> list["Fields"]:
+    def children(self, name: str) -> list["FieldReader"]:
         if not isinstance(items := self.take(name, []), list):
-            raise Unusable((*self.path, name), "must be a list")
-        made = [Fields(each, (*self.path, name, index)) for index, each in enumerate(items)]
+            raise Unconvertible((*self.path, name), "must be a list")
+        made = [FieldReader(item, (*self.path, name, index)) for index, item in enumerate(items)]
         self._children += made
         return made
 
@@ -86,7 +86,7 @@ class Fields:
 
     def _required(self, name: str, default: str | None) -> Any:
         if (value := self.take(name, default)) is None:
-            raise Unusable((*self.path, name), "is missing")
+            raise Unconvertible((*self.path, name), "is missing")
         return value
 
 
@@ -101,10 +101,10 @@ class Draft:
         self.sources: dict[str, Json] = {}
         """Specs, by the ending of their names."""
         self._others = others
-        self._root = Fields({"spec": origin.body.get("spec")}, ())
+        self._root = FieldReader({"spec": origin.body.get("spec")}, ())
         self._names: set[str] = set()
 
-    def spec(self) -> Fields:
+    def spec(self) -> FieldReader:
         return self._root.child("spec")
 
     def other(self, kind: str, name: str) -> Manifest | None:
@@ -117,12 +117,12 @@ class Draft:
         self._note(self.origin.finding(path, f"not carried over: {message}"))
 
     @contextlib.contextmanager
-    def part(self, fields: Fields) -> Iterator[None]:
+    def part(self, fields: FieldReader) -> Iterator[None]:
         """A metric or trigger that cannot be used is reported, and the others are still converted."""
         try:
             yield
-        except Unusable as unusable:
-            self.lost(unusable.path, str(unusable))
+        except Unconvertible as error:
+            self.lost(error.path, str(error))
             fields.discard()
 
     def identifier(self, wanted: str, *, built_in: bool = False) -> str:
@@ -132,13 +132,13 @@ class Draft:
         if not name[:1].isalpha() or name in _KEYWORDS or (name.lower() in _RESOURCES and not built_in):
             name = f"metric{name.capitalize()}"
         numbered = (f"{name}{number}" for number in range(2, len(self._names) + 3))
-        name = next(each for each in (name, *numbered) if each.lower() not in self._names)
+        name = next(candidate for candidate in (name, *numbered) if candidate.lower() not in self._names)
         self._names.add(name.lower())
         return name
 
     def finish(self) -> None:
         if not self.rules:
-            raise Unusable(("spec",), "none of its metrics or triggers is left, so no policy is made")
+            raise Unconvertible(("spec",), "none of its metrics or triggers is left, so no policy is made")
         name = self.origin.key.name
         sources = {
             name if len(self.sources) == 1 else f"{name}-{ending}": spec
@@ -146,21 +146,21 @@ class Draft:
         }
         last = {key: self.window.pop(key) for key in ("idle", "fallback", "behavior") if key in self.window}
         window = self.window | ({"sources": list(sources)} if sources else {}) | {"rules": self.rules} | last
-        policies = [self._policy("MetricSource", *each) for each in sources.items()]
+        policies = [self._policy("MetricSource", *source) for source in sources.items()]
         self.policies = [*policies, self._policy("ScalingWindow", name, window)]
         self.lose_unread(self._root)
 
-    def lose_unread(self, fields: Fields) -> None:
+    def lose_unread(self, fields: FieldReader) -> None:
         for path in fields.unread():
             self.lost(path, "Rheostat has no such setting")
         fields.discard()
 
-    def abandon(self, unusable: Unusable) -> None:
-        self.notes = [each for each in self.notes if not each.warning]
-        self.lost(unusable.path, str(unusable))
+    def abandon(self, error: Unconvertible) -> None:
+        self.notes = [note for note in self.notes if not note.warning]
+        self.lost(error.path, str(error))
 
     def _note(self, note: Finding) -> None:
-        if not note.warning or all(each.message != note.message for each in self.notes):
+        if not note.warning or all(earlier.message != note.message for earlier in self.notes):
             self.notes.append(note)
 
     def _policy(self, kind: str, name: str, spec: Json) -> Json:
@@ -170,9 +170,9 @@ class Draft:
         body = {"apiVersion": API_VERSION, "kind": kind, "metadata": metadata, "spec": spec}
         try:
             load(body)
-        except Flawed as flawed:
-            path, message = flawed.flaws[0]
-            raise Unusable(
+        except Rejected as rejected:
+            path, message = rejected.violations[0]
+            raise Unconvertible(
                 ("spec",), f"the {kind} would be refused at {field_path(path)}: {message}"
             ) from None
         return body

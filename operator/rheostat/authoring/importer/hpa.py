@@ -1,7 +1,7 @@
 """HorizontalPodAutoscalers. KEDA scales through one, so its converter builds on this."""
 
 from rheostat.api.base import Json
-from rheostat.authoring.importer.draft import Draft, Fields, Unusable
+from rheostat.authoring.importer.draft import Draft, FieldReader, Unconvertible
 
 _TOLERANCE = "100m"
 _UNSUPPORTED = {
@@ -13,14 +13,16 @@ _UNSUPPORTED = {
 
 def convert(draft: Draft) -> None:
     if draft.origin.api_version not in ("autoscaling/v2", "autoscaling/v2beta2"):
-        raise Unusable(
+        raise Unconvertible(
             ("apiVersion",),
             "only autoscaling/v2 is read; `kubectl get hpa.v2.autoscaling -o yaml` prints that",
         )
     match draft.origin.body:
         case {"metadata": {"ownerReferences": [{"kind": "ScaledObject", "name": owner}]}}:
             if draft.other("ScaledObject", str(owner)) is None:
-                raise Unusable(("metadata", "ownerReferences"), "KEDA made this HPA; import its ScaledObject")
+                raise Unconvertible(
+                    ("metadata", "ownerReferences"), "KEDA made this HPA; import its ScaledObject"
+                )
             return
     spec = draft.spec()
     set_target(draft, spec.child("scaleTargetRef"))
@@ -40,7 +42,7 @@ def convert(draft: Draft) -> None:
     draft.finish()
 
 
-def set_target(draft: Draft, reference: Fields) -> None:
+def set_target(draft: Draft, reference: FieldReader) -> None:
     draft.window["target"] = {
         "apiVersion": reference.text("apiVersion", "apps/v1"),
         "kind": reference.text("kind", "Deployment"),
@@ -48,9 +50,9 @@ def set_target(draft: Draft, reference: Fields) -> None:
     }
 
 
-def add_resource(draft: Draft, where: Fields, resource: str, target_type: str, target: float) -> None:
+def add_resource(draft: Draft, where: FieldReader, resource: str, target_type: str, target: float) -> None:
     if resource not in ("cpu", "memory") or target_type not in ("Utilization", "AverageValue"):
-        raise Unusable(where.path, "only cpu and memory, by Utilization or AverageValue, are measured")
+        raise Unconvertible(where.path, "only cpu and memory, by Utilization or AverageValue, are measured")
     if "resources" not in draft.sources:
         draft.sources["resources"] = {"resources": {"selector": _selector(draft)}}
     name, metric = draft.identifier(resource, built_in=True), resource
@@ -75,7 +77,7 @@ def add_rule(draft: Draft, name: str, target_type: str, target: float) -> None:
     draft.rules.append({"name": name, "replicas": f"metrics.{name} / {double(target)}{scale}"})
 
 
-def set_behavior(draft: Draft, holder: Fields) -> None:
+def set_behavior(draft: Draft, holder: FieldReader) -> None:
     """Spells out the HPA's defaults, which are not Rheostat's."""
     if "behavior" not in holder:
         draft.changed(
@@ -98,15 +100,15 @@ def double(number: float) -> str:
     return f"{number:.1f}" if number == int(number) else repr(float(f"{number:.12g}"))
 
 
-def _direction(given: Fields, defaults: Json) -> Json:
+def _direction(given: FieldReader, defaults: Json) -> Json:
     names = ("stabilizationWindowSeconds", "selectPolicy", "policies", "tolerance")
     return defaults | {"tolerance": _TOLERANCE} | {name: given.take(name) for name in names if name in given}
 
 
-def _add_metric(draft: Draft, metric: Fields) -> None:
+def _add_metric(draft: Draft, metric: FieldReader) -> None:
     kind = metric.text("type")
     if kind not in ("Resource", "External"):
-        raise Unusable(metric.path, _UNSUPPORTED.get(kind, "the type must be Resource or External"))
+        raise Unconvertible(metric.path, _UNSUPPORTED.get(kind, "the type must be Resource or External"))
     settings = metric.child(kind.lower())
     target = settings.child("target")
     target_type = target.text("type")

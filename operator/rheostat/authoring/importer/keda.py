@@ -11,7 +11,7 @@ from cronsim import CronSim, CronSimError
 from rheostat.api.base import Json
 from rheostat.api.units import format_duration
 from rheostat.authoring.importer import hpa
-from rheostat.authoring.importer.draft import Draft, Fields, Unusable
+from rheostat.authoring.importer.draft import Draft, FieldReader, Unconvertible
 from rheostat.authoring.importer.keda_auth import credentials
 
 _HPA_PERIOD = 15
@@ -32,7 +32,7 @@ def convert(draft: Draft) -> None:
     reference.take("envSourceContainerName")  # Each setting that would use it is reported itself.
     hpa.set_target(draft, reference)
     if "scalingModifiers" in advanced:
-        raise Unusable(
+        raise Unconvertible(
             (*advanced.path, "scalingModifiers"),
             "it replaces the triggers' targets; write its formula as a rule",
         )
@@ -54,35 +54,35 @@ def convert(draft: Draft) -> None:
 
 
 def refuse_job(draft: Draft) -> None:
-    raise Unusable(("kind",), "Rheostat scales what has /scale, and starts no Jobs")
+    raise Unconvertible(("kind",), "Rheostat scales what has /scale, and starts no Jobs")
 
 
-def _add_trigger(draft: Draft, trigger: Fields) -> Inactive:
+def _add_trigger(draft: Draft, trigger: FieldReader) -> Inactive:
     kind = trigger.text("type")
     if kind not in _TRIGGERS:
-        raise Unusable(
+        raise Unconvertible(
             trigger.path, f"there is no {kind} provider; the triggers that convert are {', '.join(_TRIGGERS)}"
         )
     trigger.take("useCachedMetrics")  # A source is always asked once an interval.
     return _TRIGGERS[kind](draft, trigger, trigger.child("metadata"))
 
 
-def _resource(draft: Draft, trigger: Fields, settings: Fields, resource: str) -> Inactive:
+def _resource(draft: Draft, trigger: FieldReader, settings: FieldReader, resource: str) -> Inactive:
     if settings.take("containerName"):
-        raise Unusable((*settings.path, "containerName"), "usage is measured per pod, not per container")
+        raise Unconvertible((*settings.path, "containerName"), "usage is measured per pod, not per container")
     trigger.take("name")
     target_type = trigger.text("metricType", settings.text("type", ""))
     hpa.add_resource(draft, trigger, resource, target_type, settings.positive("value"))
     return None
 
 
-def _cron(draft: Draft, trigger: Fields, settings: Fields) -> Inactive:
+def _cron(draft: Draft, trigger: FieldReader, settings: FieldReader) -> Inactive:
     rule = {"schedule": _schedule(draft, settings), "replicas": settings.whole("desiredReplicas")}
     draft.rules.append({"name": draft.identifier(trigger.text("name", "cron"))} | rule)
     return "true"  # An open schedule keeps the target awake by itself.
 
 
-def _prometheus(draft: Draft, trigger: Fields, settings: Fields) -> Inactive:
+def _prometheus(draft: Draft, trigger: FieldReader, settings: FieldReader) -> Inactive:
     settings.take("metricName")  # KEDA ignores it too.
     if settings.text("ignoreNullValues", "true").lower() != "false":
         draft.changed(
@@ -97,9 +97,9 @@ def _prometheus(draft: Draft, trigger: Fields, settings: Fields) -> Inactive:
     )
 
 
-def _metrics_api(draft: Draft, trigger: Fields, settings: Fields) -> Inactive:
+def _metrics_api(draft: Draft, trigger: FieldReader, settings: FieldReader) -> Inactive:
     if settings.text("format", "json") != "json":
-        raise Unusable((*settings.path, "format"), "the http provider reads only JSON")
+        raise Unconvertible((*settings.path, "format"), "the http provider reads only JSON")
     draft.changed(
         settings.path,
         'KEDA also takes a quantity such as "10Mi" from the answer; here it must be a plain number',
@@ -111,7 +111,7 @@ def _metrics_api(draft: Draft, trigger: Fields, settings: Fields) -> Inactive:
     )
 
 
-_TRIGGERS: dict[str, Callable[[Draft, Fields, Fields], Inactive]] = {
+_TRIGGERS: dict[str, Callable[[Draft, FieldReader, FieldReader], Inactive]] = {
     "prometheus": _prometheus,
     "cron": _cron,
     "cpu": lambda draft, trigger, settings: _resource(draft, trigger, settings, "cpu"),
@@ -120,10 +120,10 @@ _TRIGGERS: dict[str, Callable[[Draft, Fields, Fields], Inactive]] = {
 }
 
 
-def _measured(draft: Draft, trigger: Fields, source: Json, target: float, activation: float) -> Inactive:
+def _measured(draft: Draft, trigger: FieldReader, source: Json, target: float, activation: float) -> Inactive:
     target_type = trigger.text("metricType", "AverageValue")
     if target_type not in ("AverageValue", "Value"):
-        raise Unusable((*trigger.path, "metricType"), "must be AverageValue or Value")
+        raise Unconvertible((*trigger.path, "metricType"), "must be AverageValue or Value")
     name = draft.identifier(trigger.text("name", next(iter(source))))
     source["metrics"] = [{"name": name} | source["metrics"][0]]
     draft.sources[name.lower()] = source
@@ -131,7 +131,7 @@ def _measured(draft: Draft, trigger: Fields, source: Json, target: float, activa
     return f"metrics.{name} <= {hpa.double(activation)}"
 
 
-def _value_at(settings: Fields) -> str:
+def _value_at(settings: FieldReader) -> str:
     """A GJSON path of keys and indexes, with `#` for a length at its end, as CEL."""
     location = settings.text("valueLocation")
     steps = re.findall(r"(?:\\.|[^.\\])+", location)
@@ -139,7 +139,7 @@ def _value_at(settings: Fields) -> str:
     value = "body"
     for step in steps[:-1] if counted else steps:
         if re.search(r"[#*?|@!\[{(]", re.sub(r"\\.", "", step)):
-            raise Unusable(
+            raise Unconvertible(
                 (*settings.path, "valueLocation"),
                 "only a path of keys and indexes converts; write the rest in CEL",
             )
@@ -150,7 +150,7 @@ def _value_at(settings: Fields) -> str:
     return f"size({value})" if counted else f"double({value})"
 
 
-def _set_interval(draft: Draft, spec: Fields) -> int:
+def _set_interval(draft: Draft, spec: FieldReader) -> int:
     """KEDA polls at pollingInterval to wake and sleep, and its HPA asks every 15s for the rest."""
     polling = spec.whole("pollingInterval", 30)
     interval = min(polling, _HPA_PERIOD) or 1
@@ -163,12 +163,12 @@ def _set_interval(draft: Draft, spec: Fields) -> int:
     return interval
 
 
-def _set_idle(draft: Draft, spec: Fields, least: int, inactive: list[Inactive]) -> None:
+def _set_idle(draft: Draft, spec: FieldReader, least: int, inactive: list[Inactive]) -> None:
     cooldown, idles = spec.whole("cooldownPeriod", 300), "idleReplicaCount" in spec
     if idles and spec.whole("idleReplicaCount"):
         draft.lost((*spec.path, "idleReplicaCount"), "an idle target goes to 0 or stays as its rules ask")
         idles = False
-    conditions = [each for each in inactive if each]
+    conditions = [condition for condition in inactive if condition]
     if not (idles or least == 0) or not conditions:
         return
     if any(note.field.startswith("spec.triggers") and not note.warning for note in draft.notes):
@@ -177,7 +177,7 @@ def _set_idle(draft: Draft, spec: Fields, least: int, inactive: list[Inactive]) 
             "with part of a trigger left out, zero is not safe; add idle once that is mended",
         )
         return
-    when = " && ".join(each for each in conditions if each != "true") or "true"
+    when = " && ".join(condition for condition in conditions if condition != "true") or "true"
     draft.window["idle"] = {"when": when, "for": f"{cooldown}s"}
     path = (*spec.path, "cooldownPeriod")
     draft.changed(
@@ -188,7 +188,7 @@ def _set_idle(draft: Draft, spec: Fields, least: int, inactive: list[Inactive]) 
         draft.changed(path, "an idle target sleeps as soon as a schedule closes, with no cooldown")
 
 
-def _set_fallback(draft: Draft, spec: Fields, interval: int) -> None:
+def _set_fallback(draft: Draft, spec: FieldReader, interval: int) -> None:
     if "fallback" not in spec:
         return
     fallback = spec.child("fallback")
@@ -214,24 +214,24 @@ def _note_pauses(draft: Draft) -> None:
                     )
 
 
-def _schedule(draft: Draft, settings: Fields) -> Json:
+def _schedule(draft: Draft, settings: FieldReader) -> Json:
     start, end, zone = settings.text("start"), settings.text("end"), settings.text("timezone")
     if len(start.split()) != 5 or len(end.split()) != 5:
-        raise Unusable(settings.path, "start and end must be cron expressions of five fields")
+        raise Unconvertible(settings.path, "start and end must be cron expressions of five fields")
     try:
         openings = list(itertools.islice(CronSim(start, _ORIGIN), _OPENINGS))
         lengths = {next(CronSim(end, opening)) - opening for opening in openings}
     except (CronSimError, StopIteration, ValueError) as error:
-        raise Unusable(settings.path, f"start or end names no time: {error}") from None
+        raise Unconvertible(settings.path, f"start or end names no time: {error}") from None
     if len(lengths) != 1:
-        raise Unusable(
+        raise Unconvertible(
             settings.path,
             "the time from start to end is not always the same; write a schedule for each length",
         )
     length, first = lengths.pop(), openings[0]
-    weekly = start.split()[2:4] == ["*", "*"] and len({each.time() for each in openings}) == 1
+    weekly = start.split()[2:4] == ["*", "*"] and len({opening.time() for opening in openings}) == 1
     if weekly and length < timedelta(days=1):
-        days = [_DAYS[day] for day in sorted({each.weekday() for each in openings})]
+        days = [_DAYS[day] for day in sorted({opening.weekday() for opening in openings})]
         times = {"from": f"{first:%H:%M}", "to": f"{first + length:%H:%M}", "timeZone": zone}
         return ({"days": days} if len(days) < len(_DAYS) else {}) | times
     draft.changed(

@@ -1,13 +1,15 @@
 """A trigger's credentials, from a TriggerAuthentication that takes them from Secrets."""
 
 from rheostat.api.base import Json
-from rheostat.authoring.importer.draft import Draft, Fields, Unusable
+from rheostat.authoring.importer.draft import Draft, FieldReader, Unconvertible
 
 
-def credentials(draft: Draft, trigger: Fields, settings: Fields, modes_field: str) -> Json:
+def credentials(draft: Draft, trigger: FieldReader, settings: FieldReader, modes_field: str) -> Json:
     """`{"auth": ...}`, or nothing."""
-    modes = {each.strip().lower() for each in settings.text(modes_field, "").split(",")} - {""}
-    pairs = (each.partition("=") for each in settings.text("customHeaders", "").split(",") if each.strip())
+    modes = {mode.strip().lower() for mode in settings.text(modes_field, "").split(",")} - {""}
+    pairs = (
+        header.partition("=") for header in settings.text("customHeaders", "").split(",") if header.strip()
+    )
     auth: Json = {"headers": [{"name": name.strip(), "value": value.strip()} for name, _, value in pairs]}
     if settings.text("unsafeSsl", "false").lower() == "true":
         draft.lost((*settings.path, "unsafeSsl"), "certificates are always checked; give auth.ca")
@@ -26,27 +28,28 @@ def credentials(draft: Draft, trigger: Fields, settings: Fields, modes_field: st
     return {"auth": auth} if auth else {}
 
 
-def _secrets(draft: Draft, reference: Fields) -> dict[str, Json]:
+def _secrets(draft: Draft, reference: FieldReader) -> dict[str, Json]:
     """By parameter."""
     kind, name = reference.text("kind", "TriggerAuthentication"), reference.text("name")
     if kind != "TriggerAuthentication":
-        raise Unusable(
+        raise Unconvertible(
             reference.path, "a source reads Secrets of its own namespace only; copy them there and add auth"
         )
     if (found := draft.other(kind, name)) is None:
-        raise Unusable(reference.path, f"import the manifest of TriggerAuthentication {name} too")
+        raise Unconvertible(reference.path, f"import the manifest of TriggerAuthentication {name} too")
     try:
-        spec = Fields(found.body.get("spec"), ("spec",))
+        spec = FieldReader(found.body.get("spec"), ("spec",))
         entries = spec.children("secretTargetRef")
         secrets = {
-            each.text("parameter"): {"name": each.text("name"), "key": each.text("key")} for each in entries
+            entry.text("parameter"): {"name": entry.text("name"), "key": entry.text("key")}
+            for entry in entries
         }
-    except Unusable:
-        raise Unusable(
+    except Unconvertible:
+        raise Unconvertible(
             reference.path, f"TriggerAuthentication {name} has a malformed secretTargetRef"
         ) from None
     if other := next(spec.unread(), None):
-        raise Unusable(
+        raise Unconvertible(
             reference.path,
             f"TriggerAuthentication {name} uses {other[-1]}, and only secretTargetRef converts",
         )
@@ -54,13 +57,13 @@ def _secrets(draft: Draft, reference: Fields) -> dict[str, Json]:
 
 
 def _add_secrets(
-    auth: Json, modes: set[str], settings: Fields, secrets: dict[str, Json], reference: Fields
+    auth: Json, modes: set[str], settings: FieldReader, secrets: dict[str, Json], reference: FieldReader
 ) -> None:
     def secret(*names: str) -> Json:
         for name in names:
             if name in secrets:
                 return secrets.pop(name)
-        raise Unusable(reference.path, f"its TriggerAuthentication gives no {names[0]} from a Secret")
+        raise Unconvertible(reference.path, f"its TriggerAuthentication gives no {names[0]} from a Secret")
 
     if "ca" in secrets:
         auth["ca"] = secret("ca")
@@ -76,11 +79,11 @@ def _add_secrets(
         elif mode == "tls":
             certificate, key = secret("cert"), secret("key")
             if (certificate["key"], key["key"], key["name"]) != ("tls.crt", "tls.key", certificate["name"]):
-                raise Unusable(
+                raise Unconvertible(
                     reference.path, "a client certificate must be tls.crt and tls.key of one Secret"
                 )
             auth["clientCertificate"] = {"name": key["name"]}
         else:
-            raise Unusable(reference.path, f"this use of the mode {mode} has no equal; set auth.headers")
+            raise Unconvertible(reference.path, f"this use of the mode {mode} has no equal; set auth.headers")
     if secrets:
-        raise Unusable(reference.path, f"the parameter {next(iter(secrets))} has no equal")
+        raise Unconvertible(reference.path, f"the parameter {next(iter(secrets))} has no equal")

@@ -31,7 +31,7 @@ _UNITS = {
 }
 _PLAIN = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
 _FORMATTED = re.compile(r"([-+]?[0-9.,](?:[0-9.,]|[ '][0-9]{3})*(?:[eE][-+]?[0-9]+)?) ?(.*)")
-_SPELLED = {
+_NUMBER_FORMS = {
     ".": re.compile(r"[-+]?([0-9]*|[1-9][0-9]{0,2}(,[0-9]{2,3})*,[0-9]{3})(\.[0-9]*)?([eE].*)?"),
     ",": re.compile(r"[-+]?([0-9]*|[1-9][0-9]{0,2}(\.[0-9]{3})+)(,[0-9]*)?([eE].*)?"),
 }
@@ -39,7 +39,7 @@ _SPELLED = {
 _TYPOGRAPHY = str.maketrans("\u2212\u00a0\u202f\u2009\u2019", "-   '") | {
     full_width: full_width - 0xFEE0 for full_width in range(0xFF0B, 0xFF1A)
 }
-_LONGEST = 64
+_CELL_LENGTH_LIMIT = 64
 
 _NUMBER = re.compile(r"[0-9]{1,19}(?:[.,][0-9]*)?(?:[eE]\+?[0-9]{1,2})?|[0-9]{1,3}(?:,[0-9]{3}){2,5}")
 _CLOCK = re.compile(
@@ -60,7 +60,7 @@ def decimal_mark(cells: Iterable[str], separator: str) -> str | None:
     with_comma = False
     for cell in cells:
         if ("," in cell or "." in cell) and (parts := _split(cell)):
-            fitting = [mark for mark, form in _SPELLED.items() if form.fullmatch(parts[0])]
+            fitting = [mark for mark, form in _NUMBER_FORMS.items() if form.fullmatch(parts[0])]
             if len(fitting) == 1:
                 return fitting[0]
             with_comma = with_comma or "," in cell
@@ -71,7 +71,7 @@ def read_numbers(cells: Sequence[str], mark: str | None, notes: list[str]) -> "a
     """NaN is unknown."""
     numbers, percent = array("d"), False
     for index, cell in enumerate(cells):
-        if len(cell) <= _LONGEST and _PLAIN.fullmatch(cell) and (mark == "." or "." not in cell):
+        if len(cell) <= _CELL_LENGTH_LIMIT and _PLAIN.fullmatch(cell) and (mark == "." or "." not in cell):
             number = float(cell)
         else:
             number, percent = _number(cell, mark, index), percent or cell.endswith("%")
@@ -83,7 +83,7 @@ def read_numbers(cells: Sequence[str], mark: str | None, notes: list[str]) -> "a
 
 def _split(cell: str) -> tuple[str, str] | None:
     """The digits, and the unit after them."""
-    found = _FORMATTED.fullmatch(cell.translate(_TYPOGRAPHY)) if len(cell) <= _LONGEST else None
+    found = _FORMATTED.fullmatch(cell.translate(_TYPOGRAPHY)) if len(cell) <= _CELL_LENGTH_LIMIT else None
     return (found[1].replace(" ", "").replace("'", ""), found[2]) if found else None
 
 
@@ -92,7 +92,9 @@ def _number(cell: str, mark: str | None, index: int) -> float:
         return math.nan
     digits, unit = _split(cell) or ("", "")
     if not any(map(str.isdigit, digits)):
-        raise BadCell(f"{cell[:_LONGEST]!r} is not a number; leave the cell empty if it is unknown", index)
+        raise BadCell(
+            f"{cell[:_CELL_LENGTH_LIMIT]!r} is not a number; leave the cell empty if it is unknown", index
+        )
     if unit not in _UNITS:
         raise BadCell(
             f"{cell!r} has a unit; write plain numbers (in Grafana, turn off Formatted data)", index
@@ -101,14 +103,14 @@ def _number(cell: str, mark: str | None, index: int) -> float:
         raise BadCell(
             f"{cell!r} may be a fraction or thousands; give --decimal-point or --decimal-comma", index
         )
-    if not _SPELLED[mark or "."].fullmatch(digits):
+    if not _NUMBER_FORMS[mark or "."].fullmatch(digits):
         raise BadCell(f"{cell!r} is not a number with the decimal mark {mark!r}, which this file uses", index)
     number = float(digits.replace(".", "").replace(",", ".") if mark == "," else digits.replace(",", ""))
     return number / 100 if unit == "%" else number * _UNITS[unit]
 
 
 def looks_like_time(cell: str) -> bool:
-    if len(cell) > _LONGEST:
+    if len(cell) > _CELL_LENGTH_LIMIT:
         return False
     for day_first in (True, False):
         with contextlib.suppress(ValueError, OverflowError):
@@ -131,7 +133,7 @@ def read_times(
             times.append(moment.timestamp() if moment.tzinfo else wall_clock.seconds(moment))
         except (ValueError, OverflowError):
             raise BadCell(
-                f"{cell[:_LONGEST]!r} is not a time; write one like 2026-01-31T09:00:00Z", index
+                f"{cell[:_CELL_LENGTH_LIMIT]!r} is not a time; write one like 2026-01-31T09:00:00Z", index
             ) from None
         if not 0 <= times[-1] < LAST_TIME:
             raise BadCell(f"{cell!r} is not between the years 1970 and 2199", index)
@@ -154,7 +156,9 @@ class _WallClock:
             later = moment.replace(tzinfo=self._zone, fold=1).timestamp()
             if later > seconds:
                 expected = self._last + self._stride
-                seconds = min(seconds, later, key=lambda each: (abs(each - expected), each == self._last))
+                seconds = min(
+                    seconds, later, key=lambda option: (abs(option - expected), option == self._last)
+                )
             self._stride = seconds - self._last
         self.seen, self._last = True, seconds
         return seconds
@@ -164,18 +168,20 @@ def _from_numbers(cells: Sequence[str], zone: tzinfo, notes: list[str]) -> "arra
     numbers = array("d")
     for index, cell in enumerate(cells):
         if not _NUMBER.fullmatch(cell):
-            raise BadCell(f"{cell[:_LONGEST]!r} is not a number, as the times above it are", index)
+            raise BadCell(f"{cell[:_CELL_LENGTH_LIMIT]!r} is not a number, as the times above it are", index)
         numbers.append(float(cell.replace(",", "." if cell.count(",") == 1 else "")))
     least, most = min(numbers), max(numbers)
-    if _SERIAL_DAYS[0] <= least <= most < _SERIAL_DAYS[1] and not all(each.is_integer() for each in numbers):
+    if _SERIAL_DAYS[0] <= least <= most < _SERIAL_DAYS[1] and not all(
+        number.is_integer() for number in numbers
+    ):
         notes.append("Times were read as a spreadsheet's day numbers, to the second.")
-        moments = (_SERIAL_ZERO + timedelta(seconds=round(each * 86_400)) for each in numbers)
+        moments = (_SERIAL_ZERO + timedelta(seconds=round(number * 86_400)) for number in numbers)
         return array("d", map(_WallClock(zone).seconds, moments))
     for per_second in (1, 1e3, 1e6, 1e9):
         if most / per_second < LAST_TIME and (per_second == 1 or least / per_second > LAST_TIME / 10):
             if least < 1e8:
                 notes.append("Times were read as seconds since 1970-01-01, a Thursday, for schedules too.")
-            return array("d", (each / per_second for each in numbers))
+            return array("d", (number / per_second for number in numbers))
     index = numbers.index(most)
     raise BadCell(f"{cells[index]!r} is not a Unix time in the unit of the others, or is after 2199", index)
 
@@ -191,7 +197,7 @@ def _day_comes_first(cells: Sequence[str]) -> bool:
                 unclear = index
     if unclear is not None:
         raise BadCell(
-            f"{cells[unclear][:_LONGEST]!r} is ambiguous; give --day-first or --month-first",
+            f"{cells[unclear][:_CELL_LENGTH_LIMIT]!r} is ambiguous; give --day-first or --month-first",
             unclear,
         )
     return True
@@ -201,7 +207,7 @@ def _moment(cell: str, day_first: bool) -> datetime:
     try:
         return datetime.fromisoformat(cell)
     except ValueError:
-        found = _CLOCK.fullmatch(cell.strip("[]")) if len(cell) <= _LONGEST else None
+        found = _CLOCK.fullmatch(cell.strip("[]")) if len(cell) <= _CELL_LENGTH_LIMIT else None
         if found is None:
             raise
     day, hour, minute, second, fraction, half, utc, offset = found.groups("")

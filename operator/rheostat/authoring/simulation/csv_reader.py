@@ -34,7 +34,7 @@ _TIME_NAMES = ("time", "timestamp", "datetime", "timeutc", "ts", "date")
 
 
 @dataclass(frozen=True)
-class Spelling:
+class CsvOptions:
     """What the user says of a file. What is None is worked out from it."""
 
     time_column: str | None = None
@@ -48,21 +48,21 @@ class Spelling:
 def read_trace(
     data: bytes,
     metrics: Collection[str],
-    spelling: Spelling,
+    options: CsvOptions,
     *,
     others: bool = False,
     row_limit: int = ROW_LIMIT,
 ) -> Trace:
     """Only the columns of `metrics` are read, unless `others` asks for all."""
-    table, notes = Table(data, spelling.time_column, row_limit), list[str]()
-    places = {name: _place(table, name, spelling.columns.get(name, name)) for name in metrics}
+    table, notes = CsvTable(data, options.time_column, row_limit), list[str]()
+    places = {name: _column_index(table, name, options.columns.get(name, name)) for name in metrics}
     if others:
         taken = {*places.values(), *table.time_columns}
         places = {name: at for at, name in enumerate(table.header) if name and at not in taken} | places
     lines, time_cells, cells = table.read(list(places.values()))
     with _located(lines, "time"):
-        times = read_times(time_cells, spelling.zone, spelling.day_first, notes)
-    mark = spelling.decimal_mark or decimal_mark(chain(*cells), table.separator)
+        times = read_times(time_cells, options.zone, options.day_first, notes)
+    mark = options.decimal_mark or decimal_mark(chain(*cells), table.separator)
     columns = {}
     for name, column in zip(places, cells, strict=True):
         with _located(lines, name):
@@ -70,14 +70,16 @@ def read_trace(
     if all(earlier < later for earlier, later in pairwise(times)):
         return Trace(times, columns, notes)
     order = _in_order(times, columns.values(), lines)
-    return Trace(_picked(times, order), {name: _picked(each, order) for name, each in columns.items()}, notes)
+    return Trace(
+        _picked(times, order), {name: _picked(column, order) for name, column in columns.items()}, notes
+    )
 
 
-def read_arrivals(data: bytes, step: float, spelling: Spelling) -> Trace:
-    lines, cells, _ = Table(data, spelling.time_column).read([])
+def read_arrivals(data: bytes, step: float, options: CsvOptions) -> Trace:
+    lines, cells, _ = CsvTable(data, options.time_column).read([])
     notes: list[str] = []
     with _located(lines, "time"):
-        return count_arrivals(read_times(cells, spelling.zone, spelling.day_first, notes), step, notes)
+        return count_arrivals(read_times(cells, options.zone, options.day_first, notes), step, notes)
 
 
 @contextlib.contextmanager
@@ -88,10 +90,10 @@ def _located(lines: Sequence[int], column: str) -> Iterator[None]:
         raise BadTrace(f"{column}: {error}", lines[error.index]) from None
 
 
-def _place(table: "Table", metric: str, column: str) -> int:
+def _column_index(table: "CsvTable", metric: str, column: str) -> int:
     names = {at: name for at, name in enumerate(table.header) if name and at not in table.time_columns}
     found = [at for at, name in names.items() if name == column]
-    found = found or [at for at, name in names.items() if plain(name) == plain(column)]
+    found = found or [at for at, name in names.items() if _normalized(name) == _normalized(column)]
     if len(found) > 1:
         raise BadTrace(f"{len(found)} columns are named {column!r}; keep one, or their sum", table.line)
     if not found:
@@ -112,7 +114,7 @@ def _in_order(
     for row in sorted(range(len(times)), key=times.__getitem__):
         if not order or times[row] != times[order[-1]]:
             order.append(row)
-        elif any(repr(each[row]) != repr(each[order[-1]]) for each in columns):
+        elif any(repr(column[row]) != repr(column[order[-1]]) for column in columns):
             raise BadTrace(
                 f"line {lines[order[-1]]} has other values for the same time, {rfc3339(times[row])}. Export "
                 "times in full and with their zone; for a log with a row for each request, give --arrivals",
@@ -125,12 +127,12 @@ def _picked(values: Sequence[float], order: Sequence[int]) -> Sequence[float]:
     return array("d", map(values.__getitem__, order))
 
 
-def plain(name: str) -> str:
+def _normalized(name: str) -> str:
     """A column's name without what people vary: letter case, spaces and punctuation."""
     return re.sub(r"[\W_]+", "", name.casefold().removeprefix("metrics."))
 
 
-class Table:
+class CsvTable:
     def __init__(self, data: bytes, time_column: str | None, row_limit: int = ROW_LIMIT) -> None:
         if len(data) > SIZE_LIMIT:
             raise BadTrace(f"the file is larger than {SIZE_LIMIT >> 20} MiB; cut it, or drop unused columns")
@@ -139,14 +141,14 @@ class Table:
         # The rows are read several times from UTF-8, because a StringIO takes four bytes for each character.
         self._data = decode(data, _ENCODINGS).encode()
         self._row_limit = row_limit
-        self._time_names = (plain(time_column),) if time_column else _TIME_NAMES
-        found = [each for separator in ",;\t|" if (each := self._find_header(separator))]
+        self._time_names = (_normalized(time_column),) if time_column else _TIME_NAMES
+        found = [header for separator in ",;\t|" if (header := self._find_header(separator))]
         if not found:
             raise BadTrace(
                 f"no row names a column {time_column or 'time'!r}; add a header such as `time,queue`, "
                 "or name the column with --time-column"
             )
-        _, _, self.separator, self.line, self.header = max(found, key=lambda each: each[:2])
+        _, _, self.separator, self.line, self.header = max(found, key=lambda header: header[:2])
         self.time_columns = self._time_columns(self.header)
 
     def read(self, columns: Sequence[int]) -> tuple["array[int]", list[str], list[list[str]]]:
@@ -190,10 +192,10 @@ class Table:
         for (line, row), (_, below) in zip(head, [*head[1:], (0, [])], strict=False):
             if columns := self._time_columns(row):
                 found.append((_has_time(below, columns), len(row), separator, line, row))
-        return max(found, key=lambda each: each[:2], default=None)
+        return max(found, key=lambda header: header[:2], default=None)
 
     def _time_columns(self, row: Sequence[str]) -> list[int]:
-        names = list(map(plain, row))
+        names = list(map(_normalized, row))
         if "date" in self._time_names and "date" in names and "time" in names:
             return [names.index("date"), names.index("time")]
         return [names.index(name) for name in self._time_names if name in names][:1]

@@ -11,13 +11,13 @@ from matplotlib import dates
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from rheostat.authoring.simulation.replay import Outcome
-from rheostat.authoring.simulation.report import CAVEAT, MOST_CHARTS
+from rheostat.authoring.simulation.replay import ReplayResult
+from rheostat.authoring.simulation.report import CAVEAT, MAX_CHARTS
 from rheostat.authoring.simulation.trace import Trace, peaks
 
 _POINTS = 4_000
 _LARGEST = 1e300
-"""Past this, working out an axis overflows."""
+"""Past this, trace out an axis overflows."""
 _COLOURS = ("#0072b2", "#d55e00")
 _STYLE: Any = {
     "text.parse_math": False,
@@ -29,35 +29,35 @@ _STYLE: Any = {
 }
 
 
-def draw(trace: Trace, outcomes: Sequence[Outcome], file: Path) -> None:
-    metrics = list(trace.columns.items())[:MOST_CHARTS]
+def draw(trace: Trace, results: Sequence[ReplayResult], file: Path) -> None:
+    metrics = list(trace.columns.items())[:MAX_CHARTS]
     with matplotlib.rc_context(_STYLE):
         figure = Figure(figsize=(9, 2.4 + 1.6 * len(metrics)), layout="constrained")
         panels: Any = figure.subplots(len(metrics) + 1, sharex=True, squeeze=False)[:, 0]
         for panel, (name, values) in zip(panels, metrics, strict=False):
             panel.fill_between(*_points(trace, values), step="post", color="#666666", linewidth=0.3)
             panel.set_ylabel("requests a second" if trace.of_arrivals else f"metrics.{name}")
-            if not any(each < 0 for each in values):
+            if not any(value < 0 for value in values):
                 panel.set_ylim(bottom=0)
-        _draw_replicas(panels[-1], trace, outcomes)
+        _draw_replicas(panels[-1], trace, results)
         figure.supxlabel(CAVEAT, fontsize=8, color="#666666")
         figure.savefig(file, dpi=110, metadata={"Date": None} if file.suffix.lower() == ".svg" else {})
 
 
-def _draw_replicas(panel: Any, trace: Trace, outcomes: Sequence[Outcome]) -> None:
-    for outcome, colour in zip(outcomes, _COLOURS, strict=False):
+def _draw_replicas(panel: Any, trace: Trace, results: Sequence[ReplayResult]) -> None:
+    for result, colour in zip(results, _COLOURS, strict=False):
         label = (
-            f"{outcome.name}: {outcome.replica_seconds / 3600:,.2f} replica-hours, "
-            f"cold starts: {outcome.cold_starts}"
+            f"{result.name}: {result.replica_seconds / 3600:,.2f} replica-hours, "
+            f"cold starts: {result.cold_starts}"
         )
-        panel.step(*_points(trace, outcome.counts), where="post", color=colour, label=label)
-    if spans := [span for each in outcomes for span in each.unknown]:
-        bars = {(_moment(each.start), timedelta(seconds=each.end - each.start)) for each in spans}
+        panel.step(*_points(trace, result.counts), where="post", color=colour, label=label)
+    if spans := [span for result in results for span in result.unknown]:
+        bars = {(_moment(span.start), timedelta(seconds=span.end - span.start)) for span in spans}
         across = panel.get_xaxis_transform()
         panel.broken_barh(sorted(bars), (0, 1), transform=across, color="#f0e442", alpha=0.5, label="unknown")
     panel.set_ylabel("replicas")
     panel.set_xlabel("time (UTC)")
-    panel.set_ylim(-0.2, max(each.peak for each in outcomes) * 1.05 + 0.5)
+    panel.set_ylim(-0.2, max(result.peak for result in results) * 1.05 + 0.5)
     panel.yaxis.set_major_locator(MaxNLocator(integer=True, nbins=5))
     panel.xaxis.set_major_formatter(dates.ConciseDateFormatter(panel.xaxis.get_major_locator()))  # type: ignore[no-untyped-call]
     panel.margins(x=0)
@@ -71,7 +71,7 @@ def _points(trace: Trace, values: Sequence[float]) -> tuple[list[datetime], list
         values = peaks(trace, values, _POINTS)
         times = [times[0] + (times[-1] - times[0]) * index / (_POINTS - 1) for index in range(_POINTS)]
     return list(map(_moment, times)), [
-        math.copysign(_LARGEST, each) if abs(each) > _LARGEST else each for each in values
+        math.copysign(_LARGEST, value) if abs(value) > _LARGEST else value for value in values
     ]
 
 

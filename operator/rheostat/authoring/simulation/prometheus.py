@@ -21,7 +21,7 @@ _TIMEOUT = 130
 """Prometheus gives up on a query after two minutes, and its message is the better one."""
 
 
-class Server:
+class PrometheusClient:
     def __init__(self, url: str, headers: Mapping[str, str]) -> None:
         try:
             parts = urllib3.util.parse_url(url)
@@ -47,9 +47,9 @@ class Server:
             answer = json.loads(body)
             if answer["status"] != "success":
                 raise BadTrace(f"Prometheus refuses the query of {name}: {str(answer['error'])[:500]}")
-            for each in answer["data"]["result"]:
-                labels = tuple(sorted(each["metric"].items()))
-                for at, value in each["values"]:
+            for series in answer["data"]["result"]:
+                labels = tuple(sorted(series["metric"].items()))
+                for at, value in series["values"]:
                     if 0 <= (index := round((at - times[0]) / step)) < len(times):
                         found[index][labels] = float(value)
         except (LookupError, TypeError, ValueError, AttributeError, OverflowError, RecursionError):
@@ -85,12 +85,12 @@ def steps(start: float, end: float, step: float) -> Sequence[float]:
         raise BadTrace("--start must be before --end")
     if (end - start) / step >= ROW_LIMIT:
         raise BadTrace(f"the range has more than {ROW_LIMIT:,} steps; raise --step, or shorten it")
-    first, last, width = (round(each * 1000) for each in (start, end, step))
-    return array("d", (each / 1000 for each in range(first, last + 1, width)))
+    first, last, width = (round(seconds * 1000) for seconds in (start, end, step))
+    return array("d", (millis / 1000 for millis in range(first, last + 1, width)))
 
 
 def fetch(
-    server: Server,
+    server: PrometheusClient,
     metrics: Collection[str],
     queries: Mapping[str, str],
     sources: Iterable[Policy],
@@ -99,8 +99,10 @@ def fetch(
 ) -> Trace:
     """A metric comes from its entry in `queries`, or else as a `prometheus` source would have measured it."""
     left = set(metrics) - queries.keys()
-    needed = [each for each in sources if each.provider == "prometheus" and left & each.metrics.keys()]
-    if missing := sorted(left.difference(*(each.metrics for each in needed))):
+    needed = [
+        source for source in sources if source.provider == "prometheus" and left & source.metrics.keys()
+    ]
+    if missing := sorted(left.difference(*(source.metrics for source in needed))):
         raise BadTrace(
             f"the policy reads metrics.{missing[0]}, and no prometheus source in its file defines it; "
             f"give --query '{missing[0]}=PROMQL'"
@@ -125,7 +127,7 @@ def _total(series: Series) -> float:
 
 
 def _measure(
-    server: Server, source: Policy, meter: Meter, times: Sequence[float], step: float
+    server: PrometheusClient, source: Policy, meter: Meter, times: Sequence[float], step: float
 ) -> dict[str, list[float]]:
     answers = {
         name: server.ask(name, metric.spec.query, times, step)
@@ -134,8 +136,11 @@ def _measure(
     }
     samples = [
         meter.read(
-            source, {name: each[index] for name, each in answers.items()}, at, datetime.fromtimestamp(at, UTC)
+            source,
+            {name: answer[index] for name, answer in answers.items()},
+            at,
+            datetime.fromtimestamp(at, UTC),
         )
         for index, at in enumerate(times)
     ]
-    return {name: [each.metrics.get(name, math.nan) for each in samples] for name in source.metrics}
+    return {name: [sample.metrics.get(name, math.nan) for sample in samples] for name in source.metrics}

@@ -5,81 +5,81 @@ from collections.abc import Callable, Iterator, Sequence
 
 from rheostat.api.base import Json
 from rheostat.api.units import format_duration
-from rheostat.authoring.simulation.replay import Outcome
+from rheostat.authoring.simulation.replay import ReplayResult
 from rheostat.authoring.simulation.trace import Trace, peaks, rfc3339
 
 CAVEAT = "A replay does not model the effect of replicas on the metrics: a queue stays as long as it was."
-MOST_CHARTS = 4
+MAX_CHARTS = 4
 """Of metrics."""
 
 _BLOCKS = " ▁▂▃▄▅▆▇█"
 _HEIGHT = 4
 _MARGIN = 9
 _CHANGES_SHOWN = 20
-_FIGURES: dict[str, Callable[[Outcome], object]] = {
-    "Replica-hours": lambda each: f"{each.replica_seconds / 3600:,.2f}",
-    "Most replicas": lambda each: each.peak,
-    "Changes": lambda each: len(each.changes),
-    "Sleeps": lambda each: each.sleeps,
-    "Cold starts": lambda each: each.cold_starts,
-    "Waiting for a pod": lambda each: format_duration(each.unready_seconds),
-    "Unknown for": lambda each: format_duration(each.unknown_seconds),
+_SUMMARY_ROWS: dict[str, Callable[[ReplayResult], object]] = {
+    "Replica-hours": lambda result: f"{result.replica_seconds / 3600:,.2f}",
+    "Most replicas": lambda result: result.peak,
+    "Changes": lambda result: len(result.changes),
+    "Sleeps": lambda result: result.sleeps,
+    "Cold starts": lambda result: result.cold_starts,
+    "Waiting for a pod": lambda result: format_duration(result.unready_seconds),
+    "Unknown for": lambda result: format_duration(result.unknown_seconds),
 }
 
 
-def as_json(trace: Trace, outcomes: Sequence[Outcome], notes: Sequence[str]) -> Json:
-    report = _outcome(outcomes[0]) | {"start": rfc3339(trace.times[0]), "end": rfc3339(trace.times[-1])}
-    compared = {"compared": _outcome(outcomes[1])} if len(outcomes) > 1 else {}
+def as_json(trace: Trace, results: Sequence[ReplayResult], notes: Sequence[str]) -> Json:
+    report = _result_as_json(results[0]) | {"start": rfc3339(trace.times[0]), "end": rfc3339(trace.times[-1])}
+    compared = {"compared": _result_as_json(results[1])} if len(results) > 1 else {}
     return report | compared | {"notes": [*notes, CAVEAT]}
 
 
-def _outcome(outcome: Outcome) -> Json:
+def _result_as_json(result: ReplayResult) -> Json:
     return {
-        "policy": outcome.name,
+        "policy": result.name,
         "changes": [
-            {"time": rfc3339(each.time), "replicas": each.replicas, "reason": each.reason}
-            for each in outcome.changes
+            {"time": rfc3339(change.time), "replicas": change.replicas, "reason": change.reason}
+            for change in result.changes
         ],
-        "replicaSeconds": round(outcome.replica_seconds, 3),
-        "mostReplicas": outcome.peak,
-        "sleeps": outcome.sleeps,
-        "coldStarts": outcome.cold_starts,
-        "waitingSeconds": round(outcome.unready_seconds, 3),
+        "replicaSeconds": round(result.replica_seconds, 3),
+        "mostReplicas": result.peak,
+        "sleeps": result.sleeps,
+        "coldStarts": result.cold_starts,
+        "waitingSeconds": round(result.unready_seconds, 3),
         "unknown": [
-            {"start": rfc3339(each.start), "end": rfc3339(each.end), "reason": each.why}
-            for each in outcome.unknown
+            {"start": rfc3339(span.start), "end": rfc3339(span.end), "reason": span.why}
+            for span in result.unknown
         ],
     }
 
 
-def as_text(trace: Trace, outcomes: Sequence[Outcome], notes: Sequence[str], width: int) -> Iterator[str]:
+def as_text(trace: Trace, results: Sequence[ReplayResult], notes: Sequence[str], width: int) -> Iterator[str]:
     start, end, parts = trace.times[0], trace.times[-1], max(width - _MARGIN - 1, 20)
     length = format_duration(end - start)
     yield f"{len(trace.times):,} samples from {rfc3339(start)} to {rfc3339(end)} ({length})"
-    for name, values in list(trace.columns.items())[:MOST_CHARTS]:
+    for name, values in list(trace.columns.items())[:MAX_CHARTS]:
         yield from _chart(f"metrics.{name}", peaks(trace, values, parts))
-    most = max(each.peak for each in outcomes)
-    for each in outcomes:
-        yield from _chart(f"replicas of {each.name}", peaks(trace, each.counts, parts), most)
-    if len(outcomes) == 1:
-        yield from _changes(outcomes[0])
+    most = max(result.peak for result in results)
+    for result in results:
+        yield from _chart(f"replicas of {result.name}", peaks(trace, result.counts, parts), most)
+    if len(results) == 1:
+        yield from _changes(results[0])
     yield ""
-    rows = [["", *(each.name for each in outcomes)]]
-    rows += [[title, *(str(figure(each)) for each in outcomes)] for title, figure in _FIGURES.items()]
+    rows = [["", *(result.name for result in results)]]
+    rows += [[title, *(str(figure(result)) for result in results)] for title, figure in _SUMMARY_ROWS.items()]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for title, *cells in rows:
         yield "   ".join([title.ljust(widths[0]), *map(str.rjust, cells, widths[1:])])
     yield ""
-    for each in outcomes:
-        for span in each.unknown[:1]:
-            yield f"{each.name} was first unknown at {rfc3339(span.start)}, in {span.why}."
+    for result in results:
+        for span in result.unknown[:1]:
+            yield f"{result.name} was first unknown at {rfc3339(span.start)}, in {span.why}."
     yield from (*notes, CAVEAT)
 
 
 def _chart(title: str, values: Sequence[float], top: float = 0.0) -> Iterator[str]:
     """Bars from zero. Anything above zero shows, and a question mark is unknown."""
-    top = max([top, *(each for each in values if each > 0)])
-    eighths = [math.ceil(each / top * _HEIGHT * 8) if each > 0 else 0 for each in values]
+    top = max([top, *(value for value in values if value > 0)])
+    eighths = [math.ceil(value / top * _HEIGHT * 8) if value > 0 else 0 for value in values]
     yield from ("", title)
     for row in reversed(range(_HEIGHT)):
         bars = (
@@ -90,10 +90,10 @@ def _chart(title: str, values: Sequence[float], top: float = 0.0) -> Iterator[st
         yield f"{label:>{_MARGIN}}│{''.join(bars)}".rstrip()
 
 
-def _changes(outcome: Outcome) -> Iterator[str]:
-    if outcome.changes:
+def _changes(result: ReplayResult) -> Iterator[str]:
+    if result.changes:
         yield ""
-    for each in outcome.changes[:_CHANGES_SHOWN]:
-        yield f"{rfc3339(each.time)}  {each.before:>3} -> {each.replicas:<3}  {each.reason}"
-    if (more := len(outcome.changes) - _CHANGES_SHOWN) > 0:
+    for change in result.changes[:_CHANGES_SHOWN]:
+        yield f"{rfc3339(change.time)}  {change.before:>3} -> {change.replicas:<3}  {change.reason}"
+    if (more := len(result.changes) - _CHANGES_SHOWN) > 0:
         yield f"... and {more:,} more, which --output json lists"

@@ -43,15 +43,15 @@ class Trace:
 def count_arrivals(arrivals: Sequence[float], step: float, notes: list[str]) -> Trace:
     """Like a counter's rate: each sample is the requests a second of the step that ends at its time."""
     width = round(step * 1e6)
-    first, last = (round(each * 1e6) // width for each in (min(arrivals), max(arrivals)))
+    first, last = (round(arrival * 1e6) // width for arrival in (min(arrivals), max(arrivals)))
     if last - first >= ROW_LIMIT:
         raise BadTrace(
             f"from {rfc3339(min(arrivals))} to {rfc3339(max(arrivals))} is more than {ROW_LIMIT:,} steps; "
             "raise --step, or cut the log"
         )
     counts = array("d", [0.0]) * (last - first + 1)
-    for each in arrivals:
-        counts[round(each * 1e6) // width - first] += 1
+    for arrival in arrivals:
+        counts[round(arrival * 1e6) // width - first] += 1
     times = array("d", (index * width / 1e6 for index in range(first + 1, last + 2)))
     return Trace(times, {REQUESTS: array("d", (count / step for count in counts))}, notes, of_arrivals=True)
 

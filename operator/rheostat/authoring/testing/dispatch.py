@@ -9,9 +9,9 @@ from pydantic import BeforeValidator, Field
 from rheostat.api.base import Json, Model
 from rheostat.api.dispatch_policy import DispatchPolicy
 from rheostat.authoring.testing import harness
-from rheostat.authoring.testing.harness import Amount, BadStep, Count, Explained, Mismatch, Rig, Step
+from rheostat.authoring.testing.harness import Amount, BadStep, BaseStep, Count, Diagnosis, Harness, Mismatch
 from rheostat.authoring.testing.pods import GivenPod
-from rheostat.authoring.validation import Loaded, Shelf
+from rheostat.authoring.validation import LoadedPolicy, PolicySet
 from rheostat.dispatch import pods
 from rheostat.dispatch.choosing import RuleFailed, Rules, Verdict
 from rheostat.dispatch.policy import Policy
@@ -21,13 +21,13 @@ from rheostat.dispatch.targets import Target
 _Names = Annotated[list[str], BeforeValidator(lambda given: [given] if isinstance(given, str) else given)]
 
 
-class _Ties(Random):
+class _TieRecorder(Random):
     """Notes a tie instead of breaking it, so that no test passes by luck."""
 
     tied: tuple[str, ...] = ()
 
     def choice(self, seq: Any) -> Any:
-        self.tied = tuple(each.name for each in seq)
+        self.tied = tuple(target.name for target in seq)
         return seq[0]
 
 
@@ -75,25 +75,25 @@ class RequestExpect(Expect):
     priority: float = 0.0
 
 
-class PodStep(Step):
+class PodStep(BaseStep):
     pod: GivenPod | None = None
     namespace_labels: dict[str, str] | None = None
     targets: dict[str, GivenScheduler] | None = None
     expect: PodExpect = PodExpect()
 
 
-class RequestStep(Step):
+class RequestStep(BaseStep):
     request: GivenRequest | None = None
     targets: dict[str, GivenServer] | None = None
     expect: RequestExpect = RequestExpect()
 
 
-class _Round:
+class _Attempt:
     """One choice, as far as it got."""
 
     def __init__(self, rules: Rules, bindings: Mapping[str, Any], live: list[Target]) -> None:
         self.rules, self.bindings, self.live = rules, bindings, live
-        self.ties = _Ties()
+        self.ties = _TieRecorder()
         self.chosen: str | None = None
         self.reason = ""
         self.verdicts: Mapping[str, Verdict] = {}
@@ -106,46 +106,48 @@ class _Round:
         possible = sorted(self.ties.tied or filter(None, [self.chosen]))
         if "target" in expect.model_fields_set and sorted(expect.target) != possible:
             yield Mismatch(("target",), _either(sorted(expect.target)), _either(possible))
-        dropped = {name: each.dropped_by for name, each in self.verdicts.items() if each.dropped_by}
+        dropped = {name: verdict.dropped_by for name, verdict in self.verdicts.items() if verdict.dropped_by}
         yield from harness.compare(expect, dropped=dropped)
         yield from harness.compare_error(expect.error, self.errors)
 
-    def explain(self, told: Explained) -> Explained:
-        told.reasons.append(self.reason)
+    def explain(self, diagnosis: Diagnosis) -> Diagnosis:
+        diagnosis.reasons.append(self.reason)
         for target in self.live if self.verdicts or self.errors else ():
             bindings = {**self.bindings, "target": target.view}
             verdict = self.verdicts.get(target.name, Verdict())
             if verdict.unknown:
-                told.reasons.append(f"{target.name} comes last: {verdict.unknown}")
-            for each in self.rules.filters:
-                told.trace(f"filter {each.name} for {target.name}", each.program, bindings)
-                if each.name == verdict.dropped_by:
-                    told.reasons.append(f"{target.name} is dropped by {each.name}")
+                diagnosis.reasons.append(f"{target.name} comes last: {verdict.unknown}")
+            for rule in self.rules.filters:
+                diagnosis.trace(f"filter {rule.name} for {target.name}", rule.program, bindings)
+                if rule.name == verdict.dropped_by:
+                    diagnosis.reasons.append(f"{target.name} is dropped by {rule.name}")
                     break
             else:
-                told.trace(f"score for {target.name}", self.rules.score, bindings)
-        return told
+                diagnosis.trace(f"score for {target.name}", self.rules.score, bindings)
+        return diagnosis
 
 
 def _either(names: list[str]) -> str:
     return f"{' or '.join(names)}, at random" if len(names) > 1 else next(iter(names), "no target")
 
 
-def _check_names(targets: Mapping[str, GivenTarget], rules: Rules, subject: Loaded, shelf: Shelf) -> None:
+def _check_names(
+    targets: Mapping[str, GivenTarget], rules: Rules, subject: LoadedPolicy, policies: PolicySet
+) -> None:
     """A mistyped metric would otherwise be a silently unknown one."""
-    sources = shelf.sources_of(subject).values()
+    sources = policies.sources_of(subject).values()
     for part in ("metrics", "sets"):
-        known = rules.names_read(part).union(*(getattr(each, part) for each in sources))
+        known = rules.names_read(part).union(*(getattr(source, part) for source in sources))
         for name, target in targets.items() if ("target", part) not in rules.reads else ():
             harness.require_known(("targets", name, part), getattr(target, part), known)
 
 
-class PodRig(Rig[PodStep]):
+class PodHarness(Harness[PodStep]):
     step = PodStep
 
-    def __init__(self, subject: Loaded, shelf: Shelf) -> None:
-        super().__init__(subject, shelf)
-        self._subject, self._shelf = subject, shelf
+    def __init__(self, subject: LoadedPolicy, policies: PolicySet) -> None:
+        super().__init__(subject, policies)
+        self._subject, self._policy_set = subject, policies
         self._policy: Policy = subject.policy
         self._pod: Json = GivenPod().body()
         self._namespace_labels: dict[str, str] = {}
@@ -157,22 +159,22 @@ class PodRig(Rig[PodStep]):
         namespace = self._pod["metadata"].get("namespace") or policy.key.namespace or "default"
         pod = pods.Candidate(self._pod, namespace, self.now)
         live = [
-            given.build(each.name, each.labels)
-            for each in policy.pods.spec.schedulers
-            if (given := self._targets.get(each.name, GivenScheduler())).live
+            given.build(scheduler.name, scheduler.labels)
+            for scheduler in policy.pods.spec.schedulers
+            if (given := self._targets.get(scheduler.name, GivenScheduler())).live
         ]
-        self._round = _Round(policy.rules, pod.bindings, live)
-        group = self._place(pod, self._round)
-        yield from self._round.compare(step.expect)
+        self._attempt = _Attempt(policy.rules, pod.bindings, live)
+        group = self._place(pod, self._attempt)
+        yield from self._attempt.compare(step.expect)
         yield from harness.compare(
-            step.expect, outcome="dispatched" if self._round.chosen else "untouched", group=group
+            step.expect, outcome="dispatched" if self._attempt.chosen else "untouched", group=group
         )
 
-    def explain(self) -> Explained:
-        told = Explained()
-        told.trace("pods.match", self._policy.pods.match, self._round.bindings)
-        told.trace("pods.group", self._policy.pods.group, self._round.bindings)
-        return self._round.explain(told)
+    def explain(self) -> Diagnosis:
+        diagnosis = Diagnosis()
+        diagnosis.trace("pods.match", self._policy.pods.match, self._attempt.bindings)
+        diagnosis.trace("pods.group", self._policy.pods.group, self._attempt.bindings)
+        return self._attempt.explain(diagnosis)
 
     def _arrange(self, step: PodStep) -> None:
         if step.pod is not None:
@@ -181,38 +183,42 @@ class PodRig(Rig[PodStep]):
             self._namespace_labels = step.namespace_labels
         if step.targets is not None:
             harness.require_known(("targets",), step.targets, self._policy.pods.leases)
-            _check_names(step.targets, self._policy.rules, self._subject, self._shelf)
+            _check_names(step.targets, self._policy.rules, self._subject, self._policy_set)
             self._targets = step.targets
 
-    def _place(self, pod: pods.Candidate, round_: _Round) -> str:
+    def _place(self, pod: pods.Candidate, attempt: _Attempt) -> str:
         """Returns the pod's group."""
         policy = self._policy
         opt_in, _, enabled = pods.NAMESPACE_LABEL.partition("=")
         labels = {opt_in: enabled, "kubernetes.io/metadata.name": pod.namespace} | self._namespace_labels
         anywhere = not policy.key.namespace and policy.pods.spec.namespace_selector is None
         if pod.exemption:
-            round_.reason = f"the pod is left alone: {pod.exemption}"
+            attempt.reason = f"the pod is left alone: {pod.exemption}"
         elif labels[opt_in] != enabled or not (anywhere or pods.serves(policy, pod.namespace, labels)):
-            round_.reason = f"the policy does not serve the namespace {pod.namespace}"
+            attempt.reason = f"the policy does not serve the namespace {pod.namespace}"
         elif not (claims := pods.claims([policy], pod)):
-            round_.reason = "the pod does not match"
+            attempt.reason = "the pod does not match"
         else:
-            members = {name: each.group_members for name, each in self._targets.items()}
-            placed = pods.place(claims[0], pod, round_.live, members, round_.ties)
-            round_.chosen, round_.reason, round_.verdicts = placed.scheduler, placed.reason, placed.verdicts
-            round_.errors += [placed.reason] if placed.failed else []
+            members = {name: given.group_members for name, given in self._targets.items()}
+            placed = pods.place(claims[0], pod, attempt.live, members, attempt.ties)
+            attempt.chosen, attempt.reason, attempt.verdicts = (
+                placed.scheduler,
+                placed.reason,
+                placed.verdicts,
+            )
+            attempt.errors += [placed.reason] if placed.failed else []
             return claims[0].group
         return ""
 
 
-class RequestRig(Rig[RequestStep]):
+class RequestHarness(Harness[RequestStep]):
     step = RequestStep
 
-    def __init__(self, subject: Loaded, shelf: Shelf) -> None:
-        super().__init__(subject, shelf)
+    def __init__(self, subject: LoadedPolicy, policies: PolicySet) -> None:
+        super().__init__(subject, policies)
         assert isinstance(subject.resource, DispatchPolicy)
         assert subject.resource.spec.requests is not None
-        self._subject, self._shelf = subject, shelf
+        self._subject, self._policy_set = subject, policies
         self._queues = subject.resource.spec.requests.queue.limit > 0
         self._rules: RequestRules = subject.policy
         self._request = GivenRequest()
@@ -221,25 +227,25 @@ class RequestRig(Rig[RequestStep]):
     def play(self, step: RequestStep) -> Iterator[Mismatch]:
         rules, given = self._rules, step.request or self._request
         if step.targets is not None:
-            _check_names(step.targets, rules.rules, self._subject, self._shelf)
+            _check_names(step.targets, rules.rules, self._subject, self._policy_set)
             self._targets = step.targets
         if self._targets is None:
             raise BadStep((), "the first step needs `targets`: the pods by name, or {} for none")
         self._request = given
         request = read_request(given.method, given.path, given.headers.items(), harness.as_bytes(given.body))
         bindings = {"request": request, "now": self.now}
-        live = [each.build(name, each.labels) for name, each in self._targets.items() if each.live]
-        round_ = self._round = _Round(rules.rules, bindings, live)
-        choice = rules.explain(request, live, self.now, round_.ties, round_.tolerate)
-        round_.chosen = choice.target.name if choice.target else None
-        round_.reason, round_.verdicts = choice.reason, choice.verdicts
-        key, priority = rules.key(bindings, round_.tolerate), rules.rank(bindings, round_.tolerate)
+        live = [server.build(name, server.labels) for name, server in self._targets.items() if server.live]
+        attempt = self._attempt = _Attempt(rules.rules, bindings, live)
+        choice = rules.explain(request, live, self.now, attempt.ties, attempt.tolerate)
+        attempt.chosen = choice.target.name if choice.target else None
+        attempt.reason, attempt.verdicts = choice.reason, choice.verdicts
+        key, priority = rules.key(bindings, attempt.tolerate), rules.rank(bindings, attempt.tolerate)
         outcome = "dispatched" if choice.target else "queued" if priority >= 0 and self._queues else "refused"
-        yield from round_.compare(step.expect)
+        yield from attempt.compare(step.expect)
         yield from harness.compare(step.expect, outcome=outcome, affinity=key, priority=priority)
 
-    def explain(self) -> Explained:
-        told = Explained()
-        told.trace("requests.affinity", self._rules.affinity, self._round.bindings)
-        told.trace("requests.priority", self._rules.priority, self._round.bindings)
-        return self._round.explain(told)
+    def explain(self) -> Diagnosis:
+        diagnosis = Diagnosis()
+        diagnosis.trace("requests.affinity", self._rules.affinity, self._attempt.bindings)
+        diagnosis.trace("requests.priority", self._rules.priority, self._attempt.bindings)
+        return self._attempt.explain(diagnosis)

@@ -15,14 +15,14 @@ from rheostat.api.base import Model
 from rheostat.api.documents import FieldPath
 from rheostat.api.fields import Duration
 from rheostat.api.units import parse_quantity
-from rheostat.authoring.validation import Loaded, Shelf
+from rheostat.authoring.validation import LoadedPolicy, PolicySet
 from rheostat.cel.errors import suggestion
 
 START = datetime(2026, 1, 5, 12, tzinfo=UTC)
 """A Monday."""
 TICK_LIMIT = 1_000_000
 """Decisions in one test."""
-_PARTS = ("metrics", "sets", "allocations", "levels", "reason")
+_PARTIAL_MATCHES = ("metrics", "sets", "allocations", "levels", "reason")
 
 
 def _amount(given: object) -> float | None:
@@ -53,10 +53,10 @@ def _span(seconds: float) -> float:
 Amount = Annotated[float | None, Field(allow_inf_nan=False), BeforeValidator(_amount)]
 """None is unknown."""
 Count = Annotated[int, Field(ge=0, le=1_000_000, strict=True)]
-Span = Annotated[Duration, AfterValidator(_span)]
+StepDuration = Annotated[Duration, AfterValidator(_span)]
 
 
-class Step(Model):
+class BaseStep(Model):
     at: Annotated[datetime, BeforeValidator(_moment)] | None = None
 
 
@@ -77,7 +77,7 @@ class Mismatch:
 
 
 @dataclass(frozen=True)
-class Working:
+class ExpressionTrace:
     """The sub-expressions of one CEL field."""
 
     title: str
@@ -85,24 +85,24 @@ class Working:
 
 
 @dataclass
-class Explained:
+class Diagnosis:
     reasons: list[str] = field(default_factory=list)
-    workings: list[Working] = field(default_factory=list)
+    traces: list[ExpressionTrace] = field(default_factory=list)
 
     def trace(self, title: str, program: cel.Program | None, bindings: Mapping[str, Any]) -> None:
         if program is not None:
-            self.workings.append(Working(title, program.trace(bindings)))
+            self.traces.append(ExpressionTrace(title, program.trace(bindings)))
 
 
-S = TypeVar("S", bound=Step)
+S = TypeVar("S", bound=BaseStep)
 
 
-class Rig(ABC, Generic[S]):
+class Harness(ABC, Generic[S]):
     """The state of one test."""
 
-    step: ClassVar[type[Step]]
+    step: ClassVar[type[BaseStep]]
 
-    def __init__(self, subject: Loaded, shelf: Shelf) -> None:
+    def __init__(self, subject: LoadedPolicy, policies: PolicySet) -> None:
         self.clock = 0.0
         """Monotonic seconds since the test began."""
         self._epoch = START
@@ -133,13 +133,13 @@ class Rig(ABC, Generic[S]):
         """Plays the step, and yields each way in which the result is not as expected."""
 
     @abstractmethod
-    def explain(self) -> Explained:
+    def explain(self) -> Diagnosis:
         """Why the last step went as it did."""
 
 
 def expects_something(expect: Model) -> bool:
     """An empty map of entries to look up, or an empty part of a text, is met by anything."""
-    return any(getattr(expect, name) or name not in _PARTS for name in expect.model_fields_set)
+    return any(getattr(expect, name) or name not in _PARTIAL_MATCHES for name in expect.model_fields_set)
 
 
 def same(expected: Any, actual: Any) -> bool:
@@ -168,7 +168,7 @@ def compare_entries(name: str, expected: Mapping[str, Any], actual: Mapping[str,
 
 def compare_error(expected: str | None, errors: Sequence[str]) -> Iterator[Mismatch]:
     """A rule that fails must be expected to, or a test could pass on what the policy falls back to."""
-    if errors if not expected else not any(expected in each for each in errors):
+    if errors if not expected else not any(expected in error for error in errors):
         yield Mismatch(("error",), expected or "no error", errors[0] if errors else "no error")
 
 

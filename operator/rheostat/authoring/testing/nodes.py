@@ -9,9 +9,17 @@ from pydantic import BeforeValidator, Field, TypeAdapter
 from rheostat.api.agent_report import NOT_SELECTED
 from rheostat.api.base import Model
 from rheostat.authoring.testing import harness
-from rheostat.authoring.testing.harness import Amount, BadStep, Explained, Mismatch, Rig, Span, Step
+from rheostat.authoring.testing.harness import (
+    Amount,
+    BadStep,
+    BaseStep,
+    Diagnosis,
+    Harness,
+    Mismatch,
+    StepDuration,
+)
 from rheostat.authoring.testing.pods import GivenPod, qos_class
-from rheostat.authoring.validation import Loaded, Shelf
+from rheostat.authoring.validation import LoadedPolicy, PolicySet
 from rheostat.node.board import Board, Round
 from rheostat.node.formula import UNKNOWN
 from rheostat.node.plugin import Decision
@@ -48,7 +56,7 @@ class RunningPod(GivenPod, GivenContainer):
     containers: dict[str, GivenContainer] = Field(default_factory=dict)
 
 
-class NodeFigures(Measured):
+class NodeResource(Measured):
     capacity: Amount = None
     allocatable: Amount = None
 
@@ -56,8 +64,8 @@ class NodeFigures(Measured):
 class GivenNode(Model):
     name: str = "node-1"
     labels: dict[str, str] = Field(default_factory=dict)
-    cpu: NodeFigures = NodeFigures()
-    memory: NodeFigures = NodeFigures()
+    cpu: NodeResource = NodeResource()
+    memory: NodeResource = NodeResource()
 
 
 class Expect(Model):
@@ -70,25 +78,25 @@ class Expect(Model):
     error: str | None = None
 
 
-class NodeStep(Step):
-    for_: Span = 0.0
+class NodeStep(BaseStep):
+    for_: StepDuration = 0.0
     node: GivenNode = GivenNode()
     pods: dict[str, RunningPod] | None = None
     expect: Expect = Expect()
 
 
-class NodeRig(Rig[NodeStep]):
+class NodeHarness(Harness[NodeStep]):
     """The other plugins of the files run too, since they share levels, forecasts and cgroups."""
 
     step = NodeStep
 
-    def __init__(self, subject: Loaded, shelf: Shelf) -> None:
-        super().__init__(subject, shelf)
+    def __init__(self, subject: LoadedPolicy, policies: PolicySet) -> None:
+        super().__init__(subject, policies)
         self._policy: Policy = subject.policy
         self._board = Board()
-        for each in shelf.of_kind("ResourcePlugin"):
-            if not each.policy.spec.suspend:
-                self._board.put(each.policy)
+        for plugin in policies.of_kind("ResourcePlugin"):
+            if not plugin.policy.spec.suspend:
+                self._board.put(plugin.policy)
         self._board.put(replace(self._policy, spec=self._policy.spec.model_copy(update={"dry_run": False})))
         self._node: dict[str, Any] = {"cpu": {"capacity": 8}, "memory": {"capacity": "32Gi"}}
         self._pods: dict[str, Pod] = {}
@@ -102,39 +110,43 @@ class NodeRig(Rig[NodeStep]):
         state = self._state(step.node)
         for seat in self._board.seats.values():
             seat.turn_at = None  # Each plugin sees the step at once, however short it is.
-        for _ in self.ticks(step.for_, min(each.policy.spec.interval for each in self._board.seats.values())):
+        for _ in self.ticks(step.for_, min(seat.policy.spec.interval for seat in self._board.seats.values())):
             self._round = self._board.step(state, self.now.timestamp())
         yield from _compare(step.expect, self._round, self._policy.name)
 
-    def explain(self) -> Explained:
+    def explain(self) -> Diagnosis:
         view = self._round.view
-        told = Explained([f"{name}: {each.message}" for name, each in self._round.troubles.items()])
+        diagnosis = Diagnosis(
+            [f"{name}: {problem.message}" for name, problem in self._round.troubles.items()]
+        )
         for formula in self._policy.formulas:
             roots = {path[0] for path in formula.program.reads}
             if not roots & {"pod", "container"}:
-                told.trace(formula.path, formula.program, view.bindings())
+                diagnosis.trace(formula.path, formula.program, view.bindings())
                 continue
             for uid, pod in view.state.pods.items():
                 for target in (
                     Target(uid, name) for name in (pod.containers if "container" in roots else [""])
                 ):
-                    told.trace(f"{formula.path} for {_name(target)}", formula.program, view.bindings(target))
-        return told
+                    diagnosis.trace(
+                        f"{formula.path} for {_name(target)}", formula.program, view.bindings(target)
+                    )
+        return diagnosis
 
     def _read_pods(self, given: Mapping[str, RunningPod]) -> None:
         """A pod's key is its UID, so that results can be told by it."""
         self._pods, self._used = {}, {}
-        for key, each in given.items():
-            body = each.body()
+        for key, running in given.items():
+            body = running.body()
             body["metadata"] = {"name": key, "namespace": "default"} | body["metadata"] | {"uid": key}
             body["status"] = {"phase": "Running", "qosClass": qos_class(body)} | body.get("status", {})
             if pod := read_pod(body):
-                harness.require_known(("pods", key, "containers"), each.containers, pod.containers)
+                harness.require_known(("pods", key, "containers"), running.containers, pod.containers)
                 self._pods[pod.uid] = pod
-                self._used[Target(key)] = each.usage
+                self._used[Target(key)] = running.usage
                 if len(pod.containers) == 1:
-                    self._used[Target(key, next(iter(pod.containers)))] = each.usage
-                self._used |= {Target(key, name): part.usage for name, part in each.containers.items()}
+                    self._used[Target(key, next(iter(pod.containers)))] = running.usage
+                self._used |= {Target(key, name): part.usage for name, part in running.containers.items()}
 
     def _state(self, given: GivenNode) -> NodeState:
         for key, value in given.model_dump(exclude_unset=True).items():
@@ -167,9 +179,9 @@ def _compare(expect: Expect, result: Round, subject: str) -> Iterator[Mismatch]:
         allocations[_name(slot.target)][slot.resource] = grant.value
     emitted = {
         "/".join(
-            [each.name, *(each.labels[key] for key in ("pod", "container") if key in each.labels)]
-        ): each.value
-        for each in decision.series
+            [series.name, *(series.labels[key] for key in ("pod", "container") if key in series.labels)]
+        ): series.value
+        for series in decision.series
     }
     yield from harness.compare_entries("allocations", expect.allocations, allocations)
     yield from harness.compare_entries("levels", expect.levels, view.levels)
@@ -180,6 +192,6 @@ def _compare(expect: Expect, result: Round, subject: str) -> Iterator[Mismatch]:
         forecast=dict(view.forecasts),
         emitted=emitted,
     )
-    trouble = result.troubles.get(subject)
-    counts = trouble is not None and (bool(expect.error) or trouble.reason not in (UNKNOWN, NOT_SELECTED))
-    yield from harness.compare_error(expect.error, [trouble.message] if trouble and counts else [])
+    problem = result.troubles.get(subject)
+    counts = problem is not None and (bool(expect.error) or problem.reason not in (UNKNOWN, NOT_SELECTED))
+    yield from harness.compare_error(expect.error, [problem.message] if problem and counts else [])

@@ -79,8 +79,8 @@ def qos_class(body: Json) -> str:
     spec = body["spec"]
     parts = [spec] if spec.get("resources") else [*spec["containers"], *spec["initContainers"]]
     pairs = [
-        [parse_quantity(each["resources"].get(bound, {}).get(name, 0)) for bound in ("requests", "limits")]
-        for each in parts
+        [parse_quantity(part["resources"].get(bound, {}).get(name, 0)) for bound in ("requests", "limits")]
+        for part in parts
         for name in ("cpu", "memory")
     ]
     if not any(map(any, pairs)):

@@ -9,14 +9,14 @@ from xml.etree import ElementTree
 
 from rheostat.api.base import Json
 from rheostat.authoring.display import as_json, printable, step_as_json
-from rheostat.authoring.testing.runner import Result
+from rheostat.authoring.testing.runner import TestResult
 
 _WIDTH = 100
 _LABELS = {"passed": "ok   ", "failed": "FAIL ", "error": "ERROR"}
 
 
-def counts(results: Sequence[Result]) -> dict[str, int]:
-    statuses = [each.status for each in results]
+def counts(results: Sequence[TestResult]) -> dict[str, int]:
+    statuses = [result.status for result in results]
     return {
         "passed": statuses.count("passed"),
         "failed": statuses.count("failed"),
@@ -24,27 +24,27 @@ def counts(results: Sequence[Result]) -> dict[str, int]:
     }
 
 
-def as_text(result: Result) -> Iterator[str]:
+def as_text(result: TestResult) -> Iterator[str]:
     yield printable(f"{_LABELS[result.status]} {result.file}: {result.name}")
     yield from (f"  {line}" for line in _details(result))
 
 
-def _details(result: Result) -> Iterator[str]:
-    lines = [line for each in result.errors for line in str(each).split("\n")]
+def _details(result: TestResult) -> Iterator[str]:
+    lines = [line for error in result.errors for line in str(error).split("\n")]
     for place, mismatch in result.mismatches:
         lines += [
             str(place),
             f"  expected: {_shown(mismatch.expected)}",
             f"  actual:   {_shown(mismatch.actual)}",
         ]
-    lines += [f"because: {each}" for each in result.explained.reasons]
-    for working in result.explained.workings:
-        lines.append(f"{working.title}:")
-        for step in working.steps:
+    lines += [f"because: {reason}" for reason in result.diagnosis.reasons]
+    for trace in result.diagnosis.traces:
+        lines.append(f"{trace.title}:")
+        for step in trace.steps:
             outcome = (
                 f"error: {step.error}" if step.error else json.dumps(as_json(step.value), ensure_ascii=False)
             )
-            if step is working.steps[-1] or not isinstance(step.value, dict) or len(outcome) <= _WIDTH:
+            if step is trace.steps[-1] or not isinstance(step.value, dict) or len(outcome) <= _WIDTH:
                 lines.append(f"  {_clip(' '.join(step.text.split()))}  =>  {_clip(outcome)}")
     return map(printable, lines)
 
@@ -69,11 +69,11 @@ def _clip(text: str) -> str:
     return text if len(text) <= _WIDTH else text[: _WIDTH - 3] + "..."
 
 
-def as_report(results: Sequence[Result]) -> Json:
+def as_report(results: Sequence[TestResult]) -> Json:
     return {**counts(results), "tests": list(map(_test, results))}
 
 
-def _test(result: Result) -> Json:
+def _test(result: TestResult) -> Json:
     return {
         "file": result.file,
         "line": result.line,
@@ -85,40 +85,47 @@ def _test(result: Result) -> Json:
             {
                 "line": place.line,
                 "field": place.field,
-                "expected": as_json(each.expected),
-                "actual": as_json(each.actual),
+                "expected": as_json(mismatch.expected),
+                "actual": as_json(mismatch.actual),
             }
-            for place, each in result.mismatches
+            for place, mismatch in result.mismatches
         ],
-        "reasons": result.explained.reasons,
+        "reasons": result.diagnosis.reasons,
         "expressions": [
-            {"title": each.title, "trace": list(map(step_as_json, each.steps))}
-            for each in result.explained.workings
+            {"title": trace.title, "trace": list(map(step_as_json, trace.steps))}
+            for trace in result.diagnosis.traces
         ],
     }
 
 
-def as_junit(results: Sequence[Result]) -> bytes:
+def as_junit(results: Sequence[TestResult]) -> bytes:
     root = ElementTree.Element("testsuites", _totals(results), name="rheostat")
-    for file, group in groupby(results, lambda each: printable(each.file)):
+    for file, group in groupby(results, lambda result: printable(result.file)):
         tests = list(group)
         suite = ElementTree.SubElement(root, "testsuite", _totals(tests), name=file)
-        for each in tests:
-            place = {"classname": file, "file": file, "line": str(each.line), "time": f"{each.seconds:.3f}"}
-            case = ElementTree.SubElement(suite, "testcase", place, name=printable(each.name))
-            if details := list(_details(each)):
-                summary = " ".join(" ".join(details[: 1 if each.errors else 3]).split())
-                problem = ElementTree.SubElement(case, "error" if each.errors else "failure", message=summary)
+        for result in tests:
+            place = {
+                "classname": file,
+                "file": file,
+                "line": str(result.line),
+                "time": f"{result.seconds:.3f}",
+            }
+            case = ElementTree.SubElement(suite, "testcase", place, name=printable(result.name))
+            if details := list(_details(result)):
+                summary = " ".join(" ".join(details[: 1 if result.errors else 3]).split())
+                problem = ElementTree.SubElement(
+                    case, "error" if result.errors else "failure", message=summary
+                )
                 problem.text = "\n".join(details)
     ElementTree.indent(root)
     return bytes(ElementTree.tostring(root, "utf-8", xml_declaration=True)) + b"\n"
 
 
-def _totals(results: Sequence[Result]) -> dict[str, str]:
+def _totals(results: Sequence[TestResult]) -> dict[str, str]:
     counted = counts(results)
     return {
         "tests": str(len(results)),
         "failures": str(counted["failed"]),
         "errors": str(counted["errors"]),
-        "time": f"{sum(each.seconds for each in results):.3f}",
+        "time": f"{sum(result.seconds for result in results):.3f}",
     }

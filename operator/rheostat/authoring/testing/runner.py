@@ -14,21 +14,28 @@ from rheostat.api import documents
 from rheostat.api.base import Json, Model
 from rheostat.api.documents import FieldPath
 from rheostat.authoring.files import SUFFIXES, BadFiles, Finding, Manifest, below, distinct, read_documents
-from rheostat.authoring.testing.dispatch import PodRig, RequestRig
-from rheostat.authoring.testing.harness import BadStep, Explained, Mismatch, Rig, Step, expects_something
-from rheostat.authoring.testing.nodes import NodeRig
-from rheostat.authoring.testing.scaling import ScalingRig
+from rheostat.authoring.testing.dispatch import PodHarness, RequestHarness
+from rheostat.authoring.testing.harness import (
+    BadStep,
+    BaseStep,
+    Diagnosis,
+    Harness,
+    Mismatch,
+    expects_something,
+)
+from rheostat.authoring.testing.nodes import NodeHarness
+from rheostat.authoring.testing.scaling import ScalingHarness
 from rheostat.authoring.testing.sources import SourceRig
-from rheostat.authoring.validation import Loaded, NoSuchPolicy, Shelf
+from rheostat.authoring.validation import LoadedPolicy, NoSuchPolicy, PolicySet
 from rheostat.cel.errors import suggestion
 from rheostat.dispatch.requests import RequestRules
 
 _TEST_FILE = re.compile(r"(.+)\.test(\.ya?ml)?", re.IGNORECASE)
-_RIGS: dict[str, type[Rig[Any]]] = {
+_HARNESSES: dict[str, type[Harness[Any]]] = {
     "MetricSource": SourceRig,
-    "ScalingWindow": ScalingRig,
-    "DispatchPolicy": PodRig,
-    "ResourcePlugin": NodeRig,
+    "ScalingWindow": ScalingHarness,
+    "DispatchPolicy": PodHarness,
+    "ResourcePlugin": NodeHarness,
 }
 
 M = TypeVar("M", bound=Model)
@@ -55,7 +62,7 @@ class _Test(Model):
 
 
 @dataclass
-class Result:
+class TestResult:
     """Of one test, or of a file whose tests cannot be run."""
 
     file: str
@@ -67,7 +74,7 @@ class Result:
     """What kept it from running."""
     mismatches: list[tuple[Finding, Mismatch]] = field(default_factory=list)
     """Those of the first step that has any, each with its place."""
-    explained: Explained = field(default_factory=Explained)
+    diagnosis: Diagnosis = field(default_factory=Diagnosis)
 
     @property
     def status(self) -> str:
@@ -86,7 +93,7 @@ def find(paths: Iterable[Path]) -> list[Path]:
     return distinct(files)
 
 
-def run_file(file: Path, only: str = "") -> Iterator[Result]:
+def run_file(file: Path, only: str = "") -> Iterator[TestResult]:
     """`only` is a part of the names of the tests to run."""
     try:
         if not (found := read_documents(file, str(file))):
@@ -96,17 +103,17 @@ def run_file(file: Path, only: str = "") -> Iterator[Result]:
             if isinstance(document.value, dict) and "kind" in document.value:
                 raise BadFiles(source.finding((), f"this is a resource; put its tests in {file.stem}.test"))
             suite = _parse(_Suite, document.value, source, ())
-            shelf = _shelf(file, suite, source)
+            policies = _policy_set(file, suite, source)
             for index, body in enumerate(suite.tests):
                 name = str(body.get("name", "")) if isinstance(body, dict) else ""
                 if only in name:
-                    yield _run_test(name, body, shelf, source, ("tests", index))
+                    yield _run_test(name, body, policies, source, ("tests", index))
     except BadFiles as error:
-        yield Result(str(file), 1, file.name, errors=error.findings)
+        yield TestResult(str(file), 1, file.name, errors=error.findings)
 
 
-def _shelf(file: Path, suite: _Suite, source: Manifest) -> Shelf:
-    paths = [file.parent / each.replace("\\", "/") for each in suite.policies]
+def _policy_set(file: Path, suite: _Suite, source: Manifest) -> PolicySet:
+    paths = [file.parent / given.replace("\\", "/") for given in suite.policies]
     for index, path in enumerate(paths):
         if not os.path.exists(path):
             raise BadFiles(
@@ -116,35 +123,43 @@ def _shelf(file: Path, suite: _Suite, source: Manifest) -> Shelf:
         paths = [each for suffix in SUFFIXES if (each := file.with_name(named[1] + suffix)).is_file()]
     if not paths:
         raise BadFiles(source.finding((), "no policy file has this file's name; list some under `policies`"))
-    return Shelf(paths)
+    return PolicySet(paths)
 
 
-def _run_test(name: str, body: Json, shelf: Shelf, source: Manifest, path: documents.FieldPath) -> Result:
-    result, began = Result(source.file, source.document.line_of(path), name), time.perf_counter()
+def _run_test(
+    name: str, body: Json, policies: PolicySet, source: Manifest, path: documents.FieldPath
+) -> TestResult:
+    result, began = TestResult(source.file, source.document.line_of(path), name), time.perf_counter()
     try:
         test = _parse(_Test, body, source, path)
         result.policy = test.policy
-        subject = _subject(test.policy, shelf, source, (*path, "policy"))
-        kind = RequestRig if isinstance(subject.policy, RequestRules) else _RIGS[subject.manifest.kind]
+        subject = _subject(test.policy, policies, source, (*path, "policy"))
+        kind = (
+            RequestHarness if isinstance(subject.policy, RequestRules) else _HARNESSES[subject.manifest.kind]
+        )
         steps = _steps(kind.step, test.steps, source, (*path, "steps"))
-        _play(kind(subject, shelf), steps, result, source, (*path, "steps"))
+        _play(kind(subject, policies), steps, result, source, (*path, "steps"))
     except BadFiles as error:
         result.errors = error.findings
     result.seconds = time.perf_counter() - began
     return result
 
 
-def _subject(reference: str, shelf: Shelf, source: Manifest, path: documents.FieldPath) -> Loaded:
+def _subject(
+    reference: str, policies: PolicySet, source: Manifest, path: documents.FieldPath
+) -> LoadedPolicy:
     kind, _, name = reference.partition("/")
-    if kind.lower() not in map(str.lower, _RIGS):
-        raise BadFiles(source.finding(path, f"write KIND/NAME; for the kind, {suggestion(kind, _RIGS)}"))
+    if kind.lower() not in map(str.lower, _HARNESSES):
+        raise BadFiles(source.finding(path, f"write KIND/NAME; for the kind, {suggestion(kind, _HARNESSES)}"))
     try:
-        return shelf.pick(kind, name or None)
+        return policies.pick(kind, name or None)
     except NoSuchPolicy as error:
         raise BadFiles(source.finding(path, str(error))) from None
 
 
-def _steps(model: type[Step], bodies: list[Any], source: Manifest, path: documents.FieldPath) -> list[Any]:
+def _steps(
+    model: type[BaseStep], bodies: list[Any], source: Manifest, path: documents.FieldPath
+) -> list[Any]:
     steps: list[Any] = []
     findings = []
     for index, body in enumerate(bodies):
@@ -154,13 +169,17 @@ def _steps(model: type[Step], bodies: list[Any], source: Manifest, path: documen
             findings += error.findings
     if findings:
         raise BadFiles(*findings)
-    if not any(expects_something(each.expect) for each in steps):
+    if not any(expects_something(step.expect) for step in steps):
         raise BadFiles(source.finding(path, "no step has an `expect`, so the test cannot fail"))
     return steps
 
 
 def _play(
-    harness: Rig[Any], steps: list[Step], result: Result, source: Manifest, path: documents.FieldPath
+    harness: Harness[Any],
+    steps: list[BaseStep],
+    result: TestResult,
+    source: Manifest,
+    path: documents.FieldPath,
 ) -> None:
     for index, step in enumerate(steps):
         if step.at is not None:
@@ -171,9 +190,10 @@ def _play(
             raise BadFiles(source.finding((*path, index, *error.path), str(error))) from None
         if mismatches:
             result.mismatches = [
-                (source.finding((*path, index, "expect", *each.path), ""), each) for each in mismatches
+                (source.finding((*path, index, "expect", *mismatch.path), ""), mismatch)
+                for mismatch in mismatches
             ]
-            result.explained = harness.explain()
+            result.diagnosis = harness.explain()
             return
 
 
@@ -181,34 +201,36 @@ def _parse(model: type[M], body: Any, source: Manifest, path: documents.FieldPat
     try:
         return model.model_validate(body, by_name=False, by_alias=True)
     except ValidationError as error:
-        raise BadFiles(*(source.finding((*path, *at), why) for at, why in flaws_of(model, error))) from None
+        raise BadFiles(
+            *(source.finding((*path, *at), why) for at, why in _violations(model, error))
+        ) from None
 
 
-def flaws_of(model: type[BaseModel], error: ValidationError) -> Iterator[tuple[FieldPath, str]]:
-    for each in error.errors():
-        path = each["loc"]
-        if each["type"] == "extra_forbidden":
+def _violations(model: type[BaseModel], error: ValidationError) -> Iterator[tuple[FieldPath, str]]:
+    for detail in error.errors():
+        path = detail["loc"]
+        if detail["type"] == "extra_forbidden":
             yield path, f"unknown field; {suggestion(str(path[-1]), _fields_at(model, path[:-1]))}"
         else:
-            yield path, _MESSAGES.get(each["type"]) or each["msg"].removeprefix("Value error, ")
+            yield path, _MESSAGES.get(detail["type"]) or detail["msg"].removeprefix("Value error, ")
 
 
 def _fields_at(model: type[BaseModel], path: FieldPath) -> list[str]:
-    fields = {each.alias or name: each.annotation for name, each in model.model_fields.items()}
+    fields = {info.alias or name: info.annotation for name, info in model.model_fields.items()}
     if not path:
         return list(fields)
     inner = next(_models_in(fields[str(path[0])]))
     is_collection = any(
-        getattr(each, "__origin__", None) in (dict, list) for each in _parts(fields[str(path[0])])
+        getattr(part, "__origin__", None) in (dict, list) for part in _parts(fields[str(path[0])])
     )
     return _fields_at(inner, path[1 + is_collection :])
 
 
 def _parts(annotation: Any) -> Iterator[Any]:
     yield annotation
-    for each in get_args(annotation):
-        yield from _parts(each)
+    for argument in get_args(annotation):
+        yield from _parts(argument)
 
 
 def _models_in(annotation: Any) -> Iterator[type[BaseModel]]:
-    return (each for each in _parts(annotation) if hasattr(each, "model_fields"))
+    return (part for part in _parts(annotation) if hasattr(part, "model_fields"))

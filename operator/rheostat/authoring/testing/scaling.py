@@ -6,8 +6,17 @@ from pydantic import Field
 
 from rheostat.api.base import Model
 from rheostat.authoring.testing import harness
-from rheostat.authoring.testing.harness import Amount, BadStep, Count, Explained, Mismatch, Rig, Span, Step
-from rheostat.authoring.validation import Loaded, Shelf
+from rheostat.authoring.testing.harness import (
+    Amount,
+    BadStep,
+    BaseStep,
+    Count,
+    Diagnosis,
+    Harness,
+    Mismatch,
+    StepDuration,
+)
+from rheostat.authoring.validation import LoadedPolicy, PolicySet
 from rheostat.authoring.workload import Workload
 from rheostat.scaling.decision import Decision, Doubt
 from rheostat.scaling.policy import Policy
@@ -21,26 +30,26 @@ class Expect(Model):
     error: str | None = None
 
 
-class ScalingStep(Step):
-    for_: Span = 0.0
+class ScalingStep(BaseStep):
+    for_: StepDuration = 0.0
     metrics: dict[str, Amount] = Field(default_factory=dict)
     replicas: Count | None = None
-    startup: Span | None = None
+    startup: StepDuration | None = None
     connected: bool | None = None
     queued: bool | None = None
     followed_asleep: bool | None = None
     expect: Expect = Expect()
 
 
-class ScalingRig(Rig[ScalingStep]):
+class ScalingHarness(Harness[ScalingStep]):
     step = ScalingStep
 
-    def __init__(self, subject: Loaded, shelf: Shelf) -> None:
-        super().__init__(subject, shelf)
+    def __init__(self, subject: LoadedPolicy, policies: PolicySet) -> None:
+        super().__init__(subject, policies)
         self._policy: Policy = subject.policy
-        sources = shelf.sources_of(subject).values()
+        sources = policies.sources_of(subject).values()
         self._workload = Workload(self._policy, sources, max(self._policy.spec.min_replicas, 1))
-        self._names = {*self._policy.metric_names, *(name for each in sources for name in each.metrics)}
+        self._names = {*self._policy.metric_names, *(name for source in sources for name in source.metrics)}
         self._values: dict[str, float | None] = {}
         self._connected = self._queued = self._followed_asleep = False
         self._decision: Decision | None = None
@@ -54,7 +63,7 @@ class ScalingRig(Rig[ScalingStep]):
             for verdict in (*decision.rules, decision.idle):
                 if verdict is not None and verdict.doubt == Doubt.ERROR:
                     errors[f"{verdict.name}: {verdict.why}"] = None
-                    if not step.expect.error:  # Stops here, so that what is explained is the failure.
+                    if not step.expect.error:  # Stops here, so that what is diagnosis is the failure.
                         yield from harness.compare_error(None, list(errors))
                         return
         yield from harness.compare(
@@ -64,25 +73,25 @@ class ScalingRig(Rig[ScalingStep]):
             yield Mismatch(("reason",), step.expect.reason, reason)
         yield from harness.compare_error(step.expect.error, list(errors))
 
-    def explain(self) -> Explained:
+    def explain(self) -> Diagnosis:
         assert self._decision is not None
-        decision, told = self._decision, Explained([_reason(self._decision)])
+        decision, diagnosis = self._decision, Diagnosis([_reason(self._decision)])
         for rule, verdict in zip(self._policy.rules, decision.rules, strict=True):
             if not verdict.bindings:
-                told.reasons.append(f"the schedule of rule {rule.name} is closed")
+                diagnosis.reasons.append(f"the schedule of rule {rule.name} is closed")
                 continue
             fields = {"when": rule.when} | (
                 {"replicas": rule.replicas, "atMost": rule.at_most} if verdict.applies else {}
             )
             for name, formula in fields.items():
-                told.trace(
+                diagnosis.trace(
                     f"rule {rule.name}, {name}", formula.program if formula else None, verdict.bindings
                 )
         if decision.idle is not None and self._policy.idle_when is not None:
-            told.trace("idle.when", self._policy.idle_when.program, decision.idle.bindings)
+            diagnosis.trace("idle.when", self._policy.idle_when.program, decision.idle.bindings)
         if decision.trouble is not None:
-            told.reasons.append(decision.trouble.why)
-        return told
+            diagnosis.reasons.append(decision.trouble.why)
+        return diagnosis
 
     def _arrange(self, step: ScalingStep) -> None:
         workload, idle = self._workload, self._policy.spec.idle
@@ -119,4 +128,4 @@ class ScalingRig(Rig[ScalingStep]):
 
 
 def _reason(decision: Decision) -> str:
-    return "; ".join([decision.reason, *(each for each in decision.holds if each not in decision.reason)])
+    return "; ".join([decision.reason, *(hold for hold in decision.holds if hold not in decision.reason)])

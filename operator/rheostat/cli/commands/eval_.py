@@ -137,7 +137,7 @@ def _json(value: Any) -> str:
 
 
 def _printable(text: str) -> str:
-    return "".join(each if each.isprintable() else json.dumps(each)[1:-1] for each in text)
+    return "".join(char if char.isprintable() else json.dumps(char)[1:-1] for char in text)
 
 
 def _clip(text: str) -> str:

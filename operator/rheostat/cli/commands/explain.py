@@ -45,15 +45,15 @@ def command(
 
     import asyncio
 
-    from rheostat.authoring.explain import Inquiry, Unanswered, ask, lines
+    from rheostat.authoring.explain import ExplainFailed, ExplainOptions, as_text, ask
 
-    inquiry = Inquiry(kind=kind, name=name, namespace=namespace, role=role, node=node, timeout=timeout)
+    options = ExplainOptions(kind=kind, name=name, namespace=namespace, role=role, node=node, timeout=timeout)
     try:
-        answer = asyncio.run(ask(inquiry, kubeconfig, context))
-    except Unanswered as error:
+        answer = asyncio.run(ask(options, kubeconfig, context))
+    except ExplainFailed as error:
         typer.echo(f"cannot explain {kind} {name}: {error}", err=True)
         raise typer.Exit(1) from None
-    typer.echo(json.dumps(answer, indent=2) if output is Output.JSON else "\n".join(lines(answer)))
+    typer.echo(json.dumps(answer, indent=2) if output is Output.JSON else "\n".join(as_text(answer)))
 
 
 def _split(given: str) -> tuple[str, str]:

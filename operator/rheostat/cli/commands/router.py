@@ -60,10 +60,10 @@ def command(
 
 def _addresses(listed: str) -> tuple[IPv4Address | IPv6Address, ...]:
     try:
-        addresses = tuple(ip_address(each.strip()) for each in listed.split(","))
+        addresses = tuple(ip_address(part.strip()) for part in listed.split(","))
     except ValueError:
         addresses = ()
-    if not addresses or any(each.is_unspecified for each in addresses):
+    if not addresses or any(address.is_unspecified for address in addresses):
         raise typer.BadParameter(
             f"{listed!r} is not an address to be reached at; write one like 10.1.2.3",
             param_hint="--advertise",

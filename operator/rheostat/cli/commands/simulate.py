@@ -14,8 +14,8 @@ from rheostat.api.units import parse_duration
 from rheostat.cli.options import Output, OutputOption, duration_option
 
 if TYPE_CHECKING:
-    from rheostat.authoring.simulation.csv_reader import Spelling
-    from rheostat.authoring.simulation.replay import Subject
+    from rheostat.authoring.simulation.csv_reader import CsvOptions
+    from rheostat.authoring.simulation.replay import ReplayedPolicy
     from rheostat.authoring.simulation.trace import Trace
 
 _POLICY_SUFFIXES = (".yaml", ".yml", ".json")
@@ -80,7 +80,7 @@ def command(
     headers: Annotated[list[str] | None, _live("--header", "NAME:VALUE", "A header to send.")] = None,
 ) -> None:
     """Replay recorded metrics through a ScalingWindow, with no cluster."""
-    from rheostat.authoring.simulation.csv_reader import Spelling
+    from rheostat.authoring.simulation.csv_reader import CsvOptions
 
     if log is not None:  # `--arrivals LOG` reads as naturally as `--trace LOG --arrivals`.
         if not arrivals or file is not None:
@@ -97,8 +97,8 @@ def command(
     zone = _zone(time_zone)
     if file is not None:
         mark = None if comma is None else "," if comma else "."
-        spelling = Spelling(time_column, _pairs("--column", columns, "="), zone, day_first, mark)
-        trace = _read(file, subjects, spelling, _step(step or "1s") if arrivals else None)
+        options = CsvOptions(time_column, _pairs("--column", columns, "="), zone, day_first, mark)
+        trace = _read(file, subjects, options, _step(step or "1s") if arrivals else None)
     else:
         now = int(time.time())
         span = _time("--start", start, now, zone), _time("--end", end, now, zone), _step(step or "15s")
@@ -122,7 +122,7 @@ def _check_plot(plot: Path | None) -> None:
 
 
 def _pairs(option: str, given: list[str] | None, sign: str) -> dict[str, str]:
-    parts = [each.partition(sign) for each in given or ()]
+    parts = [pair.partition(sign) for pair in given or ()]
     if not all(key.strip() and value.strip() for key, _, value in parts):
         _stop(f"{option} takes a name, {sign!r} and a value")
     return {key.strip(): value.strip() for key, _, value in parts}
@@ -158,45 +158,47 @@ def _time(option: str, text: str, now: float, zone: tzinfo | None) -> float:
     return seconds if 0 <= seconds < 7e9 else _stop(complaint)
 
 
-def _subjects(policy: Path, name: str | None, other: Path | None, other_name: str | None) -> "list[Subject]":
+def _subjects(
+    policy: Path, name: str | None, other: Path | None, other_name: str | None
+) -> "list[ReplayedPolicy]":
     from rheostat.authoring.files import BadFiles
-    from rheostat.authoring.simulation.replay import load, told_apart
+    from rheostat.authoring.simulation.replay import load, with_distinct_names
     from rheostat.authoring.validation import NoSuchPolicy
 
     try:
         first = load(policy, name, "--name")
         if other is None and other_name is None:
             return [first]
-        return told_apart(first, load(other or policy, other_name or name, "--compare-name"))
+        return with_distinct_names(first, load(other or policy, other_name or name, "--compare-name"))
     except BadFiles as error:
         _stop("\n".join(map(str, error.findings)), 1)
     except NoSuchPolicy as error:
         _stop(str(error))
 
 
-def _metrics(subjects: "list[Subject]") -> list[str]:
-    return sorted({name for each in subjects for name in each.policy.metric_names})
+def _metrics(subjects: "list[ReplayedPolicy]") -> list[str]:
+    return sorted({name for subject in subjects for name in subject.policy.metric_names})
 
 
-def _read(file: Path, subjects: "list[Subject]", spelling: "Spelling", step: float | None) -> "Trace":
+def _read(file: Path, subjects: "list[ReplayedPolicy]", options: "CsvOptions", step: float | None) -> "Trace":
     """With a `step`, the file is a log of arrivals."""
     from rheostat.authoring.files import read_bytes
     from rheostat.authoring.simulation import csv_reader
     from rheostat.authoring.simulation.trace import ARRIVALS, REQUESTS, BadTrace
 
-    metrics, whole = _metrics(subjects), any(("metrics",) in each.policy.reads for each in subjects)
-    if step is not None and (others := [each for each in metrics if each not in (REQUESTS, ARRIVALS)]):
+    metrics, whole = _metrics(subjects), any(("metrics",) in subject.policy.reads for subject in subjects)
+    if step is not None and (others := [name for name in metrics if name not in (REQUESTS, ARRIVALS)]):
         _stop(
             f"--arrivals gives only metrics.{REQUESTS} and metrics.{ARRIVALS}, "
             f"and the policy reads metrics.{others[0]}"
         )
-    if not whole and (unread := sorted(spelling.columns.keys() - set(metrics))):
+    if not whole and (unread := sorted(options.columns.keys() - set(metrics))):
         _stop(f"--column: the policy does not read metrics.{unread[0]}")
     try:
         data = read_bytes(file, csv_reader.SIZE_LIMIT)
         if step is not None:
-            return csv_reader.read_arrivals(data, step, spelling)
-        return csv_reader.read_trace(data, sorted({*metrics, *spelling.columns}), spelling, others=whole)
+            return csv_reader.read_arrivals(data, step, options)
+        return csv_reader.read_trace(data, sorted({*metrics, *options.columns}), options, others=whole)
     except OSError as error:
         _stop(f"{file}: cannot be read: {error.strerror}")
     except BadTrace as error:
@@ -207,21 +209,23 @@ def _fetch(
     url: str,
     headers: dict[str, str],
     queries: dict[str, str],
-    subjects: "list[Subject]",
+    subjects: "list[ReplayedPolicy]",
     span: tuple[float, float, float],
 ) -> "Trace":
-    from rheostat.authoring.simulation.prometheus import Server, fetch, steps
+    from rheostat.authoring.simulation.prometheus import PrometheusClient, fetch, steps
     from rheostat.authoring.simulation.trace import BadTrace
 
-    sources = [source for each in subjects for source in each.sources]
+    sources = [source for subject in subjects for source in subject.sources]
     try:
-        return fetch(Server(url, headers), _metrics(subjects), queries, sources, steps(*span), span[2])
+        return fetch(
+            PrometheusClient(url, headers), _metrics(subjects), queries, sources, steps(*span), span[2]
+        )
     except BadTrace as error:
         _stop(str(error))
 
 
 def _replay(
-    subjects: "list[Subject]",
+    subjects: "list[ReplayedPolicy]",
     trace: "Trace",
     replicas: int | None,
     startup: float,
@@ -234,19 +238,20 @@ def _replay(
     from rheostat.authoring.workload import Workload
 
     count = max(subjects[0].policy.spec.min_replicas, 1) if replicas is None else replicas
-    outcomes = [
-        replay(each.name, Workload(each.policy, each.sources, count, startup), trace) for each in subjects
+    results = [
+        replay(subject.name, Workload(subject.policy, subject.sources, count, startup), trace)
+        for subject in subjects
     ]
     notes = [*trace.notes, *notes_on(subjects)]
     if output is Output.JSON:
-        typer.echo(json.dumps(report.as_json(trace, outcomes, notes), indent=2))
+        typer.echo(json.dumps(report.as_json(trace, results, notes), indent=2))
     else:
-        lines = report.as_text(trace, outcomes, notes, shutil.get_terminal_size().columns)
+        lines = report.as_text(trace, results, notes, shutil.get_terminal_size().columns)
         typer.echo("\n".join(map(printable, lines)))
     if plot is not None:
         from rheostat.authoring.simulation.plot import draw
 
         try:
-            draw(trace, outcomes, plot)
+            draw(trace, results, plot)
         except OSError as error:
             _stop(f"{plot}: cannot be written: {error.strerror}")

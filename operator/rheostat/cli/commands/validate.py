@@ -14,17 +14,17 @@ def command(
 ) -> None:
     """Check policies as `kubectl apply` would, and their references, with no cluster."""
     from rheostat.authoring.files import read_all
-    from rheostat.authoring.references import References
+    from rheostat.authoring.references import ReferenceChecker
     from rheostat.authoring.validation import is_ours, load_all
 
     manifests, unreadable = read_all(paths)
-    loaded, flaws = load_all(manifests)
-    findings = [*unreadable, *flaws, *References(manifests, loaded).check()]
-    findings.sort(key=lambda each: (each.file, each.line))
-    policies, warnings = sum(map(is_ours, manifests)), sum(each.warning for each in findings)
+    loaded, invalid = load_all(manifests)
+    findings = [*unreadable, *invalid, *ReferenceChecker(manifests, loaded).check()]
+    findings.sort(key=lambda finding: (finding.file, finding.line))
+    policies, warnings = sum(map(is_ours, manifests)), sum(finding.warning for finding in findings)
     errors = len(findings) - warnings
     if output is Output.JSON:
-        listed = [dataclasses.asdict(each) for each in findings]
+        listed = [dataclasses.asdict(finding) for finding in findings]
         typer.echo(json.dumps({"policies": policies, "findings": listed}, indent=2))
     else:
         for finding in findings:

@@ -8,10 +8,17 @@ from typing import Any
 
 from rheostat import cel
 
+TRACE_WIDTH = 100
+
 
 def printable(text: str) -> str:
     """One line, with nothing in it that could drive a terminal."""
     return "".join(char if char.isprintable() else " " if char.isspace() else "\ufffd" for char in text)
+
+
+def clip(text: str) -> str:
+    """Shortens text that is too long for one line of a CEL trace."""
+    return text if len(text) <= TRACE_WIDTH else text[: TRACE_WIDTH - 3] + "..."
 
 
 def step_as_json(step: cel.Step) -> dict[str, Any]:

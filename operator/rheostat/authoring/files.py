@@ -90,11 +90,11 @@ def read_documents(path: Path, name: str, *, allow_repeats: bool = False) -> lis
         raise BadFiles(Finding(name, 1, "", f"cannot be read: {error.strerror}")) from None
 
 
-def read_bytes(path: Path, limit: int) -> bytes:
+def read_bytes(path: Path | str, limit: int) -> bytes:
     """Reads at most one byte more than `limit`, so that the caller can refuse even an endless input."""
     if str(path) == STDIN:
         return sys.stdin.buffer.read(limit + 1)
-    with path.open("rb") as file:
+    with open(path, "rb") as file:
         return file.read(limit + 1)
 
 

@@ -26,17 +26,15 @@ class ReferenceChecker:
         self._given: dict[tuple[str, str], dict[str, list[Manifest]]] = {}
         self._valid = {id(policy.manifest): policy for policy in loaded}
         self._routing: dict[str, list[tuple[Manifest, Requests]]] = {}
-        """The DispatchPolicies for requests that have a filter, and so may queue, by namespace."""
+        """This holds, by namespace, the DispatchPolicies whose filters can make requests queue."""
         for policy in loaded:
-            spec = policy.resource.spec
-            if (
-                isinstance(spec, DispatchPolicySpec)
-                and spec.requests
-                and not all(rule.soft for rule in spec.filters)
-            ):
-                self._routing.setdefault(policy.manifest.key.namespace, []).append(
-                    (policy.manifest, spec.requests)
-                )
+            match policy.resource.spec:
+                case DispatchPolicySpec(requests=Requests() as requests, filters=filters) if not all(
+                    rule.soft for rule in filters
+                ):
+                    self._routing.setdefault(policy.manifest.key.namespace, []).append(
+                        (policy.manifest, requests)
+                    )
         self._scalers: dict[tuple[str, Key], Manifest] = {}
         for manifest in manifests:
             if is_ours(manifest):
@@ -64,13 +62,10 @@ class ReferenceChecker:
                 yield from self._check_front(manifest, resource)
             if isinstance(resource, MetricSource) and resource.spec.router:
                 yield from self._check_router(manifest, resource.spec.router)
-            if (
-                isinstance(resource, DispatchPolicy)
-                and resource.spec.requests
-                and resource.spec.requests.wake
-            ):
+            requests = resource.spec.requests if isinstance(resource, DispatchPolicy) else None
+            if requests and requests.wake:
                 yield from self._missing(
-                    manifest, ("spec", "requests", "wake"), "ScalingWindow", resource.spec.requests.wake
+                    manifest, ("spec", "requests", "wake"), "ScalingWindow", requests.wake
                 )
 
     def _find(self, origin: Manifest, kind: str, name: str) -> Manifest | None:
@@ -79,6 +74,9 @@ class ReferenceChecker:
         return next(
             (manifest for manifest in found if manifest.file == origin.file), found[-1] if found else None
         )
+
+    def _find_valid(self, origin: Manifest, kind: str, name: str) -> LoadedPolicy | None:
+        return self._valid.get(id(self._find(origin, kind, name)))
 
     def _missing(self, origin: Manifest, path: FieldPath, kind: str, name: str) -> Iterator[Finding]:
         if self._find(origin, kind, name) is None:
@@ -90,7 +88,7 @@ class ReferenceChecker:
         manifest, sources = user.manifest, {}
         for index, name in enumerate(names):
             yield from self._missing(manifest, ("spec", "sources", index), "MetricSource", name)
-            if source := self._valid.get(id(self._find(manifest, "MetricSource", name))):
+            if source := self._find_valid(manifest, "MetricSource", name):
                 sources[name] = source.policy
         if clash := check_names(sources, ()):
             yield manifest.finding(("spec", "sources"), clash.message)
@@ -127,7 +125,7 @@ class ReferenceChecker:
         )
         path = ("spec", "router", field)
         yield from self._missing(manifest, path, kind, name)
-        measured = self._valid.get(id(self._find(manifest, kind, name)))
+        measured = self._find_valid(manifest, kind, name)
         if measured and getattr(measured.resource.spec, part) is None:
             yield manifest.finding(
                 path, f"the {kind} {name} has no `{part}`, so routers have nothing to measure"
@@ -136,7 +134,7 @@ class ReferenceChecker:
     def _check_front(self, manifest: Manifest, window: ScalingWindow) -> Iterator[Finding]:
         """Warns of a window that measures only its connections, which routers stop seeing once it is up."""
         spec = window.spec
-        sources = [self._valid.get(id(self._find(manifest, "MetricSource", name))) for name in spec.sources]
+        sources = [self._find_valid(manifest, "MetricSource", name) for name in spec.sources]
         routers = [source and source.policy.spec.router for source in sources]
         if (
             spec.wake
@@ -149,9 +147,7 @@ class ReferenceChecker:
     def _check_queues(self, loaded: LoadedPolicy, window: ScalingWindow) -> Iterator[Finding]:
         """Warns of a window whose rules read its pods, and not the queue in front of them."""
         manifest = loaded.manifest
-        found = [
-            self._valid.get(id(self._find(manifest, "MetricSource", name))) for name in window.spec.sources
-        ]
+        found = [self._find_valid(manifest, "MetricSource", name) for name in window.spec.sources]
         sources: list[MetricSourceSpec] = [source.policy.spec for source in found if source]
         if len(sources) < len(found) or not any(
             rule.replicas and rule.replicas.metrics != () for rule in loaded.policy.rules

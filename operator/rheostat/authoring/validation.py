@@ -86,7 +86,7 @@ def _cel_violations(
             for path, message in rejected.violations
             if "^" in message and path not in malformed
         ]
-    except Exception:  # Compiling may count on the CRD's rules, which this resource breaks.
+    except Exception:  # The compiler may rely on the CRD's rules, which this resource breaks.
         return []
     return []
 

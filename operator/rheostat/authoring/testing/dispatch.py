@@ -147,7 +147,6 @@ class PodHarness(Harness[PodStep]):
 
     def __init__(self, subject: LoadedPolicy, policies: PolicySet) -> None:
         super().__init__(subject, policies)
-        self._subject, self._policy_set = subject, policies
         self._policy: Policy = subject.policy
         self._pod: Json = GivenPod().body()
         self._namespace_labels: dict[str, str] = {}
@@ -183,7 +182,7 @@ class PodHarness(Harness[PodStep]):
             self._namespace_labels = step.namespace_labels
         if step.targets is not None:
             harness.require_known(("targets",), step.targets, self._policy.pods.leases)
-            _check_names(step.targets, self._policy.rules, self._subject, self._policy_set)
+            _check_names(step.targets, self._policy.rules, self._subject, self._policies)
             self._targets = step.targets
 
     def _place(self, pod: pods.Candidate, attempt: _Attempt) -> str:
@@ -218,7 +217,6 @@ class RequestHarness(Harness[RequestStep]):
         super().__init__(subject, policies)
         assert isinstance(subject.resource, DispatchPolicy)
         assert subject.resource.spec.requests is not None
-        self._subject, self._policy_set = subject, policies
         self._queues = subject.resource.spec.requests.queue.limit > 0
         self._rules: RequestRules = subject.policy
         self._request = GivenRequest()
@@ -227,7 +225,7 @@ class RequestHarness(Harness[RequestStep]):
     def play(self, step: RequestStep) -> Iterator[Mismatch]:
         rules, given = self._rules, step.request or self._request
         if step.targets is not None:
-            _check_names(step.targets, rules.rules, self._subject, self._policy_set)
+            _check_names(step.targets, rules.rules, self._subject, self._policies)
             self._targets = step.targets
         if self._targets is None:
             raise BadStep((), "the first step needs `targets`: the pods by name, or {} for none")

@@ -103,6 +103,7 @@ class Harness(ABC, Generic[S]):
     step: ClassVar[type[BaseStep]]
 
     def __init__(self, subject: LoadedPolicy, policies: PolicySet) -> None:
+        self._subject, self._policies = subject, policies
         self.clock = 0.0
         """Monotonic seconds since the test began."""
         self._epoch = START

@@ -8,10 +8,9 @@ from typing import Any
 from xml.etree import ElementTree
 
 from rheostat.api.base import Json
-from rheostat.authoring.display import as_json, printable, step_as_json
+from rheostat.authoring.display import TRACE_WIDTH, as_json, clip, printable, step_as_json
 from rheostat.authoring.testing.runner import TestResult
 
-_WIDTH = 100
 _LABELS = {"passed": "ok   ", "failed": "FAIL ", "error": "ERROR"}
 
 
@@ -44,8 +43,8 @@ def _details(result: TestResult) -> Iterator[str]:
             outcome = (
                 f"error: {step.error}" if step.error else json.dumps(as_json(step.value), ensure_ascii=False)
             )
-            if step is trace.steps[-1] or not isinstance(step.value, dict) or len(outcome) <= _WIDTH:
-                lines.append(f"  {_clip(' '.join(step.text.split()))}  =>  {_clip(outcome)}")
+            if step is trace.steps[-1] or not isinstance(step.value, dict) or len(outcome) <= TRACE_WIDTH:
+                lines.append(f"  {clip(' '.join(step.text.split()))}  =>  {clip(outcome)}")
     return map(printable, lines)
 
 
@@ -63,10 +62,6 @@ def _shown(value: Any) -> str:
         case list():
             return f"[{', '.join(map(_shown, value))}]"
     return str(value) or '""'
-
-
-def _clip(text: str) -> str:
-    return text if len(text) <= _WIDTH else text[: _WIDTH - 3] + "..."
 
 
 def as_report(results: Sequence[TestResult]) -> Json:

@@ -1,6 +1,5 @@
 import json
 import re
-import sys
 from datetime import UTC, datetime
 from typing import Annotated, Any, NoReturn
 
@@ -12,24 +11,21 @@ from rheostat.cli.options import Output
 CONTEXT_SETTINGS = {"ignore_unknown_options": True}
 
 # The names under which policies see numbers, all of which are doubles there.
-_QUANTITIES = frozenset(
-    {
-        "metrics",
-        "replicas",
-        "readyReplicas",
-        "target",
-        "pod",
-        "container",
-        "node",
-        "levels",
-        "forecast",
-        "body",
-    }
-)
+_QUANTITIES = {
+    "metrics",
+    "replicas",
+    "readyReplicas",
+    "target",
+    "pod",
+    "container",
+    "node",
+    "levels",
+    "forecast",
+    "body",
+}
 _SCALARS = {bool: "bool", int: "int", float: "double", str: "string", datetime: "timestamp"}
 # YAML takes these keys for bools; at the top of an input they can only be names.
 _YAML_BOOLS = {"true": "y|yes|on", "false": "n|no|off"}
-_TRACE_WIDTH = 100
 
 
 def command(
@@ -70,10 +66,10 @@ def _bindings(file: str | None) -> dict[str, Any]:
 
 def _read(file: str) -> dict[str, Any]:
     from rheostat.api import documents
+    from rheostat.authoring.files import read_bytes
 
     try:
-        with sys.stdin.buffer if file == "-" else open(file, "rb") as stream:
-            data = stream.read(documents.SIZE_LIMIT + 1)
+        data = read_bytes(file, documents.SIZE_LIMIT)
         found = documents.read(data)
     except OSError as error:
         _wrong_input(file, error.strerror or "cannot be read")
@@ -123,9 +119,11 @@ def _type_of(value: Any) -> str:
 
 
 def _print(report: dict[str, Any]) -> None:
+    from rheostat.authoring.display import clip
+
     for step in report.get("trace", ()):
         outcome = f"error: {step['error']}" if "error" in step else _json(step["value"])
-        typer.echo(f"{_clip(_printable(' '.join(step['text'].split())))}  =>  {_clip(outcome)}")
+        typer.echo(f"{clip(_printable(' '.join(step['text'].split())))}  =>  {clip(outcome)}")
     if "error" in report:
         typer.echo(f"error: {report['error']}", err=True)
     else:
@@ -138,7 +136,3 @@ def _json(value: Any) -> str:
 
 def _printable(text: str) -> str:
     return "".join(char if char.isprintable() else json.dumps(char)[1:-1] for char in text)
-
-
-def _clip(text: str) -> str:
-    return text if len(text) <= _TRACE_WIDTH else text[: _TRACE_WIDTH - 3] + "..."

@@ -18,8 +18,6 @@ if TYPE_CHECKING:
     from rheostat.authoring.simulation.replay import ReplayedPolicy
     from rheostat.authoring.simulation.trace import Trace
 
-_POLICY_SUFFIXES = (".yaml", ".yml", ".json")
-
 
 def _csv(name: str, description: str, **more: Any) -> Any:
     return typer.Option(name, help=description, rich_help_panel="From a CSV file", **more)
@@ -80,12 +78,13 @@ def command(
     headers: Annotated[list[str] | None, _live("--header", "NAME:VALUE", "A header to send.")] = None,
 ) -> None:
     """Replay recorded metrics through a ScalingWindow, with no cluster."""
+    from rheostat.authoring.files import SUFFIXES
     from rheostat.authoring.simulation.csv_reader import CsvOptions
 
     if log is not None:  # `--arrivals LOG` reads as naturally as `--trace LOG --arrivals`.
         if not arrivals or file is not None:
             _stop("give one POLICY; a trace follows --trace, and a second policy --compare")
-        policy, file = (log, policy) if log.suffix in _POLICY_SUFFIXES else (policy, log)
+        policy, file = (log, policy) if log.suffix in SUFFIXES else (policy, log)
     if (file is None) == (prometheus is None) or (arrivals and file is None):
         _stop("give either --trace CSV or --prometheus URL")
     if (queries or headers) if file else (columns or time_column):

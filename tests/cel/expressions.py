@@ -1,4 +1,4 @@
-"""Random, mostly well-typed expressions over fixed bindings, with values at the edges of each type."""
+"""Generates random, mostly well-typed expressions over fixed bindings, with edge values of each type."""
 
 import re
 from datetime import UTC, datetime, timedelta
@@ -109,7 +109,7 @@ RESULTS = ("bool", "bool", "bool", "int", "int", "uint", "double", "string", "li
 
 
 def generate(choose, kind, depth, x_is_bound=False):
-    """`choose` picks one of a sequence: a seeded generator in tests, the fuzzer's bytes when fuzzing."""
+    """Returns an expression of this kind. `choose` picks an option, at random or by the fuzzer's input."""
     if depth == 0 or choose(range(6)) == 0:
         return "x" if kind == "int" and x_is_bound and choose((True, False)) else choose(LEAVES[kind])
     form = choose([*FORMS[kind], f"(<bool> ? <{kind}> : <{kind}>)"])

@@ -1,7 +1,7 @@
-"""Generated expressions come to the same as in cel-expr-python, the official C++ runtime.
+"""Checks that generated expressions give the same results as in cel-expr-python, the official C++ runtime.
 
-With other seeds, about one expression in 15,000 differs through a fault in version 0.1.4 of that
-runtime: a `cel.bind` or `optMap` that follows a loop can see a stale value for its variable.
+With other seeds, about one expression in 15,000 differs because of a bug in version 0.1.4 of that runtime:
+a `cel.bind` or `optMap` that follows a loop can see a stale value for its variable.
 """
 
 import random

@@ -1,4 +1,4 @@
-"""The cases of the CEL conformance suite (google/cel-spec), from RHEOSTAT_TEST_DATA."""
+"""Runs the cases of the CEL conformance suite (google/cel-spec), which it reads from RHEOSTAT_TEST_DATA."""
 
 import base64
 import json
@@ -18,7 +18,7 @@ def decode(tagged):
 
 
 def spelling(value):
-    """Tells 1 from 1.0 and True, takes NaN for itself, and ignores the order of keys."""
+    """Returns a form to compare in which 1, 1.0 and True differ, NaN equals NaN, and key order is ignored."""
     if isinstance(value, dict):
         return sorted((repr(key), spelling(item)) for key, item in value.items())
     return [spelling(item) for item in value] if isinstance(value, list) else repr(value)

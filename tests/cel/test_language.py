@@ -1,4 +1,4 @@
-"""The meaning of expressions. Each runs on constants and on hidden types, which compile differently."""
+"""Checks what expressions mean. Each runs with constants and with `dyn` values, which compile differently."""
 
 import re
 from pathlib import Path
@@ -98,7 +98,7 @@ LITERAL = re.compile(r"(?<![\w.'\"\\])-?\d+(\.\d+)?u?(?![\w.'])(?=(?:[^']*'[^']*
 
 
 def with_hidden_numbers(source):
-    """Nothing can be worked out, or known to be a number, before the rule runs."""
+    """Wraps each number so that the compiler can neither fold it nor know its type."""
     return LITERAL.sub(lambda number: f"(yes ? dyn({number[0]}) : null)", source)
 
 

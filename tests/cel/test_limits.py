@@ -1,4 +1,4 @@
-"""Past a limit there is an error of ours, soon; below it, real use works."""
+"""Checks that a rule past a limit fails quickly with a CEL error, and that large realistic rules work."""
 
 import pytest
 
@@ -32,7 +32,7 @@ BINDINGS = {
 
 
 def doubled(seed, step, times, end="x"):
-    """`x` starts as the seed, and is then replaced by `step` again and again."""
+    """Returns an expression in which `x` starts as `seed` and is replaced by `step` many times."""
     return f"cel.bind(x, {seed}, " + f"cel.bind(x, {step}, " * times + end + ")" * (times + 1)
 
 

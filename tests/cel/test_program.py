@@ -1,4 +1,4 @@
-"""Plain Python values in and out, variables, traces, and what compiled code can reach."""
+"""Checks the conversion of Python values, variables, traces, and the isolation of compiled code."""
 
 from datetime import UTC, datetime, timedelta
 from types import CodeType, MappingProxyType
@@ -35,7 +35,7 @@ def evaluate(source, declared, value):
         ("[x.?a, x.?b]", "dyn", {"a": 1}, [1, None]),
         ("x + duration('1500ns')", "duration", timedelta(seconds=1), timedelta(seconds=1, microseconds=1)),
         (
-            "x + duration('2h')",  # across the start of summer time
+            "x + duration('2h')",  # The two hours span the start of summer time.
             "timestamp",
             datetime(2026, 3, 29, 1, tzinfo=BERLIN),
             datetime(2026, 3, 29, 2, tzinfo=UTC),
@@ -94,6 +94,8 @@ def test_an_error_never_quotes_a_binding(source):
 
 
 class Counting(dict):
+    """Counts how often a rule reads its bindings."""
+
     reads = 0
 
     def __getitem__(self, key):

@@ -1,10 +1,11 @@
-"""Coverage-guided fuzzing of the CEL parser, checker and compiler.
+"""Fuzzes the CEL parser, checker and compiler, guided by coverage.
 
     pip install atheris
     python -m tests.fuzz.fuzz_cel -max_total_time=120 -timeout=5
 
-It fails on any exception but our two, on a checked program that disagrees with the unchecked
-one (a run-time test was wrongly dropped), and on a trace that disagrees with the result.
+It fails on any exception other than CompileError and EvalError, and on a trace that disagrees with the
+result. It also fails if a checked program disagrees with the unchecked one, which means that the compiler
+omitted a necessary run-time test.
 """
 
 import re
@@ -31,7 +32,7 @@ VARIABLES = [("v", "xs.map(x, x + i)"), ("e", "1 / variables.v[9]")]
 
 
 def ill_typed(choose, depth):
-    """Any function or form, on any arguments."""
+    """Returns a call of any function or form on any arguments, whatever their types."""
     if depth == 0 or choose(range(4)) == 0:
         return choose(ATOMS)
     holes = ", ".join(["<a>"] * choose(range(4)))
@@ -76,7 +77,7 @@ def outcome(source, check):
 
 
 def as_dynamic(source):
-    """The same rule with the types of its bindings hidden from the checker."""
+    """Returns the same rule with the types of its bindings hidden from the checker."""
     for name in sorted(DECLARATIONS.keys() & re.findall(r"\w+", source)):
         source = f"cel.bind({name}, dyn({name}), {source}\n)"
     return source

@@ -23,7 +23,7 @@ CHECKOUT = Path(__file__).parents[2]
 
 @pytest.fixture
 def installed(tmp_path):
-    """A built wheel, unpacked. It comes before the checkout on the import path."""
+    """Builds a wheel and returns the folder that it is unpacked in, to put first on the import path."""
     build = [sys.executable, "-m", "hatchling", "build", "--target=wheel", f"--directory={tmp_path}"]
     subprocess.run(build, cwd=CHECKOUT, check=True, capture_output=True)
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:

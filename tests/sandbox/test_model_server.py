@@ -15,6 +15,8 @@ STUCK = PodSettings(token_time=3600, slots=2, kv_tokens=100)
 
 
 class Served:
+    """Gives a test a running model server and a client for it."""
+
     def __init__(self, server, session, url):
         self.server, self.session, self.url = server, session, url
 
@@ -48,7 +50,7 @@ async def served(free_port):
     await server.close()
 
 
-@pytest.mark.filterwarnings("ignore::DeprecationWarning")  # the client frowns on plain completions
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")  # The client deprecates plain completions.
 async def test_the_openai_client_accepts_every_kind_of_answer(served):
     served.server.configure(replace(FAST, adapters=("sql",)))
     http = openai.DefaultAsyncHttpxClient(trust_env=False)

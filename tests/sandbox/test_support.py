@@ -1,4 +1,4 @@
-"""The checks that other tests lean on must be able to fail."""
+"""Checks that the helpers which other tests rely on can fail."""
 
 import math
 

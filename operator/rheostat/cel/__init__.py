@@ -1,7 +1,12 @@
-"""The Common Expression Language: checked against declared types, bounded, and compiled to bytecode.
+"""Compiles Common Expression Language (CEL) rules to type-checked Python functions with a bounded cost.
 
-A rule goes from text (parser, macros) to a typed tree (checker) to a Python function (compiler).
-What it can call is declared in `library`.
+`program.compile` passes a rule through three stages:
+
+1. `parser` turns the text into a tree of `nodes`.
+2. `checker` gives each node one of the `types`, and resolves each call against the `library`.
+3. `compiler` turns the checked tree into a Python function, with the help of `codegen` and `emitter`.
+
+The compiled function works on `values`, calls the helpers in `runtime`, and stays within the `limits`.
 """
 
 from rheostat.cel.errors import CompileError, EvalError

@@ -1,7 +1,7 @@
 """Gives every node a type, and resolves every name and call.
 
-A type other than `dyn` is a promise that the compiler relies on. Without `strict`, what would
-be refused is left to fail at run time instead.
+The compiler relies on every type other than `dyn`, and omits the run-time tests that such a type makes
+unnecessary. Without `strict`, the checker gives a faulty node the type `dyn`, so that it fails at run time.
 """
 
 from collections.abc import Mapping
@@ -19,6 +19,8 @@ _COMPARISONS = frozenset({"==", "!=", "<", "<=", ">", ">="})
 
 
 class Checker:
+    """Type-checks a rule and its variables. It has one method for each node class, named after that class."""
+
     def __init__(
         self, declarations: Mapping[str, Type], variables: Mapping[str, Local], *, strict: bool
     ) -> None:
@@ -29,7 +31,7 @@ class Checker:
         self._terms = 0
 
     def check(self, node: Node) -> Node:
-        """Returns the node, or the one that it turns out to stand for."""
+        """Sets the types in a tree and returns its root, which name resolution may have replaced."""
         node = self._resolve(node)
         self._terms += _terms(node)
         if self._terms > MAX_TERMS:
@@ -39,6 +41,7 @@ class Checker:
         return node
 
     def _refuse(self, span: Span, message: str, hint: str = "") -> Type:
+        """Raises a CompileError in strict mode, and otherwise returns `dyn`."""
         if self._strict:
             raise span.error(message, hint)
         return DYN
@@ -50,7 +53,7 @@ class Checker:
         return node
 
     def _resolve(self, node: Node) -> Node:
-        """Turn `variables.x`, a declared `a.b` or the name of a type into a single node."""
+        """Collapses `variables.x`, a declared name such as `a.b`, or a type name into a single node."""
         name = self._qualified_name(node)
         if name is None:
             return node
@@ -67,6 +70,7 @@ class Checker:
         return node
 
     def _qualified_name(self, node: Node) -> str | None:
+        """Returns the dotted name that a chain of fields spells, unless it starts with a local name."""
         suffix = ""
         while isinstance(node, nodes.Access) and node.dotted and not node.optional:
             suffix = f".{node.field_name}{suffix}"
@@ -217,12 +221,14 @@ class Checker:
 
 
 def check_result(root: Node, allowed: tuple[Type, ...]) -> None:
+    """Raises a CompileError if the rule's result cannot have any of the allowed types."""
     if not any(accepts(option, root.type) is not None for option in allowed):
         message = f"the result must be {' or '.join(map(str, allowed))}, but this is {root.type}"
         raise root.span.error(message, hints.for_kind(root, allowed[0].kind))
 
 
 def _terms(node: Node) -> int:
+    """Returns how much a node counts towards MAX_TERMS."""
     if isinstance(node, nodes.Logic):
         return len(node.operands) - 1
     return 0 if isinstance(node, nodes.Literal) else 1
@@ -233,14 +239,14 @@ def _content(optional: Type) -> Type:
 
 
 def _erased(given: Type) -> Type:
-    """As run time knows it, where any two lists can be joined."""
+    """Drops the item type of a list or an optional, because at run time any two of them can be combined."""
     if given.name == "list":
         return types.list_of(DYN)
     return types.optional_of(DYN) if given.name == "optional" else given
 
 
 def _can_match(name: str, given: list[Type]) -> bool:
-    """Equality is defined on any two values, but a test that can never hold is a mistake."""
+    """Returns False for an `==`, `!=` or `in` whose operands can never be equal, which is a mistake."""
     if name in ("==", "!="):
         return types.comparable(*given)
     if name == "in":
@@ -249,7 +255,7 @@ def _can_match(name: str, given: list[Type]) -> bool:
 
 
 def _compare_as_doubles(args: list[Node]) -> None:
-    """Convert the 5 of `queue > 5` once, rather than in each evaluation."""
+    """Converts the 5 in `queue > 5` to a double now, so that no evaluation has to convert it."""
     for arg, other in (args, args[::-1]):
         if isinstance(arg, nodes.Literal) and type(arg.value) is int and other.type == DOUBLE:
             arg.value, arg.type = float(arg.value), DOUBLE

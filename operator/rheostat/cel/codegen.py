@@ -1,4 +1,11 @@
-"""Compiles reading: names, fields, items and optionals."""
+"""Generates the code that computes values: names, fields, items, calls, and list and map literals.
+
+A translator is a function that emits the statements for one class of node, and returns the Python name that
+holds the node's value. It translates the node's children with `CodeGenerator.value`. The `compiler` module
+adds the translators for control flow, and has the table of all translators.
+
+Calls and literals whose arguments are all constant are evaluated here, once (constant folding).
+"""
 
 from collections.abc import Callable, Mapping, Sequence, Sized
 from contextlib import suppress
@@ -15,7 +22,7 @@ from rheostat.cel.runtime import ERRORS
 from rheostat.cel.types import BOOL, DYN, NOTHING, STRING, Type
 from rheostat.cel.values import insert
 
-# The Python class that a value of each kind nearly always has.
+# A value of each of these kinds nearly always has exactly this Python class.
 CLASSES: dict[str, type] = {
     "bool": bool,
     "bytes": bytes,
@@ -28,7 +35,7 @@ CLASSES: dict[str, type] = {
 }
 
 _FIELD_OR_ABSENT = "R = A.get(KEY, absent) if type(A) is dict else lookup(budget, A, KEY)"
-_FOLDING_STEPS = 50_000  # for evaluating constants ahead of time; what is left over waits for run time
+_FOLDING_STEPS = 50_000  # Constants that cost more than this in total are evaluated at run time.
 _NESTED_FUNCTION = """
 def F():
     BODY
@@ -40,7 +47,9 @@ Translator: TypeAlias = Callable[["CodeGenerator", Any], str]
 
 
 class CodeGenerator(Emitter):
-    shortcuts = True  # whether a node may be compiled as part of its parent
+    """Holds the state that the translators share while they compile one rule."""
+
+    shortcuts = True  # This allows a node to be compiled as part of its parent.
 
     def __init__(self, translators: Mapping[type[Node], Translator], *, strict: bool) -> None:
         super().__init__()
@@ -52,7 +61,7 @@ class CodeGenerator(Emitter):
         self.folding.left = _FOLDING_STEPS
 
     def value(self, node: Node, translate: Translator | None = None) -> str:
-        """Emit the code for a node, and return the name that holds its value."""
+        """Emits the code for a node, and returns the name that holds its value."""
         self.steps += 1
         translate = translate or self._translators[type(node)]
         if not self.too_deep or not node.children():
@@ -63,10 +72,12 @@ class CodeGenerator(Emitter):
         return self.assign(_NESTED_FUNCTION, F=self.name(), BODY=body, VALUE=result)
 
     def condition(self, node: Node) -> str:
+        """Emits the code for a node whose value must be a bool, and returns the name that holds it."""
         result = self.value(node)
         return result if node.type == BOOL else coerced(self, result, BOOL, node)
 
     def with_contents_coerced(self, value: str, declared: Type) -> str:
+        """Emits a copy of a list or map in which ints become the declared doubles or uints, if needed."""
         if value in self.constants or not types.holds_converted_numbers(declared):
             return value
         return self.assign("R = coerce_contents(budget, A, T)", A=value, T=self.constant(declared))
@@ -77,7 +88,7 @@ def name(code: CodeGenerator, node: nodes.Name) -> str:
         return coerced(code, _binding(code, node), node.type, node)
     held = code.locals[node.local]
     if node.local.value is None:
-        # A copy, since admitting assigns to the name, and this may be a function nested in the loop.
+        # The variable is copied, because coercion assigns to it and may run in a nested function.
         return coerced(code, code.assign("R = A", A=held), node.type, node)
     code.steps += 1
     return held if held in code.constants else code.assign("R = F()", F=held)
@@ -95,14 +106,14 @@ def has(code: CodeGenerator, node: nodes.Has) -> str:
 
 
 def content(code: CodeGenerator, node: Node) -> str:
-    """What an optional holds, or `absent`. Most optionals are so never built."""
+    """Returns a name that holds an optional's value or `absent`, usually without building the optional."""
     if code.shortcuts and isinstance(node, nodes.Access) and _gives_optional(node):
         return code.value(node, _member_or_absent)
     return code.assign("R = unwrap(A)", A=code.value(node))
 
 
 def coerced(code: CodeGenerator, value: str, declared: Type, node: Node) -> str:
-    """Make sure that a value which may come from the bindings is what was declared."""
+    """Emits a test that a value from the bindings has its declared type, and converts it if necessary."""
     if declared in (DYN, NOTHING) or declared.kind == "optional":
         return value
     if declared.kind == "int":
@@ -130,7 +141,7 @@ def _binding(code: CodeGenerator, node: nodes.Name) -> str:
 
 
 def _container(code: CodeGenerator, node: Node) -> str:
-    """A map that a field is taken from needs no test: if it is no map, taking the field fails."""
+    """Emits the operand of a field access with no type test, because the access fails if it is not a map."""
     if code.shortcuts:
         if isinstance(node, nodes.Name) and node.local is None:
             return code.value(node, _binding)
@@ -157,6 +168,7 @@ def _unchecked_member(code: CodeGenerator, node: nodes.Access) -> str:
 
 
 def _lookup(code: CodeGenerator, node: nodes.Access) -> str:
+    """Emits an access that gives `absent` when the key is missing."""
     chained = node.operand.type.kind == "optional"
     container = content(code, node.operand) if chained else _container(code, node.operand)
     with code.block() as body:
@@ -164,7 +176,7 @@ def _lookup(code: CodeGenerator, node: nodes.Access) -> str:
         code.steps += 1 if node.field_name is not None else 4
         if node.field_name is None:
             template = "R = lookup(budget, A, KEY)"
-        elif node.operand.type.kind == "map":  # a constant key costs nothing worth metering
+        elif node.operand.type.kind == "map":  # A constant key is too cheap to charge for.
             template = _FIELD_OR_ABSENT.replace("budget", "CostBudget()")
         else:
             template = _FIELD_OR_ABSENT
@@ -190,8 +202,8 @@ if A is absent:
 else:
     R = A
 """
-_LARGEST_KEPT = 256  # a program lives long, so it holds no large value that its source does not spell out
-_MAX_FAST_PATHS = 2  # overloads of a dynamic call that are tried inline before the general search
+_LARGEST_KEPT = 256  # Programs are long-lived, so a folded value that is longer than this is not stored.
+_MAX_FAST_PATHS = 2  # A dynamic call tries this many overloads inline before the general search.
 
 
 def call(code: CodeGenerator, node: nodes.Call) -> str:
@@ -219,6 +231,7 @@ def _types(node: nodes.Call) -> list[Type]:
 
 
 def _apply(code: CodeGenerator, overload: Overload, args: Sequence[str], result: str) -> None:
+    """Emits the inline expression of one overload, or a call to its function."""
     if overload.inline is None:
         template = "R = F(budget, *ARGS)" if overload.takes_budget else "R = F(*ARGS)"
         code.emit(template, R=result, F=code.constant(overload.function), ARGS=tuple(args))
@@ -231,6 +244,8 @@ def _apply(code: CodeGenerator, overload: Overload, args: Sequence[str], result:
 
 
 def _fast_paths(node: nodes.Call) -> list[Overload]:
+    """Returns the inline overloads that a cheap test of the arguments' classes can select."""
+
     def testable(overload: Overload) -> bool:
         pairs = zip(overload.params, _types(node), strict=True)
         return all(param.kind in CLASSES or param == DYN or given != DYN for param, given in pairs)
@@ -243,6 +258,7 @@ def _fast_paths(node: nodes.Call) -> list[Overload]:
 def _dispatch(
     code: CodeGenerator, node: nodes.Call, args: list[str], result: str, fast_paths: list[Overload]
 ) -> None:
+    """Emits a call whose overload is chosen at run time: first the fast paths, then the general search."""
     if not fast_paths:
         function = code.constant(dispatcher(node.name, tuple(node.overloads)))
         code.emit("R = F(budget, *ARGS)", R=result, F=function, ARGS=tuple(args))
@@ -261,7 +277,10 @@ def _dispatch(
 
 
 def _fold(code: CodeGenerator, node: nodes.Call, args: list[str]) -> str | None:
-    """Evaluate a call on constants. An error is left for run time, unless it is a malformed literal."""
+    """Evaluates a call on constants, and returns the name of the result, or None if it must run later.
+
+    A malformed literal is a compile error. Every other error is left to happen at run time.
+    """
     known = [code.constants[arg] for arg in args if arg in code.constants]
     attempt: Callable[[], object]
     if len(known) == len(args):
@@ -289,6 +308,7 @@ def _fold(code: CodeGenerator, node: nodes.Call, args: list[str]) -> str | None:
 
 
 def _string_in_list(code: CodeGenerator, node: nodes.Call, args: list[str]) -> str | None:
+    """Emits Python's own `in` for a string and a list, or returns None if that does not apply."""
     items = code.constants.get(args[1])
     spelt_out = isinstance(node.args[1], nodes.Collection)
     if spelt_out and type(items) is list and all(type(item) is str and len(item) <= 256 for item in items):
@@ -302,7 +322,7 @@ def _string_in_list(code: CodeGenerator, node: nodes.Call, args: list[str]) -> s
 
 
 def _fallback(code: CodeGenerator, node: nodes.Call) -> str:
-    """`or` and `orValue` evaluate their argument only if it is needed."""
+    """Emits `or` or `orValue`, which evaluates its argument only when the receiver has no value."""
     first = content(code, node.args[0])
     with code.block() as body:
         second = content(code, node.args[1]) if node.name == "or" else code.value(node.args[1])

@@ -1,8 +1,11 @@
-"""A checked tree to a Python function.
+"""Compiles a checked tree to a Python function.
 
-Each node becomes a few statements that leave its value in a name. A CEL error is a Python
-exception, which costs nothing until it is raised. A value is tested against its declared
-type once, where it is read; from there on, operators are Python's own.
+Each node becomes a few statements that leave its value in a name. This module translates control flow
+(logic, conditionals, loops and bindings) and wraps the result in a function. `codegen` translates the rest.
+
+Two choices keep the function fast. A CEL error is a Python exception, which costs nothing until it is
+raised. A value is tested against its declared type once, where it is read, so that the code after that can
+use Python's own operators.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -15,10 +18,10 @@ from rheostat.cel.nodes import Local, Node
 from rheostat.cel.overloads import accepts
 from rheostat.cel.types import DYN, Type
 
-_ERROR_STEPS = 12  # raising and catching an error, where a loop may do it again and again
+_ERROR_STEPS = 12  # This is the cost of raising and catching one error inside a loop.
 
-# In `&&`, `||`, `all` and `exists`, R holds the answer so far, or the first error. A decisive
-# operand settles the matter, whatever errors came before it.
+# In `&&`, `||`, `all` and `exists`, R holds the result so far or the first error. A decisive operand sets the
+# result, even if an earlier operand failed.
 _ANY = {"decisive": "True", "undecided": "False", "decides": "A"}
 _ALL = {"decisive": "False", "undecided": "True", "decides": "not A"}
 _FIRST_OPERAND = """
@@ -74,7 +77,7 @@ _LOOP_OVER_PAIRS = """
 for X, Y in iterate(budget, A, True, STEPS):
     BODY
 """
-# For each macro that collects: how it starts, what it does with an item, and what that costs.
+# Each macro that collects items has an initial statement, a statement for each item, and a cost per item.
 _COLLECTORS = {
     "existsOne": ("R = 0", "R += 1", 0),
     "filter": ("R = []", "R.append(X)", 0),
@@ -107,6 +110,7 @@ else:
 
 
 def logic(code: CodeGenerator, node: nodes.Logic) -> str:
+    """Emits a chain of `&&` or `||`, which raises an operand's error only if no other operand is decisive."""
     result, template = code.name(), _FIRST_OPERAND
     for operand in node.operands:
         with code.block() as body:
@@ -118,6 +122,7 @@ def logic(code: CodeGenerator, node: nodes.Logic) -> str:
 
 
 def _error_charge(code: CodeGenerator) -> Block:
+    """Returns the statements that charge for a caught error. Only errors inside a loop are charged."""
     with code.block() as charge:
         if code.in_loop:
             code.emit(f"budget.spend({_ERROR_STEPS})")
@@ -134,6 +139,7 @@ def conditional(code: CodeGenerator, node: nodes.Conditional) -> str:
 
 
 def loop(code: CodeGenerator, node: nodes.Loop) -> str:
+    """Emits a comprehension, which charges its body's fixed cost for every item before it starts."""
     over = code.value(node.over)
     names = {hole: code.name() for hole, _ in zip("XY", node.variables, strict=False)}
     code.locals.update(zip(node.variables, names.values(), strict=True))
@@ -152,6 +158,7 @@ def loop(code: CodeGenerator, node: nodes.Loop) -> str:
 
 
 def _quantify(code: CodeGenerator, node: nodes.Loop) -> tuple[str, Block]:
+    """Returns the name of the result and the loop body for `all` or `exists`."""
     assert node.condition
     words = _ANY if node.macro == "exists" else _ALL
     result, template = code.assign(f"R = {words['undecided']}"), _QUANTIFIER.format_map(words)
@@ -163,6 +170,7 @@ def _quantify(code: CodeGenerator, node: nodes.Loop) -> tuple[str, Block]:
 
 
 def _collect(code: CodeGenerator, node: nodes.Loop) -> tuple[str, Block]:
+    """Returns the name of the result and the loop body for a macro in `_COLLECTORS`."""
     start, add, steps = _COLLECTORS[node.macro]
     code.steps += steps
     result = code.assign(start)
@@ -175,7 +183,7 @@ def _collect(code: CodeGenerator, node: nodes.Loop) -> tuple[str, Block]:
 
 
 def define(code: CodeGenerator, local: Local) -> None:
-    """Bind a name to a function that works its value out once, or to the value if it is constant."""
+    """Binds a local name to a function that computes its value on first use, or directly to a constant."""
     assert local.value
     with code.block(function=True) as body:
         value = code.value(local.value)
@@ -225,19 +233,23 @@ _TRANSLATORS: dict[type[Node], Translator] = {
 
 
 class Compiler(CodeGenerator):
+    """Compiles one rule, together with the variables that it uses."""
+
     def __init__(self, *, strict: bool) -> None:
         super().__init__(_TRANSLATORS, strict=strict)
 
     def rule(
         self, root: Node, variables: Sequence[Local], allowed: tuple[Type, ...]
     ) -> Callable[[Mapping[str, Any]], Any]:
+        """Returns the function that evaluates the rule for a mapping of bindings."""
         with self.block(function=True) as body:
             for variable in variables:
                 define(self, variable)
             result = self._result(root, allowed)
         with self.block() as setup:
             if len(self.budget_uses) == 1 and "budget or CostBudget()" in self.budget_uses[0]:
-                self.emit("budget = None")  # its one use is rare and outside any loop, and makes its own
+                # The only use is a rare branch outside any loop, and that branch creates its own budget.
+                self.emit("budget = None")
             elif self.budget_uses:
                 self.emit("budget = CostBudget()")
         sources = self.constant(sources_of(root, variables))
@@ -245,6 +257,7 @@ class Compiler(CodeGenerator):
         return self.finish("evaluate")
 
     def _result(self, root: Node, allowed: tuple[Type, ...]) -> str:
+        """Emits the root node, and converts its value to a plain Python value of an allowed type."""
         result = self.with_contents_coerced(self.value(root), root.type)
         if allowed and not any(accepts(option, root.type) for option in allowed):
             quick = {codegen.CLASSES[option.kind] for option in allowed if option.kind in _PLAIN - {"int"}}
@@ -260,4 +273,5 @@ class Compiler(CodeGenerator):
 
 
 def sources_of(root: Node, variables: Sequence[Local]) -> tuple[str, ...]:
+    """Returns the source text of a rule and of its variables."""
     return tuple(node.span.source.text for node in (root, *(local.value for local in variables)) if node)

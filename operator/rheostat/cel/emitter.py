@@ -1,8 +1,9 @@
 """Builds a Python function out of `ast` nodes.
 
-The only Python source is the templates written in this package. Their upper-case names are
-holes, filled with generated names or with blocks of statements. Whatever comes from a rule
-(literals, fields, variable names) is data in the function's globals and is never parsed.
+The only Python source that is parsed is the templates in this package. An upper-case name in a template is
+a hole, which is filled with a generated name or a block of statements. Everything that comes from a rule
+(literals, fields and variable names) is stored as data in the function's globals, so it can never become
+code.
 """
 
 import ast
@@ -14,57 +15,63 @@ from typing import Any, TypeAlias
 from rheostat.cel.runtime import NAMES
 
 Block: TypeAlias = list[ast.stmt]
-Hole: TypeAlias = str | Block | tuple[str, ...]  # a name, statements, or the names in a call or list
+Hole: TypeAlias = str | Block | tuple[str, ...]  # A hole takes a name, a block or several names.
 _Holes: TypeAlias = Mapping[str, Hole]
 
 _NOWHERE: dict[str, Any] = {"lineno": 1, "col_offset": 0, "end_lineno": 1, "end_col_offset": 0}
 _LOAD = ast.Load()
-_MAX_BLOCKS = 10  # Python refuses a function with more than 20 nested loops and handlers
+_MAX_BLOCKS = 10  # Python refuses a function with more than 20 nested loops and handlers.
 
 
 class Emitter:
+    """Collects the statements and constants of one Python function, and then compiles it."""
+
     def __init__(self) -> None:
         self.statements: Block = []
         self.constants: dict[str, Any] = {}
-        self.steps = 0  # the fixed cost of the code so far; a loop pays its body's for each item
-        self.budget_uses: list[str] = []  # the templates that mention it
+        self.steps = 0  # This is the fixed cost of the code so far. A loop pays its body's cost per item.
+        self.budget_uses: list[str] = []  # These are the emitted templates that use `budget`.
         self._depth = 0
         self._names = 0
 
     @property
     def too_deep(self) -> bool:
+        """Returns whether further blocks must go in a nested function, to stay within Python's limit."""
         return self._depth >= _MAX_BLOCKS
 
     def name(self) -> str:
+        """Returns a new, unused Python name."""
         self._names += 1
         return f"v{self._names}"
 
     def constant(self, value: object) -> str:
+        """Stores a value in the function's globals, and returns its name."""
         name = self.name()
         self.constants[name] = value
         return name
 
     def emit(self, template: str, **holes: Hole) -> None:
+        """Appends the statements of a template, with its holes filled."""
         if "budget" in template:
             self.budget_uses.append(template)
         self.statements += _builder(template)(holes)
 
     def assign(self, template: str, **holes: Hole) -> str:
-        """Emit a template that leaves a value in R, and return the name given to R."""
+        """Emits a template that leaves a value in the hole R, and returns the name that R was given."""
         result = self.name()
         self.emit(template, R=result, **holes)
         return result
 
     @contextmanager
     def block(self, *, function: bool = False) -> Iterator[Block]:
-        """Collect what is emitted, to fill a hole with."""
+        """Collects the statements emitted inside the `with` block, so that they can fill a hole."""
         outer = self.statements, self._depth
         self.statements, self._depth = [], 1 if function else self._depth + 1
         yield self.statements
         self.statements, self._depth = outer
 
     def finish(self, name: str) -> Callable[..., Any]:
-        """Compile what was emitted, and return the function of this name that it defines."""
+        """Compiles the emitted statements, and returns the function of this name that they define."""
         namespace = {**self.constants, "__builtins__": NAMES}
         exec(compile(ast.Module(self.statements, []), "<cel>", "exec"), namespace)
         function: Callable[..., Any] = namespace.pop(name)
@@ -77,7 +84,7 @@ def _builder(template: str) -> Callable[[_Holes], Block]:
 
 
 def _part_builder(part: Any) -> Callable[[_Holes], Any] | None:
-    """A function that copies a part of a template with its holes filled; None if it has none."""
+    """Returns a function that copies part of a template and fills its holes, or None if it has no holes."""
     if isinstance(part, str):
         return (lambda holes: holes[part]) if part.isupper() else None
     if isinstance(part, list):
@@ -116,7 +123,7 @@ def _list_builder(parts: Sequence[Any]) -> Callable[[_Holes], list[Any]]:
 
 
 def _splice(part: Any) -> str | None:
-    """The hole that stands for several nodes: `BODY` alone on a line, or `*ARGS`."""
+    """Returns the name of a hole that expands to several nodes: `BODY` alone on a line, or `*ARGS`."""
     if isinstance(part, (ast.Expr, ast.Starred)) and isinstance(part.value, ast.Name):
         return part.value.id
     return None

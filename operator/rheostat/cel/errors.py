@@ -1,14 +1,14 @@
-"""The two errors that callers see, and the positions that they point at."""
+"""Defines the errors that callers see, the source positions in them, and "did you mean" suggestions."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
 from typing import NamedTuple
 
-_CONTEXT = 60  # characters shown on each side of the caret
+_CONTEXT = 60  # An error shows this many characters on each side of the caret.
 
 
 class CompileError(Exception):
-    """A rule is wrong in itself. `variable` names the variable at fault, if one is."""
+    """Reports that a rule is invalid. If the fault is in a variable, `variable` is that variable's name."""
 
     def __init__(self, message: str, variable: str | None = None) -> None:
         super().__init__(message)
@@ -16,10 +16,10 @@ class CompileError(Exception):
 
 
 class EvalError(Exception):
-    """A rule has no value for these bindings. `missing_key` is the absent key, if that is why.
+    """Reports that a rule has no value for the given bindings.
 
-    The message never quotes the bindings: they may hold a request or a fetched body, and
-    the message may end up in a status or a log.
+    If a missing key is the cause, `missing_key` is that key. The message never quotes the bindings, because
+    they may hold a request or a fetched body, and the message may be written to a status or a log.
     """
 
     def __init__(self, message: str, missing_key: object = None) -> None:
@@ -28,16 +28,18 @@ class EvalError(Exception):
 
 
 class Malformed(EvalError):
-    """Text that is no duration, pattern or the like. When it is a literal, the rule is refused."""
+    """Reports text that is not a valid duration, pattern or similar. For a literal, compilation fails."""
 
 
 class SourceText(NamedTuple):
+    """Holds the text of an expression and, if it defines a variable, that variable's name."""
+
     text: str
     variable: str | None = None
 
 
 class Span(NamedTuple):
-    """The part of a source that a node covers. `caret` is where an error should point."""
+    """Locates a node in its source text. `caret` is the position that an error message points at."""
 
     source: SourceText
     start: int
@@ -49,6 +51,7 @@ class Span(NamedTuple):
         return self.source.text[self.start : self.end]
 
     def error(self, message: str, hint: str = "") -> CompileError:
+        """Returns a CompileError that shows the source line, a caret under this position, and the hint."""
         text = self.source.text
         before = text[: self.caret].rpartition("\n")[2]
         after = text[self.caret :].partition("\n")[0]
@@ -66,7 +69,10 @@ def shorten(text: str) -> str:
 
 
 def suggest(name: str, known: Iterable[str], listing: str = "", quote: str = "'") -> str:
-    """Offers the nearest known name. If none is near, it lists them all after `listing`, if that is given."""
+    """Returns a hint with the nearest known name.
+
+    If no name is near and `listing` is given, the hint is `listing` followed by all the known names.
+    """
     by_lower = {candidate.lower(): candidate for candidate in sorted(known)}
     if nearest := get_close_matches(shorten(name).lower(), by_lower, n=1):
         return f"did you mean {quote}{by_lower[nearest[0]]}{quote}?"
@@ -74,10 +80,10 @@ def suggest(name: str, known: Iterable[str], listing: str = "", quote: str = "'"
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:
-    """Words `suggest` for a name outside CEL, such as that of a field or a metric."""
+    """Returns the hint of `suggest`, worded for a name outside CEL such as a field or a metric."""
     return suggest(name, known, "the choices are", quote="") or "there are none"
 
 
 def _printable(line: str) -> str:
-    """One column per character, so that the caret lines up and a terminal obeys nothing in it."""
+    """Replaces control characters with spaces, so that the caret lines up and a terminal runs no escapes."""
     return "".join(character if character.isprintable() else " " for character in line).rstrip()

@@ -1,4 +1,4 @@
-"""What to write instead. Each function returns an empty hint when it has nothing useful to say."""
+"""Builds the hints in compile errors, which say what to write instead. A hint is empty if none applies."""
 
 from collections.abc import Sequence
 
@@ -24,6 +24,7 @@ _OTHER_LANGUAGE_FUNCTIONS = {
 
 
 def for_name(name: str, known: Sequence[str]) -> str:
+    """Returns the hint for an unknown name."""
     if name in _OTHER_LANGUAGE_NAMES:
         return f"write {_OTHER_LANGUAGE_NAMES[name]}"
     if name == "variables":
@@ -34,6 +35,7 @@ def for_name(name: str, known: Sequence[str]) -> str:
 
 
 def for_field(name: str, container: Type) -> str:
+    """Returns the hint for an unknown field, which is often a method without its parentheses."""
     if name == "length":
         return "write .size()"
     is_method = any(accepts(found.params[0], container) for found in library.overloads(name, True))
@@ -41,7 +43,7 @@ def for_field(name: str, container: Type) -> str:
 
 
 def for_kind(node: Node, wanted: str) -> str:
-    """How to get from the type of a node to the wanted one."""
+    """Returns a hint on how to convert a node to the wanted kind of value."""
     text = _quote(node)
     if node.type.kind == "optional":
         return "take the value out with .orValue(default), or test it with .hasValue()"
@@ -56,13 +58,14 @@ def for_kind(node: Node, wanted: str) -> str:
 
 
 def for_mixed_numbers(operands: Sequence[Node]) -> str:
+    """Returns a hint to convert the int, if the operands mix ints and doubles."""
     whole = next((node for node in operands if node.type == INT), None)
     mixed = any(DOUBLE in (node.type, *node.type.params) for node in operands)
     return for_kind(whole, "double") if whole and mixed else ""
 
 
 def for_call(call: Call) -> tuple[str, str]:
-    """The message and the hint for a call that fits no overload."""
+    """Returns the message and the hint for a call that matches no overload."""
     declared = library.overloads(call.name, call.method)
     message = f"'{call.name}' does not apply to ({shorten(', '.join(str(arg.type) for arg in call.args))})"
     whole = next((arg for arg in call.args if arg.type == INT), None)
@@ -94,6 +97,7 @@ def _for_operator(call: Call) -> str:
 
 
 def for_function(call: Call) -> str:
+    """Returns the hint for an unknown function or method."""
     if call.name in _OTHER_LANGUAGE_FUNCTIONS:
         return f"write {_OTHER_LANGUAGE_FUNCTIONS[call.name]}"
     if other_form := library.overloads(call.name, not call.method):

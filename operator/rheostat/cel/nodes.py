@@ -1,4 +1,4 @@
-"""The syntax tree. The parser builds it, the checker fills in types and names, the compiler reads it."""
+"""Defines the syntax tree. The parser builds it, the checker adds types, and the compiler reads it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -10,6 +10,8 @@ from rheostat.cel.types import DYN, Type
 
 @dataclass(eq=False)
 class Node:
+    """Is the base class of all expressions. The parser sets `depth`, and the checker sets `type`."""
+
     span: Span
     type: Type = field(default=DYN, init=False)
     depth: int = field(default=1, init=False)
@@ -20,7 +22,7 @@ class Node:
 
 @dataclass(eq=False)
 class Local:
-    """A name that the rule itself gives. With a `value`, it is worked out when first read."""
+    """Represents a name that the rule itself defines. Its `value`, if any, is computed on first use."""
 
     name: str
     type: Type = DYN
@@ -29,12 +31,17 @@ class Local:
 
 @dataclass(eq=False)
 class Literal(Node):
+    """Represents a constant, such as `1.5` or `'text'`."""
+
     value: object
 
 
 @dataclass(eq=False)
 class Name(Node):
-    """A binding, unless the checker finds a `local`. A leading dot (`rooted`) skips the locals."""
+    """Refers to a binding or, if the checker sets `local`, to a name that the rule defines.
+
+    A name with a leading dot is `rooted`, and never refers to a local.
+    """
 
     name: str
     rooted: bool = False
@@ -43,7 +50,7 @@ class Name(Node):
 
 @dataclass(eq=False)
 class Access(Node):
-    """`a.b` (dotted) or `a[b]`; `a.?b` and `a[?b]` are optional."""
+    """Represents `a.b` (dotted) or `a[b]`, or their optional forms `a.?b` and `a[?b]`."""
 
     operand: Node
     key: Node
@@ -55,12 +62,15 @@ class Access(Node):
 
     @property
     def field_name(self) -> str | None:
+        """Returns the key if it is a string literal, and otherwise None."""
         key = self.key
         return key.value if isinstance(key, Literal) and isinstance(key.value, str) else None
 
 
 @dataclass(eq=False)
 class Has(Node):
+    """Represents `has(a.b)`."""
+
     access: Access
 
     def children(self) -> Sequence[Node]:
@@ -69,10 +79,10 @@ class Has(Node):
 
 @dataclass(eq=False)
 class Call(Node):
-    """An operator, a function, or a method whose receiver is the first argument.
+    """Represents a call of an operator, a function or a method. A method's receiver is the first argument.
 
-    If the types leave no mismatch, `certain` is set and there is one overload; otherwise
-    the values choose among `overloads` at run time.
+    If the static types select one overload, `certain` is true and `overloads` holds only that one.
+    Otherwise the types of the values select among `overloads` at run time.
     """
 
     name: str
@@ -87,7 +97,7 @@ class Call(Node):
 
 @dataclass(eq=False)
 class Entry:
-    """An item of a list (no key) or of a map. An optional one is left out when it has no value."""
+    """Holds an item of a map, or of a list if `key` is None. An optional item with no value is left out."""
 
     key: Node | None
     value: Node
@@ -96,6 +106,8 @@ class Entry:
 
 @dataclass(eq=False)
 class Collection(Node):
+    """Represents a list literal or a map literal."""
+
     entries: list[Entry]
     is_map: bool
 
@@ -105,7 +117,7 @@ class Collection(Node):
 
 @dataclass(eq=False)
 class Logic(Node):
-    """A whole chain of `&&` or of `||`, so that a long one is not a deep one."""
+    """Represents a whole chain of `&&` or of `||`, so that a long chain does not make the tree deep."""
 
     operator: str
     operands: list[Node]
@@ -116,6 +128,8 @@ class Logic(Node):
 
 @dataclass(eq=False)
 class Conditional(Node):
+    """Represents `condition ? then : otherwise`."""
+
     condition: Node
     then: Node
     otherwise: Node
@@ -126,7 +140,7 @@ class Conditional(Node):
 
 @dataclass(eq=False)
 class Loop(Node):
-    """A comprehension, with one variable or two."""
+    """Represents a comprehension, such as `all` or `map`, with one or two loop variables."""
 
     macro: str
     over: Node
@@ -140,7 +154,7 @@ class Loop(Node):
 
 @dataclass(eq=False)
 class Bind(Node):
-    """`cel.bind`, `optMap` or `optFlatMap`: one name for one value, within `body`."""
+    """Represents `cel.bind`, `optMap` or `optFlatMap`, which give a value a name within `body`."""
 
     macro: str
     variable: Local

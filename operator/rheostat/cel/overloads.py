@@ -1,11 +1,12 @@
-"""How a function is declared, and how a call finds its overload.
+"""Declares the overloads of CEL functions, and finds the overload that matches a call.
 
-    @method("charAt(string, int) -> string")
+One declaration gives the checker, the compiler and the error messages all that they need:
+
+    @declare.method("charAt(string, int) -> string")
     def char_at(text: str, index: int) -> str: ...
 
-is all that the checker, the compiler and the error messages need. In a signature, T is any one
-type. A function whose work grows with its arguments takes `budget` first, and pays as it goes;
-`steps` is its fixed cost.
+In a signature, T stands for any one type. `steps` is the fixed cost of a call. A function whose work grows
+with its arguments takes `budget` as its first parameter, and charges that work to it.
 """
 
 import re
@@ -28,14 +29,16 @@ _ANY = Type("T")
 
 @dataclass(frozen=True, eq=False)
 class Overload:
+    """Holds one signature of a function or operator, with its implementation and its fixed cost."""
+
     name: str
     method: bool
     params: tuple[Type, ...]
     result: Type
     steps: int = 0
     body: Callable[..., Any] | None = None
-    inline: str | None = None  # instead of a body: a Python expression over A and B
-    validate: _Validator | None = None  # tries a literal second argument at compile time
+    inline: str | None = None  # This Python expression over A and B is used if there is no body.
+    validate: _Validator | None = None  # This checks a literal second argument at compile time.
 
     @cached_property
     def takes_budget(self) -> bool:
@@ -44,6 +47,7 @@ class Overload:
 
     @cached_property
     def function(self) -> Callable[..., Any]:
+        """Returns the implementation as a Python function, which for an inline overload is compiled here."""
         if self.body:
             return self.body
         emitter = Emitter()
@@ -52,7 +56,7 @@ class Overload:
 
     @cached_property
     def compared_text(self) -> int | None:
-        """The argument whose length an inline comparison of texts may take time for."""
+        """Returns the position of the argument whose length sets the cost of an inline text comparison."""
         kinds = [param.kind for param in self.params]
         texts = [position for position, kind in enumerate(kinds) if kind in ("string", "bytes")]
         return texts[-1] if self.inline and texts and len(kinds) == 2 else None
@@ -64,18 +68,26 @@ class Overload:
 
 
 class Declarations:
+    """Collects the overloads of one library module, in the order in which they are declared."""
+
     def __init__(self) -> None:
         self.overloads: list[Overload] = []
 
     def function(self, *signatures: str, steps: int = 3) -> Callable[[_F], _F]:
+        """Returns a decorator that declares a global function or an operator."""
         return partial(self._declare_body, signatures, False, steps=steps)
 
     def method(
         self, *signatures: str, steps: int = 3, validate: _Validator | None = None
     ) -> Callable[[_F], _F]:
+        """Returns a decorator that declares a method. The first parameter of a signature is the receiver."""
         return partial(self._declare_body, signatures, True, steps=steps, validate=validate)
 
     def inline(self, signature: str, expression: str, *, is_method: bool = False, steps: int = 0) -> None:
+        """Declares an overload that compiles to a Python expression, which saves a call.
+
+        The expression reads its arguments as A and B, and may use R as a temporary variable.
+        """
         self._declare(signature, is_method, inline=expression, steps=steps)
 
     def _declare_body(self, signatures: Sequence[str], is_method: bool, body: _F, **details: Any) -> _F:
@@ -93,6 +105,8 @@ class Declarations:
 
 
 class Resolution(NamedTuple):
+    """Holds the overloads that may match a call, whether one surely does, and the type of the result."""
+
     overloads: Sequence[Overload]
     certain: bool
     result: Type
@@ -100,6 +114,7 @@ class Resolution(NamedTuple):
 
 @lru_cache(maxsize=1024)
 def resolve(candidates: tuple[Overload, ...], given: tuple[Type, ...]) -> Resolution:
+    """Returns the first overload that surely matches the types or, if there is none, all that might."""
     possible: dict[Overload, Type] = {}
     for overload in candidates:
         if len(overload.params) != len(given):
@@ -119,7 +134,10 @@ def resolve(candidates: tuple[Overload, ...], given: tuple[Type, ...]) -> Resolu
 
 
 def accepts(param: Type, given: Type, bound: list[Type] | None = None) -> bool | None:
-    """True if every value of `given` fits, False if only run time can tell, None if none can."""
+    """Returns True if every value of `given` fits `param`, False if some might, and None if none can.
+
+    Each type that is matched against T is appended to `bound`.
+    """
     if param == _ANY and bound is not None:
         bound.append(given)
     if param in (DYN, _ANY) or given in (NOTHING, param):
@@ -142,7 +160,7 @@ def _substitute(result: Type, bound: Type) -> Type:
 
 @lru_cache(maxsize=1024)
 def dispatcher(name: str, candidates: tuple[Overload, ...]) -> Callable[..., Any]:
-    """A function that picks among overloads by the types of the values that it is given."""
+    """Returns a function that selects an overload by the types of its arguments, and calls it."""
     chosen: dict[tuple[type, ...], Overload] = {}
 
     def pick(args: tuple[Any, ...]) -> Overload:

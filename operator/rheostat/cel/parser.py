@@ -1,4 +1,9 @@
-"""Text to tree, by cel-python's grammar. The tree is built while parsing, so nothing here recurses."""
+"""Parses a rule's text into a tree of nodes, using cel-python's grammar and `extensions.lark`.
+
+The tree is built while the text is parsed, so nothing here recurses. Literals are converted to values at
+the same time, and macros (`has`, comprehensions and bindings) are expanded into nodes of their own, because
+their arguments are not evaluated as those of a call are.
+"""
 
 import math
 import re
@@ -54,6 +59,7 @@ _HINTS = {
 
 
 def parse(source: SourceText) -> Node:
+    """Returns the tree of an expression, or raises CompileError."""
     from lark import UnexpectedInput
 
     text = source.text
@@ -86,9 +92,11 @@ def _unexpected(source: SourceText, position: int) -> CompileError:
 
 @cache
 def _parser() -> "Lark":
+    """Builds the parser on first use, so that importing this package does not load lark."""
     from lark import Lark
 
-    package = find_spec("celpy")  # found but not imported: its evaluator is slow to load, and unused
+    # The package is not imported, because its evaluator is unused and slow to load.
+    package = find_spec("celpy")
     if package is None or package.origin is None:
         raise ModuleNotFoundError("cel-python is not installed")
     files = Path(package.origin).with_name("cel.lark"), Path(__file__).with_name("extensions.lark")
@@ -108,6 +116,7 @@ def _span(first: "Node | Token", last: "Node | Token", caret: "Node | Token") ->
 
 
 def _nested(node: Node, depth: int = 0) -> Node:
+    """Sets a node's depth and returns the node, or raises CompileError if it is nested too deeply."""
     node.depth = 1 + (depth or max((child.depth for child in node.children()), default=0))
     if node.depth > MAX_NESTING:
         raise node.span.error(f"the expression nests deeper than {MAX_NESTING} levels")
@@ -121,7 +130,10 @@ def _identifier(token: "Token") -> str:
 
 
 class _TreeBuilder:
-    """One method for each rule of the grammar. `parts` are its tokens and the nodes built so far."""
+    """Builds nodes for lark, which calls the method that is named after each grammar rule.
+
+    A method's `parts` are the tokens and the already built nodes that its grammar rule matched.
+    """
 
     def _only(self, parts: list[Any]) -> Any:
         return parts[0]
@@ -228,7 +240,7 @@ class _TreeBuilder:
 _TESTS = ("x, condition", "key, value, condition")
 _TRANSMACROS = ("key, value, result", "key, value, condition, result")
 
-# The ways to call each macro that is written as a method.
+# These are the argument lists of each macro that is written as a method.
 MACROS = {
     "all": _TESTS,
     "exists": _TESTS,
@@ -245,6 +257,7 @@ MACROS = {
 
 
 def _expand_macro(call: Call) -> Node:
+    """Returns the node that a macro stands for, or the call itself if it is not a macro."""
     if not call.method:
         return _has(call) if call.name == "has" else call
     receiver, *args = call.args
@@ -315,11 +328,12 @@ def _read_double(token: str) -> float:
 
 
 def _read_text(token: str) -> str | bytes:
+    """Returns the value of a string or bytes literal, or raises ValueError for an invalid escape."""
     quoted = token.lstrip("bBrR")
     prefix = token[: -len(quoted)].lower()
     quotes = 3 if quoted[:3] in ('"""', "'''") else 1
     body = quoted[quotes:-quotes]
-    parts = [body] if "r" in prefix else _ESCAPE.split(body)  # text, escape, text, ...
+    parts = [body] if "r" in prefix else _ESCAPE.split(body)  # Text and escapes alternate.
     if "b" in prefix:
         return b"".join(_byte(part) if index % 2 else part.encode() for index, part in enumerate(parts))
     return "".join(_character(part) if index % 2 else part for index, part in enumerate(parts))
@@ -328,7 +342,7 @@ def _read_text(token: str) -> str | bytes:
 def _whole(token: str) -> int:
     if "x" in token.lower():
         return int(token, 16)
-    digits = token.lstrip("-0")[:21] or "0"  # enough to be out of range, and quick to convert
+    digits = token.lstrip("-0")[:21] or "0"  # More digits are out of range anyway, and slow to convert.
     return -int(digits) if token[0] == "-" else int(digits)
 
 

@@ -1,4 +1,4 @@
-"""From source to a program: parse, check, compile, remember."""
+"""Runs the stages that turn a rule's source into a Program, and caches the result."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -16,10 +16,12 @@ from rheostat.cel.parser import parse
 from rheostat.cel.types import Type, TypeLike
 
 _CACHED_PROGRAMS = 1024
-_CACHED_LENGTH = 2048  # longer rules are rare, and would let the cache grow large
+_CACHED_LENGTH = 2048  # Longer rules are not cached. They are rare, and would make the cache large.
 
 
 class _CompileRequest(NamedTuple):
+    """Holds the arguments of `compile` in a hashable form, which is the key of the cache."""
+
     source: str
     declarations: frozenset[tuple[str, Type]]
     check: bool
@@ -29,19 +31,19 @@ class _CompileRequest(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Program:
-    """A compiled rule. It keeps no state, so any number of callers can share it."""
+    """Holds a compiled rule. It keeps no state between evaluations, so callers can share it."""
 
     source: str = field(compare=False)
     reads: frozenset[tuple[str, ...]] = field(compare=False, repr=False)
-    """The constant paths that it can read; a whole or computed use gives the shorter path."""
+    """The constant paths that the rule can read. A path ends before the first computed key."""
     evaluate: Callable[[Mapping[str, Any]], Any] = field(compare=False, repr=False)
-    """Takes and returns plain Python values, or raises EvalError. It is the compiled code itself."""
+    """The compiled function. It takes and returns plain Python values, or raises EvalError."""
     _request: _CompileRequest = field(repr=False)
     fixed_steps: int = field(default=0, compare=False, repr=False)
-    """The cost of its plain operators, which an evaluation does not count as it runs."""
+    """The cost of the rule's simple operators, which is not charged during an evaluation."""
 
     def trace(self, bindings: Mapping[str, Any]) -> list[tracing.Step]:
-        """Each sub-expression that ran, innermost first; the last step is the whole rule."""
+        """Returns the result of each sub-expression that ran, innermost first, ending with the whole rule."""
         return tracing.trace(*_analyse(self._request), self._request.allowed, bindings)
 
 
@@ -53,11 +55,11 @@ def compile(  # noqa: A001
     result: TypeLike | tuple[TypeLike, ...] | None = None,
     variables: Iterable[tuple[str, str]] = (),
 ) -> Program:
-    """Compile a rule, or raise CompileError.
+    """Compiles a rule, or raises CompileError.
 
-    `declarations` gives the type of each binding, and `result` the type or types allowed for the value.
-    `variables` are (name, source) pairs, read as `variables.<name>`; each may read earlier ones.
-    With `check=False`, unknown names and wrong types are errors of evaluation instead.
+    `declarations` gives the type of each binding, and `result` gives the type or types allowed for the
+    value. `variables` are (name, source) pairs. The rule reads them as `variables.<name>`, and each may
+    read those before it. With `check=False`, unknown names and wrong types fail at evaluation instead.
     """
     results = () if result is None else result if isinstance(result, tuple) else (result,)
     request = _CompileRequest(
@@ -70,7 +72,7 @@ def compile(  # noqa: A001
     length = len(source) + sum(len(text) for _, text in request.variables)
     try:
         return _build_cached(request) if length <= _CACHED_LENGTH else _build(request)
-    except RecursionError:  # only if the caller's own stack is already deep
+    except RecursionError:  # This happens only if the caller's own stack is already deep.
         raise CompileError(f"the expression nests too deeply; keep well under {MAX_NESTING} levels") from None
 
 
@@ -85,7 +87,7 @@ _build_cached = lru_cache(maxsize=_CACHED_PROGRAMS)(_build)
 
 
 def _analyse(request: _CompileRequest) -> tuple[Node, list[Local]]:
-    """The checked tree, and the variables that it reaches, each after those that it reads."""
+    """Returns the checked tree and the variables that it uses, each after the variables that it reads."""
     root = parse(SourceText(request.source))
     trees = _parse_reached(root, request) if request.variables else {}
     visible: dict[str, Local] = {}
@@ -104,6 +106,7 @@ def _checked(checker: Checker, tree: Node | None) -> tuple[Type, Node | None]:
 
 
 def _parse_reached(root: Node, request: _CompileRequest) -> dict[str, Node]:
+    """Parses only the variables that the rule uses, directly or through other variables."""
     wanted, length = set(_variables_named(root)), len(request.source)
     trees: dict[str, Node] = {}
     seen: set[str] = set()
@@ -137,6 +140,7 @@ Path: TypeAlias = tuple[str, ...]
 
 
 def paths_read(root: Node, variables: list[Local]) -> frozenset[Path]:
+    """Returns the paths in the bindings that a rule can read, so that callers can check and fetch them."""
     reader = _PathCollector()
     for variable in variables:
         reader.define(variable)
@@ -145,6 +149,8 @@ def paths_read(root: Node, variables: list[Local]) -> frozenset[Path]:
 
 
 class _PathCollector:
+    """Walks a tree and collects the paths that it reads, following variables that are aliases of a path."""
+
     def __init__(self) -> None:
         self.found: set[Path] = set()
         self._aliases: dict[Local, Path | None] = {}
@@ -158,7 +164,7 @@ class _PathCollector:
             self.found.add(path)
 
     def _path(self, node: Node) -> Path | None:
-        """The constant path that a node is, if any. Paths that end inside the node are recorded."""
+        """Returns the constant path that a node stands for, if any, and records the paths that end in it."""
         match node:
             case nodes.Name(local=local):
                 return self._aliases.get(local) if local else (node.name,)

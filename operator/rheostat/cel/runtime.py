@@ -1,4 +1,8 @@
-"""Everything that compiled code can name. It runs with `NAMES` in place of Python's builtins."""
+"""Provides the helpers that compiled code calls. That code has `NAMES` in place of Python's builtins.
+
+The `coerce` functions check Python values against their declared types. `export` and `public_error` convert
+a result or an error for the caller. The rest implement the general cases of indexing and looping.
+"""
 
 import math
 from collections.abc import Callable, Iterable
@@ -11,14 +15,14 @@ from rheostat.cel.limits import MAX_NESTING, CostBudget, LimitExceeded
 from rheostat.cel.types import DYN, Type
 from rheostat.cel.values import ABSENT, Optional, kind_of
 
-# Compiled rules let Python raise these, rather than test for them beforehand.
+# Compiled rules let Python raise these errors, which is faster than testing for them first.
 ERRORS = (EvalError, LookupError, TypeError, ValueError, ArithmeticError)
 FATAL_ERRORS = (*ERRORS, LimitExceeded, RecursionError)
 PLAIN = frozenset({bool, int, float, str, bytes, type(None)})
 
 
 def coerce(value: Any, expected: Type, where: str) -> Any:
-    """The value as its declared type has it. An int will do for a double or a uint."""
+    """Returns a value as its declared type, or raises EvalError. An int converts to a double or a uint."""
     kind = kind_of(value)
     if kind == "int" and expected.kind in _FROM_INT:
         return _FROM_INT[expected.kind](value)
@@ -31,7 +35,7 @@ _FROM_INT: dict[str, Any] = {"int": values.to_int, "uint": values.to_uint, "doub
 
 
 def coerce_contents(budget: CostBudget, value: Any, expected: Type) -> Any:
-    """A copy of a list or map with every item coerced, for code that sees values but not types."""
+    """Returns a copy of a list or map with every item coerced, for code that cannot see static types."""
     value = coerce(value, expected, "an item")
     if not expected.params or expected.kind == "optional":
         return value
@@ -48,7 +52,7 @@ def coerce_contents(budget: CostBudget, value: Any, expected: Type) -> Any:
 
 
 def coerce_result(budget: CostBudget, value: Any, allowed: tuple[Type, ...]) -> Any:
-    """Hold a value whose type the checker could not know to the types that the caller allows."""
+    """Coerces a result whose type the checker could not know to one of the types that the caller allows."""
     kind = kind_of(value)
     fitting = [option for option in allowed if option.kind == kind]
     fitting += [option for option in allowed if kind == "int" and option.kind in _FROM_INT]
@@ -62,7 +66,10 @@ def coerce_result(budget: CostBudget, value: Any, allowed: tuple[Type, ...]) -> 
 
 
 def export(budget: CostBudget, value: Any, depth: int = 0) -> Any:
-    """A plain copy. It is metered since shared parts let a small value stand for a vast one."""
+    """Returns a copy of a value that is made of plain Python types.
+
+    The copy is charged to the budget, because a small value with shared parts can expand to a huge one.
+    """
     kind = kind_of(value)
     if kind in ("string", "bytes"):
         budget.scan(len(value))
@@ -103,7 +110,10 @@ def to_datetime(timestamp: Any) -> datetime:
 
 
 def public_error(error: BaseException, sources: tuple[str, ...]) -> EvalError:
-    """Say what went wrong without quoting the bindings: a key is named only if the rule spells it."""
+    """Converts an error to an EvalError that does not quote the bindings.
+
+    The message names a missing key only if that key appears in the rule's own source.
+    """
     match error:
         case EvalError():
             return EvalError(str(error), error.missing_key)
@@ -120,12 +130,12 @@ def public_error(error: BaseException, sources: tuple[str, ...]) -> EvalError:
 
 
 def divide_by_zero(dividend: float, zero: float) -> float:
-    """What IEEE 754 gives where Python raises."""
+    """Returns the infinity or NaN that IEEE 754 specifies, where Python would raise an error."""
     return dividend * math.copysign(math.inf, zero)
 
 
 def lookup(budget: CostBudget, container: Any, key: Any) -> Any:
-    """`container[?key]` for values of any type: the value, or ABSENT."""
+    """Implements `container[?key]` for values of any type, and returns the value or ABSENT."""
     kind = kind_of(container)
     if kind == "map":
         return values.find(budget, container, key)
@@ -140,7 +150,7 @@ def lookup(budget: CostBudget, container: Any, key: Any) -> Any:
 
 
 def index(budget: CostBudget, container: Any, key: Any) -> Any:
-    """`container[key]` for values of any type."""
+    """Implements `container[key]` for values of any type."""
     value = lookup(budget, container, key)
     if type(container) is Optional:
         return Optional(value)
@@ -156,7 +166,7 @@ def unwrap(value: Any) -> Any:
 
 
 def iterate(budget: CostBudget, container: Any, pairs: bool, steps: int) -> Iterable[Any]:
-    """Pay for a whole loop before it starts, so that a hopeless one is refused at once."""
+    """Returns the items of a loop. It charges for all of them first, so that a huge loop fails at once."""
     kind = kind_of(container)
     if kind not in ("list", "map"):
         raise EvalError(f"cannot loop over a value of type {kind}")

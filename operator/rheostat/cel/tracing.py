@@ -1,4 +1,4 @@
-"""A second, slower compilation of a rule that notes what each sub-expression came to."""
+"""Traces a rule by compiling it again, to slower code that records the result of each sub-expression."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -24,7 +24,7 @@ RECORD(NODE, A)
 
 @dataclass(frozen=True, slots=True)
 class Step:
-    """A sub-expression, with its value or else the message of its error."""
+    """Holds the text of a sub-expression, and either its value or its error message."""
 
     text: str
     value: Any = None
@@ -34,6 +34,7 @@ class Step:
 def trace(
     root: Node, variables: Sequence[Local], allowed: tuple[Type, ...], bindings: Mapping[str, Any]
 ) -> list[Step]:
+    """Evaluates a checked tree, and returns a step for each sub-expression that ran."""
     tracer = _Tracer()
     try:
         last = Step(root.span.text, tracer.rule(root, variables, allowed)(bindings))
@@ -54,6 +55,8 @@ def _step(budget: CostBudget, node: Node, outcome: Any, sources: tuple[str, ...]
 
 
 class _Tracer(Compiler):
+    """Compiles a rule so that every node except a literal stores its value or error in `outcomes`."""
+
     shortcuts = False
 
     def __init__(self) -> None:
@@ -70,5 +73,6 @@ class _Tracer(Compiler):
         return result
 
     def _record(self, node: Node, outcome: Any) -> None:
-        self.outcomes.pop(node, None)  # a loop's last pass replaces the one before, and takes its turn
+        # In a loop, the latest outcome replaces the earlier one and moves to the end.
+        self.outcomes.pop(node, None)
         self.outcomes[node] = outcome

@@ -1,4 +1,4 @@
-"""Static types, and how they are written and combined."""
+"""Defines CEL's static types, and parses and combines them."""
 
 import re
 from collections.abc import Mapping
@@ -11,15 +11,15 @@ _MAX_SIZE = 64
 
 
 class Type:
-    """Immutable, and equal by structure."""
+    """Describes a static type. Types are immutable, and two types with the same structure are equal."""
 
     __slots__ = ("_hash", "fields", "kind", "name", "params", "size")
 
     def __init__(self, name: str, *params: "Type") -> None:
         if sum(param.size for param in params) > _MAX_SIZE:
-            params = (DYN,) * len(params)  # nested bindings could otherwise double a type at each level
+            params = (DYN,) * len(params)  # Nested bindings could otherwise double the size at each level.
         self.name = name
-        self.kind = name  # what type() says at run time
+        self.kind = name  # This is what CEL's type() returns at run time.
         self.params: tuple[Type, ...] = params
         self.fields: dict[str, Type] | None = None
         self.size: int = 1 + sum(param.size for param in params)
@@ -43,7 +43,7 @@ TypeLike: TypeAlias = str | Type
 
 
 class Struct(Type):
-    """A type with named fields, so that a mistyped one is refused. Its value is a plain dict."""
+    """Describes a type with named fields, so that a misspelt field is refused. Its value is a plain dict."""
 
     __slots__ = ()
 
@@ -56,7 +56,7 @@ class Struct(Type):
 
 BOOL, BYTES, DOUBLE, DYN, INT = map(Type, ("bool", "bytes", "double", "dyn", "int"))
 NULL, STRING, TYPE, UINT = map(Type, ("null_type", "string", "type", "uint"))
-NOTHING = Type("nothing")  # what an empty list holds; it gives way to any other type
+NOTHING = Type("nothing")  # This is the item type of an empty list. It joins with any other type.
 
 NUMBERS = frozenset({"int", "uint", "double"})
 KEYS = frozenset({"int", "uint", "bool", "string", "dyn"})
@@ -72,10 +72,12 @@ _INTERNAL = {**_DECLARABLE, "optional": 1, "quantity": 0, "type": 0, "nothing": 
 
 
 def list_of(item: TypeLike) -> Type:
+    """Returns the type of a list with items of the given type."""
     return Type("list", resolve(item))
 
 
 def map_of(key: TypeLike, value: TypeLike) -> Type:
+    """Returns the type of a map with keys and values of the given types."""
     return Type("map", resolve(key), resolve(value))
 
 
@@ -84,12 +86,13 @@ def optional_of(value: Type) -> Type:
 
 
 def resolve(declared: TypeLike) -> Type:
-    """Raises ValueError for a misspelt type: that is a fault of the caller, not of the rule."""
+    """Returns the Type for a declaration. A misspelt type is the caller's fault, and raises ValueError."""
     return declared if isinstance(declared, Type) else parse(declared)
 
 
 @lru_cache(maxsize=512)
 def parse(text: str, *, internal: bool = False) -> Type:
+    """Parses a type such as `list(double)`. With `internal`, it also accepts the library's own types."""
     tokens = re.findall(r"\w+|\S", text)[::-1]
     try:
         parsed = _take(tokens, _INTERNAL if internal else _DECLARABLE)
@@ -117,7 +120,7 @@ def _take(tokens: list[str], arities: Mapping[str, int]) -> Type:
 
 
 def join(left: Type, right: Type) -> Type | None:
-    """The narrowest type that holds values of both, or None if mixing them is a mistake."""
+    """Returns the narrowest type that holds values of both types, or None if mixing them is a mistake."""
     if left == right or right == NOTHING:
         return left
     if left == NOTHING:
@@ -133,7 +136,7 @@ def join(left: Type, right: Type) -> Type | None:
 
 
 def comparable(left: Type, right: Type) -> bool:
-    """Whether values of the two could ever be equal."""
+    """Returns whether values of the two types could ever be equal."""
     if left.kind in NUMBERS and right.kind in NUMBERS:
         return True
     if left.kind == right.kind and left.params and right.params:
@@ -142,7 +145,7 @@ def comparable(left: Type, right: Type) -> bool:
 
 
 def holds_converted_numbers(container: Type) -> bool:
-    """Whether a Python int somewhere inside a list or map would stand for a double or a uint."""
+    """Returns whether a list or map type has doubles or uints inside, which may arrive as Python ints."""
     return container.kind != "optional" and any(
         param in (DOUBLE, UINT) or holds_converted_numbers(param) for param in container.params
     )

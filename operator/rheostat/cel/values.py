@@ -1,7 +1,7 @@
-"""What values are at run time.
+"""Defines how CEL values are represented at run time, and implements equality and map keys for them.
 
-Bindings are used as they come, so most CEL values are plain Python ones. The classes here
-cover what Python lacks: unsigned numbers, nanoseconds, optionals, types and quantities.
+Bindings are not converted or copied, so most CEL values are plain Python values. The classes here add what
+Python lacks: unsigned integers, nanosecond times, optionals, types and quantities.
 """
 
 from collections.abc import Iterable, Mapping, Set
@@ -24,31 +24,43 @@ _MICROSECOND = timedelta(microseconds=1)
 
 
 class UInt(int):
+    """Marks an integer as a CEL uint."""
+
     __slots__ = ()
 
 
 @dataclass(slots=True)
 class Timestamp:
-    nanos: int  # since the epoch
+    """Holds a point in time as nanoseconds since the Unix epoch."""
+
+    nanos: int
 
 
 @dataclass(slots=True)
 class Duration:
+    """Holds a span of time in nanoseconds."""
+
     nanos: int
 
 
 @dataclass(slots=True)
 class Quantity:
+    """Holds a Kubernetes quantity in billionths of its unit."""
+
     nanos: int
 
 
 @dataclass(slots=True)
 class Optional:
-    value: Any  # or ABSENT
+    """Holds a CEL optional. `value` is ABSENT if the optional is empty."""
+
+    value: Any
 
 
 @dataclass(slots=True)
 class TypeValue:
+    """Holds a type as a value, such as the result of `type(x)`."""
+
     kind: str
 
     @property
@@ -57,7 +69,7 @@ class TypeValue:
 
 
 class BoolKey(Enum):
-    """Stands for a bool key in a map that also has the int which Python takes for the same key."""
+    """Replaces a bool key in a map that also has the key 0 or 1, which Python treats as the same key."""
 
     FALSE = False
     TRUE = True
@@ -97,6 +109,7 @@ _KINDS: dict[type, str] = {
 
 
 def kind_of(value: object) -> str:
+    """Returns the name of a value's CEL type without its parameters, such as "list"."""
     cls: type = type(value)
     return _KINDS.get(cls) or _inherited_kind(cls)
 
@@ -130,7 +143,7 @@ def nanos(value: datetime | timedelta | Timestamp | Duration | Quantity) -> int:
 
 
 def equal(budget: CostBudget, left: Any, right: Any) -> bool:
-    """CEL's `==`: numbers compare across types, `true` is not 1, and NaN is not itself."""
+    """Implements CEL's `==`: numbers compare across types, `true` is not 1, and NaN does not equal itself."""
     kind, other = kind_of(left), kind_of(right)
     if kind != other:
         if kind not in NUMBERS or other not in NUMBERS:
@@ -164,7 +177,7 @@ def _equal_contents(budget: CostBudget, kind: str, left: Any, right: Any) -> boo
 
 
 def as_list(budget: CostBudget, items: Any) -> list[Any] | tuple[Any, ...]:
-    """A set is a list in sorted order, so that no decision depends on hashing."""
+    """Returns the items as a sequence. A set is sorted, so that no decision depends on hash order."""
     if isinstance(items, (list, tuple)):
         return items
     budget.spend(4 * len(items))
@@ -176,7 +189,7 @@ def entries(mapping: Mapping[Any, Any]) -> Iterable[tuple[Any, Any]]:
 
 
 def find(budget: CostBudget, mapping: Mapping[Any, Any], key: Any) -> Any:
-    """The value under a key, or ABSENT. Python takes True for 1, so those keys need a closer look."""
+    """Returns the value for a key, or ABSENT. Unlike Python, it tells `true` from 1 and `false` from 0."""
     kind = kind_of(key)
     if kind == "string":
         if len(key) > 256:
@@ -195,12 +208,13 @@ def find(budget: CostBudget, mapping: Mapping[Any, Any], key: Any) -> Any:
 
 
 def insert(budget: CostBudget, mapping: dict[Any, Any], key: Any, value: Any) -> None:
+    """Adds an entry to a map that a rule is building, or raises EvalError for an invalid or repeated key."""
     kind = kind_of(key)
     if kind not in KEYS:
         raise EvalError(f"a map key cannot be of type {kind}")
     if find(budget, mapping, key) is not ABSENT:
         raise EvalError("the map has the same key twice")
-    if key in mapping:  # one of the two is a bool, the other an int
+    if key in mapping:  # One of the two keys is a bool, and the other is an int.
         if kind == "bool":
             key = BoolKey(key)
         else:

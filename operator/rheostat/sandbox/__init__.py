@@ -1,5 +1,5 @@
-"""A real Kubernetes control plane on loopback, with a simulated node, for trying and testing Rheostat."""
+"""Runs a real Kubernetes control plane and a simulated node on loopback, to try out and test Rheostat."""
 
 
 class SandboxError(Exception):
-    """The sandbox cannot go on. The message is written for the user."""
+    """Reports that the sandbox cannot continue. The message is written for the user."""

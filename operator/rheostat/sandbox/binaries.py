@@ -1,4 +1,4 @@
-"""The programs that the sandbox and the tests run, installed from conda-forge on first use."""
+"""Finds the programs that the sandbox and the tests run, and installs them from conda-forge on first use."""
 
 import fcntl
 import importlib.util
@@ -33,22 +33,23 @@ def cache_directory() -> Path:
 
 
 def prefix(package: str) -> Path:
-    """Each package has a folder of its own, so installing one never disturbs another that is running."""
+    """Returns a package's own folder. Installing one package then never disturbs another that is running."""
     return cache_directory() / package.replace("=", "-")
 
 
 def marker(package: str) -> Path:
-    """Written last, so that an interrupted installation is not taken for a whole one."""
+    """Returns the file that is written last, so that an interrupted installation is not taken as complete."""
     return prefix(package) / ".installed"
 
 
 def find(program: str) -> Path:
-    """The path of a program, which is installed first if need be."""
+    """Returns the path of a program, and installs the program first if it is missing."""
     install(program)
     return prefix(_PACKAGES[program]) / "bin" / program
 
 
 def install(*programs: str) -> None:
+    """Installs the programs that are missing. A file lock makes concurrent callers wait for one download."""
     if not _missing(programs):
         return
     if importlib.util.find_spec("rattler") is None:

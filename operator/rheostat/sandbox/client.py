@@ -1,4 +1,4 @@
-"""A blocking Kubernetes client on raw JSON, for setting a sandbox up and for scripts that drive one."""
+"""Provides a blocking Kubernetes client on raw JSON, to set up a sandbox and for scripts that use one."""
 
 import base64
 import builtins
@@ -24,7 +24,7 @@ _PATCH_TYPES = {
 
 
 class ApiError(SandboxError):
-    """The API server refused a request, or did not answer it: then `status` is 0."""
+    """Reports that the API server refused a request. `status` is 0 if the server did not answer."""
 
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
@@ -32,7 +32,7 @@ class ApiError(SandboxError):
 
 
 def answers(url: str, authority: Path | None = None, timeout: float = 5) -> bool:
-    """Whether a GET gives 200. Unlike urllib's, this request ignores the proxy settings."""
+    """Returns whether a GET of the URL gives status 200. The request ignores proxy settings."""
     with urllib3.PoolManager(ca_certs=authority and str(authority), retries=False, timeout=timeout) as pool:
         try:
             return pool.request("GET", url).status == 200
@@ -41,7 +41,7 @@ def answers(url: str, authority: Path | None = None, timeout: float = 5) -> bool
 
 
 class BlockingClient:
-    """Objects are named by their kind, such as "Deployment". The kubeconfig must hold a token."""
+    """Reads and writes objects by their kind, such as "Deployment". The kubeconfig must hold a token."""
 
     def __init__(self, kubeconfig: Path, namespace: str = "default") -> None:
         config = yaml.safe_load(kubeconfig.read_text())
@@ -66,6 +66,7 @@ class BlockingClient:
         return self._object("GET", self.path(kind, name, namespace, subresource))
 
     def find(self, kind: str, name: str, *, namespace: str | None = None) -> Object | None:
+        """Returns an object, or None if it does not exist."""
         try:
             return self.get(kind, name, namespace=namespace)
         except ApiError as error:
@@ -76,7 +77,7 @@ class BlockingClient:
     def list(
         self, kind: str, labels: str = "", *, fields: str = "", namespace: str | None = None
     ) -> builtins.list[Object]:
-        """`namespace=""` lists all namespaces."""
+        """Returns the objects that match the selectors. `namespace=""` lists all namespaces."""
         query = {"labelSelector": labels, "fieldSelector": fields}
         return [*self._object("GET", self.path(kind, "", namespace), query=query)["items"]]
 
@@ -85,7 +86,7 @@ class BlockingClient:
         return self._object("POST", path, body, query={"fieldValidation": "Strict", **query})
 
     def apply(self, body: Object, **query: str) -> Object:
-        """Server-side apply: fields that an earlier call set and this one leaves out are removed."""
+        """Does a server-side apply, which removes the fields that an earlier call set and this one omits."""
         path = self.path(body["kind"], body["metadata"]["name"], body["metadata"].get("namespace"))
         query = {"fieldManager": "rheostat-sandbox", "force": "true", **query}
         return self._object("PATCH", path, body, query=query, content_type="application/apply-patch+yaml")
@@ -104,7 +105,7 @@ class BlockingClient:
         return self._object("PATCH", path, body, content_type=_PATCH_TYPES[how])
 
     def delete(self, kind: str, name: str, *, namespace: str | None = None, **options: object) -> None:
-        """`options` are DeleteOptions, such as `gracePeriodSeconds=0`."""
+        """Deletes an object. `options` are DeleteOptions, such as `gracePeriodSeconds=0`."""
         self.request("DELETE", self.path(kind, name, namespace), options)
 
     def serves(self, kind: str) -> bool:
@@ -130,7 +131,7 @@ class BlockingClient:
         content_type: str = "application/json",
         accept: str = "application/json, */*",
     ) -> Any:
-        """The answer, parsed if it is JSON and as text otherwise."""
+        """Sends a request, and returns the response body: parsed if it is JSON, and otherwise as text."""
         url = self.server + path + (f"?{urlencode(query)}" if query else "")
         headers = {"Authorization": self._authorization, "Content-Type": content_type, "Accept": accept}
         encoded = None if body is None else json.dumps(body, ensure_ascii=False).encode()
@@ -158,7 +159,7 @@ class BlockingClient:
         return answer
 
     def _discover(self) -> None:
-        """Groups and versions come in order of preference, so the first to offer a kind keeps it."""
+        """Finds the path of each kind. The server lists its preferred versions first, so the first wins."""
         for root in ("/api", "/apis"):
             for group in self.request("GET", root, accept=_DISCOVERY)["items"]:
                 for version in group["versions"]:

@@ -1,4 +1,8 @@
-"""Loopback ports and addresses that no other sandbox on this machine gets."""
+"""Runs the sandbox's components as child processes, and reserves their loopback ports and addresses.
+
+The kernel kills the children and releases the reservations when this process dies, even by SIGKILL. A test
+can stop, kill, freeze and restart each component.
+"""
 
 import contextlib
 import os
@@ -20,16 +24,16 @@ HOST = "127.0.0.1"
 
 
 class Reservations:
-    """Holds ports and networks until it is closed, or until its process dies."""
+    """Keeps loopback ports and networks from other sandboxes until it is closed or its process dies."""
 
     def __init__(self) -> None:
         self._held: list[socket.socket] = []
 
     def port(self) -> int:
-        """A free port of 127.0.0.1, which stays ours while its server is down.
+        """Returns a free port of 127.0.0.1, which stays reserved even while its server is down.
 
-        Our socket is bound but never listens. Linux then gives the port to nobody who asks for any free
-        one, yet lets a server that sets SO_REUSEADDR listen on it, as those of Go and asyncio do.
+        The reserving socket is bound but never listens. Linux then never hands the port out as a free one,
+        but still lets a server listen on it if that server sets SO_REUSEADDR, as Go and asyncio do.
         """
         holder = socket.socket()
         holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
@@ -38,7 +42,10 @@ class Reservations:
         return int(holder.getsockname()[1])
 
     def network(self) -> IPv4Network:
-        """A /16 of 127.0.0.0/8. The claim is an abstract socket's name, which all users share."""
+        """Returns an unused /16 of 127.0.0.0/8.
+
+        It is reserved by binding an abstract socket, because all users of a machine share those names.
+        """
         holder = socket.socket(socket.AF_UNIX)
         for octet in range(64, 255):
             try:
@@ -57,8 +64,8 @@ class Reservations:
 
 START_TIMEOUT = 180.0
 
-# Asks the kernel for SIGKILL when the parent dies (PR_SET_PDEATHSIG), then becomes the real program.
-# A launcher does it because Popen's preexec_fn is unsafe beside threads.
+# This launcher asks the kernel for SIGKILL when its parent dies (PR_SET_PDEATHSIG), and then executes the
+# real program. Popen's preexec_fn cannot do that, because it is unsafe in a process with threads.
 _LAUNCHER = """
 import ctypes, os, signal, sys
 ctypes.CDLL(None).prctl(1, signal.SIGKILL)
@@ -67,7 +74,7 @@ if os.getppid() == int(sys.argv[1]):
     os.execvp(sys.argv[2], sys.argv[2:])
 """
 
-# To the kernel the parent is the thread that forked, so one lasting thread starts every child.
+# The kernel sends that signal when the thread that forked exits, so one long-lived thread starts every child.
 _parent = ThreadPoolExecutor(1, thread_name_prefix="parent")
 
 Output = IO[bytes] | int | None
@@ -76,7 +83,7 @@ Output = IO[bytes] | int | None
 def spawn(
     command: Sequence[str], stdout: Output, stderr: Output, environment: Mapping[str, str] | None = None
 ) -> subprocess.Popen[bytes]:
-    """Start a program that dies with this process. It has its own session, so Ctrl-C reaches only us."""
+    """Starts a program that dies with this process. It has its own session, so Ctrl-C does not reach it."""
 
     def fork() -> subprocess.Popen[bytes]:
         return subprocess.Popen(
@@ -92,6 +99,7 @@ def spawn(
 
 
 def tail(log: Path, lines: int = 20) -> str:
+    """Returns the last lines of a log file."""
     with log.open("rb") as file:
         file.seek(max(0, log.stat().st_size - 2000 * lines))
         return "\n".join(file.read().decode(errors="replace").splitlines()[-lines:])
@@ -99,7 +107,7 @@ def tail(log: Path, lines: int = 20) -> str:
 
 @dataclass
 class Component:
-    """A program with a log file. It keeps its command, and so its ports, across restarts."""
+    """Controls one program and its log file. A restart uses the same command, and so the same ports."""
 
     name: str
     command: list[str]
@@ -107,7 +115,7 @@ class Component:
     is_ready: Callable[[], bool] = lambda: True
     environment: dict[str, str] = field(default_factory=dict)
     urls: dict[str, str] = field(default_factory=dict)
-    """Where it listens, by purpose: `metrics` is a whole page's URL, the others have no path."""
+    """The program's URLs by purpose. Only the `metrics` URL includes a path."""
     _child: subprocess.Popen[bytes] | None = field(default=None, init=False, repr=False)
 
     @property
@@ -123,7 +131,7 @@ class Component:
         return self._child is not None and self._child.poll() is None
 
     def launch(self) -> None:
-        """Start without waiting, so that several components can come up side by side."""
+        """Starts the program without waiting for it, so that several components can start in parallel."""
         if not self.running:
             with self.log.open("ab") as log:
                 self._child = spawn(self.command, log, subprocess.STDOUT, self.environment)
@@ -142,7 +150,7 @@ class Component:
             time.sleep(0.15)
 
     def stop(self, grace: float = 15.0) -> None:
-        """SIGTERM, and SIGKILL if that has not ended it after `grace` seconds."""
+        """Sends SIGTERM, and then SIGKILL if the program is still running after `grace` seconds."""
         if self.running:
             self._started().terminate()
             self.thaw()

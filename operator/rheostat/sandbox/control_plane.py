@@ -1,4 +1,4 @@
-"""The commands and configuration of etcd, the API server, the controller manager and the schedulers."""
+"""Builds the command lines of etcd, the API server, the controller manager and the schedulers."""
 
 import json
 import platform
@@ -12,7 +12,7 @@ from rheostat.sandbox.workspace import Workspace, create_identity, create_user
 
 PROGRAMS = ("etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl")
 ROLE_USER = "rheostat"
-"""Rheostat's processes sign in as this user, whose rights come from a ClusterRoleBinding of that name."""
+"""Rheostat's processes authenticate as this user. A ClusterRoleBinding of the same name grants its rights."""
 
 _UNUSED_CONTROLLERS = (
     # These would taint a node that a user made by hand, and delete its pods.
@@ -29,13 +29,13 @@ _UNUSED_CONTROLLERS = (
     "ttl",
 )
 _ENVIRONMENT = {
-    "GOGC": "200",  # trades a little memory for less garbage collection
-    "KUBERNETES_SERVICE_HOST": "",  # else a sandbox inside a pod would consult that pod's cluster
+    "GOGC": "200",  # This trades a little memory for less garbage collection.
+    "KUBERNETES_SERVICE_HOST": "",  # A sandbox inside a pod would otherwise use that pod's cluster.
 }
 
 
 class ControlPlane:
-    """Makes the credentials, then describes each component. It starts nothing."""
+    """Creates the cluster's credentials, and returns each component for the caller to start."""
 
     def __init__(self, workspace: Workspace, reservations: Reservations) -> None:
         self._workspace = workspace
@@ -65,7 +65,7 @@ class ControlPlane:
             "initial-advertise-peer-urls": peers,
             "initial-cluster": f"default={peers}",
             "listen-metrics-urls": metrics,
-            "unsafe-no-fsync": "true",  # the data goes with the sandbox anyway
+            "unsafe-no-fsync": "true",  # The data is deleted with the sandbox anyway.
             "logger": "zap",
             "log-level": "warn",
         }
@@ -85,7 +85,7 @@ class ControlPlane:
         flags = {
             **self._serving_flags(self._port),
             "advertise-address": HOST,
-            "endpoint-reconciler-type": "none",  # endpoints may not be loopback addresses
+            "endpoint-reconciler-type": "none",  # Endpoints may not hold loopback addresses.
             "etcd-servers": self._etcd_url,
             "etcd-cafile": self._etcd.authority,
             "etcd-certfile": self._etcd.certificate,
@@ -97,7 +97,7 @@ class ControlPlane:
             "service-account-signing-key-file": self._accounts.key,
             "service-cluster-ip-range": "10.96.0.0/16",
             "allow-privileged": "true",
-            "disable-admission-plugins": "TaintNodesByCondition",  # no controller would lift that taint
+            "disable-admission-plugins": "TaintNodesByCondition",  # No controller would remove the taint.
             "requestheader-client-ca-file": self._front_proxy.authority,
             "requestheader-allowed-names": "front-proxy-client",
             "requestheader-username-headers": "X-Remote-User",
@@ -105,7 +105,7 @@ class ControlPlane:
             "requestheader-extra-headers-prefix": "X-Remote-Extra-",
             "proxy-client-cert-file": self._front_proxy.certificate,
             "proxy-client-key-file": self._front_proxy.key,
-            "shutdown-watch-termination-grace-period": "1s",  # else open watches hold up SIGTERM
+            "shutdown-watch-termination-grace-period": "1s",  # Open watches would otherwise delay shutdown.
         }
         component = self._component("kube-apiserver", "kube-apiserver", flags)
         component.is_ready = lambda: self.client.answers("/readyz")
@@ -119,7 +119,7 @@ class ControlPlane:
             "controllers": ",".join(["*", *(f"-{name}-controller" for name in _UNUSED_CONTROLLERS)]),
             "service-account-private-key-file": self._accounts.key,
             "root-ca-file": self._serving.authority,
-            "feature-gates": "WatchListClient=false",  # needs etcd 3.4.31 or later
+            "feature-gates": "WatchListClient=false",  # That feature needs etcd 3.4.31 or later.
             "kube-api-qps": 500,
             "kube-api-burst": 1000,
         }
@@ -128,7 +128,7 @@ class ControlPlane:
         return component
 
     def scheduler(self, name: str, overrides: Mapping[str, Any]) -> Component:
-        """A scheduler that holds the Lease kube-system/NAME. `overrides` go into its configuration."""
+        """Returns a scheduler that uses the Lease kube-system/NAME. `overrides` change its configuration."""
         config: dict[str, Any] = {
             "apiVersion": "kubescheduler.config.k8s.io/v1",
             "kind": "KubeSchedulerConfiguration",

@@ -1,6 +1,6 @@
-"""Installs conda-forge packages: a progress bar on stderr, the reason for a failure on stdout.
+"""Installs conda-forge packages. It shows progress on stderr, and prints the reason for a failure on stdout.
 
-This is a process of its own because py-rattler's threads can crash an interpreter that is exiting.
+It runs as a separate process, because py-rattler's threads can crash an interpreter that is exiting.
 """
 
 import asyncio
@@ -16,7 +16,7 @@ from rheostat.sandbox import binaries
 
 
 class _Bar(rattler.InstallerReporter):
-    """One package's bar, which counts the bytes of its dependencies too."""
+    """Updates the progress bar of one package, which also counts the bytes of its dependencies."""
 
     def __init__(self, progress: Progress, task: TaskID) -> None:
         self._progress = progress
@@ -50,7 +50,7 @@ async def _install(package: str, gateway: rattler.Gateway, progress: Progress) -
         binaries.prefix(package),
         cache_dir=binaries.cache_directory() / "packages",
         client=rattler.Client.default_client(),
-        reporter=_Bar(progress, task),  # type: ignore[abstract]  # its empty methods are defaults
+        reporter=_Bar(progress, task),  # type: ignore[abstract]  # Its empty methods are defaults.
     )
     binaries.marker(package).touch()
     progress.update(task, completed=size)
@@ -68,7 +68,7 @@ async def _install_all(packages: list[str]) -> None:
 if __name__ == "__main__":
     try:
         asyncio.run(_install_all(sys.argv[1:]))
-    except Exception as error:  # py-rattler's errors have no base class of their own
+    except Exception as error:  # py-rattler's errors have no common base class.
         print(error, flush=True)
         os._exit(1)
     os._exit(0)

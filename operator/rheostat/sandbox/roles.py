@@ -1,4 +1,8 @@
-"""Our own processes: Rheostat's roles, run as the chart runs them but outside the cluster, and the node."""
+"""Installs Rheostat in a sandbox, in place of the Helm chart.
+
+Rheostat's roles and the simulated node run as local processes outside the cluster. The webhooks are
+therefore registered by URL and not through a Service.
+"""
 
 import socket
 import sys
@@ -20,6 +24,7 @@ _ALLOW_LOOPBACK = ("--allow-address=127.0.0.0/8", "--allow-address=::1")
 
 
 def role(kind: str, name: str, workspace: Workspace, reservations: Reservations) -> Component:
+    """Returns the component for one process of a role, such as "operator". It is not started yet."""
     port = reservations.port()
     arguments = ["rheostat", kind, f"--namespace={NAMESPACE}", f"--host={HOST}", f"--health-port={port}"]
     component = _python(name, arguments, port, workspace.role_kubeconfig, workspace)
@@ -28,6 +33,7 @@ def role(kind: str, name: str, workspace: Workspace, reservations: Reservations)
 
 
 def simulated_node(workspace: Workspace, reservations: Reservations) -> Component:
+    """Returns the component for the simulated node, after checking that its pods can use their port."""
     network, port = reservations.network(), reservations.port()
     try:
         socket.create_server((str(network[1]), node.PORT)).close()
@@ -50,7 +56,7 @@ def _operator(component: Component, workspace: Workspace, reservations: Reservat
 
 
 def _router(component: Component, workspace: Workspace, reservations: Reservations) -> None:
-    """The operator chooses its ports, so it gets an address that no other router on this machine has."""
+    """Gives the router a loopback address of its own, because the operator chooses the router's ports."""
     host = str(reservations.network()[1])
     component.command += [f"--host={host}", *_ALLOW_LOOPBACK]
     component.urls.update({purpose: url.replace(HOST, host) for purpose, url in component.urls.items()})
@@ -61,7 +67,7 @@ ROLES: dict[str, Callable[[Component, Workspace, Reservations], None]] = {
     "operator": _operator,
     "router": _router,
 }
-"""Each adds its own flags and URLs to those that all roles have."""
+"""For each role, the function that adds the role's own flags and URLs to the common ones."""
 
 
 def _python(name: str, arguments: list[str], port: int, kubeconfig: Path, workspace: Workspace) -> Component:
@@ -80,6 +86,7 @@ _RBAC = "rbac.authorization.k8s.io"
 
 
 def install(client: BlockingClient) -> None:
+    """Applies Rheostat's namespace, rights and CRDs, and waits until the API server serves the CRDs."""
     client.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}})
     client.apply(
         {
@@ -100,6 +107,7 @@ def install(client: BlockingClient) -> None:
 
 
 def register_webhooks(client: BlockingClient, url: str, bundle: str) -> None:
+    """Points the validating and the mutating webhook at the operator that listens on `url`."""
     validate = {
         "rules": [_rule(GROUP, VERSION, "*", "CREATE", "UPDATE")],
         "failurePolicy": "Fail",

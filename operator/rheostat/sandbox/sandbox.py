@@ -1,4 +1,7 @@
-"""Starts the components in order, and stops them all."""
+"""Starts a sandbox's components in order, and stops them again.
+
+Tests use `Sandbox` directly. The commands use `running` and `stay_up`, which also handle signals.
+"""
 
 import contextlib
 import shlex
@@ -22,17 +25,19 @@ SCHEDULERS = ("default-scheduler", "batch-a", "batch-b")
 
 @dataclass(frozen=True)
 class SandboxOptions:
+    """Selects the components that a sandbox runs, and changes their configuration."""
+
     roles: Sequence[str] = tuple(roles.ROLES)
     node: bool = True
     schedulers: Sequence[str] = SCHEDULERS
     scheduler_config: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
-    """By scheduler: fields of its KubeSchedulerConfiguration, merged one level deep."""
+    """For each scheduler, fields to merge into its KubeSchedulerConfiguration, one level deep."""
     flags: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    """By component: more flags. They come last, so they win."""
+    """For each component, extra flags. They come last, so they override the defaults."""
 
 
 class Sandbox:
-    """A context manager. `sandbox["etcd"]` is that component."""
+    """Runs a cluster with Rheostat until the `with` block ends. `sandbox["etcd"]` gives a component."""
 
     client: BlockingClient
 
@@ -60,14 +65,14 @@ class Sandbox:
         self.close()
 
     def close(self) -> None:
-        """Nothing in a sandbox is worth saving, so nothing is asked to stop nicely."""
+        """Kills every component. A sandbox has no data to save, so it needs no graceful shutdown."""
         for component in reversed(self.components.values()):
             component.kill()
         self.reservations.close()
         self._cleanup.close()
 
     def launch(self, component: Component) -> Component:
-        """Start a component that ends with the sandbox, without waiting for it."""
+        """Starts a component without waiting for it. The component is killed when the sandbox closes."""
         if component.name in self.components:
             raise SandboxError(f"the sandbox already has a component named {component.name}")
         component.command += self.options.flags.get(component.name, ())
@@ -77,7 +82,7 @@ class Sandbox:
         return component
 
     def start_role(self, role: str, name: str = "", flags: Sequence[str] = ()) -> Component:
-        """Start one more process of a role, and wait for it. The first operator gets the webhooks."""
+        """Starts a process of a role, and waits until it is ready. Webhooks go to the first operator."""
         component = self._launch_role(role, name or role, flags)
         component.wait_until_ready()
         return component
@@ -112,7 +117,8 @@ class Sandbox:
         for name in self.options.schedulers:
             self.launch(plane.scheduler(name, self.options.scheduler_config.get(name, {})))
         roles.install(self.client)
-        self.launch(plane.controller_manager())  # last, as its garbage collector is slow to see new kinds
+        # The controller manager starts last, because its garbage collector is slow to notice new kinds.
+        self.launch(plane.controller_manager())
 
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -121,9 +127,13 @@ _RESTART_PAUSE = 2.0
 
 @contextlib.contextmanager
 def running(directory: Path | None) -> Iterator[Sandbox]:
-    """SIGINT, SIGTERM and SIGHUP all raise KeyboardInterrupt. A SandboxError exits with code 1."""
+    """Runs a sandbox for a command, in a temporary folder if `directory` is None.
+
+    SIGINT, SIGTERM and SIGHUP all raise KeyboardInterrupt. A SandboxError is printed, and exits with code
+    1.
+    """
     for number in _SIGNALS:
-        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup ignores SIGHUP.
             signal.signal(number, _interrupt)
     try:
         with contextlib.ExitStack() as cleanup:
@@ -136,7 +146,10 @@ def running(directory: Path | None) -> Iterator[Sandbox]:
 
 
 def stay_up(sandbox: Sandbox) -> NoReturn:
-    """Restart what exits, as a kubelet would: a scheduler does when its laptop has slept."""
+    """Prints how to connect, and then restarts every component that exits, as a kubelet would.
+
+    For example, a scheduler exits when it loses its Lease because the machine was suspended.
+    """
     workspace = sandbox.workspace
     print(
         f"ready: {sandbox.client.server}. The node is simulated; the rest is real. In another terminal:\n\n"
@@ -158,7 +171,7 @@ def stay_up(sandbox: Sandbox) -> NoReturn:
 
 
 def _interrupt(*_: object) -> NoReturn:
-    for number in _SIGNALS:  # a second signal must not cut the clean-up short
+    for number in _SIGNALS:  # A second signal must not interrupt the clean-up.
         signal.signal(number, signal.SIG_IGN)
     raise KeyboardInterrupt
 

@@ -1,4 +1,8 @@
-"""A sandbox's folder: `kubeconfig` and `bin/kubectl` for the user, and the private `state/`."""
+"""Manages a sandbox's folder and the credentials in it.
+
+The folder holds `kubeconfig` and `bin/kubectl` for the user, and the private `state/`. Certificates and
+tokens are new for each run, so that other users of the machine cannot access the cluster.
+"""
 
 import base64
 import contextlib
@@ -26,7 +30,7 @@ _LIFETIME = datetime.timedelta(days=365)
 
 @dataclass(frozen=True)
 class Identity:
-    """A folder with `tls.crt`, `tls.key` and `ca.crt`, laid out like a mounted TLS Secret."""
+    """Locates `tls.crt`, `tls.key` and `ca.crt` in a folder that is laid out like a mounted TLS Secret."""
 
     folder: Path
 
@@ -44,12 +48,12 @@ class Identity:
 
     @property
     def bundle(self) -> str:
-        """The authority as a kubeconfig or a `caBundle` holds it."""
+        """Returns the CA certificate in base64, as a kubeconfig or a `caBundle` field holds it."""
         return base64.b64encode(self.authority.read_bytes()).decode()
 
 
 def create_identity(folder: Path, name: str) -> Identity:
-    """A certificate for loopback servers and for clients, from an authority that signs nothing else."""
+    """Creates a certificate for loopback servers and for clients, with a CA that signs nothing else."""
     authority_key, key = ec.generate_private_key(ec.SECP256R1()), ec.generate_private_key(ec.SECP256R1())
     issuer = f"{name}-ca"
     signs_certificates = x509.KeyUsage(True, False, False, False, False, True, False, False, False)
@@ -70,13 +74,14 @@ def create_identity(folder: Path, name: str) -> Identity:
     identity, pem = Identity(folder), serialization.Encoding.PEM
     identity.authority.write_bytes(authority.sign(authority_key, hashes.SHA256()).public_bytes(pem))
     identity.certificate.write_bytes(leaf.sign(authority_key, hashes.SHA256()).public_bytes(pem))
-    sec1 = serialization.PrivateFormat.TraditionalOpenSSL  # the API server finds no public key in PKCS #8
+    # The API server cannot read a public key from a PKCS #8 file.
+    sec1 = serialization.PrivateFormat.TraditionalOpenSSL
     _write_private(identity.key, key.private_bytes(pem, sec1, serialization.NoEncryption()).decode())
     return identity
 
 
 def create_user(tokens: Path, kubeconfig: Path, user: str, group: str, server: str, bundle: str) -> None:
-    """Add a user to the API server's token file, and write the kubeconfig that signs in as that user."""
+    """Adds a user to the API server's token file, and writes a kubeconfig for that user."""
     token = secrets.token_hex(24)
     with tokens.open("a") as file:
         file.write(f"{token},{user},{user},{group}\n")
@@ -111,6 +116,8 @@ def _write_private(path: Path, text: str) -> None:
 
 
 class Workspace:
+    """Knows the paths in a sandbox's folder, and locks the folder for one run at a time."""
+
     def __init__(self, directory: Path) -> None:
         self.directory = directory.absolute()
         self.kubeconfig = self.directory / "kubeconfig"
@@ -125,7 +132,7 @@ class Workspace:
 
     @contextlib.contextmanager
     def claimed(self) -> Iterator[None]:
-        """Take the folder for one run. Only files that an earlier sandbox made are ever replaced."""
+        """Locks and clears the folder for one run. It replaces only files that an earlier sandbox made."""
         try:
             self._refuse_foreign_files()
             for folder in (self.kubectl.parent, self.state):
@@ -154,7 +161,7 @@ class Workspace:
         return self.logs / f"{component}.log"
 
     def urls(self) -> dict[str, dict[str, str]]:
-        """Where each component listens, for processes other than the one that started them."""
+        """Returns each component's URLs from `urls.json`, so that other processes can find them too."""
         return json.loads(self._urls.read_text()) if self._urls.exists() else {}
 
     def publish(self, component: str, urls: dict[str, str]) -> None:
@@ -168,6 +175,6 @@ class Workspace:
                 raise SandboxError(f"{path} exists and no sandbox made it. Choose another folder")
 
     def _clear(self, *kept: Path) -> None:
-        with contextlib.suppress(FileNotFoundError):  # the user may have removed the folder already
+        with contextlib.suppress(FileNotFoundError):  # The user may have removed the folder already.
             for path in set(self.state.iterdir()).difference(kept):
                 shutil.rmtree(path) if path.is_dir() else path.unlink()

@@ -1,4 +1,7 @@
-"""Kubernetes' list library."""
+"""Declares the functions on lists and optional values. Most list functions come from Kubernetes.
+
+The compiler turns `or` and `orValue` into branches, so their argument is evaluated only when it is needed.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -27,7 +30,7 @@ _ADDERS: dict[str, Callable[[Any, Any], Any]] = {
 
 
 def _sort_keys(budget: CostBudget, items: Sequence[Any]) -> Sequence[Any]:
-    """Values that Python orders as CEL orders the items."""
+    """Returns keys that Python orders in the same way as CEL orders the items."""
     budget.spend(2 * len(items))
     kinds = set(map(values.kind_of, items))
     if not kinds <= NUMBERS and (len(kinds) > 1 or not kinds.issubset(_ORDERED)):
@@ -60,7 +63,11 @@ _declare_extreme("max", max)
 
 
 def _declare_sum(kind: str, zero: Any) -> None:
-    """The declared type gives only the sum of nothing: a list(dyn) is added up by what it holds."""
+    """Declares `sum` for one item type.
+
+    That type decides only the sum of an empty list. Other lists are added by the type of their actual
+    items.
+    """
 
     @declare.method(f"sum(list({kind})) -> {kind}", steps=8)
     def total(budget: CostBudget, items: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Conversions between types."""
+"""Declares the conversions between types, and the base64 functions."""
 
 import math
 import re
@@ -13,7 +13,7 @@ from rheostat.cel.values import TypeValue, UInt
 
 declare = Declarations()
 
-# Python's own int() and float() also take spaces, underscores and other scripts' digits.
+# These are stricter than Python's int() and float(), which accept spaces, underscores and non-ASCII digits.
 _WHOLE = re.compile(r"([+-]?)0*+([0-9]*+)")
 _DOUBLE = re.compile(r"[+-]?(([0-9]++\.?[0-9]*+|\.[0-9]++)(e[+-]?[0-9]++)?|inf|infinity|nan)", re.I | re.A)
 _BOOLS = {

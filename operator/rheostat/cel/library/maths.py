@@ -1,4 +1,4 @@
-"""The math extension."""
+"""Declares the functions of CEL's math extension."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -18,7 +18,7 @@ _KINDS = ("double", "int", "uint")
 
 
 def _declare_extreme(name: str, pick: Callable[[Sequence[Any]], Any], beats: str) -> None:
-    """NaN wins, so that an unknown measurement cannot pass for a small or a large one."""
+    """Declares `least` or `greatest`. Any NaN gives NaN, so that an unknown value is not taken as known."""
 
     def of_values(*numbers: Any) -> Any:
         return math.nan if any(number != number for number in numbers) else pick(numbers)
@@ -93,7 +93,7 @@ def _shift(count: int) -> int:
 
 
 def _like(original: int, bits: int) -> int:
-    """The low 64 bits, signed if the original is."""
+    """Returns the low 64 bits as a uint if `original` is a uint, and otherwise as a signed int."""
     bits &= UINT_MAX
     return UInt(bits) if type(original) is UInt else bits - (bits >> 63 << 64)
 

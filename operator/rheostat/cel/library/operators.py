@@ -1,4 +1,4 @@
-"""Arithmetic, comparison and membership."""
+"""Declares the operators for arithmetic, comparison and membership, and `size`."""
 
 from itertools import product
 from typing import Any
@@ -16,7 +16,7 @@ declare.inline("-(double) -> double", "-A")
 declare.inline("-(int) -> int", "R if int_min <= (R := -A) <= int_max else overflow()")
 
 for _op in "+-*":
-    # JSON can bring an int of thousands of digits, which is slow to multiply.
+    # A JSON input can hold an int with thousands of digits, which is slow to multiply.
     _fits = "int_min <= A <= int_max and " if _op == "*" else ""
     declare.inline(f"{_op}(double, double) -> double", f"A {_op} B")
     declare.inline(
@@ -26,7 +26,7 @@ for _op in "+-*":
 
 declare.inline("/(double, double) -> double", "A / B if B else divide_by_zero(A, B)")
 
-# An int meets a double as a double, as in the other implementations: 2**63 - 1 equals 2.0**63.
+# As in other CEL implementations, an int is converted to compare it with a double: 2**63 - 1 equals 2.0**63.
 for _op in ("<", "<=", ">", ">=", "==", "!="):
     for _kind in ("double", "int", "string", "uint", "bool", "bytes"):
         declare.inline(f"{_op}({_kind}, {_kind}) -> bool", f"A {_op} B")
@@ -38,7 +38,7 @@ for _op in ("<", "<=", ">", ">=", "==", "!="):
     for _kind in ("timestamp", "duration"):
         declare.inline(f"{_op}({_kind}, {_kind}) -> bool", f"nanos(A) {_op} nanos(B)", steps=10)
 
-# Python agrees with CEL on what equals a string, and only itself is a bool or null.
+# Python's `==` matches CEL's if one side is a string, and `is` does if one side is a bool or null.
 for (_op, _identity), _shape in product((("==", "is"), ("!=", "is not")), ("dyn, {}", "{}, dyn")):
     declare.inline(f"{_op}({_shape.format('string')}) -> bool", f"A {_op} B")
     for _kind in ("bool", "null_type"):

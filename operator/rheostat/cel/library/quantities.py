@@ -1,4 +1,4 @@
-"""Kubernetes' quantity library: `quantity('500m')`, `quantity('2Gi')`."""
+"""Declares Kubernetes' quantity functions, for values such as `quantity('500m')` and `quantity('2Gi')`."""
 
 import math
 import re
@@ -27,7 +27,7 @@ def parse_quantity(text: str) -> Quantity:
         size = min(Fraction(number) * 1024 ** ("KMGTPE".index(binary) + 1), Fraction(INT_MAX))
     else:
         size = Fraction(number) * Fraction(10) ** (int(exponent) if exponent else _EXPONENTS[decimal])
-    count = math.ceil(size * NANO)  # Kubernetes rounds away from zero
+    count = math.ceil(size * NANO)  # Kubernetes rounds away from zero.
     return Quantity(-count if sign == "-" else count)
 
 

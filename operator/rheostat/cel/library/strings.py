@@ -1,4 +1,7 @@
-"""The standard string functions and the strings extension. Positions count code points."""
+"""Declares the functions on strings: the standard ones, the strings extension, and regular expressions.
+
+Positions count code points. Regular expressions run on RE2, whose time is linear in the length of the text.
+"""
 
 import math
 import re
@@ -14,7 +17,7 @@ from rheostat.cel.types import NUMBERS
 
 declare = Declarations()
 
-# Unicode's White_Space, which is not quite what Python strips.
+# These are Unicode's White_Space characters, which differ slightly from those that Python strips.
 _SPACE = "\t\n\v\f\r \x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
 _ESCAPES = str.maketrans(
     {raw: f"\\{name}" for raw, name in zip('\a\b\f\n\r\t\v\\"', 'abfnrtv\\"', strict=True)}
@@ -25,7 +28,10 @@ declare.inline("endsWith(string, string) -> bool", "A.endswith(B)", is_method=Tr
 
 
 def _pay_for_search(budget: CostBudget, text: str, part: str) -> None:
-    """Python's search can compare a short part at every position; a long one it finds in linear time."""
+    """Charges for a substring search.
+
+    Python may compare a short substring at every position, but it finds a long one in linear time.
+    """
     budget.spend(len(text) * (8 + min(len(part), 128)) >> 8)
 
 
@@ -59,7 +65,7 @@ def last_index_of(budget: CostBudget, text: str, part: str, start: int | None = 
     budget.scan(len(text) + len(part))
     if start is not None:
         text = text[: _within(text, start) + len(part)]
-    found = text[::-1].find(part[::-1])  # str.rfind is quadratic at worst
+    found = text[::-1].find(part[::-1])  # str.rfind can take quadratic time.
     return found if found < 0 else len(text) - found - len(part)
 
 
@@ -136,12 +142,12 @@ def quote(budget: CostBudget, text: str) -> str:
     return f'"{text.translate(_ESCAPES)}"'
 
 
-_MAX_MEMORY = 256 << 10  # about 20,000 instructions; compiling can take time in the square of that
+_MAX_MEMORY = 256 << 10  # This allows about 20,000 instructions. Compile time can be quadratic in that.
 
 
 @lru_cache(maxsize=128)
 def _compile(pattern: str) -> Any:
-    """The compiled pattern, or why there is none."""
+    """Returns the compiled pattern, or a string that says why the pattern is invalid."""
     import re2
 
     options = re2.Options()
@@ -150,7 +156,7 @@ def _compile(pattern: str) -> Any:
         return re2.compile(pattern.encode(), options)
     except re2.error as error:
         reason = error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else str(error)
-        return reason.partition(":")[0]  # the rest quotes the pattern
+        return reason.partition(":")[0]  # The rest of the message quotes the pattern.
 
 
 def _compile_steps(compiled: Any) -> int:
@@ -161,7 +167,10 @@ def _compile_steps(compiled: Any) -> int:
 
 
 def _pattern(budget: CostBudget, pattern: str) -> Any:
-    """An evaluation pays for each pattern once, cached or not, so that its cost is always the same."""
+    """Returns a compiled pattern, or raises Malformed.
+
+    Each evaluation pays once for each pattern, even a cached one, so that its cost is always the same.
+    """
     if len(pattern) > MAX_PATTERN:
         raise Malformed(f"a regular expression may have at most {MAX_PATTERN:,} characters")
     if budget.patterns is None:
@@ -177,7 +186,7 @@ def _pattern(budget: CostBudget, pattern: str) -> Any:
 
 
 def _search(budget: CostBudget, compiled: Any, data: bytes, start: int = 0) -> Any:
-    budget.spend(25 + (len(data) - start) * compiled.programsize // 64)  # RE2's worst case
+    budget.spend(25 + (len(data) - start) * compiled.programsize // 64)  # This is RE2's worst case.
     return compiled.search(data, start)
 
 
@@ -207,12 +216,12 @@ def find_all(budget: CostBudget, text: str, pattern: str, limit: int = -1) -> li
         if match is None:
             break
         start, end = match.span()
-        if end != last_end:  # as in Go, an empty match right after another does not count
+        if end != last_end:  # As in Go, an empty match directly after another match does not count.
             found.append(data[start:end].decode(errors="replace"))
         position = last_end = end
         if start == end:
             position += 1
-            while position < len(data) and data[position] & 0xC0 == 0x80:  # within a character
+            while position < len(data) and data[position] & 0xC0 == 0x80:  # Skip UTF-8 continuation bytes.
                 position += 1
     return found
 
@@ -256,6 +265,7 @@ def format_text(budget: CostBudget, template: str, args: Any) -> str:
 
 
 def _clause(budget: CostBudget, verb: str, precision: int, value: Any) -> str:
+    """Formats one value for a clause of `format`, such as `%.2f`."""
     if verb == "s":
         return _show(budget, value)
     kind = values.kind_of(value)
@@ -278,6 +288,7 @@ def _clause(budget: CostBudget, verb: str, precision: int, value: Any) -> str:
 
 
 def _show(budget: CostBudget, value: Any) -> str:
+    """Formats a value as `%s` does."""
     budget.spend(10)
     kind = values.kind_of(value)
     if kind == "list":

@@ -1,4 +1,4 @@
-"""Timestamps and durations, exact to the nanosecond."""
+"""Declares the functions on timestamps and durations, which are exact to the nanosecond."""
 
 import re
 from collections.abc import Callable
@@ -15,7 +15,8 @@ from rheostat.cel.values import INT_MAX, INT_MIN, NANO, Duration, Timestamp, nan
 
 declare = Declarations()
 
-_EARLIEST, _LATEST = -62_135_596_800 * NANO, 253_402_300_800 * NANO - 1  # the years 1 to 9999
+# These are the limits of the years 1 to 9999.
+_EARLIEST, _LATEST = -62_135_596_800 * NANO, 253_402_300_800 * NANO - 1
 _RFC_3339 = re.compile(
     r"(\d{4,5})-(\d\d)-(\d\d)T(\d\d):(\d\d):(\d\d)(?:\.(\d{1,30}))?(Z|[+-]\d\d:\d\d)", re.ASCII | re.I
 )
@@ -125,7 +126,7 @@ def _zone_names() -> frozenset[str]:
 
 @lru_cache(maxsize=1024)
 def _zone(name: str) -> tzinfo:
-    """Only a listed name reaches ZoneInfo, which takes it for a path."""
+    """Returns a time zone. Only known names are passed to ZoneInfo, which uses them as file paths."""
     return ZoneInfo(name) if ":" not in name and name in _zone_names() else _offset(name)
 
 

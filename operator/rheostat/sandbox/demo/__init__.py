@@ -1,1 +1,1 @@
-"""`rheostat demo`. The folder `policies` is a link to policies/demo, which puts those files in the wheel."""
+"""Implements `rheostat demo`. The `policies` folder links to policies/demo, so the wheel has those files."""

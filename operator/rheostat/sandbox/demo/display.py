@@ -1,4 +1,4 @@
-"""Steps scroll by as lines. The figures are a live panel on a terminal, and more lines elsewhere."""
+"""Measures the state of the demo's workloads, and shows it to the user."""
 
 import time
 from collections import Counter
@@ -19,17 +19,22 @@ from rheostat.sandbox.client import BlockingClient, Object
 
 @dataclass(frozen=True)
 class Snapshot:
+    """Holds the figures that the demo shows and checks at one moment.
+
+    They come from Kubernetes and from the pods. Only the router's queue is read from Rheostat itself.
+    """
+
     replicas: int = 0
     pods: int = 0
     servers: tuple[str, ...] = ()
     """The URLs of the pods that are Ready."""
     queue: int = 0
-    """The requests that wait, at the pods and in the router."""
+    """The number of requests that wait at the pods and in the router."""
     revisions: frozenset[str] = frozenset()
     """The hashes of the templates that the pods were made from."""
     running: int = 0
     bound: Counter[str] = field(default_factory=Counter)
-    """Batch pods, by the scheduler that says it bound them."""
+    """The number of batch pods that each scheduler bound, according to its Events."""
 
     @classmethod
     def take(cls, client: BlockingClient, pool: urllib3.PoolManager, router: str) -> Self:
@@ -53,15 +58,17 @@ class Snapshot:
 
     @property
     def ready(self) -> int:
-        """Without the pods that are about to be deleted."""
+        """Returns the number of Ready pods, without those that a scale-down is about to delete."""
         return min(len(self.servers), self.replicas)
 
     @property
     def spread(self) -> str:
+        """Returns a text that says how many batch pods each scheduler bound."""
         return ", ".join(f"{count} by {scheduler}" for scheduler, count in sorted(self.bound.items()))
 
 
 def is_true(resource: Object, condition: str) -> bool:
+    """Returns whether the resource has this condition with the status "True"."""
     conditions = resource.get("status", {}).get("conditions", ())
     return any(entry["type"] == condition and entry["status"] == "True" for entry in conditions)
 
@@ -71,12 +78,13 @@ def _is_ready(pod: Object) -> bool:
 
 
 def _totals(pages: list[str], pool: urllib3.PoolManager) -> Counter[str]:
+    """Fetches metrics pages, and returns the sum of each metric over all of them."""
     totals: Counter[str] = Counter()
     for url in pages:
         try:
             page = pool.request("GET", url).data.decode()
         except urllib3.exceptions.HTTPError:
-            continue  # the pod has just gone
+            continue  # The pod has just been deleted.
         for family in text_string_to_metric_families(page):
             totals.update({sample.name: int(sample.value) for sample in family.samples})
     return totals
@@ -86,6 +94,8 @@ _LINE_INTERVAL = 1.0
 
 
 class Display:
+    """Prints the demo's steps, and shows its figures as a live panel on a terminal or as lines elsewhere."""
+
     def __init__(self, console: Console) -> None:
         self._console = console
         self._live = Live(console=console, auto_refresh=False, transient=True)

@@ -1,4 +1,7 @@
-"""Starts a sandbox and plays the steps in it."""
+"""Starts a sandbox and runs the demo's steps in it.
+
+Each step makes a change, waits until it sees the effect, and returns a sentence about what it saw.
+"""
 
 import contextlib
 import textwrap
@@ -23,10 +26,13 @@ POLICIES = Path(__file__).with_name("policies")
 
 
 def example(file: str) -> list[Object]:
+    """Returns the objects in one file of policies/demo."""
     return [document.value for document in documents.read((POLICIES / file).read_bytes())]
 
 
 class Demo:
+    """Gives the steps a client, simulated traffic, and a way to wait that keeps the display up to date."""
+
     def __init__(
         self, client: BlockingClient, display: Display, router_metrics: str, timeout: float = 90.0
     ) -> None:
@@ -38,7 +44,7 @@ class Demo:
         self._pool = urllib3.PoolManager(num_pools=32, retries=False, timeout=5)
 
     def apply(self, file: str) -> None:
-        """Apply an example, and wait until its policies are Ready."""
+        """Applies an example file, and waits until its policies are Ready."""
         self._display.say(f"   applying policies/demo/{file}", "dim")
         applied = [self.client.apply(body) for body in example(file)]
         for resource in applied:
@@ -46,6 +52,7 @@ class Demo:
                 self._until_ready(resource["kind"], resource["metadata"]["name"])
 
     def until(self, what: str, has_happened: Callable[[Snapshot], object]) -> Snapshot:
+        """Returns the first snapshot that passes the test, or raises SandboxError after the timeout."""
         deadline = time.monotonic() + self._timeout
         while True:
             now = Snapshot.take(self.client, self._pool, self._router_metrics)
@@ -183,6 +190,7 @@ The node is simulated: its pods are small servers that answer as vLLM does."""
 
 
 def run(directory: Path | None, *, keep: bool) -> None:
+    """Runs the demo. With `keep`, the sandbox then stays up until the user interrupts it."""
     print(_INTRODUCTION, flush=True)
     with running(directory) as sandbox:
         try:

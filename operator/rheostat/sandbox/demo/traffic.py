@@ -1,4 +1,4 @@
-"""Users of the model: each sends a request, waits for the answer, and sends the next."""
+"""Simulates users of the model. Each user sends a request, waits for the answer, and sends the next."""
 
 import threading
 from collections import Counter
@@ -9,7 +9,7 @@ _REQUEST = {"model": "llama", "prompt": "Why is a queue a good signal to scale o
 
 
 class Traffic:
-    """Every request goes to the router."""
+    """Sends the users' requests through the router, and counts the answers and the failures."""
 
     def __init__(self) -> None:
         self.proxy = ""
@@ -28,7 +28,7 @@ class Traffic:
         return self.answers_by_pod().total()
 
     def answers_by_pod(self) -> Counter[str]:
-        """The answers so far, by the pod that gave them."""
+        """Returns how many requests each pod has answered so far."""
         with self._lock:
             return self._answers.copy()
 
@@ -40,7 +40,7 @@ class Traffic:
             threading.Thread(target=self._run_user, args=(self._users[-1],), daemon=True).start()
 
     def ask(self, session: str = "", tokens: int = 25) -> str | None:
-        """One request. Returns the pod that answered it, if one did."""
+        """Sends one request, and returns the name of the pod that answered, or None if the request failed."""
         headers = {"x-session": session} if session else None
         try:
             answer = self._pool.request(

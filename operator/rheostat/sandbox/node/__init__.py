@@ -1,4 +1,4 @@
-"""The simulated node: it stands in for a kubelet, and runs each pod as a small model server."""
+"""Simulates a node. It takes the place of a kubelet, and runs each pod as a small model server."""
 
 NAME = "sandbox"
 PORT = 8000

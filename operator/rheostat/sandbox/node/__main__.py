@@ -1,4 +1,4 @@
-"""The node's process. The sandbox starts it with the pods' network and a port for /readyz."""
+"""Runs the simulated node. The arguments are the pods' network and the port for /readyz."""
 
 import sys
 from ipaddress import IPv4Network

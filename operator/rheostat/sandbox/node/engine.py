@@ -1,4 +1,4 @@
-"""The part of a model server that load acts on: a few slots, a KV cache, and a queue for the rest."""
+"""Simulates how a model server behaves under load, with settings from its pod's annotations."""
 
 import asyncio
 import contextlib
@@ -17,6 +17,8 @@ PREFIX = "sandbox.rheostat.dev/"
 
 @dataclass(frozen=True)
 class PodSettings:
+    """Holds the settings of a simulated pod. docs/sandbox.md describes the annotation for each."""
+
     start_delay: float = 0.0
     run_for: float | None = None
     ready: bool = True
@@ -30,7 +32,7 @@ class PodSettings:
 
     @classmethod
     def read(cls, annotations: Mapping[str, str]) -> Self:
-        """Raises ValueError, naming the annotation."""
+        """Parses a pod's annotations, or raises a ValueError that names the invalid one."""
         values = {}
         for key, text in annotations.items():
             if not key.startswith(PREFIX):
@@ -76,7 +78,7 @@ _READERS: dict[str, Callable[[str], Any]] = {
 
 
 class Engine:
-    """A request runs once it has a slot and room in the cache for its prompt and its whole answer."""
+    """Queues requests until a slot is free and the KV cache has room for the prompt and the whole answer."""
 
     def __init__(self, settings: PodSettings) -> None:
         self.settings = settings
@@ -95,6 +97,7 @@ class Engine:
 
     @contextlib.asynccontextmanager
     async def slot(self, tokens: int) -> AsyncIterator[None]:
+        """Waits in the queue, and then holds a slot and `tokens` of the cache until the block ends."""
         admitted = asyncio.Event()
         self._waiting[admitted] = tokens
         try:
@@ -107,7 +110,7 @@ class Engine:
             self._admit()
 
     def collect(self) -> Iterator[Metric]:
-        """vLLM's series, with its labels. This makes the engine a prometheus-client collector."""
+        """Yields metrics with vLLM's names and labels, which makes the engine a Prometheus collector."""
         settings = self.settings
         labels = {"engine": "0", "model_name": settings.model}
         usage = min(1.0, self._cached_tokens / settings.kv_tokens)
@@ -128,7 +131,7 @@ class Engine:
             yield _series(gauge, "lora_requests_info", "Loaded adapters.", adapters, self._configured_at)
 
     def _admit(self) -> None:
-        """In order of arrival. A request larger than the whole cache runs alone."""
+        """Starts waiting requests in order of arrival. A request larger than the whole cache runs alone."""
         while self._waiting and len(self._running) < self.settings.slots:
             admitted, tokens = next(iter(self._waiting.items()))
             if self._running and self._cached_tokens + tokens > self.settings.kv_tokens:

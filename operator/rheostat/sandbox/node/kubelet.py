@@ -1,4 +1,4 @@
-"""Registers the Node, keeps its Lease, and gives each pod that is bound to it a worker and an address."""
+"""Simulates the kubelet of the sandbox's node."""
 
 import asyncio
 import itertools
@@ -31,6 +31,8 @@ _RENEW_INTERVAL = 10
 
 
 class Kubelet:
+    """Registers the Node, renews its Lease, and gives each pod on it a worker and a loopback address."""
+
     def __init__(self, process: Process, client: Client, network: IPv4Network) -> None:
         self._process = process
         self._client = client
@@ -44,7 +46,8 @@ class Kubelet:
             ListWatch(self._client, PODS, fields=f"spec.nodeName={NAME}"), SimulatedPod.read
         ).start()
         await pods.synced.wait()
-        self._taken = {pod.address for pod in pods.items.values() if pod.address}  # after a restart
+        # After a restart of the node, existing pods keep their addresses.
+        self._taken = {pod.address for pod in pods.items.values() if pod.address}
         for key, pod in pods.items.items():
             self._changed(key, None, pod)
         pods.listen(self._changed)
@@ -71,7 +74,7 @@ class Kubelet:
             self._workers[key] = (worker, self._process.spawn(f"pod {key}", worker.run()))
 
     def _next_address(self) -> str:
-        """In rotation, so that a new pod is not mistaken for one that has just gone."""
+        """Takes the next free address in rotation, so that a new pod is not mistaken for a deleted one."""
         addresses = (str(self._network[n]) for n in itertools.islice(self._offsets, len(self._taken) + 1))
         address = next(candidate for candidate in addresses if candidate not in self._taken)
         self._taken.add(address)

@@ -1,4 +1,4 @@
-"""What the node needs to know of a pod, and the status that a kubelet would report for it."""
+"""Runs a simulated pod from start-up to deletion, and reports its status as a kubelet would."""
 
 import asyncio
 import contextlib
@@ -19,17 +19,19 @@ from rheostat.sandbox.node.server import ModelServer
 
 @dataclass(frozen=True)
 class SimulatedPod:
+    """Holds the fields of a Pod that the simulated node uses."""
+
     uid: str
     annotations: dict[str, str]
     images: dict[str, str]
     long_running: bool
-    """Whether it is meant to run for ever, so that being asked to stop is no failure."""
+    """Whether the pod is meant to run for ever. Such a pod ends as Succeeded when it is deleted."""
     pre_stop: float
     phase: str
     address: str | None
     started: str | None
     grace: float | None
-    """Set once the pod is being deleted."""
+    """The grace period in seconds, or None if the pod is not being deleted."""
 
     @classmethod
     def read(cls, body: Json) -> Self:
@@ -50,6 +52,8 @@ class SimulatedPod:
 
 @dataclass(frozen=True)
 class PodState:
+    """Holds the part of a pod's status that changes. The status is written only when this changes."""
+
     phase: str
     ready: bool = False
     problem: str = ""
@@ -62,7 +66,7 @@ class PodState:
 def status(
     pod: SimulatedPod, state: PodState, address: str, *, started: str, ready_changed: str, now: str
 ) -> Json:
-    """For a strategic merge patch, which keeps the scheduler's condition."""
+    """Returns a pod's status as a strategic merge patch, which keeps the PodScheduled condition."""
     readiness = {"status": str(state.ready), "lastTransitionTime": ready_changed}
     return {
         "phase": state.phase,
@@ -103,10 +107,12 @@ def _container_state(state: PodState, started: str, now: str) -> Json:
 log = logging.getLogger(__name__)
 
 _STRATEGIC = {"Content-Type": "application/strategic-merge-patch+json"}
-_POD_IS_GONE = (404, 409, 422)  # the last two: another pod has its name now
+_POD_IS_GONE = (404, 409, 422)  # 409 and 422 mean that another pod now has the same name.
 
 
 class PodWorker:
+    """Starts, reconfigures and drains the model server of one pod, and writes the pod's status."""
+
     def __init__(self, client: Client, clock: Clock, key: Key, pod: SimulatedPod, address: str) -> None:
         self.address = address
         self._client = client
@@ -122,12 +128,13 @@ class PodWorker:
     def update(self, pod: SimulatedPod) -> None:
         self._pod = pod
         self._changed()
-        if self._server is not None:  # also while it drains; `_step` reports a bad setting
+        # This also applies while the server drains. `_step` reports bad settings.
+        if self._server is not None:
             with contextlib.suppress(ValueError):
                 self._server.configure(PodSettings.read(pod.annotations))
 
     async def run(self) -> None:
-        """Cancel it when the pod is gone, as after a forced deletion."""
+        """Runs the pod until it has terminated. The caller cancels this if the pod is deleted by force."""
         try:
             while self._pod.grace is None:
                 await self._changed.wait(None if self._reported.ended else await self._step())
@@ -136,7 +143,7 @@ class PodWorker:
             await self._stop_serving()
 
     async def _step(self) -> float | None:
-        """Bring the server and the status up to date. Returns how long that will hold."""
+        """Updates the server and the status, and returns the seconds until the next update is due, if any."""
         age = self._clock.monotonic() - self._started
         try:
             settings = PodSettings.read(self._pod.annotations)
@@ -169,6 +176,7 @@ class PodWorker:
             await server.close()
 
     async def _terminate(self, grace: float) -> None:
+        """Runs the preStop sleep and drains the server within the grace period, and then deletes the pod."""
         if self._server is not None:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(grace):
@@ -190,6 +198,7 @@ class PodWorker:
             self._reported = state
 
     async def _write(self, method: str, subresource: str, body: Json) -> None:
+        """Sends a request about the pod, and retries it until it succeeds or the pod is gone."""
         path, backoff = PODS.path(*self._key, subresource), Backoff(longest=2)
         while True:
             try:

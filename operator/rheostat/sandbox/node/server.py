@@ -1,4 +1,4 @@
-"""One pod's HTTP server, which answers as vLLM does."""
+"""Serves a simulated pod's HTTP API, which has vLLM's metrics and OpenAI-style completions of filler text."""
 
 import asyncio
 import contextlib
@@ -21,6 +21,8 @@ _WORDS = (" more", " load", " means", " more", " replicas", ".")
 
 @dataclass(frozen=True)
 class Completion:
+    """Holds one completion or chat request, and builds its response in OpenAI's format."""
+
     chat: bool
     model: str
     prompt_tokens: int
@@ -31,7 +33,7 @@ class Completion:
 
     @classmethod
     def read(cls, data: bytes, *, chat: bool, default_model: str) -> Self:
-        """Raises ValueError. Any model is accepted, and four characters of prompt count as a token."""
+        """Parses a request body, or raises ValueError. Four characters of the prompt count as one token."""
         try:
             body = json.loads(data)
         except (ValueError, RecursionError) as error:
@@ -54,12 +56,13 @@ class Completion:
         )
 
     def whole(self) -> dict[str, Any]:
+        """Returns the body of a response that is not streamed."""
         text = "".join(map(_token, range(self.max_tokens)))
         content = {"message": {"role": "assistant", "content": text}} if self.chat else {"text": text}
         return {**self._envelope(_choice(content, last=True)), "usage": self._usage()}
 
     def event(self, index: int) -> bytes:
-        """The server-sent event that carries one token."""
+        """Returns the server-sent event that carries one token."""
         role = {} if index else {"role": "assistant"}
         content = {"delta": {**role, "content": _token(index)}} if self.chat else {"text": _token(index)}
         return _event(self._envelope(_choice(content, last=index + 1 == self.max_tokens)))
@@ -102,6 +105,8 @@ BODY_LIMIT = 32 * 2**20
 
 
 class ModelServer:
+    """Answers the HTTP requests of one pod as vLLM would, at the speed that the pod's settings give."""
+
     def __init__(self, pod: str, settings: PodSettings) -> None:
         self._engine = Engine(settings)
         self._headers = {"X-Sandbox-SimulatedPod": pod}
@@ -132,7 +137,7 @@ class ModelServer:
             self._reconfigured = asyncio.Event()
 
     async def drain(self) -> None:
-        """Take no more connections, and wait for the answers that are under way."""
+        """Stops accepting connections, and waits for the requests in flight to finish."""
         self._draining = True
         for site in self._runner.sites:
             await site.stop()

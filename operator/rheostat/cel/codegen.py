@@ -42,6 +42,15 @@ def F():
     return VALUE
 R = F()
 """
+_FALLBACK = """
+if A is absent:
+    BODY
+    R = B
+else:
+    R = A
+"""
+_LARGEST_KEPT = 256  # Programs are long-lived, so a folded value that is longer than this is not stored.
+_MAX_FAST_PATHS = 2  # A dynamic call tries this many overloads inline before the general search.
 
 Translator: TypeAlias = Callable[["CodeGenerator", Any], str]
 
@@ -195,17 +204,6 @@ def _member_or_absent(code: CodeGenerator, node: nodes.Access) -> str:
     return found
 
 
-_FALLBACK = """
-if A is absent:
-    BODY
-    R = B
-else:
-    R = A
-"""
-_LARGEST_KEPT = 256  # Programs are long-lived, so a folded value that is longer than this is not stored.
-_MAX_FAST_PATHS = 2  # A dynamic call tries this many overloads inline before the general search.
-
-
 def call(code: CodeGenerator, node: nodes.Call) -> str:
     if node.overloads and node.method and node.name in ("or", "orValue"):
         return _fallback(code, node)
@@ -222,7 +220,7 @@ def call(code: CodeGenerator, node: nodes.Call) -> str:
         _apply(code, node.overloads[0], args, result)
     else:
         code.steps += 4
-        _dispatch(code, node, args, result, _fast_paths(node))
+        _dispatch(code, node, args, result, _fast_paths(node)[:_MAX_FAST_PATHS])
     return result
 
 
@@ -250,9 +248,7 @@ def _fast_paths(node: nodes.Call) -> list[Overload]:
         pairs = zip(overload.params, _types(node), strict=True)
         return all(param.kind in CLASSES or param == DYN or given != DYN for param, given in pairs)
 
-    return [overload for overload in node.overloads if overload.inline and testable(overload)][
-        :_MAX_FAST_PATHS
-    ]
+    return [overload for overload in node.overloads if overload.inline and testable(overload)]
 
 
 def _dispatch(
@@ -282,14 +278,11 @@ def _fold(code: CodeGenerator, node: nodes.Call, args: list[str]) -> str | None:
     A malformed literal is a compile error. Every other error is left to happen at run time.
     """
     known = [code.constants[arg] for arg in args if arg in code.constants]
+    validate = node.overloads[0].validate if node.overloads else None
     attempt: Callable[[], object]
     if len(known) == len(args):
         attempt = partial(dispatcher(node.name, tuple(node.overloads)), code.folding, *known)
-    elif (
-        node.overloads
-        and (validate := node.overloads[0].validate)
-        and type(code.constants.get(args[1])) is str
-    ):
+    elif validate and type(code.constants.get(args[1])) is str:
         attempt = partial(validate, code.folding, code.constants[args[1]])
     else:
         return None

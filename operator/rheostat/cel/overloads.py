@@ -96,12 +96,11 @@ class Declarations:
         return body
 
     def _declare(self, signature: str, is_method: bool, **details: Any) -> None:
-        call, result = signature.split(" -> ")
+        call, returned = signature.split(" -> ")
         name, _, params = call[:-1].partition("(")
         parsed = tuple(types.parse(text, internal=True) for text in re.findall(r"\w+(?:\(.*?\)+)?", params))
-        self.overloads.append(
-            Overload(name, is_method, parsed, types.parse(result, internal=True), **details)
-        )
+        result = types.parse(returned, internal=True)
+        self.overloads.append(Overload(name, is_method, parsed, result, **details))
 
 
 class Resolution(NamedTuple):

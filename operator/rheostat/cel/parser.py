@@ -13,23 +13,10 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from rheostat.cel import nodes
 from rheostat.cel.errors import CompileError, SourceText, Span, shorten
 from rheostat.cel.limits import MAX_LENGTH, MAX_NESTING
-from rheostat.cel.nodes import (
-    Access,
-    Bind,
-    Call,
-    Collection,
-    Conditional,
-    Entry,
-    Has,
-    Literal,
-    Local,
-    Logic,
-    Loop,
-    Name,
-    Node,
-)
+from rheostat.cel.nodes import Node
 from rheostat.cel.values import INT_MAX, INT_MIN, UINT_MAX, UInt
 
 if TYPE_CHECKING:
@@ -148,18 +135,18 @@ class _TreeBuilder:
     def expr(self, parts: list[Any]) -> Any:
         if len(parts) == 1:
             return parts[0]
-        return _nested(Conditional(_span(parts[0], parts[4], parts[1]), *parts[::2]))
+        return _nested(nodes.Conditional(_span(parts[0], parts[4], parts[1]), *parts[::2]))
 
     def _logic(self, parts: list[Any]) -> Any:
         if len(parts) == 1:
             return parts[0]
         left, operator, right = parts
         span = _span(left, right, operator)
-        if isinstance(left, Logic) and left.operator == operator:
+        if isinstance(left, nodes.Logic) and left.operator == operator:
             left.span = span
             left.operands.append(right)
             return _nested(left, max(left.depth - 1, right.depth))
-        return _nested(Logic(span, operator[:], [left, right]))
+        return _nested(nodes.Logic(span, operator[:], [left, right]))
 
     conditionalor = conditionaland = _logic
 
@@ -167,7 +154,7 @@ class _TreeBuilder:
         if len(parts) == 1:
             return parts[0]
         (left, operator), right = parts
-        return _nested(Call(_span(left, right, operator), operator[:], [left, right]))
+        return _nested(nodes.Call(_span(left, right, operator), operator[:], [left, right]))
 
     relation = addition = multiplication = _binary
 
@@ -175,27 +162,30 @@ class _TreeBuilder:
         if len(parts) == 1:
             return parts[0]
         operator, operand = parts
-        return _nested(Call(_span(operator, operand, operator), operator[:], [operand]))
+        return _nested(nodes.Call(_span(operator, operand, operator), operator[:], [operand]))
 
     def member_dot(self, parts: list[Any]) -> Node:
         name = parts[-1]
-        key = Literal(name.value, name.strip("`"))
-        return _nested(Access(_span(parts[0], name, name), parts[0], key, True, len(parts) == 4))
+        key = nodes.Literal(name.value, name.strip("`"))
+        return _nested(nodes.Access(_span(parts[0], name, name), parts[0], key, True, len(parts) == 4))
 
     def member_index(self, parts: list[Any]) -> Node:
         span = _span(parts[0], parts[-1], parts[-2])
-        return _nested(Access(span, parts[0], parts[-2], False, len(parts) == 5))
+        return _nested(nodes.Access(span, parts[0], parts[-2], False, len(parts) == 5))
 
     def member_dot_arg(self, parts: list[Any]) -> Node:
         args = [parts[0], *(parts[4] if len(parts) == 6 else ())]
-        return _nested(_expand_macro(Call(_span(parts[0], parts[-1], parts[2]), parts[2][:], args, True)))
+        return _nested(
+            _expand_macro(nodes.Call(_span(parts[0], parts[-1], parts[2]), parts[2][:], args, True))
+        )
 
     def member_object(self, parts: list[Any]) -> Node:
         raise parts[1].value.error("there are no message types", "write a map: {'field': value}")
 
     def ident_arg(self, parts: list[Any]) -> Node:
         args = parts[2] if len(parts) == 4 else []
-        return _nested(_expand_macro(Call(_span(parts[0], parts[-1], parts[0]), _identifier(parts[0]), args)))
+        span = _span(parts[0], parts[-1], parts[0])
+        return _nested(_expand_macro(nodes.Call(span, _identifier(parts[0]), args)))
 
     def dot_ident_arg(self, parts: list[Any]) -> Node:
         return self.ident_arg(parts[1:])
@@ -203,11 +193,11 @@ class _TreeBuilder:
     def ident(self, parts: list[Any]) -> Node:
         (token,) = parts
         if token in _WORDS:
-            return Literal(token.value, _WORDS[token])
-        return Name(token.value, _identifier(token))
+            return nodes.Literal(token.value, _WORDS[token])
+        return nodes.Name(token.value, _identifier(token))
 
     def dot_ident(self, parts: list[Any]) -> Node:
-        return Name(_span(parts[0], parts[1], parts[1]), _identifier(parts[1]), rooted=True)
+        return nodes.Name(_span(parts[0], parts[1], parts[1]), _identifier(parts[1]), rooted=True)
 
     def paren_expr(self, parts: list[Any]) -> Node:
         inner = parts[1]
@@ -217,22 +207,22 @@ class _TreeBuilder:
     def exprlist(self, parts: list[Any]) -> list[Any]:
         return parts[::2]
 
-    def item(self, parts: list[Any]) -> Entry:
-        return Entry(None, parts[-1], len(parts) == 2)
+    def item(self, parts: list[Any]) -> nodes.Entry:
+        return nodes.Entry(None, parts[-1], len(parts) == 2)
 
-    def entry(self, parts: list[Any]) -> Entry:
-        return Entry(parts[-3], parts[-1], len(parts) == 4)
+    def entry(self, parts: list[Any]) -> nodes.Entry:
+        return nodes.Entry(parts[-3], parts[-1], len(parts) == 4)
 
     def _collection(self, parts: list[Any]) -> Node:
-        entries = [part for part in parts if isinstance(part, Entry)]
-        return _nested(Collection(_span(parts[0], parts[-1], parts[0]), entries, parts[0] == "{"))
+        entries = [part for part in parts if isinstance(part, nodes.Entry)]
+        return _nested(nodes.Collection(_span(parts[0], parts[-1], parts[0]), entries, parts[0] == "{"))
 
     list_lit = map_lit = _collection
 
     def literal(self, parts: list[Any]) -> Node:
         (token,) = parts
         try:
-            return Literal(token.value, _READERS[token.type](token[:]))
+            return nodes.Literal(token.value, _READERS[token.type](token[:]))
         except ValueError as error:
             raise token.value.error(str(error)) from None
 
@@ -256,30 +246,30 @@ MACROS = {
 }
 
 
-def _expand_macro(call: Call) -> Node:
+def _expand_macro(call: nodes.Call) -> Node:
     """Returns the node that a macro stands for, or the call itself if it is not a macro."""
     if not call.method:
         return _has(call) if call.name == "has" else call
     receiver, *args = call.args
-    namespace = receiver.name if isinstance(receiver, Name) else None
+    namespace = receiver.name if isinstance(receiver, nodes.Name) else None
     if (namespace, call.name) == ("cel", "bind"):
         if len(args) != 3:
             raise call.span.error("wrong number of arguments", "write cel.bind(name, value, result)")
-        return Bind(call.span, "bind", _local(args[0]), args[1], args[2])
+        return nodes.Bind(call.span, "bind", _local(args[0]), args[1], args[2])
     if namespace == "math" and call.name in ("least", "greatest") and len(args) > 2:
-        call.args[1:] = [Collection(call.span, [Entry(None, arg, False) for arg in args], False)]
+        call.args[1:] = [nodes.Collection(call.span, [nodes.Entry(None, arg, False) for arg in args], False)]
         call.args[1].depth = max(arg.depth for arg in args)
     return _comprehension(call) if call.name in MACROS else call
 
 
-def _has(call: Call) -> Node:
+def _has(call: nodes.Call) -> Node:
     match call.args:
-        case [Access(dotted=True, optional=False) as access]:
-            return Has(call.span, access)
+        case [nodes.Access(dotted=True, optional=False) as access]:
+            return nodes.Has(call.span, access)
     raise call.span.error("has() takes one field selection", "write has(a.b), or 'key' in a for a map")
 
 
-def _comprehension(call: Call) -> Node:
+def _comprehension(call: nodes.Call) -> Node:
     receiver, *args = call.args
     forms = MACROS[call.name]
     form = next((form.split(", ") for form in forms if form.count(",") + 1 == len(args)), None)
@@ -292,14 +282,14 @@ def _comprehension(call: Call) -> Node:
     if len({variable.name for variable in variables}) < len(variables):
         raise args[1].span.error("the two variables need different names")
     if call.name.startswith("opt"):
-        return Bind(call.span, call.name, variables[0], receiver, args[1])
-    return Loop(call.span, call.name.replace("_one", "One"), receiver, variables, condition, result)
+        return nodes.Bind(call.span, call.name, variables[0], receiver, args[1])
+    return nodes.Loop(call.span, call.name.replace("_one", "One"), receiver, variables, condition, result)
 
 
-def _local(node: Node) -> Local:
-    if not isinstance(node, Name) or node.rooted:
+def _local(node: Node) -> nodes.Local:
+    if not isinstance(node, nodes.Name) or node.rooted:
         raise node.span.error("expected a name for the variable, such as x")
-    return Local(node.name)
+    return nodes.Local(node.name)
 
 
 _ESCAPE = re.compile(r"\\([0-3][0-7]{2}|[xX][0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8}|.)", re.DOTALL)

@@ -54,8 +54,8 @@ class Struct(Type):
         self._hash = hash((name, frozenset(self.fields.items())))
 
 
-BOOL, BYTES, DOUBLE, DYN, INT = map(Type, ("bool", "bytes", "double", "dyn", "int"))
-NULL, STRING, TYPE, UINT = map(Type, ("null_type", "string", "type", "uint"))
+BOOL, DOUBLE, DYN, INT = map(Type, ("bool", "double", "dyn", "int"))
+NULL, STRING, UINT = map(Type, ("null_type", "string", "uint"))
 NOTHING = Type("nothing")  # This is the item type of an empty list. It joins with any other type.
 
 NUMBERS = frozenset({"int", "uint", "double"})

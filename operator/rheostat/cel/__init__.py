@@ -9,9 +9,9 @@
 The compiled function works on `values`, calls the helpers in `runtime`, and stays within the `limits`.
 """
 
+from rheostat.cel.compiler import Step
 from rheostat.cel.errors import CompileError, EvalError
 from rheostat.cel.program import Program, compile  # noqa: A004
-from rheostat.cel.tracing import Step
 from rheostat.cel.types import Struct, TypeLike, list_of, map_of
 
 __all__ = [

@@ -6,9 +6,9 @@ from functools import lru_cache
 from types import MappingProxyType
 from typing import Any, NamedTuple, TypeAlias
 
-from rheostat.cel import nodes, tracing, types
+from rheostat.cel import nodes, types
 from rheostat.cel.checker import Checker, check_result
-from rheostat.cel.compiler import Compiler
+from rheostat.cel.compiler import Compiler, Step, trace
 from rheostat.cel.errors import CompileError, SourceText
 from rheostat.cel.limits import MAX_NESTING, MAX_TOTAL_LENGTH, MAX_VARIABLES
 from rheostat.cel.nodes import Local, Node
@@ -42,9 +42,9 @@ class Program:
     fixed_steps: int = field(default=0, compare=False, repr=False)
     """The cost of the rule's simple operators, which is not charged during an evaluation."""
 
-    def trace(self, bindings: Mapping[str, Any]) -> list[tracing.Step]:
+    def trace(self, bindings: Mapping[str, Any]) -> list[Step]:
         """Returns the result of each sub-expression that ran, innermost first, ending with the whole rule."""
-        return tracing.trace(*_analyse(self._request), self._request.allowed, bindings)
+        return trace(*_analyse(self._request), self._request.allowed, bindings)
 
 
 def compile(  # noqa: A001
@@ -93,16 +93,12 @@ def _analyse(request: _CompileRequest) -> tuple[Node, list[Local]]:
     visible: dict[str, Local] = {}
     checker = Checker(dict(request.declarations), visible, strict=request.check)
     for name, _ in request.variables:
-        visible[name] = Local(name, *_checked(checker, trees.get(name)))
+        tree = checker.check(trees[name]) if name in trees else None
+        visible[name] = Local(name, tree.type if tree else types.DYN, tree)
     root = checker.check(root)
     if request.check and request.allowed:
         check_result(root, request.allowed)
     return root, [local for local in visible.values() if local.value]
-
-
-def _checked(checker: Checker, tree: Node | None) -> tuple[Type, Node | None]:
-    tree = tree and checker.check(tree)
-    return tree.type if tree else types.DYN, tree
 
 
 def _parse_reached(root: Node, request: _CompileRequest) -> dict[str, Node]:

@@ -51,8 +51,8 @@ def test_real_schedulers_bind_the_pods_that_they_are_given(team):
     start(team, policy())
     team.apply(workloads.deployment("work", 24))
     pods = team.wait_for_pods("app=work", 24)
-    assert {each["spec"]["schedulerName"] for each in pods} == {"batch-a", "batch-b"}
-    assert [each["live"] for each in team.status(KIND, "batch")["targets"]] == [True, True]
+    assert {item["spec"]["schedulerName"] for item in pods} == {"batch-a", "batch-b"}
+    assert [target["live"] for target in team.status(KIND, "batch")["targets"]] == [True, True]
 
 
 def test_a_burst_with_one_generate_name_is_spread_exactly(team, idle):
@@ -61,7 +61,7 @@ def test_a_burst_with_one_generate_name_is_spread_exactly(team, idle):
         chosen = Counter(threads.map(lambda _: scheduler_of(team, pod()), range(40)))
     assert chosen == dict.fromkeys(idle.names, 20)
     assert loads(team, idle) == [20, 20]
-    eventually(lambda: [each["load"] for each in team.status(KIND, "batch")["targets"]] == [20, 20])
+    eventually(lambda: [target["load"] for target in team.status(KIND, "batch")["targets"]] == [20, 20])
     team.kubectl("delete", "--raw", f"/api/v1/namespaces/{team}/pods")
     eventually(lambda: loads(team, idle) == [0, 0])
 
@@ -79,8 +79,8 @@ def test_only_pods_that_have_made_no_choice_are_touched(team, idle, new_namespac
         team.create(pod(metadata=owned_by("DaemonSet"))),
         new_namespace(ENABLED).create(pod()),
     ]
-    assert [each["spec"]["schedulerName"] for each in untouched] == ["volcano"] + ["default-scheduler"] * 4
-    assert not any(each["metadata"].get("annotations") for each in untouched)
+    assert [item["spec"]["schedulerName"] for item in untouched] == ["volcano"] + ["default-scheduler"] * 4
+    assert not any(item["metadata"].get("annotations") for item in untouched)
 
 
 def test_a_dry_run_reserves_nothing_and_a_refused_pods_reservation_expires(team, idle):
@@ -112,7 +112,9 @@ def review(namespace, body):
 
 def test_a_reinvocation_keeps_its_reservation(team, idle):
     start(team, policy(schedulers=idle.entries()))
-    scheduler, annotations = (each["value"] for each in json.loads(b64decode(review(team, pod())["patch"])))
+    scheduler, annotations = (
+        operation["value"] for operation in json.loads(b64decode(review(team, pod())["patch"]))
+    )
     again = review(team, pod(metadata={"annotations": annotations}, schedulerName=scheduler))
     assert again == {"allowed": True, "uid": "1"}
     assert sum(loads(team, idle)) == 1
@@ -190,7 +192,7 @@ def test_a_failing_rule_leaves_the_pod_as_it_is_and_is_reported(team, idle):
     assert "the score failed" in created.stderr
     assert scheduler_of(team, pod(labels={"weight": "1"})) in idle.names
     assert "weight" in team.wait_for(KIND, "batch", status=False, reason="RuleFailed")["message"]
-    eventually(lambda: any("odd" in each["message"] for each in team.events("batch", "RuleFailed")))
+    eventually(lambda: any("odd" in event["message"] for event in team.events("batch", "RuleFailed")))
 
 
 def test_a_dry_run_policy_only_reports(team, idle):
@@ -282,13 +284,13 @@ def test_rescue_deletes_only_the_policys_own_pods_that_will_be_made_again(team, 
 
     def spared():
         return {
-            each["metadata"]["uid"] for each in team.list("Pod", "app notin (web,db)") + stranger.list("Pod")
+            item["metadata"]["uid"] for item in team.list("Pod", "app notin (web,db)") + stranger.list("Pod")
         }
 
     before = spared()
     idle.stop(a)
     eventually(
-        lambda: [each["spec"]["schedulerName"] for each in team.list("Pod", "app in (web,db)")] == [b] * 3
+        lambda: [item["spec"]["schedulerName"] for item in team.list("Pod", "app in (web,db)")] == [b] * 3
     )
     eventually(lambda: team.status(KIND, "batch")["strandedPods"] == 3)
     eventually(lambda: team.events("batch", "PodsStranded") and team.events("batch", "Rescued"))

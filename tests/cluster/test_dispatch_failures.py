@@ -41,7 +41,7 @@ def team(sandbox):
 
 
 def uids(namespace, labels=""):
-    return {each["metadata"]["uid"] for each in namespace.list("Pod", labels)}
+    return {item["metadata"]["uid"] for item in namespace.list("Pod", labels)}
 
 
 def deletions(sandbox, team):
@@ -68,15 +68,15 @@ def test_a_scheduler_that_is_killed_under_load_is_avoided_and_its_pods_are_rescu
     for name in ("one", "two", "three"):
         team.apply(workloads.deployment(name, 4, on_a | {GROUP: name}))
     eventually(lambda: len(team.list("Pod", "app in (job,bare,one,two,three)")) == 14)
-    assert {each["spec"]["schedulerName"] for each in team.list("Pod")} == {"batch-a"}
+    assert {item["spec"]["schedulerName"] for item in team.list("Pod")} == {"batch-a"}
     spared = uids(team, "app in (job,bare,early)")
 
     lapsed = f'scheduler_live{{namespace="{team}",policy="batch",scheduler="batch-a"}} 0'
     eventually(lambda: lapsed in team.metrics("operator"))
     assert {scheduler_of(team, pod(labels=on_a), dryRun="All") for _ in range(10)} == {"batch-b"}
     homes = defaultdict(set)
-    for each in team.wait_for_pods("app in (early,load,one,two,three)", 40):
-        homes[each["metadata"]["labels"].get(GROUP)].add(each["spec"]["schedulerName"])
+    for item in team.wait_for_pods("app in (early,load,one,two,three)", 40):
+        homes[item["metadata"]["labels"].get(GROUP)].add(item["spec"]["schedulerName"])
     moved = {name: {"batch-b"} for name in ("one", "two", "three")}
     assert {group: homes[group] for group in homes if group} == {"early": {"batch-a"}} | moved
     assert uids(team, "app in (job,bare,early)") == spared

@@ -11,8 +11,15 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 from rheostat.api.base import Key
 from rheostat.api.dispatch_policy import DispatchPolicy
 from rheostat.api.errors import parse
-from rheostat.dispatch.backlog import RESERVATION_SECONDS, Backlog, Group, Seen, Stage, summarize
-from rheostat.dispatch.pods import Candidate, Claim, Token, issue
+from rheostat.dispatch.backlog import (
+    RESERVATION_SECONDS,
+    Backlog,
+    PodGroup,
+    PodSummary,
+    SchedulingStage,
+    summarize,
+)
+from rheostat.dispatch.pods import DispatchToken, IncomingPod, PolicyMatch, issue_token
 from rheostat.dispatch.policy import compile_policy
 from tests.support.dispatching import TOKEN, owned_by, pod, policy
 
@@ -22,47 +29,47 @@ WEB = Key("team", "web")
 
 
 def candidate(*arguments, namespace="team", status=None, **spec):
-    return Candidate(pod(*arguments, **spec) | {"status": status}, namespace, NOW)
+    return IncomingPod(pod(*arguments, **spec) | {"status": status}, namespace, NOW)
 
 
 def test_two_pods_with_one_generate_name_are_two_reservations():
     backlog = Backlog()
     for nonce in "12":
-        backlog.reserve(candidate(), Claim(POLICY), Token(nonce, "a"), 0)
+        backlog.reserve(candidate(), PolicyMatch(POLICY), DispatchToken(nonce, "a"), 0)
     assert backlog.load("a") == 2
 
 
 def test_a_reservation_whose_pod_never_comes_expires_with_its_group():
     backlog = Backlog()
-    backlog.reserve(candidate(), Claim(POLICY, "train"), Token("1", "a"), 0)
+    backlog.reserve(candidate(), PolicyMatch(POLICY, "train"), DispatchToken("1", "a"), 0)
     backlog.expire(RESERVATION_SECONDS - 0.1)
-    assert (backlog.load("a"), backlog.members(Group("team", "train"))) == (1, {"a": 1})
+    assert (backlog.load("a"), backlog.members(PodGroup("team", "train"))) == (1, {"a": 1})
     backlog.expire(RESERVATION_SECONDS)
-    assert (backlog.load("a"), backlog.members(Group("team", "train"))) == (0, {})
+    assert (backlog.load("a"), backlog.members(PodGroup("team", "train"))) == (0, {})
 
 
 def test_a_pod_reserved_on_one_scheduler_seen_on_another_and_deleted_leaves_no_load():
     backlog = Backlog()
-    backlog.reserve(candidate(), Claim(POLICY), Token("1", "a"), 0)
-    backlog.observe(WEB, Seen("uid", "b", Stage.QUEUED, nonces=("1",)), 0)
+    backlog.reserve(candidate(), PolicyMatch(POLICY), DispatchToken("1", "a"), 0)
+    backlog.observe(WEB, PodSummary("uid", "b", SchedulingStage.QUEUED, nonces=("1",)), 0)
     assert (backlog.load("a"), backlog.load("b")) == (0, 1)
     backlog.observe(WEB, None, 0)
     assert (backlog.load("a"), backlog.load("b")) == (0, 0)
 
 
 def test_a_reinvocation_that_another_replica_answers_leaves_no_reservation_behind():
-    backlog, first = Backlog(), Token("1", "a")
-    backlog.reserve(candidate(), Claim(POLICY), first, 0)
-    second = issue(pod(metadata={"annotations": {TOKEN: str(first)}}), "2", "b")
+    backlog, first = Backlog(), DispatchToken("1", "a")
+    backlog.reserve(candidate(), PolicyMatch(POLICY), first, 0)
+    second = issue_token(pod(metadata={"annotations": {TOKEN: str(first)}}), "2", "b")
     created = candidate("web", metadata={"annotations": {TOKEN: str(second)}}, schedulerName="b")
-    backlog.observe(WEB, summarize(created, Claim(POLICY)), 0)
+    backlog.observe(WEB, summarize(created, PolicyMatch(POLICY)), 0)
     assert (backlog.load("a"), backlog.load("b")) == (0, 1)
 
 
 def test_a_token_releases_nothing_in_another_namespace():
     backlog = Backlog()
-    backlog.reserve(candidate(), Claim(POLICY), Token("1", "a"), 0)
-    backlog.observe(Key("other", "web"), Seen("uid", "a", Stage.QUEUED, nonces=("1",)), 0)
+    backlog.reserve(candidate(), PolicyMatch(POLICY), DispatchToken("1", "a"), 0)
+    backlog.observe(Key("other", "web"), PodSummary("uid", "a", SchedulingStage.QUEUED, nonces=("1",)), 0)
     assert backlog.load("a") == 2
 
 
@@ -73,17 +80,20 @@ def unscheduled(reason):
 @pytest.mark.parametrize(
     ("subject", "stage"),
     [
-        (candidate(), Stage.QUEUED),
-        (candidate(schedulingGates=[{"name": "x"}], status=unscheduled("SchedulingGated")), Stage.GATED),
-        (candidate(status=unscheduled("SchedulingGated")), Stage.QUEUED),
-        (candidate(status=unscheduled("Unschedulable")), Stage.UNSCHEDULABLE),
+        (candidate(), SchedulingStage.QUEUED),
+        (
+            candidate(schedulingGates=[{"name": "x"}], status=unscheduled("SchedulingGated")),
+            SchedulingStage.GATED,
+        ),
+        (candidate(status=unscheduled("SchedulingGated")), SchedulingStage.QUEUED),
+        (candidate(status=unscheduled("Unschedulable")), SchedulingStage.UNSCHEDULABLE),
         (candidate(status={"phase": "Failed"}), None),
         (candidate(metadata={"deletionTimestamp": "2026-01-01T00:00:00Z"}), None),
         (candidate(nodeName="node-1"), None),
     ],
 )
 def test_a_pods_stage_is_read_from_it(subject, stage):
-    seen = summarize(subject, Claim(POLICY))
+    seen = summarize(subject, PolicyMatch(POLICY))
     assert (seen and seen.stage) == stage
 
 
@@ -100,21 +110,23 @@ def test_a_pods_stage_is_read_from_it(subject, stage):
 )
 def test_only_a_dispatched_pod_that_would_be_made_again_is_replaceable(owner, token, replaceable):
     subject = candidate(metadata=owner | {"annotations": {TOKEN: token}}, schedulerName="a")
-    assert summarize(subject, Claim(POLICY)).replaceable == replaceable
+    assert summarize(subject, PolicyMatch(POLICY)).replaceable == replaceable
 
 
 def test_a_choice_takes_as_many_steps_with_100_000_waiting_pods_as_with_100():
     def steps(waiting):
         backlog, calls = Backlog(), []
         for index in range(waiting):
-            backlog.observe(Key("team", str(index)), Seen("uid", "a", Stage.QUEUED, POLICY.key), 0)
+            backlog.observe(
+                Key("team", str(index)), PodSummary("uid", "a", SchedulingStage.QUEUED, POLICY.key), 0
+            )
         gc.disable()  # A collection runs callbacks and finalizers, which would count as steps.
         sys.setprofile(lambda *_: calls.append(None))
         try:
             backlog.expire(1)
             load = backlog.load("a")
-            backlog.members(Group("team", "train"))
-            backlog.reserve(candidate(), Claim(POLICY, "train"), Token("1", "a"), 1)
+            backlog.members(PodGroup("team", "train"))
+            backlog.reserve(candidate(), PolicyMatch(POLICY, "train"), DispatchToken("1", "a"), 1)
         finally:
             sys.setprofile(None)
             gc.enable()
@@ -141,15 +153,19 @@ class LoadsEqualARecount(RuleBasedStateMachine):
         self.issued += 1
         nonce = str(self.issued)
         subject = candidate(namespace=key.namespace, schedulingGates=[{"name": "x"}] * gated)
-        self.backlog.reserve(subject, Claim(POLICY, group), Token(nonce, scheduler), self.now)
-        stage = Stage.GATED if gated else Stage.QUEUED
-        self.expected[key.namespace, nonce] = self.now, Seen("", scheduler, stage, POLICY.key, group)
+        self.backlog.reserve(subject, PolicyMatch(POLICY, group), DispatchToken(nonce, scheduler), self.now)
+        stage = SchedulingStage.GATED if gated else SchedulingStage.QUEUED
+        self.expected[key.namespace, nonce] = self.now, PodSummary("", scheduler, stage, POLICY.key, group)
 
-    @rule(key=KEYS, scheduler=SCHEDULERS, group=GROUPS, stage=st.sampled_from(Stage), data=st.data())
+    @rule(
+        key=KEYS, scheduler=SCHEDULERS, group=GROUPS, stage=st.sampled_from(SchedulingStage), data=st.data()
+    )
     def see(self, key, scheduler, group, stage, data):
         """A pod appears, changes or is replaced, with a token that is its own, copied or absent."""
         nonce = str(data.draw(st.integers(0, self.issued)))
-        self.pods[key] = Seen(data.draw(st.sampled_from("uv")), scheduler, stage, POLICY.key, group, (nonce,))
+        self.pods[key] = PodSummary(
+            data.draw(st.sampled_from("uv")), scheduler, stage, POLICY.key, group, (nonce,)
+        )
         self.expected.pop((key.namespace, nonce), None)
         self.backlog.observe(key, self.pods[key], self.now)
 
@@ -167,23 +183,24 @@ class LoadsEqualARecount(RuleBasedStateMachine):
 
     @invariant()
     def everything_equals_a_recount(self):
-        counted = [(key.namespace, each) for key, each in self.pods.items()] + [
-            (namespace, each)
-            for (namespace, _), (since, each) in self.expected.items()
+        counted = [(key.namespace, summary) for key, summary in self.pods.items()] + [
+            (namespace, summary)
+            for (namespace, _), (since, summary) in self.expected.items()
             if self.now - since < RESERVATION_SECONDS
         ]
         for scheduler in "ab":
-            stages = Counter(each.stage for _, each in counted if each.scheduler == scheduler)
-            assert self.backlog.load(scheduler) == stages[Stage.QUEUED]
+            stages = Counter(summary.stage for _, summary in counted if summary.scheduler == scheduler)
+            assert self.backlog.load(scheduler) == stages[SchedulingStage.QUEUED]
             assert set(self.backlog.waiting(POLICY.key, scheduler)) == {
                 key
-                for key, each in self.pods.items()
-                if each.scheduler == scheduler and each.stage in (Stage.QUEUED, Stage.UNSCHEDULABLE)
+                for key, summary in self.pods.items()
+                if summary.scheduler == scheduler
+                and summary.stage in (SchedulingStage.QUEUED, SchedulingStage.UNSCHEDULABLE)
             }
         split = []
-        for group in (Group(namespace, name) for namespace in ("one", "two") for name in "xy"):
+        for group in (PodGroup(namespace, name) for namespace in ("one", "two") for name in "xy"):
             members = Counter(
-                each.scheduler for namespace, each in counted if (namespace, each.group) == group
+                summary.scheduler for namespace, summary in counted if (namespace, summary.group) == group
             )
             assert dict(self.backlog.members(group)) == dict(members)
             split += [group] * (len(members) > 1)

@@ -5,7 +5,16 @@ import pytest
 
 from rheostat.api.dispatch_policy import DispatchPolicy
 from rheostat.api.errors import Invalid, parse
-from rheostat.dispatch.pods import GROUP_KEYS, Candidate, Token, claims, patch, place, serves, token_of
+from rheostat.dispatch.pods import (
+    GROUP_KEYS,
+    DispatchToken,
+    IncomingPod,
+    match_policies,
+    place,
+    serves,
+    token_of,
+    token_patch,
+)
 from rheostat.dispatch.policy import compile_policy
 from rheostat.dispatch.targets import Target
 from tests.support.dispatching import TOKEN, owned_by, pod, policy
@@ -21,12 +30,12 @@ def compiled(*arguments, **spec):
 
 
 def candidate(*arguments, **spec):
-    return Candidate(pod(*arguments, **spec), "team", NOW)
+    return IncomingPod(pod(*arguments, **spec), "team", NOW)
 
 
 def placed(policy, pod, live=LIVE, members=None, seed=0):
-    (claim,) = claims([policy], pod)
-    return place(claim, pod, live, members or {}, Random(seed))
+    (match,) = match_policies([policy], pod)
+    return place(match, pod, live, members or {}, Random(seed))
 
 
 @pytest.mark.parametrize(
@@ -84,13 +93,19 @@ def test_the_highest_priority_wins_and_then_the_name():
         compiled("a"),
         compiled("z", priority=1, pods={"match": "'vip' in pod.metadata.labels"}),
     ]
-    assert [claim.policy.key.name for claim in claims(policies, candidate())] == ["a"]
-    assert [claim.policy.key.name for claim in claims(policies, candidate(labels={"vip": ""}))] == ["z"]
+    assert [match.policy.key.name for match in match_policies(policies, candidate())] == ["a"]
+    assert [match.policy.key.name for match in match_policies(policies, candidate(labels={"vip": ""}))] == [
+        "z"
+    ]
 
 
 def test_a_dry_run_rehearses_beside_the_winner_whatever_its_priority():
     policies = [compiled("high", priority=9, dryRun=True), compiled("real"), compiled("trial", dryRun=True)]
-    assert [claim.policy.key.name for claim in claims(policies, candidate())] == ["real", "high", "trial"]
+    assert [match.policy.key.name for match in match_policies(policies, candidate())] == [
+        "real",
+        "high",
+        "trial",
+    ]
 
 
 def test_a_policy_serves_its_own_namespace_or_those_it_selects():
@@ -112,8 +127,8 @@ def test_a_policy_serves_its_own_namespace_or_those_it_selects():
     ],
 )
 def test_a_failing_rule_leaves_the_pod_as_it_is_and_no_other_policy_takes_it(spec):
-    (claim,) = claims([compiled(priority=1, **spec), compiled("other")], candidate())
-    placement = place(claim, candidate(), LIVE, {}, Random(0))
+    (match,) = match_policies([compiled(priority=1, **spec), compiled("other")], candidate())
+    placement = place(match, candidate(), LIVE, {}, Random(0))
     assert (placement.scheduler, placement.failed) == (None, True)
 
 
@@ -131,7 +146,7 @@ def test_rules_see_quantities_as_doubles_through_variables():
 
 def test_a_bound_pod_is_matched_as_it_was_at_admission():
     fresh = compiled(pods={"match": "pod.spec.nodeName == '' && pod.metadata.namespace == 'team'"})
-    assert claims([fresh], candidate(nodeName="node-1"))
+    assert match_policies([fresh], candidate(nodeName="node-1"))
 
 
 def test_with_no_live_scheduler_the_pod_is_left_as_it_is():
@@ -142,13 +157,15 @@ def test_with_no_live_scheduler_the_pod_is_left_as_it_is():
 @pytest.mark.parametrize("key", GROUP_KEYS)
 def test_the_default_group_follows_the_conventions_unless_the_policy_has_its_own(key, part):
     subject = candidate(metadata={part: {key: "train"}})
-    assert claims([compiled()], subject)[0].group == "train"
-    assert claims([compiled(pods={"group": "''"})], subject)[0].group == ""
+    assert match_policies([compiled()], subject)[0].group == "train"
+    assert match_policies([compiled(pods={"group": "''"})], subject)[0].group == ""
 
 
 def test_long_groups_are_cut_short_but_stay_apart():
     first, second = (
-        claims([compiled()], candidate(metadata={"annotations": {GROUP_KEYS[0]: "x" * 9999 + end}}))[0].group
+        match_policies([compiled()], candidate(metadata={"annotations": {GROUP_KEYS[0]: "x" * 9999 + end}}))[
+            0
+        ].group
         for end in "12"
     )
     assert first != second
@@ -183,6 +200,6 @@ def test_the_rules_of_one_choice_share_a_step_limit():
 
 
 def test_a_token_is_stored_in_its_first_format():
-    token = Token("00ff", "batch-a")
-    assert patch(pod(), token)[1]["value"] == {TOKEN: "1:00ff:batch-a:"}
+    token = DispatchToken("00ff", "batch-a")
+    assert token_patch(pod(), token)[1]["value"] == {TOKEN: "1:00ff:batch-a:"}
     assert token_of(pod(metadata={"annotations": {TOKEN: "1:00ff:batch-a:"}})) == token

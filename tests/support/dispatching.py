@@ -17,7 +17,7 @@ NO_SOURCES = SimpleNamespace(subscribe=lambda *_: _EMPTY_SUBSCRIPTION)
 
 def policy(name="batch", schedulers=("batch-a", "batch-b"), pods=None, **spec):
     """`schedulers` are names or whole entries. `pods` adds to spec.pods, and the rest to spec."""
-    entries = [{"name": each} if isinstance(each, str) else each for each in schedulers]
+    entries = [{"name": entry} if isinstance(entry, str) else entry for entry in schedulers]
     return {
         "apiVersion": "rheostat.dev/v1alpha1",
         "kind": "DispatchPolicy",

@@ -12,34 +12,34 @@ from sys import intern
 from typing import NamedTuple
 
 from rheostat.api.base import Key
-from rheostat.dispatch.pods import Candidate, Claim, Token, token_of, was_dispatched
+from rheostat.dispatch.pods import DispatchToken, IncomingPod, PolicyMatch, token_of, was_dispatched
 from rheostat.dispatch.policy import DEFAULT_SCHEDULER
 
 RESERVATION_SECONDS = 10.0
 """A pod that has not appeared by then was refused after admission, as by a quota."""
 
-_REPLACING = (("apps/v1", "ReplicaSet"), ("apps/v1", "StatefulSet"))
+_REPLACING_OWNERS = (("apps/v1", "ReplicaSet"), ("apps/v1", "StatefulSet"))
 
 
-class Stage(StrEnum):
+class SchedulingStage(StrEnum):
     GATED = "gated"
     QUEUED = "queued"
     UNSCHEDULABLE = "unschedulable"
     BOUND = "bound"
 
 
-class Group(NamedTuple):
+class PodGroup(NamedTuple):
     namespace: str
     name: str
 
 
 @dataclass(frozen=True, slots=True)
-class Seen:
+class PodSummary:
     """All that is kept of a pod."""
 
     uid: str
     scheduler: str
-    stage: Stage
+    stage: SchedulingStage
     policy: Key | None = None
     group: str = ""
     nonces: tuple[str, ...] = ()
@@ -47,43 +47,47 @@ class Seen:
     """It got its scheduler from us, and its controller would make another in its place."""
 
 
-def summarize(pod: Candidate, claim: Claim | None) -> Seen | None:
+def summarize(pod: IncomingPod, match: PolicyMatch | None) -> PodSummary | None:
     """None for a pod that matters to no choice."""
     stage = _stage(pod)
-    group = claim.group if claim and not claim.policy.dry_run else ""
+    group = match.group if match and not match.policy.dry_run else ""
     ended = (pod.pod.get("status") or {}).get("phase") in ("Succeeded", "Failed")
-    if ended or pod.metadata.get("deletionTimestamp") or (stage is Stage.BOUND and not group):
+    if ended or pod.metadata.get("deletionTimestamp") or (stage is SchedulingStage.BOUND and not group):
         return None
     token = token_of(pod.pod)
-    return Seen(
+    return PodSummary(
         uid=pod.metadata.get("uid", ""),
         scheduler=intern(pod.spec.get("schedulerName") or DEFAULT_SCHEDULER),
         stage=stage,
-        policy=claim.policy.key if claim else None,
+        policy=match.policy.key if match else None,
         group=group,
         nonces=(token.nonce, token.replaces) if token else (),
-        replaceable=pod.controller in _REPLACING and was_dispatched(pod.pod),
+        replaceable=pod.controller in _REPLACING_OWNERS and was_dispatched(pod.pod),
     )
 
 
-def _stage(pod: Candidate) -> Stage:
+def _stage(pod: IncomingPod) -> SchedulingStage:
     if pod.spec.get("nodeName"):
-        return Stage.BOUND
+        return SchedulingStage.BOUND
     if pod.spec.get("schedulingGates"):
-        return Stage.GATED
+        return SchedulingStage.GATED
     conditions = (pod.pod.get("status") or {}).get("conditions") or ()
     reasons = {condition["type"]: condition.get("reason") for condition in conditions}
-    return Stage.UNSCHEDULABLE if reasons.get("PodScheduled") == "Unschedulable" else Stage.QUEUED
+    return (
+        SchedulingStage.UNSCHEDULABLE
+        if reasons.get("PodScheduled") == "Unschedulable"
+        else SchedulingStage.QUEUED
+    )
 
 
 @dataclass(frozen=True, slots=True)
-class Entry:
-    pod: Seen
+class BacklogEntry:
+    pod: PodSummary
     since: float
 
 
 @dataclass(slots=True)
-class _Members:
+class _GroupMembers:
     schedulers: Counter[str]
     policies: Counter[Key | None]
 
@@ -91,52 +95,52 @@ class _Members:
 class Backlog:
     def __init__(self) -> None:
         self._loads: Counter[str] = Counter()
-        self._pods: dict[Key, Entry] = {}
-        self._expected: OrderedDict[tuple[str, str], tuple[str, Entry]] = OrderedDict()
+        self._pods: dict[Key, BacklogEntry] = {}
+        self._reservations: OrderedDict[tuple[str, str], tuple[str, BacklogEntry]] = OrderedDict()
         """By namespace and nonce, oldest first, each with the name that the pod had at admission."""
-        self._waiting: dict[tuple[Key, str], dict[Key, Entry]] = {}
-        self._groups: dict[Group, _Members] = {}
-        self._split: set[Group] = set()
+        self._waiting: dict[tuple[Key, str], dict[Key, BacklogEntry]] = {}
+        self._groups: dict[PodGroup, _GroupMembers] = {}
+        self._split: set[PodGroup] = set()
 
     def load(self, scheduler: str) -> int:
         return self._loads[scheduler]
 
-    def members(self, group: Group) -> Mapping[str, int]:
+    def members(self, group: PodGroup) -> Mapping[str, int]:
         return self._groups[group].schedulers if group in self._groups else {}
 
-    def waiting(self, policy: Key, scheduler: str) -> Mapping[Key, Entry]:
+    def waiting(self, policy: Key, scheduler: str) -> Mapping[Key, BacklogEntry]:
         """A policy's pods that are neither bound nor gated."""
         return self._waiting.get((policy, scheduler), {})
 
-    def split_groups(self, policy: Key) -> list[Group]:
+    def split_groups(self, policy: Key) -> list[PodGroup]:
         return sorted(group for group in self._split if policy in self._groups[group].policies)
 
-    def reserve(self, pod: Candidate, claim: Claim, token: Token, now: float) -> None:
-        stage = Stage.GATED if pod.spec.get("schedulingGates") else Stage.QUEUED
-        expected = Seen("", token.scheduler, stage, claim.policy.key, claim.group)
-        self._expected[pod.namespace, token.nonce] = pod.name, Entry(expected, now)
+    def reserve(self, pod: IncomingPod, match: PolicyMatch, token: DispatchToken, now: float) -> None:
+        stage = SchedulingStage.GATED if pod.spec.get("schedulingGates") else SchedulingStage.QUEUED
+        expected = PodSummary("", token.scheduler, stage, match.policy.key, match.group)
+        self._reservations[pod.namespace, token.nonce] = pod.name, BacklogEntry(expected, now)
         self._count(pod.namespace, expected, 1)
 
-    def reserved_name(self, pod: Candidate) -> str | None:
+    def reserved_name(self, pod: IncomingPod) -> str | None:
         """The name under which this pod's token has a reservation here, if it has one."""
         token = token_of(pod.pod)
-        held = self._expected.get((pod.namespace, token.nonce)) if token else None
+        held = self._reservations.get((pod.namespace, token.nonce)) if token else None
         return held[0] if held else None
 
     def expire(self, now: float) -> None:
         """Call it before reading a load."""
-        while self._expected:
-            (namespace, nonce), (_, entry) = next(iter(self._expected.items()))
+        while self._reservations:
+            (namespace, nonce), (_, entry) = next(iter(self._reservations.items()))
             if now - entry.since < RESERVATION_SECONDS:
                 return
             self._release(namespace, nonce)
 
     @property
     def next_expiry(self) -> float:
-        oldest = next(iter(self._expected.values()), None)
+        oldest = next(iter(self._reservations.values()), None)
         return oldest[1].since + RESERVATION_SECONDS if oldest else math.inf
 
-    def observe(self, key: Key, pod: Seen | None, now: float) -> None:
+    def observe(self, key: Key, pod: PodSummary | None, now: float) -> None:
         """Takes what a pod is now, or None if it is gone. A pod takes the place of its reservation."""
         old = self._pods.pop(key, None)
         if old is not None:
@@ -149,24 +153,26 @@ class Backlog:
             return
         for nonce in pod.nonces:
             self._release(key.namespace, nonce)
-        entry = self._pods[key] = Entry(pod, old.since if old and old.pod.uid == pod.uid else now)
+        entry = self._pods[key] = BacklogEntry(pod, old.since if old and old.pod.uid == pod.uid else now)
         self._count(key.namespace, pod, 1)
-        if pod.policy and pod.stage in (Stage.QUEUED, Stage.UNSCHEDULABLE):
+        if pod.policy and pod.stage in (SchedulingStage.QUEUED, SchedulingStage.UNSCHEDULABLE):
             self._waiting.setdefault((pod.policy, pod.scheduler), {})[key] = entry
 
     def _release(self, namespace: str, nonce: str) -> None:
-        if held := self._expected.pop((namespace, nonce), None):
+        if held := self._reservations.pop((namespace, nonce), None):
             self._count(namespace, held[1].pod, -1)
 
-    def _count(self, namespace: str, pod: Seen, amount: int) -> None:
-        if pod.stage is Stage.QUEUED:
+    def _count(self, namespace: str, pod: PodSummary, amount: int) -> None:
+        if pod.stage is SchedulingStage.QUEUED:
             self._loads[pod.scheduler] += amount
             if not self._loads[pod.scheduler]:
                 del self._loads[pod.scheduler]
         if not pod.group:
             return
-        group = Group(namespace, pod.group)
-        members = self._groups.get(group) or self._groups.setdefault(group, _Members(Counter(), Counter()))
+        group = PodGroup(namespace, pod.group)
+        members = self._groups.get(group) or self._groups.setdefault(
+            group, _GroupMembers(Counter(), Counter())
+        )
         members.schedulers += {pod.scheduler: amount}  # Adding in place drops what has reached zero.
         members.policies += {pod.policy: amount}
         (self._split.add if len(members.schedulers) > 1 else self._split.discard)(group)

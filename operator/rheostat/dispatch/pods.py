@@ -12,7 +12,7 @@ from rheostat.api.base import GROUP, Json
 from rheostat.api.pod_view import pod_view
 from rheostat.dispatch import affinity, choosing
 from rheostat.dispatch.choosing import RuleFailed, Verdict
-from rheostat.dispatch.policy import DEFAULT_SCHEDULER, Policy
+from rheostat.dispatch.policy import DEFAULT_SCHEDULER, CompiledPodDispatch
 from rheostat.dispatch.targets import Target
 
 ANNOTATION = f"{GROUP}/dispatch-token"
@@ -27,10 +27,10 @@ GROUP_KEYS = (
     "kueue.x-k8s.io/pod-group-name",
     "godel.bytedance.com/pod-group-name",
 )
-_GROUP_KEPT = 128
+_GROUP_NAME_LIMIT = 128
 
 
-class Token(NamedTuple):
+class DispatchToken(NamedTuple):
     nonce: str
     scheduler: str
     """The one that was chosen. While the pod still names it, that name is ours and not its author's."""
@@ -42,15 +42,15 @@ class Token(NamedTuple):
         return ":".join((_VERSION, *self))
 
 
-def token_of(pod: Json) -> Token | None:
+def token_of(pod: Json) -> DispatchToken | None:
     text = ((pod.get("metadata") or {}).get("annotations") or {}).get(ANNOTATION, "")
     version, *parts = text[:512].split(":")
-    return Token(*parts) if version == _VERSION and len(parts) == len(Token._fields) else None
+    return DispatchToken(*parts) if version == _VERSION and len(parts) == len(DispatchToken._fields) else None
 
 
-def issue(pod: Json, nonce: str, scheduler: str) -> Token:
+def issue_token(pod: Json, nonce: str, scheduler: str) -> DispatchToken:
     earlier = token_of(pod)
-    return Token(nonce, scheduler, earlier.nonce if earlier else "")
+    return DispatchToken(nonce, scheduler, earlier.nonce if earlier else "")
 
 
 def was_dispatched(pod: Json) -> bool:
@@ -58,7 +58,7 @@ def was_dispatched(pod: Json) -> bool:
     return token is not None and token.scheduler == (pod.get("spec") or {}).get("schedulerName")
 
 
-def patch(pod: Json, token: Token) -> list[Json]:
+def token_patch(pod: Json, token: DispatchToken) -> list[Json]:
     """The JSON patch that gives a new pod its scheduler and token."""
     if pod["metadata"].get("annotations"):
         mark: Json = {"path": f"/metadata/annotations/{ANNOTATION.replace('/', '~1')}", "value": str(token)}
@@ -67,7 +67,7 @@ def patch(pod: Json, token: Token) -> list[Json]:
     return [{"op": "add", "path": "/spec/schedulerName", "value": token.scheduler}, {"op": "add", **mark}]
 
 
-class Candidate:
+class IncomingPod:
     """A pod as the rules saw it at admission, so that they give the same answers once it is bound."""
 
     def __init__(self, pod: Json, namespace: str, now: datetime) -> None:
@@ -116,10 +116,10 @@ class Candidate:
 
 
 @dataclass(frozen=True)
-class Claim:
+class PolicyMatch:
     """A policy takes a pod. One whose `match` or `group` fails takes it too, and leaves it as it is."""
 
-    policy: Policy
+    policy: CompiledPodDispatch
     group: str = ""
     failure: RuleFailed | None = None
 
@@ -133,7 +133,7 @@ class Placement:
     failed: bool = False
 
 
-def serves(policy: Policy, namespace: str, labels: Mapping[str, str] | None) -> bool:
+def serves(policy: CompiledPodDispatch, namespace: str, labels: Mapping[str, str] | None) -> bool:
     """`labels` are the namespace's, or None if it has not opted in."""
     selector = policy.pods.spec.namespace_selector
     if selector is None:
@@ -141,7 +141,7 @@ def serves(policy: Policy, namespace: str, labels: Mapping[str, str] | None) -> 
     return labels is not None and selector.matches(labels)
 
 
-def claim(policy: Policy, pod: Candidate) -> Claim | None:
+def match_policy(policy: CompiledPodDispatch, pod: IncomingPod) -> PolicyMatch | None:
     """Returns how the policy takes the pod, or None if it does not."""
     rules = policy.pods
     if not rules.spec.selector.matches(pod.labels):
@@ -151,53 +151,59 @@ def claim(policy: Policy, pod: Candidate) -> Claim | None:
             return None
         group = _conventional_group(pod) if rules.group is None else _value("group", rules.group, pod)
     except RuleFailed as failure:
-        return Claim(policy, failure=failure)
-    if len(group) > _GROUP_KEPT:
-        group = f"{group[:_GROUP_KEPT]}…{affinity.digest(group):x}"
-    return Claim(policy, group)
+        return PolicyMatch(policy, failure=failure)
+    if len(group) > _GROUP_NAME_LIMIT:
+        group = f"{group[:_GROUP_NAME_LIMIT]}…{affinity.digest(group):x}"
+    return PolicyMatch(policy, group)
 
 
-def claims(
-    policies: Iterable[Policy], pod: Candidate, ask: Callable[[Policy, Candidate], Claim | None] = claim
-) -> list[Claim]:
+def match_policies(
+    policies: Iterable[CompiledPodDispatch],
+    pod: IncomingPod,
+    evaluate: Callable[[CompiledPodDispatch, IncomingPod], PolicyMatch | None] = match_policy,
+) -> list[PolicyMatch]:
     """Among policies that serve the pod's namespace: the winner, if any, and then every dry run."""
-    found: list[Claim] = []
-    for policy in sorted(policies, key=lambda each: (each.dry_run, -each.priority, each.key[::-1])):
-        if (policy.dry_run or not found) and (taken := ask(policy, pod)):
-            found.append(taken)
+    found: list[PolicyMatch] = []
+    for policy in sorted(policies, key=lambda policy: (policy.dry_run, -policy.priority, policy.key[::-1])):
+        if (policy.dry_run or not found) and (match := evaluate(policy, pod)):
+            found.append(match)
     return found
 
 
 def place(
-    claim: Claim, pod: Candidate, live: Sequence[Target], members: Mapping[str, int], random: Random
+    match: PolicyMatch, pod: IncomingPod, live: Sequence[Target], members: Mapping[str, int], random: Random
 ) -> Placement:
     """`members` counts the other pods of the claim's group, by scheduler."""
-    if claim.failure is not None:
-        return Placement(None, str(claim.failure), failed=True)
+    if match.failure is not None:
+        return Placement(None, str(match.failure), failed=True)
     if not live:
         return Placement(None, "no scheduler is live")
-    key = f"{pod.namespace}/{claim.group}" if claim.group else ""
-    if key and (most := max(members.get(each.name, 0) for each in live)):
-        homes = [each for each in live if members.get(each.name) == most]
-        return Placement(affinity.preferred(key, homes).name, f"its group {claim.group} is there")
-    rules = claim.policy.rules
+    key = f"{pod.namespace}/{match.group}" if match.group else ""
+    if key and (most := max(members.get(target.name, 0) for target in live)):
+        candidates = [target for target in live if members.get(target.name) == most]
+        return Placement(affinity.preferred(key, candidates).name, f"its group {match.group} is there")
+    rules = match.policy.rules
     try:
         choice = choosing.explain(rules, live, pod.bindings if rules.reads else {}, random, key=key)
     except RuleFailed as failure:
         return Placement(None, str(failure), failed=True)
     if choice.target is None:
         return Placement(None, "no live scheduler passes the filters", choice.verdicts)
-    reason = f"the hash of its group {claim.group}" if key else choice.reason
+    reason = f"the hash of its group {match.group}" if key else choice.reason
     return Placement(choice.target.name, reason, choice.verdicts)
 
 
-def _value(rule: str, program: cel.Program, pod: Candidate) -> Any:
+def _value(rule: str, program: cel.Program, pod: IncomingPod) -> Any:
     try:
         return program.evaluate(pod.bindings)
     except cel.EvalError as error:
         raise RuleFailed(rule, error) from None
 
 
-def _conventional_group(pod: Candidate) -> str:
+def _conventional_group(pod: IncomingPod) -> str:
     annotations = pod.metadata.get("annotations") or {}
     return next((group for key in GROUP_KEYS if (group := pod.labels.get(key) or annotations.get(key))), "")
+
+
+Candidate = IncomingPod  # old name
+claims = match_policies  # old name

@@ -28,7 +28,7 @@ class PodRules:
 
 
 @dataclass(frozen=True)
-class Policy:
+class CompiledPodDispatch:
     key: Key
     priority: int
     dry_run: bool
@@ -36,10 +36,10 @@ class Policy:
     pods: PodRules
 
 
-AnyPolicy = Policy | requests.RequestRules
+CompiledDispatch = CompiledPodDispatch | requests.RequestRules
 
 
-def compile_policy(resource: DispatchPolicy) -> AnyPolicy:
+def compile_policy(resource: DispatchPolicy) -> CompiledDispatch:
     spec = resource.spec
     if spec.requests is not None and spec.pods is None:
         scope = {**requests.SCOPE, "target": TARGET}
@@ -52,7 +52,7 @@ def compile_policy(resource: DispatchPolicy) -> AnyPolicy:
     with Compiler(spec, scope) as compiler:
         pods = _pod_rules(compiler, spec.pods)
         rules = _rules(compiler, spec, scope)
-    return Policy(resource.key, spec.priority, spec.dry_run, rules, pods)
+    return CompiledPodDispatch(resource.key, spec.priority, spec.dry_run, rules, pods)
 
 
 def _rules(compiler: Compiler, spec: DispatchPolicySpec, scope: Declarations) -> Rules:
@@ -77,3 +77,7 @@ def _pod_rules(compiler: Compiler, pods: PodDispatch) -> PodRules:
         compiler.compile("spec.pods.group", pods.group, _POD_SCOPE, "string"),
         {name: lease for lease, name in owners.items()},
     )
+
+
+Policy = CompiledPodDispatch  # old name
+AnyPolicy = CompiledDispatch  # old name

@@ -1,2 +1,2 @@
-from rheostat.dispatch.pods import Token as Token  # old name
-from rheostat.dispatch.pods import patch as patch  # old name
+from rheostat.dispatch.pods import DispatchToken as Token  # old name  # noqa
+from rheostat.dispatch.pods import token_patch as patch  # old name  # noqa

@@ -16,7 +16,7 @@ from rheostat.runtime.budget import CpuBudget
 REVIEW_LIMIT = 8 * 2**20
 """The API server takes objects up to 3 MiB, and the review of an update holds two."""
 
-_PROBLEMS_SHOWN = 50
+_PROBLEM_LIMIT = 50
 
 ALLOWED: Json = {"allowed": True}
 
@@ -50,14 +50,15 @@ async def validate(budget: CpuBudget, request: Json) -> Json:
     try:
         await loading.load(budget, KINDS[request["kind"]["kind"]], body)
     except Invalid as invalid:
-        return _refusal(request, invalid.problems[:_PROBLEMS_SHOWN])
+        return _refusal(request, invalid.problems[:_PROBLEM_LIMIT])
     return ALLOWED
 
 
 def _refusal(request: Json, problems: tuple[FieldError, ...]) -> Json:
     """Shaped as the API server's own refusals are, so that kubectl prints it the same way."""
     causes = [
-        {"reason": "FieldValueInvalid", "field": each.path, "message": each.message} for each in problems
+        {"reason": "FieldValueInvalid", "field": problem.path, "message": problem.message}
+        for problem in problems
     ]
     details = {"name": request.get("name", ""), "kind": request["kind"]["kind"], "causes": causes}
     status = {"code": 422, "reason": "Invalid", "message": "\n".join(map(str, problems)), "details": details}

@@ -25,7 +25,7 @@ from rheostat.runtime.tls import CLOCK_SKEW, KeyPair, ServerTls, self_signed
 
 log = logging.getLogger(__name__)
 
-Files = Mapping[str, bytes]
+_SecretData = Mapping[str, bytes]
 
 _PERIODS_VALID = 3
 """One waiting, one being served, and one to spare for an operator that is down."""
@@ -35,11 +35,11 @@ _CONFIGURATIONS = tuple(
 )
 
 
-def _pair(files: Files, name: str) -> KeyPair:
+def _pair(files: _SecretData, name: str) -> KeyPair:
     return KeyPair(files.get(f"{name}.crt", b""), files.get(f"{name}.key", b""))
 
 
-def renewed(files: Files, hosts: Sequence[str], period: timedelta, now: datetime) -> Files:
+def rotate(files: _SecretData, hosts: Sequence[str], period: timedelta, now: datetime) -> _SecretData:
     """What the Secret should hold at `now`: `files` itself unless something is due."""
     current, upcoming = _pair(files, "tls"), _pair(files, "next")
     current_age, upcoming_age = (_age(pair, hosts, now) for pair in (current, upcoming))
@@ -94,7 +94,7 @@ async def _follow_folder(tls: ServerTls, folder: Path) -> None:
 
 
 @dataclass(frozen=True)
-class SelfManaged:
+class SecretSettings:
     secret: str
     host: str
     configuration: str
@@ -102,13 +102,13 @@ class SelfManaged:
     period: timedelta
 
 
-class SecretCertificate:
+class CertificateRotator:
     """Any replica makes or renews the Secret, so that none waits for a leader. The leader sets `caBundle`."""
 
     def __init__(
         self,
         tls: ServerTls,
-        settings: SelfManaged,
+        settings: SecretSettings,
         home: str,
         leader: Client,
         any_replica: Client,
@@ -121,7 +121,7 @@ class SecretCertificate:
         self._leader = leader
         self._any_replica = any_replica
         self._clock = clock
-        self._files: Files = {}
+        self._files: _SecretData = {}
         self.trigger = Trigger()
         self._secrets = self._watch(SECRETS, self._key)
         self._configurations = [
@@ -134,8 +134,8 @@ class SecretCertificate:
         while True:
             delay = min(self._settings.period.total_seconds() / 10, 60)
             try:
-                await self._keep_secret()
-                await self._keep_bundles()
+                await self._reconcile_secret()
+                await self._reconcile_bundles()
                 backoff.reset()
             except NotLeader:
                 pass
@@ -152,12 +152,12 @@ class SecretCertificate:
         informer.listen(self.trigger)
         return informer.start()
 
-    async def _keep_secret(self) -> None:
+    async def _reconcile_secret(self) -> None:
         secret = self._secrets.items.get(self._key)
         stored = {name: base64.b64decode(data) for name, data in (secret or {}).get("data", {}).items()}
         # A Secret that was deleted comes back as it was, since the API server still trusts that.
         hosts, period = [self._settings.host], self._settings.period
-        files = renewed(stored or self._files, hosts, period, self._clock.now())
+        files = rotate(stored or self._files, hosts, period, self._clock.now())
         if files != stored:
             data = {name: base64.b64encode(content).decode() for name, content in files.items()}
             if secret is None:
@@ -170,7 +170,7 @@ class SecretCertificate:
         self._tls.use(_pair(files, "tls"))
         self.loaded.set()
 
-    async def _keep_bundles(self) -> None:
+    async def _reconcile_bundles(self) -> None:
         bundle = base64.b64encode(self._files["ca.crt"]).decode()
         for informer in self._configurations:
             for key, body in tuple(informer.items.items()):
@@ -185,14 +185,16 @@ class SecretCertificate:
                     await self._leader.patch(informer.watch.collection.path(*key), patch)
 
 
-def install(context: Context, any_replica: Client, source: Path | SelfManaged) -> ssl.SSLContext:
+def install(context: Context, any_replica: Client, source: Path | SecretSettings) -> ssl.SSLContext:
     process, tls = context.process, ServerTls()
     if isinstance(source, Path):
         if problem := _load_folder(tls, source):
             raise CannotStart(problem)
         process.spawn("certificates", _follow_folder(tls, source))
     else:
-        secret = SecretCertificate(tls, source, context.namespace, context.client, any_replica, process.clock)
+        secret = CertificateRotator(
+            tls, source, context.namespace, context.client, any_replica, process.clock
+        )
         context.leadership.listen(secret.trigger)
         process.spawn("certificates", secret.run())
         process.ready_after("certificate", secret.loaded.wait())
@@ -207,7 +209,10 @@ class FromFolder:
         self.run = partial(_follow_folder, tls, folder)
 
 
-def FromSecret(tls: ServerTls, settings: SelfManaged, ctx: Context, client: Client) -> SecretCertificate:  # noqa: N802
-    secret = SecretCertificate(tls, settings, ctx.namespace, ctx.client, client, ctx.process.clock)
+def FromSecret(tls: ServerTls, settings: SecretSettings, ctx: Context, client: Client) -> CertificateRotator:  # noqa: N802
+    secret = CertificateRotator(tls, settings, ctx.namespace, ctx.client, client, ctx.process.clock)
     ctx.leadership.listen(secret.trigger)
     return secret
+
+
+SelfManaged = SecretSettings  # old name

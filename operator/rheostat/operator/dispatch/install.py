@@ -7,7 +7,7 @@ from typing import cast
 
 from rheostat.api.dispatch_policy import DispatchPolicy
 from rheostat.api.explanation import Explanation
-from rheostat.dispatch.policy import AnyPolicy, Policy
+from rheostat.dispatch.policy import CompiledDispatch, CompiledPodDispatch
 from rheostat.kinds import DISPATCH_POLICY
 from rheostat.operator import admission
 from rheostat.operator.context import Context
@@ -18,7 +18,7 @@ from rheostat.operator.endpoints.requests import RequestFront
 from rheostat.providers.hub import Sources
 from rheostat.runtime.runner import Applied, Runner
 
-_Applied = Applied[DispatchPolicy, AnyPolicy]
+_Applied = Applied[DispatchPolicy, CompiledDispatch]
 
 
 def install_dispatcher(context: Context, sources: Sources, fronts: Fronts) -> None:
@@ -28,23 +28,23 @@ def install_dispatcher(context: Context, sources: Sources, fronts: Fronts) -> No
         dispatcher, context.client, sources, pods.items, process.budget, process.clock, context.namespace
     )
 
-    def start(applied: Applied[DispatchPolicy, AnyPolicy]) -> Runner:
-        if isinstance(applied.policy, Policy):
-            return PodRunner(dependencies, cast("Applied[DispatchPolicy, Policy]", applied))
+    def start(applied: _Applied) -> Runner:
+        if isinstance(applied.policy, CompiledPodDispatch):
+            return PodRunner(dependencies, cast("Applied[DispatchPolicy, CompiledPodDispatch]", applied))
         return RequestFront(fronts, sources, applied)
 
-    context.policies.add(DISPATCH_POLICY, partial(ByKindOfWork, start))
+    context.policies.add(DISPATCH_POLICY, partial(DispatchRunner, start))
     context.webhooks.router.add_post("/dispatch", admission.webhook(dispatcher.admit))
     process.spawn("pod reviews", dispatcher.pods.keep_reviewing())
     process.ready_after("the schedulers' backlog", dispatcher.until_settled(context.policies.listed))
     process.registry.register(DispatchMetrics(dispatcher, process.clock))
 
 
-class ByKindOfWork(Runner):
+class DispatchRunner(Runner):
     def __init__(self, start: Callable[[_Applied], Runner], applied: _Applied) -> None:
         self._start = start
         self._applied = applied
-        self._kind = type(applied.policy)
+        self._policy_type = type(applied.policy)
         self._runner = start(applied)
         self._running: asyncio.Task[None] | None = None
 
@@ -60,11 +60,11 @@ class ByKindOfWork(Runner):
                 return running.result()
 
     def edited(self) -> None:
-        if isinstance(self._applied.policy, self._kind):
+        if isinstance(self._applied.policy, self._policy_type):
             self._runner.edited()
             return
         self.close()
-        self._kind, self._runner = type(self._applied.policy), self._start(self._applied)
+        self._policy_type, self._runner = type(self._applied.policy), self._start(self._applied)
 
     def observed(self) -> None:
         self._runner.observed()

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from itertools import islice
 
 from rheostat.api.base import Key
-from rheostat.dispatch.backlog import Seen
-from rheostat.dispatch.policy import Policy
+from rheostat.dispatch.backlog import PodSummary
+from rheostat.dispatch.policy import CompiledPodDispatch
 from rheostat.kube.client import ApiError, Client, NotLeader
 from rheostat.kube.leases import Liveness
 from rheostat.kube.resources import PODS
@@ -19,22 +19,22 @@ from rheostat.runtime.clock import Clock
 
 log = logging.getLogger(__name__)
 
-PODS_A_SECOND = 10
-_RETRY_REFUSED = 30.0
+_PODS_PER_SECOND = 10
+_RETRY_SECONDS = 30.0
 
 
 class Rescuer:
     def __init__(
         self, dispatcher: Dispatcher, client: Client, clock: Clock, event: Callable[..., None]
     ) -> None:
-        self.policy: Policy | None = None
+        self.policy: CompiledPodDispatch | None = None
         self.rescued: Counter[str] = Counter()
         self._dispatcher = dispatcher
         self._client = client
         self._clock = clock
         self._event = event
         self._dead_since: dict[tuple[str, Key], float] = {}
-        self._refused_at: dict[str, float] = {}
+        self._failed_at: dict[str, float] = {}
 
     async def run(self) -> None:
         trigger = Trigger()
@@ -45,36 +45,36 @@ class Rescuer:
                 self._dead_since = {}
             else:
                 deadline = self._dispatcher.leases.next_deadline(policy, now)
-                self._note_deaths(policy, now)
+                self._track_dead_schedulers(policy, now)
                 await self._rescue_some(policy, rescue.after, now)
-            await asyncio.sleep(1)  # This keeps deletions within PODS_A_SECOND.
+            await asyncio.sleep(1)  # This keeps deletions within _PODS_PER_SECOND.
             if not self._dead_since:
                 await trigger.wait(deadline - self._clock.monotonic())
 
-    async def _rescue_some(self, policy: Policy, after: float, now: float) -> None:
+    async def _rescue_some(self, policy: CompiledPodDispatch, after: float, now: float) -> None:
         if not self._client.may_write:
             return
-        self._refused_at = {uid: at for uid, at in self._refused_at.items() if now - at < _RETRY_REFUSED}
+        self._failed_at = {uid: at for uid, at in self._failed_at.items() if now - at < _RETRY_SECONDS}
         due = (
             (lease, key, entry.pod)
             for (scheduler, lease), since in self._dead_since.items()
             if now - since >= after
             for key, entry in self._dispatcher.backlog.waiting(policy.key, scheduler).items()
-            if entry.pod.replaceable and now - entry.since >= after and entry.pod.uid not in self._refused_at
+            if entry.pod.replaceable and now - entry.since >= after and entry.pod.uid not in self._failed_at
         )
-        for lease, key, pod in list(islice(due, PODS_A_SECOND)):
+        for lease, key, pod in list(islice(due, _PODS_PER_SECOND)):
             try:
                 await self._rescue(policy, lease, key, pod)
             except NotLeader:
                 return
             except ApiError as error:
                 if not error.conflict:
-                    self._refused_at[pod.uid] = self._clock.monotonic()
+                    self._failed_at[pod.uid] = self._clock.monotonic()
                     log.warning("cannot rescue pod %s: %s", key, error)
                     message = f"cannot delete pods that wait on {pod.scheduler}; the operator's log says why"
                     self._event("RescueFailed", message, warning=True)
 
-    def _note_deaths(self, policy: Policy, now: float) -> None:
+    def _track_dead_schedulers(self, policy: CompiledPodDispatch, now: float) -> None:
         """Time counts only while another scheduler is live. When all seem dead, the likelier fault is
         in our watch or the API server, and once that is mended each needs time to renew."""
         states = {pair: self._dispatcher.leases.state(pair[1], now) for pair in policy.pods.leases.items()}
@@ -82,14 +82,14 @@ class Rescuer:
         dead = [pair for pair, state in states.items() if any_live and state is Liveness.DEAD]
         self._dead_since = {pair: self._dead_since.get(pair, now) for pair in dead}
 
-    async def _rescue(self, policy: Policy, lease: Key, key: Key, pod: Seen) -> None:
+    async def _rescue(self, policy: CompiledPodDispatch, lease: Key, key: Key, pod: PodSummary) -> None:
         """Trusts neither watch. Preconditions spare a pod that is bound or replaced at the last moment."""
         leases = self._dispatcher.leases
         body = await self._client.find(PODS.path(*key))
-        if body is None or not await leases.confirmed(lease):
+        if body is None or not await leases.is_current(lease):
             return
         still_dead = leases.state(lease, self._clock.monotonic()) is Liveness.DEAD
-        if not still_dead or self.policy is not policy or self._dispatcher.judge(body) != pod:
+        if not still_dead or self.policy is not policy or self._dispatcher.summarize_pod(body) != pod:
             return
         preconditions = {"uid": pod.uid, "resourceVersion": body["metadata"]["resourceVersion"]}
         await self._client.delete(PODS.path(*key), preconditions)

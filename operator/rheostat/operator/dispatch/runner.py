@@ -15,10 +15,10 @@ from rheostat.api.dispatch_policy import DispatchPolicy, DispatchPolicyStatus
 from rheostat.api.explanation import Explanation
 from rheostat.api.status import Outcome
 from rheostat.dispatch import pods
-from rheostat.dispatch.backlog import Group
+from rheostat.dispatch.backlog import PodGroup
 from rheostat.dispatch.choosing import RuleFailed, Rules
-from rheostat.dispatch.pods import Candidate, Claim, Placement, was_dispatched
-from rheostat.dispatch.policy import Policy
+from rheostat.dispatch.pods import IncomingPod, Placement, PolicyMatch, was_dispatched
+from rheostat.dispatch.policy import CompiledPodDispatch
 from rheostat.dispatch.targets import Target
 from rheostat.kube.client import Client
 from rheostat.kube.leases import Liveness
@@ -26,15 +26,15 @@ from rheostat.kube.pods import Pod
 from rheostat.kube.waiting import Trigger
 from rheostat.operator.dispatch.dispatcher import Dispatcher
 from rheostat.operator.dispatch.rescue import Rescuer
-from rheostat.operator.dispatch.status import Health, Latest, overreach
+from rheostat.operator.dispatch.status import LatestPlacement, PolicyHealth, scope_problem
 from rheostat.providers.hub import Sources
 from rheostat.runtime.budget import THROTTLED, CpuBudget
 from rheostat.runtime.clock import Clock
 from rheostat.runtime.runner import Applied, Runner
 
-REFRESH_SECONDS = 5.0
-_ASSESS_SECONDS = 1.0
-FAILURE_SECONDS = 60.0
+_STATUS_WRITE_SECONDS = 5.0
+_STATUS_CHECK_SECONDS = 1.0
+_FAILURE_SECONDS = 60.0
 """How long a rule's failure on one pod stays in status."""
 _NO_CPU = RuleFailed("a rule", "the namespace has used up its share of CPU; simplify the rules")
 
@@ -51,21 +51,23 @@ class PodRunnerDependencies:
 
 
 class PodRunner(Runner):
-    def __init__(self, dependencies: PodRunnerDependencies, applied: Applied[DispatchPolicy, Policy]) -> None:
+    def __init__(
+        self, dependencies: PodRunnerDependencies, applied: Applied[DispatchPolicy, CompiledPodDispatch]
+    ) -> None:
         self._applied = applied
         self._dispatcher, self._sources = dependencies.dispatcher, dependencies.sources
         self._pods, self._clock, self._home = dependencies.pods, dependencies.clock, dependencies.home
         self._trigger = Trigger()
         self._account = dependencies.budget.account(applied.resource.metadata.namespace, self._trigger)
         self._random = Random()
-        self._latest: Latest | None = None
-        self._active: Policy | None = None
+        self._latest: LatestPlacement | None = None
+        self._active: CompiledPodDispatch | None = None
         self.dispatched: Counter[str] = Counter()
-        self.left: Counter[str] = Counter()
+        self.skipped: Counter[str] = Counter()
         self.rescuer = Rescuer(self._dispatcher, dependencies.client, self._clock, applied.event)
-        self._begin()
+        self._start_generation()
 
-    def _begin(self) -> None:
+    def _start_generation(self) -> None:
         """Sets up all that lasts for one generation of the spec."""
         self.policy, sources = self._applied.policy, self._applied.resource.spec.sources
         self._feed = self._sources.subscribe(self.policy.key.namespace, sources, self._trigger)
@@ -73,14 +75,14 @@ class PodRunner(Runner):
         self._failure_ends = math.inf
         self._reported: tuple[Outcome, DispatchPolicyStatus] | None = None
         self._next_report = -math.inf
-        self._overreach = overreach(self.policy, self._home)
-        active = None if self._overreach else self.policy
+        self._scope_problem = scope_problem(self.policy, self._home)
+        active = None if self._scope_problem else self.policy
         self._dispatcher.replace(self, self._active, active)
         self._active = self.rescuer.policy = active
 
     def edited(self) -> None:
         feed = self._feed
-        self._begin()
+        self._start_generation()
         feed.close()
         self._trigger()
 
@@ -101,38 +103,38 @@ class PodRunner(Runner):
                 wake_at = self._next_report if now < self._next_report else self._report(now)
                 await self._trigger.wait(wake_at - now)
 
-    def claim(self, pod: Candidate) -> Claim | None:
+    def match(self, pod: IncomingPod) -> PolicyMatch | None:
         """The API server is waiting, so rules cannot wait for CPU. Past the namespace's share they fail."""
         rules = self.policy.pods
         runs_rules = (rules.match or rules.group) and rules.spec.selector.matches(pod.labels)
         if runs_rules and self._account.refuses():
-            return Claim(self.policy, failure=_NO_CPU)
+            return PolicyMatch(self.policy, failure=_NO_CPU)
         with self._account:
-            return pods.claim(self.policy, pod)
+            return pods.match_policy(self.policy, pod)
 
-    def place(self, claim: Claim, pod: Candidate) -> Placement:
+    def place(self, match: PolicyMatch, pod: IncomingPod) -> Placement:
         if self.policy.rules != Rules() and self._account.refuses():
-            claim = Claim(claim.policy, claim.group, _NO_CPU)
-        members = self._dispatcher.backlog.members(Group(pod.namespace, claim.group))
+            match = PolicyMatch(match.policy, match.group, _NO_CPU)
+        members = self._dispatcher.backlog.members(PodGroup(pod.namespace, match.group))
         with self._account:
-            return pods.place(claim, pod, self._live_targets(self._clock.monotonic()), members, self._random)
+            return pods.place(match, pod, self._live_targets(self._clock.monotonic()), members, self._random)
 
-    def admitted(self, pod: Candidate, placement: Placement) -> None:
-        self._latest = Latest(Key(pod.namespace, pod.name), placement)
+    def admitted(self, pod: IncomingPod, placement: Placement) -> None:
+        self._latest = LatestPlacement(Key(pod.namespace, pod.name), placement)
         if placement.scheduler is None:
-            self.left["RuleFailed" if placement.failed else "NoScheduler"] += 1
+            self.skipped["RuleFailed" if placement.failed else "NoScheduler"] += 1
         else:
             self.dispatched[placement.scheduler] += 1
 
-    def replay(self, claim: Claim, pod: Candidate) -> None:
-        placement = self.place(claim, pod)
+    def replay(self, match: PolicyMatch, pod: IncomingPod) -> None:
+        placement = self.place(match, pod)
         key, dry_run = Key(pod.namespace, pod.name), self.policy.dry_run
-        given = pod.spec["schedulerName"] if was_dispatched(pod.pod) and not dry_run else None
-        self._latest = Latest(key, placement, replayed=True, given=given)
-        if given is not None:
+        assigned = pod.spec["schedulerName"] if was_dispatched(pod.pod) and not dry_run else None
+        self._latest = LatestPlacement(key, placement, replayed=True, assigned=assigned)
+        if assigned is not None:
             return
         if placement.failed:
-            self._failure, self._failure_ends = placement.reason, self._clock.monotonic() + FAILURE_SECONDS
+            self._failure, self._failure_ends = placement.reason, self._clock.monotonic() + _FAILURE_SECONDS
             self._trigger()
         # Pods of one controller share their Events, so that a burst does not use up the policy's budget.
         name = f"{prefix}*" if (prefix := pod.metadata.get("generateName")) else pod.name
@@ -145,8 +147,8 @@ class PodRunner(Runner):
             self._applied.event("WouldDispatch", message)
 
     def explain(self) -> Explanation:
-        if self._overreach is not None:
-            return Explanation([self._overreach.message])
+        if self._scope_problem is not None:
+            return Explanation([self._scope_problem.message])
         now = self._clock.monotonic()
         health, outcome = self._assess(now)
         return health.explain(outcome, self._latest, self._feed.explain(now))
@@ -165,17 +167,19 @@ class PodRunner(Runner):
         return live
 
     def _report(self, now: float) -> float:
-        if self._overreach is not None:
-            self._applied.report(self._overreach, DispatchPolicyStatus())
+        if self._scope_problem is not None:
+            self._applied.report(self._scope_problem, DispatchPolicyStatus())
             return math.inf
         self._dispatcher.on_next_change(self._trigger)
         lease_deadline = self._dispatcher.leases.next_deadline(self.policy, now)
-        if self._reported is None and self._dispatcher.settling(self.policy, now):
+        if self._reported is None and self._dispatcher.is_settling(self.policy, now):
             return lease_deadline
         health, outcome = self._assess(now)
         report = outcome, health.status
         self._applied.report(*report)
-        self._next_report = now + (_ASSESS_SECONDS if report == self._reported else REFRESH_SECONDS)
+        self._next_report = now + (
+            _STATUS_CHECK_SECONDS if report == self._reported else _STATUS_WRITE_SECONDS
+        )
         self._reported = report
         deadline = min(lease_deadline, self._dispatcher.backlog.next_expiry, self._failure_ends)
         for reason, message in health.warnings():
@@ -183,8 +187,8 @@ class PodRunner(Runner):
             deadline = self._next_report  # A warning is repeated for as long as it holds.
         return min(deadline, now + (self._account.throttled_for or math.inf))
 
-    def _assess(self, now: float) -> tuple[Health, Outcome]:
-        health = Health(self._dispatcher, self.policy, self._applied.resource.status, now)
+    def _assess(self, now: float) -> tuple[PolicyHealth, Outcome]:
+        health = PolicyHealth(self._dispatcher, self.policy, self._applied.resource.status, now)
         if now >= self._failure_ends:
             self._failure, self._failure_ends = None, math.inf
         problem = THROTTLED if self._account.throttled_for else self._feed.problem(self.policy.rules.reads)
@@ -199,13 +203,13 @@ class DispatchMetrics(Collector):
     def collect(self) -> Iterator[Metric]:
         dispatched = _counter("pods", "Pods to which this replica gave a scheduler.")
         rescued = _counter("rescued_pods", "Pods that this replica deleted from a dead scheduler.")
-        left = _counter("skipped_pods", "Matching pods that this replica left as they were.", "reason")
+        skipped = _counter("skipped_pods", "Matching pods that this replica left as they were.", "reason")
         live = _gauge("scheduler_live", "1 while the scheduler's Lease is being renewed.")
         load = _gauge("scheduler_load", "The scheduler's backlog, over all policies.")
         waiting = _gauge("waiting_pods", "The policy's pods that are neither bound nor gated.")
         backlog, now = self.dispatcher.backlog, self.clock.monotonic()
         backlog.expire(now)
-        for key, runner in self.dispatcher.placers.items():
+        for key, runner in self.dispatcher.runners.items():
             assert isinstance(runner, PodRunner)
             for name, lease in runner.policy.pods.leases.items():
                 labels = [*key, name]
@@ -215,8 +219,8 @@ class DispatchMetrics(Collector):
                 load.add_metric(labels, backlog.load(name))
                 waiting.add_metric(labels, len(backlog.waiting(key, name)))
             for reason in ("NoScheduler", "RuleFailed"):
-                left.add_metric([*key, reason], runner.left[reason])
-        yield from (dispatched, rescued, left, live, load, waiting)
+                skipped.add_metric([*key, reason], runner.skipped[reason])
+        yield from (dispatched, rescued, skipped, live, load, waiting)
 
 
 def _counter(name: str, text: str, by: str = "scheduler") -> CounterMetricFamily:

@@ -9,19 +9,19 @@ from rheostat.api.dispatch_policy import DispatchPolicyStatus, TargetStatus
 from rheostat.api.explanation import Cell, Explanation
 from rheostat.api.status import Outcome, Ready, Stalled, Waiting
 from rheostat.dispatch.pods import NAMESPACE_LABEL, Placement
-from rheostat.dispatch.policy import Policy
+from rheostat.dispatch.policy import CompiledPodDispatch
 from rheostat.kube.leases import Liveness
 from rheostat.operator.dispatch.dispatcher import Dispatcher
-from rheostat.operator.dispatch.watches import is_refused
+from rheostat.operator.dispatch.watches import is_forbidden
 
-_GROUPS_NAMED = 3
-ROWS = 50
+_GROUP_EVENT_LIMIT = 3
+_ROW_LIMIT = 50
 """Of waiting pods for each scheduler, and of split groups."""
 
 Table = Sequence[Mapping[str, Cell]]
 
 
-def overreach(policy: Policy, home: str) -> Stalled | None:
+def scope_problem(policy: CompiledPodDispatch, home: str) -> Stalled | None:
     """What only a policy in Rheostat's own namespace may do. Any other that tries does nothing at all."""
     if policy.key.namespace == home:
         return None
@@ -39,19 +39,19 @@ def overreach(policy: Policy, home: str) -> Stalled | None:
 
 
 @dataclass(frozen=True)
-class Latest:
+class LatestPlacement:
     pod: Key
     placement: Placement
     replayed: bool = False
     """Worked out when the pod appeared, not at its admission."""
-    given: str | None = None
+    assigned: str | None = None
     """The scheduler that another replica gave it."""
 
     def __str__(self) -> str:
         scheduler, reason = self.placement.scheduler, self.placement.reason
-        if self.given is not None:
+        if self.assigned is not None:
             here = f"This one would have chosen {scheduler or 'nothing'}: {reason}."
-            return f"Another replica gave the latest pod, {self.pod}, to {self.given}. {here}"
+            return f"Another replica gave the latest pod, {self.pod}, to {self.assigned}. {here}"
         if scheduler is None:
             return f"The latest pod, {self.pod}, was left as it is: {reason}."
         went = "would have gone" if self.replayed else "went"
@@ -70,17 +70,17 @@ class Latest:
         ]
 
 
-class Health:
+class PolicyHealth:
     """A policy at one moment."""
 
     def __init__(
-        self, dispatcher: Dispatcher, policy: Policy, stored: DispatchPolicyStatus, now: float
+        self, dispatcher: Dispatcher, policy: CompiledPodDispatch, stored: DispatchPolicyStatus, now: float
     ) -> None:
         self._dispatcher, self._policy, self._now = dispatcher, policy, now
         backlog = dispatcher.backlog
         backlog.expire(now)
         # After a restart, a Lease that has neither renewed nor lapsed yet leaves status as it was.
-        were_live = {each.name for each in stored.targets or () if each.live}
+        were_live = {target.name for target in stored.targets or () if target.live}
         targets, self._down = [], {}
         for name, lease in policy.pods.leases.items():
             state = dispatcher.leases.state(lease, now)
@@ -115,11 +115,11 @@ class Health:
         for scheduler, stranded in self._down.items():
             if stranded:
                 yield "PodsStranded", f"pods wait on {scheduler}, which is not live"
-        for group in self._split[:_GROUPS_NAMED]:
+        for group in self._split[:_GROUP_EVENT_LIMIT]:
             schedulers = " and ".join(sorted(self._dispatcher.backlog.members(group)))
             yield "GroupSplit", f"the group {group.name} in {group.namespace} is split between {schedulers}"
 
-    def explain(self, outcome: Outcome, latest: Latest | None, samples: Table) -> Explanation:
+    def explain(self, outcome: Outcome, latest: LatestPlacement | None, samples: Table) -> Explanation:
         backlog, policy = self._dispatcher.backlog, self._policy
         tables: dict[str, Table] = {
             "Schedulers": [
@@ -143,11 +143,11 @@ class Health:
                     "rescuable": entry.pod.replaceable,
                 }
                 for name in policy.pods.leases
-                for key, entry in islice(backlog.waiting(policy.key, name).items(), ROWS)
+                for key, entry in islice(backlog.waiting(policy.key, name).items(), _ROW_LIMIT)
             ],
             "Split groups": [
                 {"namespace": group.namespace, "group": group.name, "scheduler": scheduler, "pods": count}
-                for group in self._split[:ROWS]
+                for group in self._split[:_ROW_LIMIT]
                 for scheduler, count in sorted(backlog.members(group).items())
             ],
             "Samples": samples,
@@ -163,7 +163,7 @@ class Health:
         if rules.spec.namespace_selector is not None:
             errors["namespaces"] = dispatcher.namespaces.error
         for what, error in errors.items():
-            if is_refused(error):
+            if is_forbidden(error):
                 message = f"the operator may not list and watch {what}; grant it that right"
                 return Waiting("Forbidden", message)
         return None

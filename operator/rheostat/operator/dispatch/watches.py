@@ -7,8 +7,8 @@ from collections.abc import Callable
 from typing import Any
 
 from rheostat.api.base import Json, Key
-from rheostat.dispatch.backlog import Seen
-from rheostat.dispatch.policy import Policy
+from rheostat.dispatch.backlog import PodSummary
+from rheostat.dispatch.policy import CompiledPodDispatch
 from rheostat.kube.client import ApiError, Client
 from rheostat.kube.informer import Informer, ListWatch
 from rheostat.kube.leases import Heartbeat, Lease, Liveness
@@ -19,36 +19,36 @@ from rheostat.runtime.workqueue import WorkQueue
 
 log = logging.getLogger(__name__)
 
-_REVIEW_GAP = 1.0
-FIRST_RENEWAL = 5.0
+_REVIEW_GAP_SECONDS = 1.0
+_FIRST_RENEWAL_SECONDS = 5.0
 """How long a first renewal is waited for before carrying on without. kube-scheduler renews every 2 s."""
 
 _ABSENT = Heartbeat(None, 0.0)
 
 
-class PodWatch(Informer[Seen]):
+class PodInformer(Informer[PodSummary]):
     """A pod's policy and group come from rules that may read all of it, and only their answers are kept.
     So when the policies of a namespace change, its pods are listed and judged again."""
 
     def __init__(
         self,
         watch: ListWatch,
-        judge: Callable[[Json], Seen | None],
-        arrived: Callable[[Json], None],
+        summarize: Callable[[Json], PodSummary | None],
+        on_arrival: Callable[[Json], None],
         clock: Clock,
     ) -> None:
-        super().__init__(watch, judge)
-        self._arrived = arrived
+        super().__init__(watch, summarize)
+        self._on_arrival = on_arrival
         self._clock = clock
-        self._reviews = WorkQueue(self._review, workers=1, longest_delay=_REVIEW_GAP)
+        self._reviews = WorkQueue(self._review, workers=1, longest_delay=_REVIEW_GAP_SECONDS)
         self._reviewing: str | None = None
         self._reviewed_at = -math.inf
-        self._fresher: set[Key] = set()
+        self._changed_in_review: set[Key] = set()
 
     def review(self, namespace: str) -> None:
         if self.watch.feeds(self):
             idle_for = 0.0 if self._reviewing else self._clock.monotonic() - self._reviewed_at
-            self._reviews.add(namespace, _REVIEW_GAP - idle_for)
+            self._reviews.add(namespace, _REVIEW_GAP_SECONDS - idle_for)
 
     def under_review(self, namespace: str) -> bool:
         return namespace in self._reviews or namespace == self._reviewing
@@ -60,11 +60,11 @@ class PodWatch(Informer[Seen]):
     def observe(self, key: Key, body: Json | None) -> None:
         if body and self.synced.is_set() and not self._is_known(key, body):
             try:
-                self._arrived(body)
+                self._on_arrival(body)
             except Exception:
                 log.exception("cannot read pod %s", key)
         if key.namespace == self._reviewing:
-            self._fresher.add(key)  # The review's list may hold an older version of this pod.
+            self._changed_in_review.add(key)  # The review's list may hold an older version of this pod.
         super().observe(key, body)
 
     def _is_known(self, key: Key, body: Json) -> bool:
@@ -79,28 +79,28 @@ class PodWatch(Informer[Seen]):
                     key = key_of(body)
                     # A new unbound pod is left to the watch, which reports its arrival.
                     is_new = not self._is_known(key, body) and not body["spec"].get("nodeName")
-                    if not is_new and key not in self._fresher:
+                    if not is_new and key not in self._changed_in_review:
                         super().observe(key, body)
         except ApiError as error:
             log.warning("cannot list the pods of %s: %s", namespace, error)
             return False
         finally:
             self._reviewing, self._reviewed_at = None, self._clock.monotonic()
-            self._fresher.clear()
+            self._changed_in_review.clear()
             self.changes.notify(None)
         return True
 
 
-def is_refused(error: ApiError | None) -> bool:
+def is_forbidden(error: ApiError | None) -> bool:
     """Whether a watch has failed in a way that waiting will not mend."""
     return error is not None and error.status == 403
 
 
 def is_listing(informer: Informer[Any]) -> bool:
-    return not informer.synced.is_set() and not is_refused(informer.error)
+    return not informer.synced.is_set() and not is_forbidden(informer.error)
 
 
-class Leases:
+class SchedulerLeases:
     def __init__(self, client: Client, clock: Clock, on_change: Listener) -> None:
         self._client = client
         self._clock = clock
@@ -109,7 +109,7 @@ class Leases:
         self._watches: dict[str, Informer[Lease]] = {}
         self._heartbeats: dict[Key, Heartbeat] = {}
 
-    def follow(self, policy: Policy) -> None:
+    def follow(self, policy: CompiledPodDispatch) -> None:
         for namespace, _ in policy.pods.leases.values():
             self._users[namespace] += 1
             if namespace not in self._watches:
@@ -118,7 +118,7 @@ class Leases:
                 watch.changes.subscribe(self._on_change, None)
                 self._watches[namespace] = watch.start()
 
-    def unfollow(self, policy: Policy) -> None:
+    def unfollow(self, policy: CompiledPodDispatch) -> None:
         for namespace, _ in policy.pods.leases.values():
             self._users[namespace] -= 1
             if not self._users[namespace]:
@@ -138,22 +138,22 @@ class Leases:
     def error(self, lease: Key) -> ApiError | None:
         return self._watches[lease.namespace].error
 
-    def settling(self, lease: Key, now: float) -> bool:
+    def is_settling(self, lease: Key, now: float) -> bool:
         """Whether an answer is likely to come within moments."""
         watch, heartbeat = self._watches[lease.namespace], self.heartbeat(lease)
-        is_new = heartbeat.state(now) is Liveness.UNDECIDED and now - heartbeat.since < FIRST_RENEWAL
+        is_new = heartbeat.state(now) is Liveness.UNDECIDED and now - heartbeat.since < _FIRST_RENEWAL_SECONDS
         return is_new if watch.synced.is_set() else is_listing(watch)
 
-    def next_deadline(self, policy: Policy, now: float) -> float:
+    def next_deadline(self, policy: CompiledPodDispatch, now: float) -> float:
         deadline = math.inf
         for heartbeat in map(self.heartbeat, policy.pods.leases.values()):
             if heartbeat.lease is not None and heartbeat.state(now) is not Liveness.DEAD:
                 deadline = min(deadline, heartbeat.since + heartbeat.lease.duration)
-                if not heartbeat.renewed and now - heartbeat.since < FIRST_RENEWAL:
-                    deadline = min(deadline, heartbeat.since + FIRST_RENEWAL)
+                if not heartbeat.renewed and now - heartbeat.since < _FIRST_RENEWAL_SECONDS:
+                    deadline = min(deadline, heartbeat.since + _FIRST_RENEWAL_SECONDS)
         return deadline
 
-    async def confirmed(self, lease: Key) -> bool:
+    async def is_current(self, lease: Key) -> bool:
         """Whether the API server has the Lease as the watch shows it. A stale watch makes any look dead."""
         body = await self._client.find(LEASES.path(*lease))
         return (Lease.read(body) if body else None) == self.heartbeat(lease).lease

@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from cryptography import x509
 
-from rheostat.operator.certificates import renewed
+from rheostat.operator.certificates import rotate
 
 HOSTS = ["rheostat.rheostat-system.svc"]
 PERIOD = timedelta(days=90)
@@ -20,19 +20,19 @@ def valid(files, now):
 
 
 def test_nothing_changes_until_a_period_has_passed():
-    files = renewed({}, HOSTS, PERIOD, START)
-    assert renewed(files, HOSTS, PERIOD, START + PERIOD - timedelta(seconds=1)) is files
-    assert renewed(files, HOSTS, PERIOD, START + PERIOD)["tls.crt"] == files["next.crt"]
+    files = rotate({}, HOSTS, PERIOD, START)
+    assert rotate(files, HOSTS, PERIOD, START + PERIOD - timedelta(seconds=1)) is files
+    assert rotate(files, HOSTS, PERIOD, START + PERIOD)["tls.crt"] == files["next.crt"]
 
 
 @pytest.mark.parametrize("seed", range(5))
 def test_whoever_hears_of_a_renewal_first_every_certificate_in_use_is_trusted(seed):
     rng, now = random.Random(seed), START
-    files = renewed({}, HOSTS, PERIOD, now)
+    files = rotate({}, HOSTS, PERIOD, now)
     served = set()
     for _ in range(100):
         now += PERIOD * rng.uniform(0, 0.3)
-        before, files = files, renewed(files, HOSTS, PERIOD, now)
+        before, files = files, rotate(files, HOSTS, PERIOD, now)
         assert valid(before, now)
         assert valid(files, now)
         assert files["tls.crt"] in before["ca.crt"]
@@ -43,19 +43,19 @@ def test_whoever_hears_of_a_renewal_first_every_certificate_in_use_is_trusted(se
 
 @pytest.mark.parametrize("name", ["tls.crt", "tls.key", "next.crt", "next.key"])
 def test_one_damaged_file_is_mended_with_a_certificate_that_is_already_trusted(name):
-    before = renewed({}, HOSTS, PERIOD, START)
-    files = renewed({**before, name: b"garbage"}, HOSTS, PERIOD, START)
+    before = rotate({}, HOSTS, PERIOD, START)
+    files = rotate({**before, name: b"garbage"}, HOSTS, PERIOD, START)
     assert files["tls.crt"] in before["ca.crt"]
-    assert renewed(files, HOSTS, PERIOD, START) is files
+    assert rotate(files, HOSTS, PERIOD, START) is files
 
 
 def test_expired_certificates_and_those_for_another_service_are_replaced():
-    before = renewed({}, HOSTS, PERIOD, START)
+    before = rotate({}, HOSTS, PERIOD, START)
     years_later = START + PERIOD * 10
-    assert valid(renewed(before, HOSTS, PERIOD, years_later), years_later)
-    assert renewed(before, ["other.svc"], PERIOD, START)["tls.crt"] not in before["ca.crt"]
+    assert valid(rotate(before, HOSTS, PERIOD, years_later), years_later)
+    assert rotate(before, ["other.svc"], PERIOD, START)["tls.crt"] not in before["ca.crt"]
 
 
 def test_a_damaged_bundle_is_mended_without_a_new_certificate():
-    before = renewed({}, HOSTS, PERIOD, START)
-    assert renewed({**before, "ca.crt": b"garbage"}, HOSTS, PERIOD, START) == before
+    before = rotate({}, HOSTS, PERIOD, START)
+    assert rotate({**before, "ca.crt": b"garbage"}, HOSTS, PERIOD, START) == before

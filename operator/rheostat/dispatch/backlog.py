@@ -86,12 +86,6 @@ class BacklogEntry:
     since: float
 
 
-@dataclass(slots=True)
-class _GroupMembers:
-    schedulers: Counter[str]
-    policies: Counter[Key | None]
-
-
 class Backlog:
     def __init__(self) -> None:
         self._loads: Counter[str] = Counter()
@@ -99,21 +93,22 @@ class Backlog:
         self._reservations: OrderedDict[tuple[str, str], tuple[str, BacklogEntry]] = OrderedDict()
         """By namespace and nonce, oldest first, each with the name that the pod had at admission."""
         self._waiting: dict[tuple[Key, str], dict[Key, BacklogEntry]] = {}
-        self._groups: dict[PodGroup, _GroupMembers] = {}
+        self._members: dict[PodGroup, Counter[str]] = {}
+        self._policies: dict[PodGroup, Counter[Key | None]] = {}
         self._split: set[PodGroup] = set()
 
     def load(self, scheduler: str) -> int:
         return self._loads[scheduler]
 
     def members(self, group: PodGroup) -> Mapping[str, int]:
-        return self._groups[group].schedulers if group in self._groups else {}
+        return self._members.get(group, {})
 
     def waiting(self, policy: Key, scheduler: str) -> Mapping[Key, BacklogEntry]:
         """A policy's pods that are neither bound nor gated."""
         return self._waiting.get((policy, scheduler), {})
 
     def split_groups(self, policy: Key) -> list[PodGroup]:
-        return sorted(group for group in self._split if policy in self._groups[group].policies)
+        return sorted(group for group in self._split if policy in self._policies[group])
 
     def reserve(self, pod: IncomingPod, match: PolicyMatch, token: DispatchToken, now: float) -> None:
         stage = SchedulingStage.GATED if pod.spec.get("schedulingGates") else SchedulingStage.QUEUED
@@ -170,11 +165,10 @@ class Backlog:
         if not pod.group:
             return
         group = PodGroup(namespace, pod.group)
-        members = self._groups.get(group) or self._groups.setdefault(
-            group, _GroupMembers(Counter(), Counter())
-        )
-        members.schedulers += {pod.scheduler: amount}  # Adding in place drops what has reached zero.
-        members.policies += {pod.policy: amount}
-        (self._split.add if len(members.schedulers) > 1 else self._split.discard)(group)
-        if not members.schedulers:
-            del self._groups[group]
+        members = self._members.get(group) or self._members.setdefault(group, Counter())
+        policies = self._policies.get(group) or self._policies.setdefault(group, Counter())
+        members += {pod.scheduler: amount}  # Adding in place drops the counts that reach zero.
+        policies += {pod.policy: amount}
+        (self._split.add if len(members) > 1 else self._split.discard)(group)
+        if not members:
+            del self._members[group], self._policies[group]

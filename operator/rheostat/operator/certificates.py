@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 from cryptography import x509
 from cryptography.hazmat.primitives import serialization
@@ -95,7 +96,7 @@ async def _follow_folder(tls: ServerTls, folder: Path) -> None:
 
 @dataclass(frozen=True)
 class SecretSettings:
-    secret: str
+    secret: Key
     host: str
     configuration: str
     """The name of the validating and of the mutating webhook configuration."""
@@ -106,27 +107,20 @@ class CertificateRotator:
     """Any replica makes or renews the Secret, so that none waits for a leader. The leader sets `caBundle`."""
 
     def __init__(
-        self,
-        tls: ServerTls,
-        settings: SecretSettings,
-        home: str,
-        leader: Client,
-        any_replica: Client,
-        clock: Clock,
+        self, tls: ServerTls, settings: SecretSettings, leader: Client, any_replica: Client, clock: Clock
     ) -> None:
         self.loaded = asyncio.Event()
         self._tls = tls
         self._settings = settings
-        self._key = Key(home, settings.secret)
+        self._key = settings.secret
         self._leader = leader
         self._any_replica = any_replica
         self._clock = clock
         self._files: _SecretData = {}
         self.trigger = Trigger()
         self._secrets = self._watch(SECRETS, self._key)
-        self._configurations = [
-            self._watch(kind, Key("", settings.configuration)) for kind in _CONFIGURATIONS
-        ]
+        configuration = Key("", settings.configuration)
+        self._configurations = [self._watch(collection, configuration) for collection in _CONFIGURATIONS]
 
     async def run(self) -> None:
         await self._secrets.synced.wait()
@@ -155,8 +149,8 @@ class CertificateRotator:
     async def _reconcile_secret(self) -> None:
         secret = self._secrets.items.get(self._key)
         stored = {name: base64.b64decode(data) for name, data in (secret or {}).get("data", {}).items()}
-        # A Secret that was deleted comes back as it was, since the API server still trusts that.
         hosts, period = [self._settings.host], self._settings.period
+        # A deleted Secret is restored from memory, because the API server still trusts those certificates.
         files = rotate(stored or self._files, hosts, period, self._clock.now())
         if files != stored:
             data = {name: base64.b64encode(content).decode() for name, content in files.items()}
@@ -192,9 +186,7 @@ def install(context: Context, any_replica: Client, source: Path | SecretSettings
             raise CannotStart(problem)
         process.spawn("certificates", _follow_folder(tls, source))
     else:
-        secret = CertificateRotator(
-            tls, source, context.namespace, context.client, any_replica, process.clock
-        )
+        secret = CertificateRotator(tls, source, context.client, any_replica, process.clock)
         context.leadership.listen(secret.trigger)
         process.spawn("certificates", secret.run())
         process.ready_after("certificate", secret.loaded.wait())
@@ -209,10 +201,11 @@ class FromFolder:
         self.run = partial(_follow_folder, tls, folder)
 
 
-def FromSecret(tls: ServerTls, settings: SecretSettings, ctx: Context, client: Client) -> CertificateRotator:  # noqa: N802
-    secret = CertificateRotator(tls, settings, ctx.namespace, ctx.client, client, ctx.process.clock)
+def FromSecret(tls: ServerTls, given: SimpleNamespace, ctx: Context, client: Client) -> CertificateRotator:  # noqa: N802
+    settings = SecretSettings(**vars(given) | {"secret": Key(ctx.namespace, given.secret)})
+    secret = CertificateRotator(tls, settings, ctx.client, client, ctx.process.clock)
     ctx.leadership.listen(secret.trigger)
     return secret
 
 
-SelfManaged = SecretSettings  # old name
+SelfManaged = SimpleNamespace

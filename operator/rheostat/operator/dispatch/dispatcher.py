@@ -104,11 +104,9 @@ class Dispatcher:
     async def until_settled(self, policies_listed: asyncio.Event) -> None:
         await policies_listed.wait()
         trigger, now = Trigger(), self._clock.monotonic()
-        while policies := [
-            runner.policy for runner in self.runners.values() if self.is_settling(runner.policy, now)
-        ]:
+        while waiting := [runner for runner in self.runners.values() if self.is_settling(runner.policy, now)]:
             self.on_next_change(trigger)
-            await trigger.wait(self.leases.next_deadline(policies[0], now) - now)
+            await trigger.wait(self.leases.next_deadline(waiting[0].policy, now) - now)
             now = self._clock.monotonic()
 
     def is_settling(self, policy: CompiledPodDispatch, now: float) -> bool:

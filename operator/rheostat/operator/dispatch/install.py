@@ -44,8 +44,7 @@ class DispatchRunner(Runner):
     def __init__(self, start: Callable[[_Applied], Runner], applied: _Applied) -> None:
         self._start = start
         self._applied = applied
-        self._policy_type = type(applied.policy)
-        self._runner = start(applied)
+        self._policy_type, self._runner = type(applied.policy), start(applied)
         self._running: asyncio.Task[None] | None = None
 
     async def run(self) -> None:

@@ -15,6 +15,7 @@ pytest.register_assert_rewrite("tests.support")
 from rheostat.runtime.clock import Clock  # noqa: E402
 from rheostat.sandbox.loopback import Reservations  # noqa: E402
 from rheostat.sandbox.process import tail  # noqa: E402
+from rheostat.sandbox.sandbox import Sandbox  # noqa: E402
 from tests.support import shared  # noqa: E402
 from tests.support.cluster import Cluster  # noqa: E402
 from tests.support.private import PrivateSandbox, private_sandbox  # noqa: E402
@@ -28,13 +29,38 @@ hypothesis.settings.register_profile(
 )
 hypothesis.settings.load_profile("repeatable")
 
+# These fixtures, by file, belong to tests that run `rheostat sandbox` or `rheostat demo` as a subprocess.
+_STARTED_BY_COMMAND = {"test_command.py": ["started"], "test_demo.py": ["installed"]}
 _SHARED = pytest.StashKey[shared.SharedSandbox]()
 _PRIVATE = pytest.StashKey[list[PrivateSandbox]]()
 
 
 def pytest_configure(config):
+    config.addinivalue_line("markers", "control_plane: needs a control plane, so `make unit` leaves it out")
     config.stash[_SHARED] = shared.SharedSandbox()
     config.add_cleanup(config.stash[_SHARED].close)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Marks the tests whose fixtures give them a control plane. It runs before `-m` selects tests."""
+    for item in items:
+        fixtures = {"cluster", "new_sandbox", "sandbox", *_STARTED_BY_COMMAND.get(item.path.name, ())}
+        if fixtures.intersection(item.fixturenames):
+            item.add_marker("control_plane")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    """Fails a test that starts a sandbox without the marker, since it would slow `make unit` down."""
+
+    def refuse(*_):
+        pytest.fail("this test starts a control plane; use `new_sandbox`, or mark it `control_plane`")
+
+    with pytest.MonkeyPatch.context() as patch:
+        if not item.get_closest_marker("control_plane"):
+            patch.setattr(Sandbox, "launch", refuse)
+        return (yield)
 
 
 @pytest.hookimpl(optionalhook=True)

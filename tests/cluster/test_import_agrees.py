@@ -105,6 +105,10 @@ def test_both_come_to_the_same_counts(sandbox, api):
         return found
 
     for *step, expected in STEPS:
+        counts(*step)
+        for policy in policies:
+            if policy["kind"] == "MetricSource":
+                namespace.wait_for_scrapes(policy["metadata"]["name"])
 
         def settled(step=step, expected=expected):
             consistently(lambda: counts(*step) == [expected] * 4, 2, f"{step}: {counts(*step)}")

@@ -1,13 +1,11 @@
 """The operator under faults of its own and of the control plane. It reaches the API server by a proxy."""
 
-import itertools
+import contextlib
 import subprocess
 import sys
 
 import pytest
 
-from rheostat.sandbox import roles
-from tests.support.api_proxy import ApiProxy
 from tests.support.policies import fixed_count
 from tests.support.private import private_sandbox
 from tests.support.waiting import consistently, eventually
@@ -32,22 +30,10 @@ def namespace(sandbox):
 
 
 @pytest.fixture
-def start_operator(sandbox, tmp_path, request):
-    """Gives an operator and its proxy. No webhooks are registered, as when the operator is away."""
-    numbers = itertools.count()
-
-    def start(*flags):
-        name = f"operator-{tmp_path.name}-{next(numbers)}"
-        proxy = ApiProxy(sandbox.workspace.role_kubeconfig, tmp_path / name).__enter__()
-        request.addfinalizer(proxy.__exit__)
-        operator = roles.role("operator", name, sandbox.workspace, sandbox.reservations)
-        operator.command += [LEASE, *flags]
-        operator.environment["KUBECONFIG"] = str(proxy.kubeconfig)
-        request.addfinalizer(operator.stop)
-        sandbox.launch(operator).wait_until_ready()
-        return operator, proxy
-
-    return start
+def start_operator(sandbox):
+    """Returns a function that starts an operator with some flags, and gives it with its proxy."""
+    with contextlib.ExitStack() as cleanup:
+        yield lambda *flags: cleanup.enter_context(sandbox.proxied_operator(LEASE, *flags))
 
 
 def leads(sandbox, operator):
@@ -140,9 +126,10 @@ def test_a_leader_frozen_past_its_lease_writes_nothing_more(sandbox, namespace, 
 def test_a_standby_writes_nothing_until_sigterm_hands_it_the_lease(sandbox, namespace, start_operator):
     first, _ = start_operator("--lease-duration=1h")
     eventually(lambda: leads(sandbox, first))
-    _, standby_proxy = start_operator()
+    standby, standby_proxy = start_operator()
     namespace.apply(deployment("web"))
     follows_an_edit(namespace, 2)
+    eventually(lambda: namespace.metric("rheostat_scaling_desired_replicas", standby.name, policy="web") == 2)
     assert standby_proxy.writes == []
 
     first.stop()

@@ -26,9 +26,7 @@ def message(namespace, reason):
 
 
 def gauge(namespace, name):
-    return f'rheostat_scaling_{name}{{namespace="{namespace.name}",policy="app"}} 1' in namespace.metrics(
-        "operator"
-    )
+    return namespace.metric(f"rheostat_scaling_{name}", policy="app") == 1
 
 
 def saturate(namespace, body):
@@ -58,6 +56,8 @@ def test_pods_that_are_finishing_their_work_keep_the_count_until_they_are_gone(n
     old = {pod["metadata"]["name"] for pod in namespace.list("Pod")}
     change_template(namespace, metrics=vllm_page())
     eventually(lambda: sum("deletionTimestamp" in pod["metadata"] for pod in namespace.list("Pod")) == 10)
+    namespace.wait_for_pods("app=app", 10)
+    namespace.wait_for_scrapes("app", 40)  # That is two rounds of the ten old and the ten new pods.
     consistently(lambda: namespace.replicas("app") == 10, 3)
     assert namespace.events("app", "Scaled") == []
 
@@ -122,6 +122,7 @@ def test_a_rule_that_adds_one_takes_one_step_for_a_sample(namespace):
     step = {"name": "step", "when": "metrics.queue > 0", "replicas": "replicas + 1.0"}
     namespace.apply(source("other", preset="vllm", interval="24h"), window(sources=["other"], rules=[step]))
     namespace.wait_for_pods("app=app", 2)
+    eventually(lambda: namespace.status("ScalingWindow", "app")["currentReplicas"] == 2)
     consistently(lambda: namespace.replicas("app") == 2, 3)
 
 
@@ -140,8 +141,8 @@ def test_the_event_says_that_a_manual_change_was_overridden_and_how_to_pin(names
     [first] = eventually(lambda: namespace.events("app", "Scaled"))
     assert "manual" not in str(first)
     namespace.kubectl("scale", "deployment/app", "--replicas=7")
-    told = "this overrides a manual change from 3 to 7; to pin a count"
-    eventually(lambda: told in str(namespace.events("app", "Scaled")))
+    advice = "this overrides a manual change from 3 to 7; to pin a count"
+    eventually(lambda: advice in str(namespace.events("app", "Scaled")))
     assert namespace.replicas("app") == 3
 
 

@@ -1,7 +1,5 @@
 """ScalingWindows on the shared sandbox."""
 
-import re
-
 import pytest
 
 from rheostat.sandbox.client import ApiError
@@ -33,9 +31,7 @@ def stays_at(namespace, count, name="app", seconds=1):
 
 
 def own_metric(namespace, metric):
-    pattern = rf'^rheostat_scaling_{metric}{{.*namespace="{namespace.name}",policy="app"}} (\S+)$'
-    found = re.search(pattern, namespace.metrics("operator"), re.MULTILINE)
-    return found and float(found[1])
+    return namespace.metric(f"rheostat_scaling_{metric}", policy="app")
 
 
 def test_the_pods_own_metrics_scale_them_up_and_to_zero(namespace):
@@ -59,6 +55,7 @@ def test_the_pods_own_metrics_scale_them_up_and_to_zero(namespace):
     namespace.patch(KIND, "app", {"spec": {"idle": {"for": "1s"}}})
     namespace.wait_for(KIND, "app", reason="Asleep")
     eventually(lambda: not namespace.list("Pod"))
+    eventually(lambda: namespace.metric("rheostat_source_targets", source="app") == 0)
     stays_at(namespace, 0, seconds=2)
     assert own_metric(namespace, "asleep_replica_seconds_total") >= 2
     assert own_metric(namespace, "unknown") == 0
@@ -79,6 +76,7 @@ def test_status_events_and_metrics_say_why_and_then_stay_quiet(namespace, dial):
     assert row[:9] == ["app", "app", "1", "20", "3", "3", "load", "True", "Active"]
 
     dial.load = 2.9
+    namespace.wait_for_scrapes("dial")
     consistently(lambda: namespace.get(KIND, "app") == policy, 1.5)
     namespace.delete(KIND, "app")
     eventually(lambda: own_metric(namespace, "desired_replicas") is None)
@@ -206,6 +204,7 @@ def test_namesakes_share_no_history(namespace, new_namespace, dial):
     other.apply(dial.source())
     slowly(other)
     other.wait_for(KIND, "app")
+    namespace.wait_for_scrapes("dial")
     assert (namespace.replicas("app"), other.replicas("app")) == (3, 1)
 
     namespace.delete("Deployment", "app")

@@ -1,13 +1,11 @@
 """ScalingWindows while operators fail, restart and hand over."""
 
-import itertools
+import contextlib
 import subprocess
 import sys
 
 import pytest
 
-from rheostat.sandbox import roles
-from tests.support.api_proxy import ApiProxy
 from tests.support.private import private_sandbox
 from tests.support.waiting import consistently, eventually
 from tests.support.windows import IDLE, LOAD, serving_dial, sleep_leases, window
@@ -16,6 +14,8 @@ from tests.support.workloads import deployment
 pytestmark = pytest.mark.xdist_group("scaling-faults")
 
 KIND = "ScalingWindow"
+CURRENT, DESIRED = "rheostat_scaling_current_replicas", "rheostat_scaling_desired_replicas"
+UNKNOWN = "rheostat_scaling_unknown"
 
 
 @pytest.fixture(scope="module")
@@ -37,22 +37,10 @@ def dial(namespace):
 
 
 @pytest.fixture
-def start_operator(sandbox, namespace, tmp_path, request):
-    """Gives an operator that watches this test's namespace alone, and the proxy that it talks through."""
-    numbers = itertools.count()
-
-    def start():
-        name = f"operator-{namespace}-{next(numbers)}"
-        proxy = ApiProxy(sandbox.workspace.role_kubeconfig, tmp_path / name).__enter__()
-        request.addfinalizer(proxy.__exit__)
-        operator = roles.role("operator", name, sandbox.workspace, sandbox.reservations)
-        operator.command += [f"--watch-namespace={namespace}"]
-        operator.environment["KUBECONFIG"] = str(proxy.kubeconfig)
-        request.addfinalizer(operator.stop)
-        sandbox.launch(operator).wait_until_ready()
-        return operator, proxy
-
-    return start
+def start_operator(sandbox, namespace):
+    """Returns a function that starts an operator for this test's namespace, and gives it with its proxy."""
+    with contextlib.ExitStack() as cleanup:
+        yield lambda: cleanup.enter_context(sandbox.proxied_operator(f"--watch-namespace={namespace}"))
 
 
 def test_failed_writes_are_reported_and_retried_and_the_count_is_on_record_first(
@@ -85,8 +73,10 @@ def test_a_restart_writes_nothing_but_wakes_what_lost_its_policy_meanwhile(names
     namespace.delete(KIND, "orphan")
     before = namespace.list(KIND)
 
-    start_operator()
+    operator, _ = start_operator()
     namespace.wait_for_replicas("orphan", 2)
+    for name in ("sleeper", "busy"):
+        eventually(lambda name=name: namespace.metric(UNKNOWN, operator.name, policy=name) == 0)
     consistently(lambda: namespace.list(KIND) == before, 4)
     assert (namespace.replicas("sleeper"), len(sleep_leases(namespace))) == (0, 1)
     dial.load = 1
@@ -102,7 +92,7 @@ def test_a_standby_writes_nothing_and_takes_over_with_warm_windows(namespace, di
     namespace.apply(window(rules=[{**LOAD, "window": "1h", "aggregate": "max"}]))
     dial.load = 5
     namespace.wait_for_replicas("app", 5)
-    eventually(lambda: f'{namespace}",policy="app"}} 5.0' in namespace.metrics(standby.name))
+    eventually(lambda: namespace.metric(DESIRED, standby.name, policy="app") == 5)
     eventually(lambda: namespace.status(KIND, "app")["currentReplicas"] == 5)
     assert proxy.writes == []
 
@@ -125,6 +115,8 @@ def test_wake_all_wakes_every_sleeper_and_only_the_running_operator_leaves_them_
         [sys.executable, "-m", "rheostat", *command], env=namespace.environment, text=True
     )
     assert f"woke Deployment {namespace}/idle to 2" in printed
+    for name in ("idle", "ruled"):
+        eventually(lambda name=name: namespace.metric(CURRENT, operator.name, policy=name))
     consistently(lambda: namespace.replicas("idle") == 2 and namespace.replicas("ruled") > 0, 2)
     assert sleep_leases(namespace) == []
 

@@ -42,7 +42,7 @@ def test_callers_that_arrive_just_as_the_last_pod_goes_are_served(namespace):
         for _ in range(2):
             while namespace.replicas(name):
                 time.sleep(0.02)
-            time.sleep(lateness)
+            time.sleep(lateness)  # This is the traffic pattern. The call must succeed whenever it arrives.
             assert call(wake).status == 200
 
     with ThreadPoolExecutor() as threads:

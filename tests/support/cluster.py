@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import os
+import re
 import secrets
 import subprocess
 import textwrap
@@ -165,6 +166,27 @@ class Cluster(Client):
             response = pool.request("GET", self.url(component))
         assert response.status == 200
         return response.data.decode()
+
+    def metric(self, name, component="operator", **labels):
+        """Returns the value of this namespace's series with that name and those labels, or None."""
+        wanted = [f'{key}="{value}"' for key, value in {"namespace": self.namespace, **labels}.items()]
+        for found, value in re.findall(rf"^{name}{{(.*)}} (\S+)$", self.metrics(component), re.MULTILINE):
+            if set(wanted) <= set(found.split(",")):
+                return float(value)
+        return None
+
+    def wait_for_scrapes(self, source, count=2):
+        """Waits until the operator has scraped a MetricSource `count` more times.
+
+        Call it before a check that nothing happens. The default covers one scrape that is already under way.
+        """
+        __tracebackhide__ = True
+
+        def scrapes():
+            return self.metric("rheostat_source_scrapes_total", source=source) or 0
+
+        wanted = scrapes() + count
+        eventually(lambda: scrapes() >= wanted, f"{count} more scrapes of MetricSource/{source}")
 
     def log(self, component="operator"):
         return self.workspace.log(component).read_text(errors="replace")

@@ -35,7 +35,7 @@ def test_the_readme_lists_every_page():
 
 
 def test_troubleshooting_names_every_reason():
-    source = "".join(each.read_text() for each in ROOT.glob("operator/**/*.py"))
+    source = "".join(file.read_text() for file in ROOT.glob("operator/**/*.py"))
     reasons = set(re.findall(r'\b(?:Waiting|Stalled)\(\s*"(\w+)"', source))
     page = (ROOT / "docs/troubleshooting.md").read_text()
     assert len(reasons) > 20

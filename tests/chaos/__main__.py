@@ -14,11 +14,11 @@ parser.add_argument("--passes", type=int, default=4, help="how often each fault 
 parser.add_argument("--only", nargs="+", choices=FAULTS, metavar="FAULT", help="these faults, all at once")
 options = parser.parse_args()
 
-dice = random.Random(options.seed)
+rng = random.Random(options.seed)
 rounds = [
     faults
     for _ in range(options.passes)
-    for faults in ([[FAULTS[name] for name in options.only]] if options.only else deal(dice))
+    for faults in ([[FAULTS[name] for name in options.only]] if options.only else deal(rng))
 ]
 try:
     play(rounds, options.seed)

@@ -47,13 +47,13 @@ class Audit:
             whole, newline, _ = log.read().rpartition(b"\n")
         self._offset += len(whole + newline)
         self._entries += filter(None, map(_entry, whole.splitlines()))
-        return sorted(self._entries, key=lambda each: each.at)
+        return sorted(self._entries, key=lambda entry: entry.at)
 
     def scalings(self):
         """Each write of /scale, with the count that it replaced."""
         counts = {}
-        answers = [each for each in self.entries() if each.replicas is not None]
-        for entry in sorted(answers, key=lambda each: (each.version, each.verb == "get")):
+        answers = [entry for entry in self.entries() if entry.replicas is not None]
+        for entry in sorted(answers, key=lambda entry: (entry.version, entry.verb == "get")):
             if entry.verb != "get":
                 yield entry, counts.get(entry.name, 1)
             counts[entry.name] = entry.replicas

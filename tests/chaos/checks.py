@@ -1,4 +1,4 @@
-"""What must hold. The evidence is the audit log, the callers' results, the gauge's answers and the files."""
+"""What must hold. The evidence is the audit log, the callers' results, the server's answers and the files."""
 
 import contextlib
 import itertools
@@ -9,9 +9,9 @@ import time
 import urllib3
 
 from rheostat.agent.checkpoint import COPIES
-from tests.chaos.gauge import LEVEL
-from tests.chaos.scene import CAPS, PROBE, QUOTA, ROLLING, STALE_AFTER, STEADY, TENANTS
-from tests.chaos.stage import LEASE, OPERATORS, ROLES, ROUTERS
+from tests.chaos.metric_server import LEVEL
+from tests.chaos.sandbox import LEASE, OPERATORS, ROLES, ROUTERS
+from tests.chaos.scenario import CAPS, PROBE, QUOTA, ROLLING, STALE_AFTER, STEADY, TENANTS
 from tests.support import nodes, routing
 from tests.support.waiting import eventually
 
@@ -36,95 +36,95 @@ class Violation(Exception):
 # Judged on the whole record of the run. Each yields what it finds wrong.
 
 
-def no_scale_down_without_evidence(scene, _):
-    for write, before in scene.stage.audit.scalings():
+def no_scale_down_without_evidence(scenario, _):
+    for write, before in scenario.sandbox.audit.scalings():
         if write.replicas >= before or write.name not in ("steady", "rolling", "level", "wave"):
             continue
-        waves = [wave for at, wave in scene.gauge.served if 0 <= write.at - at <= _EVIDENCE_LASTS]
+        waves = [wave for at, wave in scenario.server.served if 0 <= write.at - at <= _EVIDENCE_LASTS]
         least = {"steady": STEADY, "rolling": ROLLING, "level": LEVEL, "wave": min(waves, default=None)}[
             write.name
         ]
         if least is None or write.replicas < least:
-            yield f"{_told(write)} from {before} to {write.replicas}; the least asked for was {least}"
+            yield f"{_describe(write)} from {before} to {write.replicas}; the least asked for was {least}"
 
 
-def one_writer_at_a_time(scene, _):
+def one_writer_at_a_time(scenario, _):
     """An operator writes only while the Lease is its own. A router only raises a target from zero."""
     holder = None
-    for entry in scene.stage.audit.entries():
+    for entry in scenario.sandbox.audit.entries():
         if entry.user in OPERATORS and entry.verb != "get":
             if entry.name == "rheostat-operator":
                 holder = entry.user
             elif entry.user != holder:
-                yield f"{_told(entry)} while {holder} held the Lease"
-    for write, before in scene.stage.audit.scalings():
+                yield f"{_describe(entry)} while {holder} held the Lease"
+    for write, before in scenario.sandbox.audit.scalings():
         if write.user in ROUTERS and (before or not write.replicas):
-            yield f"{_told(write)} from {before} to {write.replicas}"
+            yield f"{_describe(write)} from {before} to {write.replicas}"
 
 
-def noise_costs_no_lease(scene, _):
+def noise_costs_no_lease(scenario, _):
     """Where nothing else strikes, the leader renews in time however costly a namespace's policies are."""
-    renewals = [entry for entry in scene.stage.audit.entries() if entry.name == "rheostat-operator"]
-    for began, ended in scene.lone_noise:
+    renewals = [entry for entry in scenario.sandbox.audit.entries() if entry.name == "rheostat-operator"]
+    for began, ended in scenario.lone_noise:
         times = [began, *(entry.at for entry in renewals if began <= entry.at <= ended), ended]
         for last, at in itertools.pairwise(times):
             if at - last > LEASE * 2 / 3:  # The leader stops writing then.
-                yield f"the Lease was not renewed from {_clock(last)} to {_clock(at)}"
+                yield f"the Lease was not renewed from {_time_of_day(last)} to {_time_of_day(at)}"
 
 
-def no_connection_lost(scene, load):
+def no_connection_lost(scenario, load):
     for call in load.calls:
         died = any(
             router == call.router and call.began <= to and since <= call.ended
-            for router, since, to in scene.router_deaths
+            for router, since, to in scenario.router_deaths
         )
         if call.loss and not died:
-            span = f"{_clock(call.began)} to {_clock(call.ended)}"
+            span = f"{_time_of_day(call.began)} to {_time_of_day(call.ended)}"
             yield f"a call to {call.front} through {call.router}, {span}: {call.loss}"
 
 
-def no_role_exits(scene, _):
+def no_role_exits(scenario, _):
     for name in ROLES:
-        if not scene.stage[name].running:
-            yield f"{name} exited with code {scene.stage[name].exit_code}"
+        if not scenario.sandbox[name].running:
+            yield f"{name} exited with code {scenario.sandbox[name].exit_code}"
 
 
 # Awaited after each round, once the faults and the load have ended.
 
 
-def no_target_stranded(scene):
+def no_target_stranded(scenario):
     """A target is up if it has work, or has no policy that could wake it."""
-    cluster, exists = scene.cluster, scene.editions
+    cluster, exists = scenario.cluster, scenario.variants
     if "ScalingWindow/wave" not in exists:
         assert cluster.replicas("wave") > 0, "wave is at zero, and has no policy"
-    elif "MetricSource/gauge" in exists:
-        assert cluster.replicas("wave") == scene.gauge.wave, f"wave is not at {scene.gauge.wave}"
+    elif "MetricSource/server" in exists:
+        assert cluster.replicas("wave") == scenario.server.wave, f"wave is not at {scenario.server.wave}"
     if "ScalingWindow/sleeper" not in exists:
         assert cluster.replicas("sleeper") > 0, "sleeper is at zero, and has no policy"
 
 
-def loads_back_at_zero(scene):
+def loads_back_at_zero(scenario):
     """The probe shows the load that a router decides by, whatever its gauges say."""
-    stage = scene.stage
-    if port := scene.ports.get("DispatchPolicy/steady"):
+    sandbox = scenario.sandbox
+    if port := scenario.ports.get("DispatchPolicy/steady"):
         for router in ROUTERS:
-            for pod in scene.steady_pods:
+            for pod in scenario.steady_pods:
                 answer = None
                 with contextlib.suppress(urllib3.exceptions.ReadTimeoutError):
-                    answer = routing.call(f"{stage.host(router)}:{port}", headers={PROBE: pod}, timeout=2)
+                    answer = routing.call(f"{sandbox.host(router)}:{port}", headers={PROBE: pod}, timeout=2)
                 assert answer, f"{router} does not take {pod} for idle"
                 assert answer.headers.get("X-Sandbox-Pod") == pod, f"{router} answers {answer.status}"
     for role in (*OPERATORS, *ROUTERS):
-        left = [each for each in stage.samples(role) if each.name in _LOADS and each.value]
+        left = [sample for sample in sandbox.samples(role) if sample.name in _LOADS and sample.value]
         assert not left, f"{role} reports {left}"
 
 
-def originals_restored(scene):
+def originals_restored(scenario):
     """Every file is as it was, but for the caps that the policy, if there is one, asks for now."""
-    tree, expected = scene.stage.agent.tree, dict(scene.originals)
-    if (edition := scene.editions.get("ResourcePlugin/cap")) is not None:
-        for pod in scene.cluster.list("Pod", "capped"):
-            expected[tree.file(f"{pod['metadata']['name']}/main", "cpu.max")] = f"{CAPS[edition]} 100000"
+    tree, expected = scenario.sandbox.agent.tree, dict(scenario.originals)
+    if (variant := scenario.variants.get("ResourcePlugin/cap")) is not None:
+        for pod in scenario.cluster.list("Pod", "capped"):
+            expected[tree.file(f"{pod['metadata']['name']}/main", "cpu.max")] = f"{CAPS[variant]} 100000"
     found = tree.contents()
     wrong = {
         f"{path.parent.name[:24]}/{path.name}": (found[path], text)
@@ -134,18 +134,18 @@ def originals_restored(scene):
     assert not wrong, f"(found, expected): {wrong}"
 
 
-def idle_targets_sleep(scene):
+def idle_targets_sleep(scenario):
     """Or the next round would have nothing to wake, and doing nothing would pass every other check."""
     for name in ("wave", "sleeper"):
-        assert scene.cluster.replicas(name) == 0, f"{name} is awake"
+        assert scenario.cluster.replicas(name) == 0, f"{name} is awake"
 
 
 # Sampled while the faults go on.
 
 
-def originals_on_disk(scene):
+def originals_on_disk(scenario):
     """No file is changed unless the checkpoint has its original."""
-    agent = scene.stage.agent
+    agent = scenario.sandbox.agent
 
     def changed():
         texts = {name: agent.tree.read(f"{name}/main", "cpu.max") for name in TENANTS}
@@ -154,19 +154,19 @@ def originals_on_disk(scene):
     before, checkpoint = changed(), agent.state_dir / COPIES[0]
     rows = json.loads(checkpoint.read_text())["content"]["originals"] if checkpoint.exists() else []
     for name in before & changed():
-        container = nodes.container_id(scene.tenant_uids[name], "main")
+        container = nodes.container_id(scenario.tenant_uids[name], "main")
         if [container, "cpuLimit", f"{QUOTA} 100000"] not in [row[1:4] for row in rows]:
-            yield f"{name} is capped at {_clock(time.time())}, and the checkpoint has {rows}"
+            yield f"{name} is capped at {_time_of_day(time.time())}, and the checkpoint has {rows}"
 
 
 @contextlib.contextmanager
-def sampling(check, scene):
+def sampling(check, scenario):
     found, done = [], threading.Event()
 
     def sample():
         try:
             while not found and not done.wait(0.05):
-                found.extend(check(scene))
+                found.extend(check(scenario))
         except Exception as error:
             found.append(repr(error))
 
@@ -181,7 +181,7 @@ def sampling(check, scene):
         raise Violation(check, found[0])
 
 
-def judge_record(scene, load):
+def check_record(scenario, load):
     for check in (
         no_role_exits,
         one_writer_at_a_time,
@@ -189,20 +189,20 @@ def judge_record(scene, load):
         noise_costs_no_lease,
         no_connection_lost,
     ):
-        if found := list(check(scene, load)):
+        if found := list(check(scenario, load)):
             raise Violation(check, "\n  ".join(found[:5]))
 
 
-def await_(check, scene, patience=PATIENCE):
+def wait_until_it_holds(check, scenario, patience=PATIENCE):
     try:
-        eventually(lambda: check(scene) is None, "it to hold", timeout=patience)
+        eventually(lambda: check(scenario) is None, "it to hold", timeout=patience)
     except AssertionError as error:
         raise Violation(check, error) from None
 
 
-def _told(write):
-    return f"at {_clock(write.at)}, {write.user} wrote {write.resource} {write.name}"
+def _describe(write):
+    return f"at {_time_of_day(write.at)}, {write.user} wrote {write.resource} {write.name}"
 
 
-def _clock(at):
+def _time_of_day(at):
     return time.strftime("%H:%M:%S", time.gmtime(at)) + f"{at % 1:.3f}"[1:]

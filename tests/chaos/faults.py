@@ -4,9 +4,9 @@ import contextlib
 import resource
 import time
 
-from tests.chaos.gauge import GARBLED, HANG
-from tests.chaos.scene import STALE_AFTER
-from tests.chaos.stage import LEASE, OPERATORS, ROUTERS
+from tests.chaos.metric_server import GARBLED, HANG
+from tests.chaos.sandbox import LEASE, OPERATORS, ROUTERS
+from tests.chaos.scenario import STALE_AFTER
 from tests.support import noise, workloads
 from tests.support.sources import source
 from tests.support.waiting import eventually
@@ -20,133 +20,133 @@ _BAD_PAGES = (
 )
 
 
-def kill_leader(scene, dice):
-    _kill(scene.stage[_leader(scene)], dice.uniform(0, 2))
+def kill_leader(scenario, rng):
+    _kill(scenario.sandbox[_leader(scenario)], rng.uniform(0, 2))
 
 
-def freeze_leader(scene, dice):
+def freeze_leader(scenario, rng):
     """For long enough that it wakes up deposed."""
-    _freeze(scene.stage[_leader(scene)], LEASE + dice.uniform(1, 3))
+    _freeze(scenario.sandbox[_leader(scenario)], LEASE + rng.uniform(1, 3))
 
 
-def kill_operators(scene, dice):
-    operators = [scene.stage[name] for name in OPERATORS]
-    for each in operators:
-        each.kill()
-    time.sleep(dice.uniform(0, 1))
-    for each in operators:
-        each.launch()
-    for each in operators:
-        each.wait_until_ready()
+def kill_operators(scenario, rng):
+    operators = [scenario.sandbox[name] for name in OPERATORS]
+    for operator in operators:
+        operator.kill()
+    time.sleep(rng.uniform(0, 1))
+    for operator in operators:
+        operator.launch()
+    for operator in operators:
+        operator.wait_until_ready()
 
 
-def kill_router(scene, dice):
-    router, began = scene.stage[dice.choice(ROUTERS)], time.time()
+def kill_router(scenario, rng):
+    router, began = scenario.sandbox[rng.choice(ROUTERS)], time.time()
     router.kill()
-    scene.router_deaths.append((router.name, began, time.time()))
-    time.sleep(dice.uniform(0, 2))
+    scenario.router_deaths.append((router.name, began, time.time()))
+    time.sleep(rng.uniform(0, 2))
     router.start()
 
 
-def freeze_router(scene, dice):
-    _freeze(scene.stage[dice.choice(ROUTERS)], dice.choice((2, 4, 12)))
+def freeze_router(scenario, rng):
+    _freeze(scenario.sandbox[rng.choice(ROUTERS)], rng.choice((2, 4, 12)))
 
 
-def kill_agent(scene, dice):
-    _kill(scene.stage["agent"], dice.uniform(0, 2))
+def kill_agent(scenario, rng):
+    _kill(scenario.sandbox["agent"], rng.uniform(0, 2))
 
 
-def freeze_agent(scene, dice):
-    _freeze(scene.stage["agent"], dice.uniform(2, 5))
+def freeze_agent(scenario, rng):
+    _freeze(scenario.sandbox["agent"], rng.uniform(2, 5))
 
 
-def fill_state_folder(scene, dice):
+def fill_state_folder(scenario, rng):
     """Its writes break off after a few bytes, as on a full disk. It may die before there is room again."""
-    agent = scene.stage["agent"]
+    agent = scenario.sandbox["agent"]
     before = resource.prlimit(agent.pid, resource.RLIMIT_FSIZE)
     resource.prlimit(agent.pid, resource.RLIMIT_FSIZE, (16, before[1]))
     time.sleep(4)
-    if dice.random() < 0.5:
+    if rng.random() < 0.5:
         _kill(agent, 0)
     else:
         resource.prlimit(agent.pid, resource.RLIMIT_FSIZE, before)
 
 
-def restart_api_server(scene, dice):
-    _kill(scene.stage["kube-apiserver"], dice.uniform(0, 2))
+def restart_api_server(scenario, rng):
+    _kill(scenario.sandbox["kube-apiserver"], rng.uniform(0, 2))
 
 
-def restart_etcd(scene, dice):
-    _kill(scene.stage["etcd"], dice.uniform(0, 2))
-    scene.stage["kube-apiserver"].wait_until_ready()
+def restart_etcd(scenario, rng):
+    _kill(scenario.sandbox["etcd"], rng.uniform(0, 2))
+    scenario.sandbox["kube-apiserver"].wait_until_ready()
 
 
-def break_watches(scene, dice):
+def break_watches(scenario, rng):
     """They end, then lose all events for a while, and then expire."""
     with contextlib.ExitStack() as broken:
-        for proxy in scene.stage.proxies.values():
+        for proxy in scenario.sandbox.proxies.values():
             proxy.end_watches()
             broken.enter_context(proxy.losing_events(""))
-        time.sleep(dice.uniform(3, 5))
+        time.sleep(rng.uniform(3, 5))
 
 
-def hang_sources(scene, dice):
-    scene.gauge.bad_answer = HANG
-    with _pod_set(scene, dice, metrics_delay=("1h", None)):
+def hang_sources(scenario, rng):
+    scenario.server.bad_answer = HANG
+    with _pod_configured(scenario, rng, metrics_delay=("1h", None)):
         time.sleep(_PAST_STALE)
-    scene.gauge.bad_answer = None
+    scenario.server.bad_answer = None
 
 
-def garble_sources(scene, dice):
-    with _pod_set(scene, dice, metrics=(dice.choice(_BAD_PAGES), workloads.vllm_page(queue=1))):
-        for scene.gauge.bad_answer in dice.sample(GARBLED, len(GARBLED)):
+def garble_sources(scenario, rng):
+    with _pod_configured(scenario, rng, metrics=(rng.choice(_BAD_PAGES), workloads.vllm_page(queue=1))):
+        for scenario.server.bad_answer in rng.sample(GARBLED, len(GARBLED)):
             time.sleep(_PAST_STALE / len(GARBLED))
-    scene.gauge.bad_answer = None
+    scenario.server.bad_answer = None
 
 
-def edit_policies(scene, dice):
-    for name in dice.sample(sorted(scene.editions) * 2, len(scene.editions) + 4):
-        scene.apply(name, 1 - scene.editions[name])
-        time.sleep(dice.uniform(0, 0.4))
+def edit_policies(scenario, rng):
+    for name in rng.sample(sorted(scenario.variants) * 2, len(scenario.variants) + 4):
+        scenario.apply(name, 1 - scenario.variants[name])
+        time.sleep(rng.uniform(0, 0.4))
 
 
-def delete_policies(scene, dice):
+def delete_policies(scenario, rng):
     """Some come back at once under their name. The others stay away until the checks have run."""
     sleeper = "ScalingWindow/sleeper"
-    doomed = [sleeper, *dice.sample(sorted(scene.editions.keys() - {sleeper}), 5)]
-    dice.shuffle(doomed)
+    doomed = [sleeper, *rng.sample(sorted(scenario.variants.keys() - {sleeper}), 5)]
+    rng.shuffle(doomed)
     for name in doomed:
-        scene.ports.pop(name, None)
+        scenario.ports.pop(name, None)
     # Callers stop dialling first, as a Service's would. Their calls go on, or the sleeper has time to sleep.
-    time.sleep(dice.choice((0.5, 4, 4)))
+    time.sleep(rng.choice((0.5, 4, 4)))
     for name in doomed:
-        scene.delete(name)
+        scenario.delete(name)
     for name in doomed[:2]:
-        scene.apply(name, dice.randrange(2))
+        scenario.apply(name, rng.randrange(2))
 
 
-def stuck_rollout(scene, dice):
+def stuck_rollout(scenario, rng):
     """The new pods never become Ready, and then the rollout is undone."""
-    _roll_out(scene, ready="false")
-    time.sleep(dice.uniform(4, 6))
-    _roll_out(scene, ready=None)
+    _roll_out(scenario, ready="false")
+    time.sleep(rng.uniform(4, 6))
+    _roll_out(scenario, ready=None)
 
 
-def slow_rollout(scene, dice):
-    _roll_out(scene, start_delay=f"{dice.randint(500, 1500)}ms")
+def slow_rollout(scenario, rng):
+    _roll_out(scenario, start_delay=f"{rng.randint(500, 1500)}ms")
     time.sleep(4)
 
 
-def noisy_namespace(scene, dice):
+def noisy_namespace(scenario, rng):
     """Another tenant applies rules and sources that would each take a whole core."""
-    tenant = eventually(lambda: scene.cluster.new_namespace("noisy"))
+    tenant = eventually(lambda: scenario.cluster.new_namespace("noisy"))
     with noise.serving_json() as url:
         metrics = [{"name": "load", "value": "1.0"}]
         quick = source("dial", http={"url": url}, interval="50ms", metrics=metrics)
         bodies = [quick, noise.costly_window(), *noise.costly_sources(url)]
         for body in (workloads.deployment("app"), *bodies):
             eventually(lambda body=body: tenant.apply(body))
-        time.sleep(dice.uniform(5, 7))
+        time.sleep(rng.uniform(5, 7))
         for body in bodies:
             kind, name = body["kind"], body["metadata"]["name"]
             eventually(lambda kind=kind, name=name: tenant.discard(kind, name) or not tenant.find(kind, name))
@@ -165,24 +165,24 @@ GROUPS = (
 FAULTS = {fault.__name__: fault for group in GROUPS for fault in group}
 
 
-def deal(dice, rounds=4):
+def deal(rng, rounds=4):
     """Every fault once, spread evenly over the rounds."""
     dealt = [[] for _ in range(rounds)]
-    for group in dice.sample(GROUPS, len(GROUPS)):
-        dice.shuffle(dealt)
+    for group in rng.sample(GROUPS, len(GROUPS)):
+        rng.shuffle(dealt)
         for hand, fault in zip(sorted(dealt, key=len), group, strict=False):
             hand.append(fault)
     return dealt
 
 
-def _leader(scene):
-    renewals = [each for each in scene.stage.audit.entries() if each.name == "rheostat-operator"]
+def _leader(scenario):
+    renewals = [entry for entry in scenario.sandbox.audit.entries() if entry.name == "rheostat-operator"]
     return renewals[-1].user
 
 
-def _roll_out(scene, **settings):
+def _roll_out(scenario, **settings):
     template = {"metadata": {"annotations": workloads.annotations(**settings)}}
-    eventually(lambda: scene.cluster.patch("Deployment", "rolling", {"spec": {"template": template}}))
+    eventually(lambda: scenario.cluster.patch("Deployment", "rolling", {"spec": {"template": template}}))
 
 
 def _kill(component, seconds):
@@ -198,14 +198,16 @@ def _freeze(component, seconds):
 
 
 @contextlib.contextmanager
-def _pod_set(scene, dice, **settings):
+def _pod_configured(scenario, rng, **settings):
     """Each setting is a pair: its value inside the block, and after it."""
-    pod = dice.choice(scene.steady_pods)
+    pod = rng.choice(scenario.steady_pods)
 
     def configure(which):
         # A wrong scale-down may have taken the pod, which is for the checks to report.
-        if scene.cluster.find("Pod", pod):
-            workloads.configure(scene.cluster, pod, **{name: pair[which] for name, pair in settings.items()})
+        if scenario.cluster.find("Pod", pod):
+            workloads.configure(
+                scenario.cluster, pod, **{name: pair[which] for name, pair in settings.items()}
+            )
         return True
 
     eventually(lambda: configure(0))

@@ -10,8 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from rheostat.sandbox.client import ApiError
-from tests.chaos.scene import TENANTS
-from tests.chaos.stage import ROUTERS
+from tests.chaos.sandbox import ROUTERS
+from tests.chaos.scenario import TENANTS
 from tests.support import workloads
 from tests.support.waiting import TIMEOUT
 
@@ -28,9 +28,9 @@ class Call:
 
 
 class Load:
-    def __init__(self, scene):
+    def __init__(self, scenario):
         self.calls = []
-        self._scene = scene
+        self._scene = scenario
         self._stopped = threading.Event()
 
     @contextlib.contextmanager
@@ -52,45 +52,45 @@ class Load:
         for loop in loops:
             loop.result()
 
-    def _repeat(self, dice, step, *arguments):
+    def _repeat(self, rng, step, *arguments):
         """Each step returns the pause after it."""
-        pause = dice.uniform(0, 1.5)
+        pause = rng.uniform(0, 1.5)
         while not self._stopped.wait(pause):
             try:
-                pause = step(dice, *arguments)
+                pause = step(rng, *arguments)
             except ApiError:
                 pause = 0.5
 
-    def _move_wave(self, dice):
-        self._scene.gauge.wave = dice.choice((0, 0, 1, 2, 3, 4))
-        return dice.uniform(0.5, 2.5)
+    def _move_wave(self, rng):
+        self._scene.server.wave = rng.choice((0, 0, 1, 2, 3, 4))
+        return rng.uniform(0.5, 2.5)
 
-    def _relabel(self, dice):
-        labels = {"capped": dice.choice(("yes", None))}
-        self._scene.cluster.patch("Pod", dice.choice(TENANTS), {"metadata": {"labels": labels}})
+    def _relabel(self, rng):
+        labels = {"capped": rng.choice(("yes", None))}
+        self._scene.cluster.patch("Pod", rng.choice(TENANTS), {"metadata": {"labels": labels}})
         return 0.4
 
-    def _run_pod(self, dice):
-        cluster, name = self._scene.cluster, f"batch-{dice.randrange(4)}"
+    def _run_pod(self, rng):
+        cluster, name = self._scene.cluster, f"batch-{rng.randrange(4)}"
         if cluster.find("Pod", name):
             cluster.delete("Pod", name)
         else:
             cluster.create(workloads.pod(name))
         return 0.5
 
-    def _call_sleeper(self, dice, router):
-        self._call(router, "ScalingWindow/sleeper", dice.randint(1, 20))
-        return dice.choice((0.1, 2, 4, 6))
+    def _call_sleeper(self, rng, router):
+        self._call(router, "ScalingWindow/sleeper", rng.randint(1, 20))
+        return rng.choice((0.1, 2, 4, 6))
 
-    def _call_proxy(self, dice, router):
-        self._call(router, "DispatchPolicy/steady", dice.randint(1, 15))
+    def _call_proxy(self, rng, router):
+        self._call(router, "DispatchPolicy/steady", rng.randint(1, 15))
         return 0.05
 
-    def _hang_up(self, dice, router):
+    def _hang_up(self, rng, router):
         with self._dial(router, "DispatchPolicy/steady") as connection, contextlib.suppress(OSError):
             if connection:
                 _ask(connection, 500)
-                time.sleep(dice.uniform(0, 0.2))
+                time.sleep(rng.uniform(0, 0.2))
         return 0.3
 
     def _call(self, router, front, tokens):
@@ -103,9 +103,9 @@ class Load:
     @contextlib.contextmanager
     def _dial(self, router, front):
         """Gives None if nothing accepts the connection."""
-        scene, connection = self._scene, None
-        if port := scene.ports.get(front):
-            connection = http.client.HTTPConnection(scene.stage.host(router), port, timeout=TIMEOUT)
+        scenario, connection = self._scene, None
+        if port := scenario.ports.get(front):
+            connection = http.client.HTTPConnection(scenario.sandbox.host(router), port, timeout=TIMEOUT)
             try:
                 connection.connect()
             except OSError:

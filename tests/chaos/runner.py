@@ -11,10 +11,10 @@ from pathlib import Path
 
 from tests.chaos import checks
 from tests.chaos.faults import noisy_namespace, restart_api_server, restart_etcd
-from tests.chaos.gauge import Gauge
 from tests.chaos.load import Load
-from tests.chaos.scene import Scene
-from tests.chaos.stage import OPERATORS, ROUTERS, Stage
+from tests.chaos.metric_server import MetricServer
+from tests.chaos.sandbox import OPERATORS, ROUTERS, ChaosSandbox
+from tests.chaos.scenario import Scenario
 
 LOGS = Path("build/chaos")
 _PROXIED = (*OPERATORS, ROUTERS[0], "agent")
@@ -22,71 +22,71 @@ _PROXIED = (*OPERATORS, ROUTERS[0], "agent")
 
 
 @contextlib.contextmanager
-def staged(logs, **options):
-    """A scene on a stage of its own. The logs of all components are left in `logs`."""
-    with tempfile.TemporaryDirectory(prefix="rheostat-chaos-") as folder, Gauge() as gauge:
-        stage = Stage(Path(folder), **options)
+def running_scenario(logs, **options):
+    """A scenario on a sandbox of its own. The logs of all components are left in `logs`."""
+    with tempfile.TemporaryDirectory(prefix="rheostat-chaos-") as folder, MetricServer() as server:
+        sandbox = ChaosSandbox(Path(folder), **options)
         try:
-            with stage:
-                yield Scene(stage, gauge)
+            with sandbox:
+                yield Scenario(sandbox, server)
         finally:
             shutil.rmtree(logs, ignore_errors=True)
-            shutil.copytree(stage.workspace.logs, logs)
-            shutil.copy(stage.audit.log, logs)
+            shutil.copytree(sandbox.workspace.logs, logs)
+            shutil.copy(sandbox.audit.log, logs)
 
 
 def play(rounds, seed, *, logs=LOGS / "faults", environment=None, patience=checks.PATIENCE):
     """`rounds` gives lists of faults. Raises `Violation`."""
-    with staged(logs, proxied=_PROXIED, environment=environment) as scene:
-        load = Load(scene)
+    with running_scenario(logs, proxied=_PROXIED, environment=environment) as scenario:
+        load = Load(scenario)
         for number, faults in enumerate(rounds, 1):
             names = ", ".join(fault.__name__ for fault in faults)
             print(f"{time.strftime('%H:%M:%S', time.gmtime())} round {number}: {names}", flush=True)
-            _play_round(scene, load, faults, f"{seed}/{number}", patience)
-        for name in list(scene.editions):
-            scene.delete(name)
-        scene.ports.clear()
-        _check(scene, load, patience)
-        print(_summary(scene, load))
+            _play_round(scenario, load, faults, f"{seed}/{number}", patience)
+        for name in list(scenario.variants):
+            scenario.delete(name)
+        scenario.ports.clear()
+        _check(scenario, load, patience)
+        print(_summary(scenario, load))
 
 
-def _play_round(scene, load, faults, seed, patience):
-    scene.complete()
-    scene.gauge.wave = 0
-    checks.await_(checks.idle_targets_sleep, scene, patience)
+def _play_round(scenario, load, faults, seed, patience):
+    scenario.complete()
+    scenario.server.wave = 0
+    checks.wait_until_it_holds(checks.idle_targets_sleep, scenario, patience)
     began = time.time()
     with (
-        checks.sampling(checks.originals_on_disk, scene),
+        checks.sampling(checks.originals_on_disk, scenario),
         load.running(seed),
         ThreadPoolExecutor(len(faults)) as threads,
     ):
-        list(threads.map(lambda fault: _strike(scene, fault, seed), faults))
+        list(threads.map(lambda fault: _inject(scenario, fault, seed), faults))
         time.sleep(1)  # The load also meets the roles as they recover.
     if faults == [noisy_namespace]:
-        scene.lone_noise.append((began, time.time()))
-    _check(scene, load, patience)
+        scenario.lone_noise.append((began, time.time()))
+    _check(scenario, load, patience)
     if {restart_api_server, restart_etcd}.intersection(faults):
-        scene.stage.refresh_controllers()
+        scenario.sandbox.refresh_controllers()
 
 
-def _strike(scene, fault, seed):
-    dice = random.Random(f"{seed}/{fault.__name__}")
-    time.sleep(dice.uniform(0, 2))
-    fault(scene, dice)
+def _inject(scenario, fault, seed):
+    rng = random.Random(f"{seed}/{fault.__name__}")
+    time.sleep(rng.uniform(0, 2))
+    fault(scenario, rng)
 
 
-def _check(scene, load, patience):
-    scene.gauge.wave = 2
-    checks.judge_record(scene, load)
+def _check(scenario, load, patience):
+    scenario.server.wave = 2
+    checks.check_record(scenario, load)
     for check in (checks.no_target_stranded, checks.loads_back_at_zero, checks.originals_restored):
-        checks.await_(check, scene, patience)
-    checks.judge_record(scene, load)
+        checks.wait_until_it_holds(check, scenario, patience)
+    checks.check_record(scenario, load)
 
 
-def _summary(scene, load):
+def _summary(scenario, load):
     seen = collections.Counter(
         "calls lost with a router" if call.loss else "calls served" for call in load.calls
     )
-    for write, before in scene.stage.audit.scalings():
+    for write, before in scenario.sandbox.audit.scalings():
         seen["sleeps" if not write.replicas else "wakes" if not before else "other scalings"] += 1
     return "every check held, through " + ", ".join(f"{count} {what}" for what, count in sorted(seen.items()))

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from tests.chaos import checks
 from tests.chaos.load import Load
-from tests.chaos.runner import LOGS, staged
-from tests.chaos.stage import ROLES, ROUTERS
+from tests.chaos.runner import LOGS, running_scenario
+from tests.chaos.sandbox import ROLES, ROUTERS
 from tests.support import dispatching, nodes, routing, workloads
 from tests.support.sources import source
 from tests.support.waiting import eventually
@@ -26,19 +26,19 @@ ALLOWED = {"MB": 3, "tasks": 8, "files": 8, "series": 8}
 def soak(minutes, logs=LOGS / "soak", environment=None):
     """Raises `Violation`."""
     history = []
-    with staged(logs, environment=environment) as scene:
-        load, deadline = Load(scene), time.monotonic() + minutes * 60
+    with running_scenario(logs, environment=environment) as scenario:
+        load, deadline = Load(scenario), time.monotonic() + minutes * 60
         with load.running("soak"):
             while len(history) < 4 or time.monotonic() < deadline:
                 number, due = len(history) + 1, time.monotonic() + CYCLE
-                _churn(scene, f"churn-{number}")
-                edited = sorted(scene.editions)[number % len(scene.editions)]
-                scene.apply(edited, 1 - scene.editions[edited])
+                _churn(scenario, f"churn-{number}")
+                edited = sorted(scenario.variants)[number % len(scenario.variants)]
+                scenario.apply(edited, 1 - scenario.variants[edited])
                 time.sleep(max(due - time.monotonic(), 1))
-                history.append({role: _measure(scene.stage, role) for role in ROLES})
+                history.append({role: _measure(scenario.sandbox, role) for role in ROLES})
                 if number % 10 == 0:
-                    print(f"cycle {number}:", *(_line(*each) for each in history[-1].items()), flush=True)
-        checks.judge_record(scene, load)
+                    print(f"cycle {number}:", *(_line(*pair) for pair in history[-1].items()), flush=True)
+        checks.check_record(scenario, load)
     print(f"{len(history)} cycles, {len(load.calls)} calls")
     if grown := list(stays_flat(history)):
         raise checks.Violation(stays_flat, "; ".join(grown))
@@ -49,7 +49,7 @@ def stays_flat(history):
     quarter = len(history) // 4
     for role, (what, allowed) in itertools.product(ROLES, ALLOWED.items()):
         early, late = (
-            statistics.median(each[role][what] for each in part)
+            statistics.median(cycle[role][what] for cycle in part)
             for part in (history[quarter : 2 * quarter], history[-quarter:])
         )
         print(f"{role:<11}{what:<7}{early:8.1f} ->{late:8.1f}")
@@ -57,9 +57,9 @@ def stays_flat(history):
             yield f"{role} grew from {early:.1f} to {late:.1f} {what}"
 
 
-def _churn(scene, name):
+def _churn(scenario, name):
     """A policy of every kind and their pods, under a name that is never used again, are used and deleted."""
-    cluster, agent = scene.cluster, scene.stage.agent
+    cluster, agent = scenario.cluster, scenario.sandbox.agent
     mine = f"pod.metadata.name == '{name}-tenant'"
     rule = {"name": "load", "replicas": "metrics.queue + 3.0", "window": "1m"}
     bodies = [
@@ -81,7 +81,7 @@ def _churn(scene, name):
         ("DispatchPolicy", f"{name}-proxy", "proxy"),
     ):
         port = routing.address(cluster, kind, policy, purpose).rpartition(":")[2]
-        for address in (f"{scene.stage.host(router)}:{port}" for router in ROUTERS):
+        for address in (f"{scenario.sandbox.host(router)}:{port}" for router in ROUTERS):
             eventually(lambda address=address: routing.call(address).status == 200)
     cluster.delete("Pod", f"{name}-tenant", gracePeriodSeconds=0)
     agent.tree.remove(f"{name}-tenant")
@@ -89,13 +89,13 @@ def _churn(scene, name):
         cluster.delete(body["kind"], body["metadata"]["name"])
 
 
-def _measure(stage, role):
-    process, samples = Path(f"/proc/{stage[role].pid}"), stage.samples(role)
+def _measure(sandbox, role):
+    process, samples = Path(f"/proc/{sandbox[role].pid}"), sandbox.samples(role)
     # The kernel drops pages of files when it likes, which would hide growth.
     resident, of_files = map(int, (process / "statm").read_text().split()[1:3])
     return {
         "MB": (resident - of_files) * os.sysconf("SC_PAGE_SIZE") / 1e6,
-        "tasks": next(each.value for each in samples if each.name == "rheostat_tasks"),
+        "tasks": next(sample.value for sample in samples if sample.name == "rheostat_tasks"),
         "files": len(list((process / "fd").iterdir())),
         "series": len(samples),
     }

@@ -37,7 +37,7 @@ def named(count, **fields):
 
 
 def names(count):
-    return [each["name"] for each in named(count)]
+    return [item["name"] for item in named(count)]
 
 
 def with_headers(count):
@@ -56,7 +56,7 @@ POLICIES = {
     "maxReplicas": (100_000, lambda n: window(rules=[LOAD], maxReplicas=n)),
     "duration": (366, schedule),
     "ports": (100, lambda n: routing.sleeper(wake={"ports": list(range(1, n + 1))})),
-    "ignorePaths": (32, lambda n: routing.sleeper(wake={"ignorePaths": [f"/{each}" for each in names(n)]})),
+    "ignorePaths": (32, lambda n: routing.sleeper(wake={"ignorePaths": [f"/{name}" for name in names(n)]})),
     "metrics": (64, lambda n: source(metrics=named(n, series="x"))),
     "sets": (16, lambda n: source(preset="vllm", sets=named(n, series="x", label="y"))),
     "series (selectors)": (8, lambda n: source(metrics=named(1, series=names(n)))),

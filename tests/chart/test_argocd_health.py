@@ -23,7 +23,7 @@ needs_lua = pytest.mark.skipif(
 
 def literal(value):
     if isinstance(value, dict):
-        return "{" + ", ".join(f"[{literal(key)}] = {literal(each)}" for key, each in value.items()) + "}"
+        return "{" + ", ".join(f"[{literal(key)}] = {literal(item)}" for key, item in value.items()) + "}"
     if isinstance(value, list):
         return "{" + ", ".join(map(literal, value)) + "}"
     return json.dumps(value)

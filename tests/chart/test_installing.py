@@ -58,7 +58,7 @@ def test_a_first_install_that_carries_a_policy_does_not_wait_for_the_webhook(clu
 
 
 def test_rheostats_pods_pass_restricted_pod_security_and_need_no_webhook(cluster):
-    wanted = sum(each["spec"]["replicas"] for each in render() if each["kind"] == "Deployment")
+    wanted = sum(body["spec"]["replicas"] for body in render() if body["kind"] == "Deployment")
     eventually(lambda: len(cluster.list("Pod", namespace=NAMESPACE)) == wanted)
     calls = 'apiserver_admission_webhook_request_total{code="[0-9]+",name="dispatch.rheostat.dev"'
     assert not re.search(calls, cluster.request("GET", "/metrics"))

@@ -69,7 +69,7 @@ def start_operator(sandbox, folder, *flags):
     pod = only(render(VALUES), "Deployment", "rheostat-operator")["spec"]["template"]["spec"]
     name = "operator-with-flags" if flags else "operator"
     operator = roles.role("operator", name, sandbox.workspace, sandbox.reservations)
-    operator.command = [each for each in operator.command if not each.startswith("--cert-dir")]
+    operator.command = [word for word in operator.command if not word.startswith("--cert-dir")]
     operator.command += [*pod["containers"][0]["args"][1:], *flags]
     operator.environment["KUBECONFIG"] = str(folder / "kubeconfig")
     sandbox.launch(operator).wait_until_ready()
@@ -133,7 +133,7 @@ def test_a_watched_namespace_that_is_gone_stops_no_other_and_is_taken_up_when_it
 )
 def test_a_right_stops_at_the_watched_namespaces(sandbox, verb, resource):
     where = [
-        each for each in ("shop", "other", "") if allowed(sandbox.cluster, OPERATOR, verb, resource, each)
+        name for name in ("shop", "other", "") if allowed(sandbox.cluster, OPERATOR, verb, resource, name)
     ]
     assert where == ["shop"]
 

@@ -32,7 +32,7 @@ def queries(objects):
     config = only(objects, "ConfigMap", "rheostat-dashboard")
     assert config["metadata"]["labels"]["grafana_dashboard"] == "1"
     panels = json.loads(config["data"]["rheostat.json"])["panels"]
-    return [each["expr"].replace("$__rate_interval", "1m") for panel in panels for each in panel["targets"]]
+    return [query["expr"].replace("$__rate_interval", "1m") for panel in panels for query in panel["targets"]]
 
 
 @pytest.fixture

@@ -17,8 +17,8 @@ DEFAULTS = yaml.safe_load((CHART / "values.yaml").read_text())
 
 def switched_on(values):
     """Every `enabled` of the chart, set."""
-    nested = {key: switched_on(each) for key, each in values.items() if isinstance(each, dict)}
-    return {key: each for key, each in nested.items() if each} | (
+    nested = {key: switched_on(value) for key, value in values.items() if isinstance(value, dict)}
+    return {key: value for key, value in nested.items() if value} | (
         {"enabled": True} if "enabled" in values else {}
     )
 
@@ -30,7 +30,7 @@ EVERYTHING = switched_on(DEFAULTS) | {
 
 
 def pod_specs(objects):
-    return [each["spec"]["template"]["spec"] for each in objects if "template" in each.get("spec", {})]
+    return [body["spec"]["template"]["spec"] for body in objects if "template" in body.get("spec", {})]
 
 
 @pytest.mark.parametrize("values", [{}, EVERYTHING], ids=["defaults", "everything"])
@@ -38,7 +38,7 @@ def test_rendering_twice_gives_the_same_bytes_and_no_certificate(values):
     first = template(values).stdout
     assert first == template(values).stdout
     assert "caBundle" not in first
-    assert "Secret" not in {each["kind"] for each in render(values)}
+    assert "Secret" not in {body["kind"] for body in render(values)}
     helm("lint", "--strict", CHART, values=values)
 
 
@@ -50,14 +50,14 @@ def test_the_chart_has_the_version_of_the_package():
 
 def test_the_crds_are_those_of_the_models():
     expected = [crd.definition(kind.model) for kind in KINDS.values()]
-    rendered = [each for each in render() if each["kind"] == "CustomResourceDefinition"]
-    assert {each["metadata"]["name"]: each["spec"] for each in rendered} == {
-        each["metadata"]["name"]: json.loads(json.dumps(each["spec"])) for each in expected
+    rendered = [body for body in render() if body["kind"] == "CustomResourceDefinition"]
+    assert {body["metadata"]["name"]: body["spec"] for body in rendered} == {
+        body["metadata"]["name"]: json.loads(json.dumps(body["spec"])) for body in expected
     }, "run `make crds`"
 
 
 def test_the_crds_can_be_left_out():
-    assert "CustomResourceDefinition" not in {each["kind"] for each in render({"crds": {"install": False}})}
+    assert "CustomResourceDefinition" not in {body["kind"] for body in render({"crds": {"install": False}})}
 
 
 @pytest.mark.parametrize("values", [{}, EVERYTHING], ids=["defaults", "everything"])
@@ -92,9 +92,9 @@ def test_no_section_of_the_values_takes_unknown_keys():
     def open_sections(schema, path):
         if "properties" in schema and schema.get("additionalProperties") is not False:
             yield path
-        for key, each in schema.items():
-            if isinstance(each, dict):
-                yield from open_sections(each, f"{path}/{key}")
+        for key, part in schema.items():
+            if isinstance(part, dict):
+                yield from open_sections(part, f"{path}/{key}")
 
     assert not [*open_sections(json.loads((CHART / "values.schema.json").read_text()), "")]
 
@@ -139,9 +139,9 @@ def test_with_cert_manager_the_operator_serves_its_certificate_and_loses_the_rig
         }
         service = configuration["webhooks"][0]["clientConfig"]["service"]
         assert certificate["dnsNames"] == ["{name}.{namespace}.svc".format(**service)]
-    issuers = [each["metadata"]["name"] for each in objects if each["kind"] == "Issuer"]
+    issuers = [body["metadata"]["name"] for body in objects if body["kind"] == "Issuer"]
     assert (certificate["issuerRef"] == issuer and not issuers) or certificate["issuerRef"]["name"] in issuers
-    assert "webhookconfigurations" not in json.dumps([each.get("rules") for each in objects])
+    assert "webhookconfigurations" not in json.dumps([body.get("rules") for body in objects])
 
 
 def test_the_service_monitor_reaches_the_health_port_of_every_role():
@@ -151,9 +151,9 @@ def test_the_service_monitor_reaches_the_health_port_of_every_role():
     assert monitor["spec"]["selector"]["matchLabels"].items() <= service["metadata"]["labels"].items()
     (port,) = service["spec"]["ports"]
     assert monitor["spec"]["endpoints"][0]["port"] == port["name"]
-    for pod in (each["spec"]["template"] for each in objects if each["kind"] in ("Deployment", "DaemonSet")):
+    for pod in (body["spec"]["template"] for body in objects if body["kind"] in ("Deployment", "DaemonSet")):
         assert service["spec"]["selector"].items() <= pod["metadata"]["labels"].items()
-        assert port["targetPort"] in [each["name"] for each in pod["spec"]["containers"][0]["ports"]]
+        assert port["targetPort"] in [listed["name"] for listed in pod["spec"]["containers"][0]["ports"]]
 
 
 def test_the_network_policy_narrows_each_port_to_its_callers():

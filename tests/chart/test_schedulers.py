@@ -12,7 +12,7 @@ SHARDS = [
 
 
 def test_there_are_none_by_default():
-    assert not [each for each in render() if "scheduler" in each["metadata"]["name"]]
+    assert not [body for body in render() if "scheduler" in body["metadata"]["name"]]
 
 
 def test_each_has_its_own_name_lease_nodes_and_pods():

@@ -26,8 +26,8 @@ def test_a_policy_gets_no_finalizer_or_annotation_and_then_no_more_writes(namesp
     eventually(is_left_alone)
     metadata = namespace.get("ScalingWindow", "web")["metadata"]
     assert not metadata.keys() & {"finalizers", "annotations", "labels"}
-    ours = [each for each in metadata["managedFields"] if each.get("subresource") == "status"]
-    assert [each["manager"] for each in ours] == ["rheostat"]
+    ours = [entry for entry in metadata["managedFields"] if entry.get("subresource") == "status"]
+    assert [entry["manager"] for entry in ours] == ["rheostat"]
 
 
 def test_a_status_that_someone_overwrites_is_put_back(namespace):
@@ -51,7 +51,7 @@ def test_a_change_of_health_is_one_event(namespace):
     eventually(lambda: namespace.events("web", reason))
     namespace.apply(fixed_count("web", 2))
     namespace.wait_for("ScalingWindow", "web", status=False, reason=reason)
-    assert [(each["type"], each["count"]) for each in namespace.events("web", reason)] == [("Warning", 1)]
+    assert [(event["type"], event["count"]) for event in namespace.events("web", reason)] == [("Warning", 1)]
 
 
 @pytest.mark.parametrize(

@@ -128,7 +128,8 @@ def test_all_run_together_through_overload_and_a_rollout(new_sandbox, tmp_path, 
                 cluster.kubectl("get", "rheostat", "--all-namespaces", "--output=json").stdout
             )
             states = {
-                f"{each['kind']}/{each['metadata']['name']}": each["status"] for each in listed["items"]
+                f"{policy['kind']}/{policy['metadata']['name']}": policy["status"]
+                for policy in listed["items"]
             }
             assert not {
                 name: state for name, state in states.items() if state["conditions"][0]["status"] != "True"

@@ -12,7 +12,9 @@ from rheostat.authoring.validation import Flawed, is_ours, load
 from rheostat.kinds import KINDS
 from rheostat.sandbox.client import ApiError
 
-POLICIES = [each.body for each in read_all([Path(__file__).parents[2] / "policies"])[0] if is_ours(each)]
+POLICIES = [
+    manifest.body for manifest in read_all([Path(__file__).parents[2] / "policies"])[0] if is_ours(manifest)
+]
 VALUES = [
     None,
     True,
@@ -36,10 +38,10 @@ VALUES = [
 
 
 def places(value):
-    for step, each in value.items() if isinstance(value, dict) else enumerate(value):
+    for step, child in value.items() if isinstance(value, dict) else enumerate(value):
         yield value, step
-        if isinstance(each, dict | list):
-            yield from places(each)
+        if isinstance(child, dict | list):
+            yield from places(child)
 
 
 def damaged(policy, rng):
@@ -71,7 +73,7 @@ def refusal_offline(body):
 def refusal_online(namespace, body):
     names = KINDS[body["kind"]].model.names
     path = f"/apis/{API_VERSION}{f'/namespaces/{namespace}' if names.namespaced else ''}/{names.plural}"
-    body = body | {"metadata": {key: each for key, each in body["metadata"].items() if key != "namespace"}}
+    body = body | {"metadata": {key: value for key, value in body["metadata"].items() if key != "namespace"}}
     try:
         namespace.request("POST", f"{path}?dryRun=All&fieldValidation=Strict", body)
     except ApiError as error:
@@ -82,8 +84,8 @@ def refusal_online(namespace, body):
 @pytest.mark.parametrize("kind", KINDS)
 def test_both_take_and_refuse_the_same_files(namespace, kind):
     rng = random.Random(kind)
-    good = [each for each in POLICIES if each["kind"] == kind]
+    good = [body for body in POLICIES if body["kind"] == kind]
     corpus = good + [damaged(rng.choice(good), rng) for _ in range(150)]
     verdicts = [(refusal_offline(body), refusal_online(namespace, body), body) for body in corpus]
-    assert [each for each in verdicts if bool(each[0]) != bool(each[1])] == []
+    assert [verdict for verdict in verdicts if bool(verdict[0]) != bool(verdict[1])] == []
     assert len(good) < sum(offline is None for offline, _, _ in verdicts) < len(corpus) / 2 + len(good)

@@ -63,7 +63,7 @@ def test_only_the_listed_ports_wake(namespace):
 
     namespace.apply(sleeper(wake={"ports": ["web", 81]}))
     host = asleep(namespace).rpartition(":")[0]
-    given = {each["name"]: each["port"] for each in namespace.status(KIND, "app")["routerPorts"]}
+    given = {entry["name"]: entry["port"] for entry in namespace.status(KIND, "app")["routerPorts"]}
     assert given.keys() == {"80", "81"}
     assert [call(f"{host}:{port}").status for port in given.values()] == [200, 200]
 
@@ -71,7 +71,7 @@ def test_only_the_listed_ports_wake(namespace):
 def test_with_a_front_an_open_connection_is_the_only_activity_needed(namespace):
     namespace.apply(service(), deployment("app"), sleeper(wake={"front": "front"}, idle={"for": "1s"}))
     wake = asleep(namespace)
-    assert [each["port"] for each in namespace.get("Service", "front")["spec"]["ports"]] == [80]
+    assert [entry["port"] for entry in namespace.get("Service", "front")["spec"]["ports"]] == [80]
     with connect(wake):
         namespace.wait_for_pods("app=app", 1)
         consistently(lambda: namespace.replicas("app") == 1, 4)

@@ -68,7 +68,9 @@ def _dispatch_calls(cluster):
     lines = [
         line for line in cluster.request("GET", "/metrics").splitlines() if "dispatch.rheostat.dev" in line
     ]
-    samples = [each for family in text_string_to_metric_families("\n".join(lines)) for each in family.samples]
+    samples = [
+        sample for family in text_string_to_metric_families("\n".join(lines)) for sample in family.samples
+    ]
     return [
         sum(sample.value for sample in samples if sample.name == f"apiserver_admission_webhook_{name}")
         for name in ("request_total", "fail_open_count")

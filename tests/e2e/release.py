@@ -30,7 +30,7 @@ class Release:
                 CHART,
                 "--wait",
                 "--timeout=4m",
-                *(f"--values={each}" for each in _VALUES),
+                *(f"--values={file}" for file in _VALUES),
             ),
             *(() if self.installed else ["--create-namespace"]),
             values={"image": _image_values(os.environ[IMAGE]), **(values or {})},
@@ -91,7 +91,7 @@ class Release:
         """What to read after a failure."""
         parts = [self.cluster.kubectl("get", "pods", "--all-namespaces", check=False).stdout]
         warnings = self.cluster.list("Event", fields="type=Warning,reason!=MissingClusterDNS", namespace="")
-        parts += [f"{each['involvedObject']['name']}: {each['message']}" for each in warnings[-20:]]
+        parts += [f"{event['involvedObject']['name']}: {event['message']}" for event in warnings[-20:]]
         for pod in self.cluster.list("Pod"):
             parts.append(f"--- {pod['metadata']['name']}\n{self.log(pod['metadata']['name'], 30)}")
         return "\n".join(parts)

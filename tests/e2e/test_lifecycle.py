@@ -17,7 +17,7 @@ from tests.support.waiting import eventually
 
 
 def names(objects):
-    return {each["metadata"]["name"] for each in objects}
+    return {body["metadata"]["name"] for body in objects}
 
 
 def identities(namespace):

@@ -37,9 +37,7 @@ def test_each_shard_keeps_to_its_nodes_and_has_a_standby(release, new_namespace,
     def holder():
         return team.get("Lease", "here", namespace="kube-system")["spec"]["holderIdentity"].partition("_")[0]
 
-    replicas = {
-        each["metadata"]["name"] for each in release.cluster.ready_pods("rheostat.dev/scheduler=here")
-    }
+    replicas = {pod["metadata"]["name"] for pod in release.cluster.ready_pods("rheostat.dev/scheduler=here")}
     (standby,) = replicas - {holder()}
     release.cluster.delete("Pod", holder())
     eventually(lambda: holder() not in ("", *replicas - {standby}))

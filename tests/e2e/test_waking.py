@@ -60,7 +60,7 @@ def cluster_ip(namespace, name):
 
 def routers_in(namespace, name):
     found = namespace.list("EndpointSlice", f"{OURS},kubernetes.io/service-name={name}")
-    return {each["addresses"][0] for one in found for each in one["endpoints"]}
+    return {endpoint["addresses"][0] for one in found for endpoint in one["endpoints"]}
 
 
 def fetch(ip):

@@ -40,7 +40,7 @@ def render(values=None, *, namespace=NAMESPACE):
 
 
 def only(objects, kind, name):
-    (found,) = (each for each in objects if (each["kind"], each["metadata"]["name"]) == (kind, name))
+    (found,) = (body for body in objects if (body["kind"], body["metadata"]["name"]) == (kind, name))
     return found
 
 

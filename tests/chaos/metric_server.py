@@ -24,7 +24,7 @@ GARBLED = (
 """A careless reader takes each of these for zero."""
 
 
-class Gauge(socketserver.ThreadingTCPServer):
+class MetricServer(socketserver.ThreadingTCPServer):
     """`level` never changes, and `wave` does."""
 
     daemon_threads = True
@@ -46,12 +46,12 @@ class Gauge(socketserver.ThreadingTCPServer):
 
 class _Handler(socketserver.BaseRequestHandler):
     def handle(self):
-        gauge = self.server
+        server = self.server
         with contextlib.suppress(OSError):
             self.request.recv(2**16)
-            if (answer := gauge.bad_answer) is None:
-                wave = gauge.wave
-                gauge.served.append((time.time(), wave))
+            if (answer := server.bad_answer) is None:
+                wave = server.wave
+                server.served.append((time.time(), wave))
                 answer = response(json.dumps({"level": LEVEL, "wave": wave}), connection="close")
             self.request.sendall(answer)
             if answer == HANG:

@@ -22,7 +22,7 @@ LEASE = 4
 """The seconds of the leader's Lease."""
 
 
-class Stage(Sandbox):
+class ChaosSandbox(Sandbox):
     """Roles in `proxied` reach the API server through a proxy. All roles get `environment`."""
 
     def __init__(self, directory, *, proxied=(), environment=None):
@@ -48,7 +48,9 @@ class Stage(Sandbox):
                     tokens, self._kubeconfig(name), name, "system:masters", self.client.server, bundle
                 )
         elif component.name in ROLES:
-            component.environment |= self._environment | {"KUBECONFIG": str(self._way_in(component.name))}
+            component.environment |= self._environment | {
+                "KUBECONFIG": str(self._kubeconfig_for(component.name))
+            }
         return super().launch(component)
 
     def refresh_controllers(self):
@@ -82,7 +84,7 @@ class Stage(Sandbox):
     def _kubeconfig(self, name):
         return self.workspace.state / f"{name}.kubeconfig"
 
-    def _way_in(self, name):
+    def _kubeconfig_for(self, name):
         if name not in self._proxied:
             return self._kubeconfig(name)
         proxy = ApiProxy(self._kubeconfig(name), self._kubeconfig(f"{name}-proxied"))

@@ -70,7 +70,7 @@ def pytest_configure_node(node):
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
-    """A failure shows the end of the logs of Rheostat's processes."""
+    """Adds the end of the logs of Rheostat's processes to the report of a failed test."""
     report = yield
     if report.failed:
         for workspace in _workspaces(item):
@@ -88,7 +88,7 @@ def _workspaces(item):
 
 @pytest.fixture(scope="session")
 def cluster(pytestconfig):
-    """A client for the sandbox that all tests share. Keep to a namespace, and break nothing."""
+    """Returns a client for the sandbox that all tests share. A test must keep to its own namespace."""
     worker = getattr(pytestconfig, "workerinput", None)
     kubeconfig, failure = shared.ask(worker["sandbox"]) if worker else pytestconfig.stash[_SHARED].answer()
     if failure:
@@ -99,7 +99,7 @@ def cluster(pytestconfig):
 
 @pytest.fixture
 def new_namespace(cluster, request):
-    """Makes namespaces in the shared sandbox, as clients that default to them, and deletes them."""
+    """Returns a function that creates a namespace in the shared sandbox and gives a client for it."""
     prefix = re.sub(r"[^a-z0-9]+", "-", request.node.name.lower().removeprefix("test_"))[:24].strip("-")
     made = []
 
@@ -114,13 +114,16 @@ def new_namespace(cluster, request):
 
 @pytest.fixture
 def namespace(new_namespace):
-    """A client for a namespace of this test's own; `namespace.name` is its name."""
+    """Returns a client for a new namespace, which is deleted after the test."""
     return new_namespace()
 
 
 @pytest.fixture
 def new_sandbox(request):
-    """Starts sandboxes that end with the test. For a whole module, wrap `private_sandbox` in a fixture."""
+    """Returns a function that starts a sandbox for this test alone.
+
+    To share one within a module, wrap `private_sandbox` in a fixture that is named `sandbox`.
+    """
     started = request.node.stash.setdefault(_PRIVATE, [])
     with contextlib.ExitStack() as cleanup:
 
@@ -133,21 +136,21 @@ def new_sandbox(request):
 
 @pytest.fixture
 async def clock():
-    """A clock that follows the test's event loop, which `@pytest.mark.looptime` puts on virtual time."""
+    """Returns a clock that follows the event loop, which `@pytest.mark.looptime` puts on virtual time."""
     seconds, start = asyncio.get_running_loop().time, datetime(2026, 1, 5, 12, tzinfo=UTC)
     return Clock(seconds, lambda: start + timedelta(seconds=seconds()), lambda: 0.0, seconds)
 
 
 @pytest.fixture
 def free_port():
-    """Returns loopback ports that nothing else gets during the test. Servers need SO_REUSEADDR."""
+    """Returns a function that reserves a loopback port for this test. A server needs SO_REUSEADDR on it."""
     with contextlib.closing(Reservations()) as reservations:
         yield reservations.port
 
 
 @pytest.fixture(scope="session")
 def test_data():
-    """The folder of public data sets, which are not part of the project."""
+    """Returns the folder of public data sets, or skips the test. The data is not part of the project."""
     folder = os.environ.get("RHEOSTAT_TEST_DATA")
     if not folder:
         pytest.skip("RHEOSTAT_TEST_DATA is not set")

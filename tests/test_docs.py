@@ -1,4 +1,4 @@
-"""The manual's links lead somewhere, and it covers every reason that a policy can be unready for."""
+"""The manual has no broken links, and it explains every reason why a policy may not be Ready."""
 
 import re
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""`python -m tests.chaos`: every fault, several times over, in an order that the seed decides."""
+"""`python -m tests.chaos` injects every fault several times, in an order that the seed decides."""
 
 import argparse
 import random

@@ -1,4 +1,4 @@
-"""The API server's audit log: who wrote what, and when, by the server's own account."""
+"""Reads the API server's audit log, which shows independently of Rheostat who wrote what and when."""
 
 import json
 from dataclasses import dataclass
@@ -9,6 +9,8 @@ _WRITES = ["create", "update", "patch", "delete"]
 
 @dataclass(frozen=True)
 class Entry:
+    """One request that succeeded."""
+
     at: float
     user: str
     verb: str
@@ -16,10 +18,12 @@ class Entry:
     name: str
     version: int = 0
     replicas: int | None = None
-    """With `version`, the answer of a /scale."""
+    """The count in the response to a /scale request, whose resourceVersion is in `version`."""
 
 
 class Audit:
+    """Configures the audit log for the given users, and reads it as it grows."""
+
     def __init__(self, folder, users):
         self._policy, self.log = folder / "audit-policy.json", folder / "audit.log"
         scale = {"group": "apps", "resources": ["deployments/scale"]}
@@ -41,7 +45,7 @@ class Audit:
         return [f"--audit-policy-file={self._policy}", f"--audit-log-path={self.log}"]
 
     def entries(self):
-        """The requests that succeeded, in order of arrival."""
+        """Returns the requests that succeeded, in order of arrival."""
         with self.log.open("rb") as log:
             log.seek(self._offset)
             whole, newline, _ = log.read().rpartition(b"\n")
@@ -50,7 +54,7 @@ class Audit:
         return sorted(self._entries, key=lambda entry: entry.at)
 
     def scalings(self):
-        """Each write of /scale, with the count that it replaced."""
+        """Yields each write of /scale with the replica count that it replaced."""
         counts = {}
         answers = [entry for entry in self.entries() if entry.replicas is not None]
         for entry in sorted(answers, key=lambda entry: (entry.version, entry.verb == "get")):

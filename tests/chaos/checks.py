@@ -1,4 +1,8 @@
-"""What must hold. The evidence is the audit log, the callers' results, the server's answers and the files."""
+"""The invariants of the chaos run.
+
+They are judged on evidence from outside Rheostat: the audit log, the callers' results, the metric server's
+answers and the cgroup files.
+"""
 
 import contextlib
 import itertools
@@ -16,9 +20,9 @@ from tests.support import nodes, routing
 from tests.support.waiting import eventually
 
 PATIENCE = 60
-"""The seconds that recovery may take. A watch that has gone silent is noticed after 35."""
+"""Recovery may take this many seconds. A watch that has gone silent is noticed after 35 seconds."""
 _EVIDENCE_LASTS = STALE_AFTER + LEASE
-"""A sample counts until it is stale, and a write may then be under way for as long as its leader leads."""
+"""A sample counts until it is stale, and a write based on it may be in flight for one more Lease period."""
 _LOADS = (
     "rheostat_router_requests_in_flight",
     "rheostat_router_requests_queued",
@@ -28,12 +32,14 @@ _LOADS = (
 
 
 class Violation(Exception):
+    """An invariant does not hold. `check` is the function that found this."""
+
     def __init__(self, check, detail):
         super().__init__(f"{check.__name__}: {detail}")
         self.check = check
 
 
-# Judged on the whole record of the run. Each yields what it finds wrong.
+# These checks read the whole record of the run. Each yields the violations that it finds.
 
 
 def no_scale_down_without_evidence(scenario, _):
@@ -49,7 +55,7 @@ def no_scale_down_without_evidence(scenario, _):
 
 
 def one_writer_at_a_time(scenario, _):
-    """An operator writes only while the Lease is its own. A router only raises a target from zero."""
+    """Checks that an operator writes only while it holds the Lease, and a router only scales from zero."""
     holder = None
     for entry in scenario.sandbox.audit.entries():
         if entry.user in OPERATORS and entry.verb != "get":
@@ -63,7 +69,7 @@ def one_writer_at_a_time(scenario, _):
 
 
 def noise_costs_no_lease(scenario, _):
-    """Where nothing else strikes, the leader renews in time however costly a namespace's policies are."""
+    """Checks that the leader renews its Lease in time when a noisy namespace is the only fault."""
     renewals = [entry for entry in scenario.sandbox.audit.entries() if entry.name == "rheostat-operator"]
     for began, ended in scenario.lone_noise:
         times = [began, *(entry.at for entry in renewals if began <= entry.at <= ended), ended]
@@ -89,11 +95,11 @@ def no_role_exits(scenario, _):
             yield f"{name} exited with code {scenario.sandbox[name].exit_code}"
 
 
-# Awaited after each round, once the faults and the load have ended.
+# These checks must pass soon after each round, once the faults and the load have ended.
 
 
 def no_target_stranded(scenario):
-    """A target is up if it has work, or has no policy that could wake it."""
+    """Checks that a target is running if it has work, or if no policy is left that could wake it."""
     cluster, exists = scenario.cluster, scenario.variants
     if "ScalingWindow/wave" not in exists:
         assert cluster.replicas("wave") > 0, "wave is at zero, and has no policy"
@@ -104,7 +110,7 @@ def no_target_stranded(scenario):
 
 
 def loads_back_at_zero(scenario):
-    """The probe shows the load that a router decides by, whatever its gauges say."""
+    """Checks that no load is left over, both in the metrics and in the routers' own decisions."""
     sandbox = scenario.sandbox
     if port := scenario.ports.get("DispatchPolicy/steady"):
         for router in ROUTERS:
@@ -120,7 +126,7 @@ def loads_back_at_zero(scenario):
 
 
 def originals_restored(scenario):
-    """Every file is as it was, but for the caps that the policy, if there is one, asks for now."""
+    """Checks that each cgroup file has its original value, except for the caps that a policy asks for."""
     tree, expected = scenario.sandbox.agent.tree, dict(scenario.originals)
     if (variant := scenario.variants.get("ResourcePlugin/cap")) is not None:
         for pod in scenario.cluster.list("Pod", "capped"):
@@ -135,16 +141,16 @@ def originals_restored(scenario):
 
 
 def idle_targets_sleep(scenario):
-    """Or the next round would have nothing to wake, and doing nothing would pass every other check."""
+    """Checks that idle targets sleep. Without this, an operator that does nothing would pass the rest."""
     for name in ("wave", "sleeper"):
         assert scenario.cluster.replicas(name) == 0, f"{name} is awake"
 
 
-# Sampled while the faults go on.
+# This check runs repeatedly during the faults.
 
 
 def originals_on_disk(scenario):
-    """No file is changed unless the checkpoint has its original."""
+    """Checks that no cgroup file is changed unless the checkpoint has its original value."""
     agent = scenario.sandbox.agent
 
     def changed():
@@ -161,6 +167,7 @@ def originals_on_disk(scenario):
 
 @contextlib.contextmanager
 def sampling(check, scenario):
+    """Runs a check every 50 ms during the block, and raises `Violation` afterwards if it ever failed."""
     found, done = [], threading.Event()
 
     def sample():

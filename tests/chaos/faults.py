@@ -1,4 +1,8 @@
-"""The faults. Each does its harm, lets it last, and mends what a cluster would mend."""
+"""The faults of the chaos run.
+
+Each function breaks something, lets the damage last, and then repairs what a real cluster would repair. The
+sleeps here are the durations of the faults. They do not wait for anything.
+"""
 
 import contextlib
 import resource
@@ -25,7 +29,7 @@ def kill_leader(scenario, rng):
 
 
 def freeze_leader(scenario, rng):
-    """For long enough that it wakes up deposed."""
+    """Freezes the leader for so long that it has lost its Lease when it resumes."""
     _freeze(scenario.sandbox[_leader(scenario)], LEASE + rng.uniform(1, 3))
 
 
@@ -61,7 +65,7 @@ def freeze_agent(scenario, rng):
 
 
 def fill_state_folder(scenario, rng):
-    """Its writes break off after a few bytes, as on a full disk. It may die before there is room again."""
+    """Makes the agent's writes fail after a few bytes, as on a full disk. It may then be killed too."""
     agent = scenario.sandbox["agent"]
     before = resource.prlimit(agent.pid, resource.RLIMIT_FSIZE)
     resource.prlimit(agent.pid, resource.RLIMIT_FSIZE, (16, before[1]))
@@ -82,7 +86,7 @@ def restart_etcd(scenario, rng):
 
 
 def break_watches(scenario, rng):
-    """They end, then lose all events for a while, and then expire."""
+    """Ends the watches, drops all events for a while, and then expires the watches."""
     with contextlib.ExitStack() as broken:
         for proxy in scenario.sandbox.proxies.values():
             proxy.end_watches()
@@ -111,13 +115,14 @@ def edit_policies(scenario, rng):
 
 
 def delete_policies(scenario, rng):
-    """Some come back at once under their name. The others stay away until the checks have run."""
+    """Deletes some policies. Two are created again at once, and the others only after the checks."""
     sleeper = "ScalingWindow/sleeper"
     doomed = [sleeper, *rng.sample(sorted(scenario.variants.keys() - {sleeper}), 5)]
     rng.shuffle(doomed)
     for name in doomed:
         scenario.ports.pop(name, None)
-    # Callers stop dialling first, as a Service's would. Their calls go on, or the sleeper has time to sleep.
+    # Callers stop dialling first, as they would behind a Service. After the short pause their calls are still
+    # open, and after the long one the target is asleep.
     time.sleep(rng.choice((0.5, 4, 4)))
     for name in doomed:
         scenario.delete(name)
@@ -126,7 +131,7 @@ def delete_policies(scenario, rng):
 
 
 def stuck_rollout(scenario, rng):
-    """The new pods never become Ready, and then the rollout is undone."""
+    """Rolls out pods that never become Ready, and then undoes the rollout."""
     _roll_out(scenario, ready="false")
     time.sleep(rng.uniform(4, 6))
     _roll_out(scenario, ready=None)
@@ -138,7 +143,7 @@ def slow_rollout(scenario, rng):
 
 
 def noisy_namespace(scenario, rng):
-    """Another tenant applies rules and sources that would each take a whole core."""
+    """Applies rules and sources in another namespace that would each take a whole core."""
     tenant = eventually(lambda: scenario.cluster.new_namespace("noisy"))
     with noise.serving_json() as url:
         metrics = [{"name": "load", "value": "1.0"}]
@@ -166,7 +171,7 @@ FAULTS = {fault.__name__: fault for group in GROUPS for fault in group}
 
 
 def deal(rng, rounds=4):
-    """Every fault once, spread evenly over the rounds."""
+    """Returns every fault once, spread evenly over the rounds."""
     dealt = [[] for _ in range(rounds)]
     for group in rng.sample(GROUPS, len(GROUPS)):
         rng.shuffle(dealt)
@@ -199,11 +204,11 @@ def _freeze(component, seconds):
 
 @contextlib.contextmanager
 def _pod_configured(scenario, rng, **settings):
-    """Each setting is a pair: its value inside the block, and after it."""
+    """Configures one pod. Each setting is a pair: the value during the block, and the value after it."""
     pod = rng.choice(scenario.steady_pods)
 
     def configure(which):
-        # A wrong scale-down may have taken the pod, which is for the checks to report.
+        # A wrong scale-down may have deleted the pod. The checks report that.
         if scenario.cluster.find("Pod", pod):
             workloads.configure(
                 scenario.cluster, pod, **{name: pair[which] for name, pair in settings.items()}

@@ -1,11 +1,11 @@
-"""`python -m tests.chaos.limits`: tries each limit that the docs state, with memory capped."""
+"""`python -m tests.chaos.limits` tries each limit that the docs state, with memory capped."""
 
 import resource
 import subprocess
 import sys
 
 CAP = 512 * 2**20
-"""For the tests and the code under test together: the least memory limit that the chart gives a role."""
+"""This is the chart's lowest memory limit for a role. It covers both the tests and the code under test."""
 
 TESTS = """
 tests/chaos/large_inputs.py

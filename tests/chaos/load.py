@@ -1,4 +1,4 @@
-"""What goes on during the faults: calls through both routers, a moving metric, and pods that come and go."""
+"""The load during the faults: calls through both routers, a changing metric, and short-lived pods."""
 
 import contextlib
 import http.client
@@ -18,7 +18,7 @@ from tests.support.waiting import TIMEOUT
 
 @dataclass(frozen=True)
 class Call:
-    """A connection that a router's port accepted."""
+    """The result of one connection that a router accepted. `loss` says what went wrong, if anything did."""
 
     router: str
     front: str
@@ -28,6 +28,8 @@ class Call:
 
 
 class Load:
+    """Generates the load on threads, and records the result of every call."""
+
     def __init__(self, scenario):
         self.calls = []
         self._scene = scenario
@@ -35,7 +37,7 @@ class Load:
 
     @contextlib.contextmanager
     def running(self, seed):
-        """Every call has ended when the block has."""
+        """Runs the load during the block. All calls have ended when the block returns."""
         steps = [(self._move_wave,), (self._relabel,), (self._run_pod,)]
         for router in ROUTERS:
             steps += [(self._call_sleeper, router), (self._call_proxy, router), (self._hang_up, router)]
@@ -53,7 +55,7 @@ class Load:
             loop.result()
 
     def _repeat(self, rng, step, *arguments):
-        """Each step returns the pause after it."""
+        """Repeats a step until the load stops. The step returns how long to pause after it."""
         pause = rng.uniform(0, 1.5)
         while not self._stopped.wait(pause):
             try:
@@ -90,7 +92,7 @@ class Load:
         with self._dial(router, "DispatchPolicy/steady") as connection, contextlib.suppress(OSError):
             if connection:
                 _ask(connection, 500)
-                time.sleep(rng.uniform(0, 0.2))
+                time.sleep(rng.uniform(0, 0.2))  # The caller hangs up at a random point of the answer.
         return 0.3
 
     def _call(self, router, front, tokens):
@@ -102,7 +104,7 @@ class Load:
 
     @contextlib.contextmanager
     def _dial(self, router, front):
-        """Gives None if nothing accepts the connection."""
+        """Yields a connection, or None if nothing accepts it."""
         scenario, connection = self._scene, None
         if port := scenario.ports.get(front):
             connection = http.client.HTTPConnection(scenario.sandbox.host(router), port, timeout=TIMEOUT)
@@ -120,7 +122,7 @@ def _ask(connection, tokens):
 
 
 def _loss(connection, tokens):
-    """What went wrong, unless the whole answer came."""
+    """Sends a request. Returns what went wrong, or None if the whole answer arrived."""
     try:
         _ask(connection, tokens)
         answer = connection.getresponse()

@@ -1,4 +1,4 @@
-"""A metrics server that remembers each honest answer, and can be told to give bad ones."""
+"""A metrics server that records each correct answer, and that can be made to give bad ones."""
 
 import contextlib
 import json
@@ -21,11 +21,11 @@ GARBLED = (
     response(""),
     bytes(range(256)),
 )
-"""A careless reader takes each of these for zero."""
+"""A careless client would read each of these answers as zero."""
 
 
 class MetricServer(socketserver.ThreadingTCPServer):
-    """`level` never changes, and `wave` does."""
+    """Serves two metrics as JSON: `level`, which is constant, and `wave`, which the load changes."""
 
     daemon_threads = True
     request_queue_size = 128
@@ -36,7 +36,7 @@ class MetricServer(socketserver.ThreadingTCPServer):
         self.wave = 0
         self.bad_answer = None
         self.served = []
-        """(time, wave) of each honest answer."""
+        """The time and the value of `wave` of each correct answer."""
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
     def __exit__(self, *_):
@@ -45,6 +45,8 @@ class MetricServer(socketserver.ThreadingTCPServer):
 
 
 class _Handler(socketserver.BaseRequestHandler):
+    """Answers one request, with the server's bad answer if one is set."""
+
     def handle(self):
         server = self.server
         with contextlib.suppress(OSError):

@@ -1,4 +1,4 @@
-"""Plays rounds: load, several faults at once, and then every check."""
+"""Runs the rounds. Each round has load and several faults at once, followed by every check."""
 
 import collections
 import contextlib
@@ -18,12 +18,12 @@ from tests.chaos.scenario import Scenario
 
 LOGS = Path("build/chaos")
 _PROXIED = (*OPERATORS, ROUTERS[0], "agent")
-"""The other router meets the API server's own failures, and not a proxy's 502."""
+"""The second router has no proxy, so it sees the API server's own failures instead of a 502."""
 
 
 @contextlib.contextmanager
 def running_scenario(logs, **options):
-    """A scenario on a sandbox of its own. The logs of all components are left in `logs`."""
+    """Yields the scenario on a new sandbox, and afterwards copies all components' logs to `logs`."""
     with tempfile.TemporaryDirectory(prefix="rheostat-chaos-") as folder, MetricServer() as server:
         sandbox = ChaosSandbox(Path(folder), **options)
         try:
@@ -36,7 +36,7 @@ def running_scenario(logs, **options):
 
 
 def play(rounds, seed, *, logs=LOGS / "faults", environment=None, patience=checks.PATIENCE):
-    """`rounds` gives lists of faults. Raises `Violation`."""
+    """Runs one round for each list of faults in `rounds`. Raises `Violation` if a check fails."""
     with running_scenario(logs, proxied=_PROXIED, environment=environment) as scenario:
         load = Load(scenario)
         for number, faults in enumerate(rounds, 1):
@@ -61,7 +61,7 @@ def _play_round(scenario, load, faults, seed, patience):
         ThreadPoolExecutor(len(faults)) as threads,
     ):
         list(threads.map(lambda fault: _inject(scenario, fault, seed), faults))
-        time.sleep(1)  # The load also meets the roles as they recover.
+        time.sleep(1)  # The load goes on while the roles recover.
     if faults == [noisy_namespace]:
         scenario.lone_noise.append((began, time.time()))
     _check(scenario, load, patience)
@@ -71,7 +71,7 @@ def _play_round(scenario, load, faults, seed, patience):
 
 def _inject(scenario, fault, seed):
     rng = random.Random(f"{seed}/{fault.__name__}")
-    time.sleep(rng.uniform(0, 2))
+    time.sleep(rng.uniform(0, 2))  # The faults of a round overlap in different ways.
     fault(scenario, rng)
 
 

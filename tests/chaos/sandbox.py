@@ -19,18 +19,18 @@ OPERATORS = ("operator-a", "operator-b")
 ROUTERS = ("router-a", "router-b")
 ROLES = (*OPERATORS, *ROUTERS, "agent")
 LEASE = 4
-"""The seconds of the leader's Lease."""
+"""The duration of the leader's Lease, in seconds."""
 
 
 class ChaosSandbox(Sandbox):
-    """Roles in `proxied` reach the API server through a proxy. All roles get `environment`."""
+    """Runs all roles with `environment`. Those in `proxied` reach the API server through an `ApiProxy`."""
 
     def __init__(self, directory, *, proxied=(), environment=None):
         patient = {"leaderElection": {"leaseDuration": "10m", "renewDeadline": "9m"}}
         options = Options(
             roles=(),
             schedulers=["default-scheduler"],
-            scheduler_config={"default-scheduler": patient},  # or it would exit with the API server away
+            scheduler_config={"default-scheduler": patient},  # Otherwise it exits during an outage.
             flags={name: [f"--lease-duration={LEASE}s"] for name in OPERATORS},
         )
         super().__init__(directory, options)
@@ -54,7 +54,11 @@ class ChaosSandbox(Sandbox):
         return super().launch(component)
 
     def refresh_controllers(self):
-        """With each outage they wait longer to watch again, up to a minute, and meanwhile make no pod."""
+        """Restarts the controller manager and the scheduler.
+
+        After each outage they wait longer before they watch again, up to a minute, and create no pods
+        meanwhile.
+        """
         self["kube-controller-manager"].kill()
         self["kube-controller-manager"].start()
         self["default-scheduler"].restart()

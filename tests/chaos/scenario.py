@@ -1,12 +1,12 @@
-"""The workloads and policies that the faults happen to.
+"""The workloads and policies of the chaos run.
 
-steady   three pods that each ask for one replica, behind a proxy: one unheard pod would scale it down
-rolling  four full pods, scaled by their sum: a rollout that takes some away would scale it down
-level    a constant from the server: any bad answer that is believed would scale it down
-wave     follows the server, down to zero
-sleeper  woken by connections, and asleep between them
-batch    short pods, sent to a scheduler by the webhook
-cap      caps the pods on the agent's node that have the label `capped`
+steady   has three pods behind a proxy. Each asks for one replica, so a missed pod would scale it down.
+rolling  has four full pods and is scaled by their sum, so a rollout that removes some would scale it down.
+level    follows a constant metric, so any bad answer that is believed would scale it down.
+wave     follows a changing metric, down to zero.
+sleeper  is woken by connections, and sleeps between them.
+batch    has short-lived pods, which the webhook sends to a scheduler.
+cap      limits the CPU of the pods on the agent's node that have the label `capped`.
 """
 
 from tests.chaos.metric_server import LEVEL
@@ -20,9 +20,9 @@ ROLLING = 4
 STALE_AFTER = 2
 TENANTS = ("tenant-0", "tenant-1", "tenant-2")
 QUOTA = 170_000
-"""A tenant's original. Its spec does not tell it, so only the checkpoint can."""
+"""A tenant pod's original CPU quota. It differs from the pod's spec, so only the checkpoint knows it."""
 CAPS = (50_000, 70_000)
-"""By variant."""
+"""The CPU quota that each variant of the policy sets."""
 FRONTS = {"DispatchPolicy/steady": "proxy", "ScalingWindow/sleeper": "80"}
 """The policies that callers reach, each with the name of its router port."""
 PROBE = "x-idle-pod"
@@ -30,16 +30,18 @@ PROBE = "x-idle-pod"
 
 
 class Scenario:
+    """Creates the workloads and policies, and records what the faults did to them."""
+
     def __init__(self, sandbox, server):
         self.sandbox, self.server, self.cluster = sandbox, server, sandbox.cluster
         self.variants = {}
-        """The policies that exist, each with 0 or 1."""
+        """The variant, 0 or 1, of each policy that exists."""
         self.ports = {}
-        """The fronts that callers may dial."""
+        """The router port of each policy that callers may dial now."""
         self.router_deaths = []
-        """(router, from, to)."""
+        """The name of each router that was killed, with the start and the end of the kill."""
         self.lone_noise = []
-        """(from, to) of each round in which a noisy namespace was the only fault."""
+        """The start and the end of each round in which a noisy namespace was the only fault."""
         self._deploy()
         self.originals = sandbox.agent.tree.contents()
         self.complete()
@@ -65,7 +67,7 @@ class Scenario:
         del self.variants[name]
 
     def policies(self, variant):
-        """By kind/name. The two variants differ in every policy, and ask for the same counts."""
+        """Returns the policies by KIND/NAME. The two variants of a policy ask for the same replica counts."""
         pace = {"interval": ("200ms", "300ms")[variant], "timeout": "1s", "staleAfter": f"{STALE_AFTER}s"}
         span = ({}, {"window": "1s", "aggregate": "max"})[variant]
         read = [{"name": name, "value": f"body.{name}"} for name in ("level", "wave")]
@@ -107,7 +109,7 @@ class Scenario:
     def _deploy(self):
         sleeper = workloads.deployment("sleeper", 2, start_delay="300ms")
         sleeper["spec"]["template"]["spec"]["containers"][0]["lifecycle"] = {
-            "preStop": {"sleep": {"seconds": 1}}  # or the pod itself would drop what arrives as it stops
+            "preStop": {"sleep": {"seconds": 1}}  # Otherwise the pod drops requests as it stops.
         }
         self.cluster.apply(
             workloads.deployment("steady", STEADY, metrics=workloads.vllm_page(queue=1), slots=64),

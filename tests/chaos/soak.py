@@ -1,4 +1,4 @@
-"""`python -m tests.chaos.soak`: pods and policies come and go under load, and no role may grow."""
+"""`python -m tests.chaos.soak` creates and deletes pods and policies under load. No role may grow."""
 
 import argparse
 import itertools
@@ -18,13 +18,13 @@ from tests.support.waiting import eventually
 from tests.support.windows import window
 
 CYCLE = 6
-"""The least seconds from one set of pods and policies to the next."""
+"""A cycle of pods and policies takes at least this many seconds."""
 ALLOWED = {"MB": 3, "tasks": 8, "files": 8, "series": 8}
-"""Growth that counts as flat. One task, file or series left behind by each cycle is several times this."""
+"""This much growth is tolerated. A leak of one task, file or series in each cycle is several times more."""
 
 
 def soak(minutes, logs=LOGS / "soak", environment=None):
-    """Raises `Violation`."""
+    """Runs the soak test, and raises `Violation` if a role grows or a check fails."""
     history = []
     with running_scenario(logs, environment=environment) as scenario:
         load, deadline = Load(scenario), time.monotonic() + minutes * 60
@@ -34,7 +34,7 @@ def soak(minutes, logs=LOGS / "soak", environment=None):
                 _churn(scenario, f"churn-{number}")
                 edited = sorted(scenario.variants)[number % len(scenario.variants)]
                 scenario.apply(edited, 1 - scenario.variants[edited])
-                time.sleep(max(due - time.monotonic(), 1))
+                time.sleep(max(due - time.monotonic(), 1))  # This sets the rate of the churn.
                 history.append({role: _measure(scenario.sandbox, role) for role in ROLES})
                 if number % 10 == 0:
                     print(f"cycle {number}:", *(_line(*pair) for pair in history[-1].items()), flush=True)
@@ -45,7 +45,7 @@ def soak(minutes, logs=LOGS / "soak", environment=None):
 
 
 def stays_flat(history):
-    """Compares the medians of the second quarter and the last. The first is for warming up."""
+    """Yields what grew between the second quarter of the run and the last. The first is for warm-up."""
     quarter = len(history) // 4
     for role, (what, allowed) in itertools.product(ROLES, ALLOWED.items()):
         early, late = (
@@ -58,7 +58,7 @@ def stays_flat(history):
 
 
 def _churn(scenario, name):
-    """A policy of every kind and their pods, under a name that is never used again, are used and deleted."""
+    """Creates, uses and deletes a policy of every kind and their pods, under a name that is used once."""
     cluster, agent = scenario.cluster, scenario.sandbox.agent
     mine = f"pod.metadata.name == '{name}-tenant'"
     rule = {"name": "load", "replicas": "metrics.queue + 3.0", "window": "1m"}
@@ -91,7 +91,7 @@ def _churn(scenario, name):
 
 def _measure(sandbox, role):
     process, samples = Path(f"/proc/{sandbox[role].pid}"), sandbox.samples(role)
-    # The kernel drops pages of files when it likes, which would hide growth.
+    # File-backed pages are left out, because the kernel may drop them, and that would hide growth.
     resident, of_files = map(int, (process / "statm").read_text().split()[1:3])
     return {
         "MB": (resident - of_files) * os.sysconf("SC_PAGE_SIZE") / 1e6,

@@ -1,4 +1,4 @@
-"""Stated limits that no other test tries at their real value. `make limits` runs these under a memory cap."""
+"""Tests the limits that no other test tries at their real value. `make limits` adds a memory cap."""
 
 import contextlib
 import gzip

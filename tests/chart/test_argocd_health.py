@@ -1,4 +1,4 @@
-"""Argo CD's health checks, run by Lua 5.1, which Argo CD's interpreter follows, on real statuses."""
+"""Runs the Argo CD health checks on real statuses, in Lua 5.1, which Argo CD's interpreter follows."""
 
 import json
 import os

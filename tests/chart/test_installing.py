@@ -1,4 +1,4 @@
-"""The chart on a real API server with no node, where the operator therefore never answers."""
+"""Installs the chart on a real API server. There is no node, so the operator never answers."""
 
 import re
 import shutil
@@ -26,7 +26,7 @@ CONFIGURATIONS = ("ValidatingWebhookConfiguration", "MutatingWebhookConfiguratio
 
 @pytest.fixture(scope="module")
 def platform(tmp_path_factory):
-    """A chart that holds Rheostat and a policy, laid out as docs/install.md says."""
+    """Returns a parent chart that holds Rheostat and a policy, laid out as docs/install.md says."""
     chart = tmp_path_factory.mktemp("platform")
     (chart / "Chart.yaml").write_text("{apiVersion: v2, name: platform, version: 1.0.0}")
     shutil.copytree(CHART, chart / "charts/rheostat")

@@ -61,7 +61,7 @@ def sandbox():
 
 
 def start_operator(sandbox, folder, *flags):
-    """Outside the cluster, but with the chart's arguments and under its ServiceAccount."""
+    """Starts an operator outside the cluster, but with the chart's arguments and ServiceAccount."""
     config = yaml.safe_load(sandbox.cluster.kubeconfig.read_text())
     token = sandbox.cluster.within(NAMESPACE).kubectl("create", "token", "rheostat-operator").stdout
     config["users"][0]["user"] = {"token": token.strip()}

@@ -1,4 +1,4 @@
-"""The dashboard and the alert rules."""
+"""Tests the chart's dashboard and alert rules."""
 
 import importlib
 import json

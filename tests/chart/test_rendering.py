@@ -1,4 +1,4 @@
-"""What Helm renders, without a cluster."""
+"""Tests what Helm renders, without a cluster."""
 
 import json
 import tomllib
@@ -16,7 +16,7 @@ DEFAULTS = yaml.safe_load((CHART / "values.yaml").read_text())
 
 
 def switched_on(values):
-    """Every `enabled` of the chart, set."""
+    """Returns values that set every `enabled` of the chart to true."""
     nested = {key: switched_on(value) for key, value in values.items() if isinstance(value, dict)}
     return {key: value for key, value in nested.items() if value} | (
         {"enabled": True} if "enabled" in values else {}

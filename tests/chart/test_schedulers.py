@@ -1,4 +1,4 @@
-"""What the chart renders for its kube-schedulers. tests/e2e runs them."""
+"""Tests what the chart renders for its kube-schedulers. tests/e2e runs them."""
 
 import pytest
 import yaml

@@ -1,4 +1,4 @@
-"""An imported HPA beside the real HPA controller, on the same metric steps."""
+"""Runs an imported HPA beside the real HPA controller on the same metrics, and compares the counts."""
 
 import subprocess
 import sys
@@ -15,11 +15,11 @@ from tests.support.workloads import annotations, configure, deployment
 
 pytestmark = pytest.mark.xdist_group("hpa")
 
-# Each step: the queue, the cores that all pods use together, and the count that both must come to.
+# Each step has the queue, the cores that all pods use together, and the count that both must reach.
 STEPS = [
     (30, 0.5, 3),
-    (32, 0.5, 3),  # Within the tolerance.
-    (30, 3.0, 6),  # The higher of the two wins.
+    (32, 0.5, 3),  # This change is within the tolerance.
+    (30, 3.0, 6),  # The metric that asks for more wins.
     (500, 0.5, 8),
     (45, 0.5, 5),
     (0, 0.1, 2),
@@ -134,7 +134,11 @@ FLEETS = {
 
 
 def make_fleet(namespace, api, name, pods):
-    """A ReplicaSet leaves its pods alone when its template changes. Those that it adds later never start."""
+    """Creates pods in the given states.
+
+    It uses a ReplicaSet, which keeps its pods when its template changes. The pods that it adds after the
+    change never become Ready.
+    """
     ready = [pod for pod in pods if pod[0] != "starting"]
     body = workload(name) | {"kind": "ReplicaSet"}
     body["spec"]["replicas"] = len(ready)
@@ -144,7 +148,7 @@ def make_fleet(namespace, api, name, pods):
     namespace.patch("ReplicaSet", name, {"spec": {"replicas": len(pods), "template": template}})
     eventually(lambda: len(namespace.list("Pod", f"app={name}")) == len(pods))
     names += {pod["metadata"]["name"] for pod in namespace.list("Pod", f"app={name}")} - set(names)
-    time.sleep(3)  # Conditions are timed to the second, and the ordinary samples must begin after them.
+    time.sleep(3)  # Conditions have whole-second times, and a sample's window must start after them.
     for pod, (state, percent) in zip(names, pods, strict=True):
         api.usage[namespace.name, pod] = [{"cpu": f"{percent * 10}m", "memory": "1Mi"}]
         if state == "new":

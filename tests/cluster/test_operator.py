@@ -1,4 +1,4 @@
-"""What holds for every kind: admission, status, Events, and leaving users' objects alone."""
+"""Tests what holds for every kind: admission, status, Events, and leaving users' objects unchanged."""
 
 import json
 

@@ -47,7 +47,7 @@ def follows_an_edit(namespace, replicas):
 
 
 def test_a_policy_deleted_while_the_watch_is_broken_stops_acting(namespace, start_operator):
-    """Even beside a watched namespace that has become forbidden, as a deleted one is."""
+    """This holds even if another watched namespace has become forbidden, as a deleted one does."""
     operator, proxy = start_operator("--watch-namespace=a-closed-one", f"--watch-namespace={namespace}")
     namespace.apply(deployment("web"), deployment("other"), fixed_count("other", 1))
     follows_an_edit(namespace, 2)
@@ -95,7 +95,7 @@ def test_it_carries_on_after_its_role_was_gone(sandbox, namespace, start_operato
     try:
         eventually(lambda: not leads(sandbox, operator))
         proxy.end_watches()
-        # More refusals of one watch than the eight retries after which kopf gives up by default.
+        # By default, kopf would give up on a watch after eight retries.
         eventually(lambda: "attempt #10 failed" in operator.log.read_text())
     finally:
         sandbox.cluster.create(binding | {"metadata": {"name": "rheostat"}})
@@ -111,9 +111,9 @@ def test_a_leader_frozen_past_its_lease_writes_nothing_more(sandbox, namespace, 
 
     first.freeze()
     follows_an_edit(namespace, 3)
-    second.freeze()  # So that there is work left undone when the first thaws.
+    second.freeze()  # This leaves work undone for the first operator to find.
     namespace.apply(fixed_count("web", 4))
-    first_proxy.refuse_next(503, "leases", times=10_000)  # And it cannot learn that it was replaced.
+    first_proxy.refuse_next(503, "leases", times=10_000)  # It cannot learn that it was replaced.
     written = len(first_proxy.writes)
     first.thaw()
     eventually(lambda: not leads(sandbox, first))

@@ -147,7 +147,7 @@ def test_the_event_says_that_a_manual_change_was_overridden_and_how_to_pin(names
 
 
 def test_the_crds_add_no_field_to_a_policy_that_the_first_release_would_refuse(namespace):
-    """During an upgrade, its operators and routers still read every policy."""
+    """During an upgrade, that release's operators and routers must still read every policy."""
     stored = namespace.apply(source("app", preset="vllm"), dryRun="All")["spec"]
     assert stored.keys() <= {"pods", "preset", "metrics", "sets", "timeout", "suspend", "variables"}
     [rule] = namespace.apply(window(rules=[BUSY]), dryRun="All")["spec"]["rules"]

@@ -1,4 +1,4 @@
-"""Every shipped policy and every pairing that the docs recommend, all in one sandbox and under overload."""
+"""Runs every shipped policy and every pairing that the docs recommend in one sandbox, under overload."""
 
 import contextlib
 import json
@@ -28,7 +28,7 @@ def shipped(*names):
 
 
 def hurried(body, prometheus):
-    """Its windows are a tenth as long and it has no stabilization, so that a wrong fall shows at once."""
+    """Cuts a policy's windows to a tenth and removes stabilization, so a wrong scale-down shows at once."""
     spec = body["spec"]
     if "prometheus" in spec:
         spec["prometheus"]["url"] = prometheus
@@ -43,7 +43,7 @@ def hurried(body, prometheus):
 
 
 def server(name, replicas=1, **settings):
-    """As the docs ask, it goes on serving for a moment after its deletion."""
+    """Returns a Deployment whose pods go on serving briefly after their deletion, as the docs advise."""
     body = deployment(name, replicas, **settings)
     body["spec"]["template"]["spec"]["containers"][0] |= {
         "lifecycle": {"preStop": {"sleep": {"seconds": 3}}},
@@ -53,7 +53,7 @@ def server(name, replicas=1, **settings):
 
 
 def beside_an_hpa(namespace):
-    """The HPA owns the count. One ScalingWindow only puts it to sleep, and another rehearses."""
+    """Applies an HPA that owns the count, a ScalingWindow that only sleeps the target, and a dry run."""
     hpa = {"scaleTargetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": "old"}, "minReplicas": 3}
     rehearsal = {
         "target": {"name": "old"},
@@ -145,8 +145,8 @@ def test_all_run_together_through_overload_and_a_rollout(new_sandbox, tmp_path, 
         ]
         results = [stack.enter_context(calling(*front, tokens=100)) for front in fronts]
         namespace.apply(dispatching.job("embed", {"tier": "batch"}))
-        # 64 requests at 8 and at 7 a pod, less the callers that are between two requests. Then 400 messages
-        # at 50 a pod, and the HPA's own minimum.
+        # llama and shop have 64 callers, at 8 and 7 for each pod, but some are between two requests. The
+        # worker has 400 messages at 50 for each pod. The last count is the HPA's own minimum.
         least = {"llama": 7, "shop": 8, "orders-worker": 8, "old": 3}
 
         def sized():

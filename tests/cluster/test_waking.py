@@ -1,4 +1,4 @@
-"""Waking on the sandbox, where callers dial the router itself. tests/e2e has the way through kube-proxy."""
+"""Tests waking on the sandbox, where callers dial the router directly. tests/e2e covers kube-proxy."""
 
 import socket
 import time

@@ -23,7 +23,7 @@ def scaling_window(name, replicas):
 
 @contextlib.contextmanager
 def admission_load(namespace, image):
-    """Fails if a pod or a good policy was refused, a bad policy let in, or a webhook passed over."""
+    """Fails if a pod or a valid policy is refused, an invalid one is stored, or a webhook is skipped."""
     namespace.label_namespace({"rheostat.dev/dispatch": "enabled"})
     calls, missed = _dispatch_calls(namespace)
     stop = threading.Event()
@@ -35,7 +35,9 @@ def admission_load(namespace, image):
             stop.set()
     calls_after, missed_after = _dispatch_calls(namespace)
     assert rounds.result() >= 10
-    assert calls_after - calls >= rounds.result() - 1  # The first may come before the label is seen.
+    assert (
+        calls_after - calls >= rounds.result() - 1
+    )  # The first pod may be created before the namespace's label is seen.
     assert missed_after == missed
 
 
@@ -64,7 +66,7 @@ def _refusal(namespace, policy):
 
 
 def _dispatch_calls(cluster):
-    """How often the API server called the pod webhook, and how often it went on without an answer."""
+    """Returns how often the API server called the pod webhook, and how often it got no answer."""
     lines = [
         line for line in cluster.request("GET", "/metrics").splitlines() if "dispatch.rheostat.dev" in line
     ]

@@ -1,4 +1,4 @@
-"""Here `cluster`, `namespace` and `new_namespace` lead to a cluster with a kubelet and the chart."""
+"""In these tests, `cluster`, `namespace` and `new_namespace` use a cluster with a kubelet and the chart."""
 
 import contextlib
 import os
@@ -38,7 +38,7 @@ def cluster():
 
 @pytest.fixture(scope="session")
 def shared_release(cluster):
-    """Installed at once, so that a release which cannot start fails only once."""
+    """Installs the chart once for the session, so that a release that cannot start fails only once."""
     release = Release(cluster)
     release.install()
     yield release
@@ -48,7 +48,7 @@ def shared_release(cluster):
 
 @pytest.fixture(autouse=True)
 def release(shared_release):
-    """The chart, installed again if need be. Every test also checks that the chart's RBAC was enough."""
+    """Installs the chart again if a test removed it, and checks afterwards that RBAC denied it nothing."""
     if not shared_release.installed:
         shared_release.install()
     yield shared_release
@@ -57,19 +57,19 @@ def release(shared_release):
 
 @pytest.fixture(scope="session")
 def image():
-    """Rheostat's image, which also serves workloads that need `python` with aiohttp."""
+    """Returns Rheostat's image, which also suits workloads that need `python` with aiohttp."""
     return os.environ[harness.IMAGE]
 
 
 @pytest.fixture(scope="session")
 def busybox():
-    """An image with `sh`, `httpd`, `wget`, `nc` and the like, which starts at once."""
+    """Returns a small image with `sh`, `httpd`, `wget`, `nc` and similar tools."""
     return os.environ[harness.BUSYBOX]
 
 
 @pytest.fixture(scope="session")
 def real_node():
-    """The node's name, for a test that dials pods and Services, or reads the node's cgroups or processes."""
+    """Returns the node's name, for a test that dials pods or reads the node's cgroups or processes."""
     if harness.NODE not in os.environ:
         pytest.skip("needs to run on the node itself")
     return os.environ[harness.NODE]

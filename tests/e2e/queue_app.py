@@ -45,7 +45,7 @@ spec:
 
 
 class QueueApp:
-    """It asks for one replica per ten queued. Only its first pod ever has a queue."""
+    """A Deployment whose policy asks for one replica for ten queued requests. Only its first pod queues."""
 
     def __init__(self, namespace, image, queue):
         self._namespace = namespace
@@ -71,5 +71,5 @@ class QueueApp:
 
     @property
     def generation(self):
-        """Rises by one with each change of the count, so no dip between two looks is missed."""
+        """Returns a number that rises with each change of the count, so that no short dip is missed."""
         return self._namespace.get("Deployment", NAME)["metadata"]["generation"]

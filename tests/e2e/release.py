@@ -13,6 +13,8 @@ _VALUES = sorted(Path(__file__).with_name("values").glob("*.yaml"))
 
 
 class Release:
+    """Installs, upgrades, inspects and uninstalls the chart."""
+
     def __init__(self, cluster):
         self.cluster = cluster.within(NAMESPACE)
         """A client for Rheostat's own namespace."""
@@ -21,7 +23,7 @@ class Release:
         self._audited = 0
 
     def install(self, values=None):
-        """Install or upgrade, with `values` on top of values/*.yaml, and wait until every pod is Ready."""
+        """Installs or upgrades, with `values` on top of values/*.yaml, and waits until all pods are Ready."""
         command = "upgrade" if self.installed else "install"
         result = self.helm(
             *(
@@ -45,10 +47,13 @@ class Release:
         self.helm("uninstall", "rheostat", "--wait", "--timeout=3m")
         self.installed = False
         eventually(lambda: not self.cluster.list("Pod", "app.kubernetes.io/name=rheostat"))
-        self._read_audit_log(keep=False)  # Pods outlive their rights by a moment.
+        self._read_audit_log(keep=False)  # The pods run briefly after their RBAC rules are deleted.
 
     def new_denials(self):
-        """What the chart's accounts lacked a right for since the last call. Only our own node tells."""
+        """Returns what RBAC has denied the chart's accounts since the last call.
+
+        It reads the audit log, which only the harness's own cluster has.
+        """
         self._read_audit_log()
         denials, self._denials = self._denials, set()
         return denials
@@ -67,16 +72,16 @@ class Release:
         return helm(*arguments, f"--namespace={NAMESPACE}", environment=self.cluster.environment, **options)
 
     def pods(self, role):
-        """The Ready pods of "operator", "router" or "agent"."""
+        """Returns the Ready pods of "operator", "router" or "agent"."""
         return self.cluster.ready_pods(f"app.kubernetes.io/name=rheostat,app.kubernetes.io/component={role}")
 
     def leader(self):
-        """The name of the operator pod that holds the Lease, or "" if none does."""
+        """Returns the name of the operator pod that holds the Lease, or "" if none does."""
         holder = self.cluster.get("Lease", "rheostat-operator")["spec"].get("holderIdentity", "")
         return holder.partition("_")[0]
 
     def trusted(self):
-        """The certificates that the API server trusts for the webhooks, or None."""
+        """Returns the certificates that the API server trusts for the webhooks, or None."""
         configuration = self.cluster.get("ValidatingWebhookConfiguration", "rheostat")
         return configuration["webhooks"][0]["clientConfig"].get("caBundle")
 
@@ -88,7 +93,7 @@ class Release:
             return str(error)
 
     def report(self):
-        """What to read after a failure."""
+        """Returns the pods, the warnings and the ends of the logs, for the report of a failed test."""
         parts = [self.cluster.kubectl("get", "pods", "--all-namespaces", check=False).stdout]
         warnings = self.cluster.list("Event", fields="type=Warning,reason!=MissingClusterDNS", namespace="")
         parts += [f"{event['involvedObject']['name']}: {event['message']}" for event in warnings[-20:]]

@@ -1,4 +1,4 @@
-"""What the image and the chart give on a real node."""
+"""Tests the image and the chart on a real node."""
 
 import textwrap
 

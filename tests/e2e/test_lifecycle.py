@@ -25,7 +25,7 @@ def identities(namespace):
 
 
 def kill(pod):
-    """SIGKILL, which no API request can send."""
+    """Sends SIGKILL to the pod's process, which no API request can do."""
     uid, killed = pod["metadata"]["uid"], 0
     for process in Path("/proc").glob("[0-9]*"):
         with contextlib.suppress(FileNotFoundError, ProcessLookupError):
@@ -36,7 +36,10 @@ def kill(pod):
 
 
 def handshake(address, bundle):
-    """The certificate served there. The API server keeps its connections, so it seldom checks one."""
+    """Returns the certificate that is served at an address.
+
+    The API server keeps its connections open, so it would seldom notice a bad certificate itself.
+    """
     client = ssl.create_default_context(cadata=base64.b64decode(bundle).decode())
     try:
         with (
@@ -53,7 +56,7 @@ def test_a_pods_metrics_scale_a_deployment_up_and_to_zero(namespace, busybox):
     app.wait_for(3)
     namespace.wait_for("ScalingWindow", NAME)
 
-    # As docs/gitops.md has it: once Rheostat owns the count, it can be taken out of Git.
+    # As docs/gitops.md says, the count can be removed from Git once Rheostat owns it.
     owners = "--output=jsonpath={.metadata.managedFields[?(@.fieldsV1.f:spec.f:replicas)].manager}"
     assert namespace.kubectl("get", "deployment", NAME, "--show-managed-fields", owners).stdout == "rheostat"
     generation = app.generation

@@ -9,7 +9,7 @@ from tests.support.waiting import eventually
 
 @pytest.fixture
 def shards(release, real_node):
-    """The only node is `here`'s."""
+    """Installs the scheduler shards. The only node belongs to the shard `here`."""
     repository, _, tag = images.SCHEDULER.partition(":")
     values = {
         "image": {"repository": repository, "tag": tag},
@@ -21,7 +21,7 @@ def shards(release, real_node):
     }
     release.install({"scheduler": values})
     yield
-    # Stopped before their rights are taken away, so that nothing they do counts as a denial.
+    # They are stopped before their RBAC rules are deleted, so that they cause no denial.
     release.install({"scheduler": values | {"replicas": 0}})
     eventually(lambda: not release.cluster.list("Pod", "app.kubernetes.io/component=scheduler"))
     release.install()

@@ -90,7 +90,7 @@ def test_each_way_in_wakes_a_deployment_from_zero_after_the_routers_were_replace
     release.cluster.kubectl("rollout", "restart", "deployment/rheostat-router")
 
     def replaced():
-        assert call(web, "/metrics").status == 503  # A failure to connect would not be an answer.
+        assert call(web, "/metrics").status == 503  # A router answers throughout the restart.
         return len(now := routers_in(namespace, "web")) == 2 and not now & old
 
     deadline = time.monotonic() + 180
@@ -117,17 +117,19 @@ def test_each_way_in_wakes_a_deployment_from_zero_after_the_routers_were_replace
 
 
 def test_twenty_cycles_of_sleep_and_wake_lose_no_connection(namespace, deploy):
+    """The sleeps here are the traffic pattern. Every call must succeed, whenever it arrives."""
+
     def cycles(name, talk, lateness):
         ip = deploy(name)
         for cycle in range(4):
-            if cycle % 2:  # One caller while the routers join, and one when the sleep is about to be written.
+            if cycle % 2:  # One call comes while the routers join, and one just before the scale to zero.
                 for delay in (0, 1.6 + lateness):
                     eventually(lambda: routers_in(namespace, name))
                     time.sleep(delay)
                     talk(ip)
             while namespace.replicas(name):
                 time.sleep(0.03)
-            # From the moment of zero, or a little later, until the routers have left the Service again.
+            # Calls go on from the scale to zero, or a little later, until the routers have left the Service.
             time.sleep(lateness * cycle)
             talk(ip)
             while routers_in(namespace, name):

@@ -1,4 +1,4 @@
-"""A loopback proxy in front of the real API server, for faults that it cannot be made to show."""
+"""A loopback proxy that injects faults between a process and the real API server."""
 
 import asyncio
 import collections
@@ -17,12 +17,12 @@ _EXPIRED = {"type": "ERROR", "object": {"kind": "Status", "code": 410, "message"
 
 
 class ApiProxy:
-    """Acts with the credentials of `upstream`. A process that is given `self.kubeconfig` goes through it."""
+    """Forwards requests with the credentials of `upstream`. Give a process `self.kubeconfig` to use it."""
 
     def __init__(self, upstream, kubeconfig):
         self.kubeconfig = kubeconfig
         self.writes = []
-        """(method, path) of each write that was passed on."""
+        """The method and the path of each write that was forwarded."""
         self._upstream = upstream
         self._refusals = collections.deque()
         self._watches = {}
@@ -43,7 +43,7 @@ class ApiProxy:
         self._loop.close()
 
     def refuse_next(self, status, path="", times=1):
-        """Answers the next requests whose path and query hold `path` with that status."""
+        """Answers with `status` the next requests whose path and query contain `path`."""
         self._refusals.extend([(status, path)] * times)
 
     @property
@@ -51,15 +51,16 @@ class ApiProxy:
         return len(self._refusals)
 
     def silence_watches(self, path=""):
-        """The watches that are open now stay open for good, and deliver nothing."""
+        """Makes the watches that are open now deliver nothing more, without closing them."""
         self._mark(path, "silent")
 
     def end_watches(self, path=""):
+        """Closes the watches that are open now."""
         self._mark(path, "ended")
 
     @contextlib.contextmanager
     def losing_events(self, path):
-        """Watches hear nothing of what happens inside this block, and then expire."""
+        """Drops all watch events during the block, and then ends the watches with 410 Gone."""
         self._blocked = path
         self._mark(path, "silent")
         yield

@@ -1,4 +1,4 @@
-"""Callers for tests on a cluster: each sends a request, waits for the answer, and sends the next."""
+"""Closed-loop HTTP clients: each sends a request, waits for the answer, and sends the next."""
 
 import contextlib
 import threading
@@ -9,7 +9,7 @@ import urllib3
 
 @contextlib.contextmanager
 def calling(address, callers, tokens=50):
-    """Gives a count of the answers so far by status, in which 0 stands for a broken connection."""
+    """Runs the callers, and yields a live count of answers by status. Status 0 is a broken connection."""
     statuses, lock, done = Counter(), threading.Lock(), threading.Event()
 
     def keep_calling(pool):

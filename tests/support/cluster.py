@@ -1,4 +1,4 @@
-"""The tests' view of a cluster: the sandbox's client, plus kubectl, waits and checks on status."""
+"""The Kubernetes client of the tests. It adds kubectl, waits and status checks to the sandbox's client."""
 
 import contextlib
 import copy
@@ -20,9 +20,9 @@ from tests.support.waiting import TIMEOUT, eventually
 
 
 class Cluster(Client):
-    """Every policy that passes through is checked against the kstatus rules.
+    """A client that checks the status of every policy that it reads against the kstatus rules.
 
-    Names without a namespace mean `self.namespace`. Bodies may be dicts or YAML text.
+    A name without a namespace refers to `self.namespace`. A body may be a dict, YAML text or a path.
     """
 
     def __init__(self, kubeconfig, namespace="default"):
@@ -34,17 +34,17 @@ class Cluster(Client):
 
     @property
     def name(self):
-        """The namespace's name."""
+        """Returns the name of the default namespace."""
         return self.namespace
 
     def within(self, namespace):
-        """The same connection, with another namespace as its default."""
+        """Returns a client on the same connection with another default namespace."""
         other = copy.copy(self)
         other.namespace = namespace
         return other
 
     def new_namespace(self, prefix="test", labels=None):
-        """A client for a fresh namespace, in which pods can be created at once."""
+        """Creates a namespace in which pods can be created at once, and returns a client for it."""
         name = f"{prefix}-{secrets.token_hex(3)}"
         self.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": labels}})
         scoped = self.within(name)
@@ -62,7 +62,7 @@ class Cluster(Client):
         return answer
 
     def apply(self, *bodies, **query):
-        """Apply each document, and return the last as the server has it."""
+        """Applies each document, and returns the last one as the server stored it."""
         apply = super().apply
         return [apply(document, **query) for document in _documents(bodies)][-1]
 
@@ -71,12 +71,12 @@ class Cluster(Client):
         return [create(document, **query) for document in _documents(bodies)][-1]
 
     def discard(self, kind, name, **options):
-        """Delete, if it is still there."""
+        """Deletes an object, and ignores any error from the API server."""
         with contextlib.suppress(ApiError):
             self.delete(kind, name, **options)
 
     def kubectl(self, *arguments, stdin=None, check=True):
-        """Run the real kubectl. With `check=False`, look at `.returncode` and `.stderr` yourself."""
+        """Runs the real kubectl. With `check=False`, the caller inspects `.returncode` and `.stderr`."""
         __tracebackhide__ = True
         result = subprocess.run(
             [binaries.find("kubectl"), f"--namespace={self.namespace}", *map(str, arguments)],
@@ -93,14 +93,14 @@ class Cluster(Client):
 
     @property
     def environment(self):
-        """For a subprocess that should talk to this cluster."""
+        """Returns the environment for a subprocess that should use this cluster."""
         return {**os.environ, "KUBECONFIG": str(self.kubeconfig)}
 
     def status(self, kind, name):
         return self.get(kind, name).get("status", {})
 
     def wait_for(self, kind, name, type_="Ready", status=True, *, reason=None, timeout=TIMEOUT):
-        """Wait for a condition of the current generation, and return the condition."""
+        """Waits for a condition of the current generation, and returns the condition."""
         __tracebackhide__ = True
 
         def reached():
@@ -132,7 +132,7 @@ class Cluster(Client):
         eventually(reached, f"{kind}/{name} to be scaled to {count}", timeout=timeout)
 
     def ready_pods(self, labels=""):
-        """The pods that are Ready and not being deleted, by name."""
+        """Returns the pods that are Ready and are not being deleted, in order of name."""
         return [
             pod
             for pod in self.list("Pod", labels)
@@ -140,7 +140,7 @@ class Cluster(Client):
         ]
 
     def wait_for_pods(self, labels, count, *, timeout=TIMEOUT):
-        """Wait for exactly that many Ready pods, and return them."""
+        """Waits until exactly `count` pods are Ready, and returns them."""
         __tracebackhide__ = True
 
         def reached():
@@ -152,16 +152,16 @@ class Cluster(Client):
         return eventually(reached, f"{count} Ready pods with {labels}", timeout=timeout)[0]
 
     def events(self, name, reason=None):
-        """The Events about the objects of that name."""
+        """Returns the Events about the objects that have this name."""
         found = self.list("Event", fields=f"involvedObject.name={name}")
         return [event for event in found if reason in (None, event.get("reason"))]
 
     def url(self, component, purpose="metrics"):
-        """Where a component of the sandbox listens, such as `url("operator", "health")`."""
+        """Returns the URL at which a component listens, as in `url("operator", "health")`."""
         return self.workspace.urls()[component][purpose]
 
     def metrics(self, component):
-        """The live metrics page of etcd, a scheduler or one of Rheostat's roles."""
+        """Fetches the metrics page of etcd, a scheduler or one of Rheostat's roles."""
         with urllib3.PoolManager(ca_certs=str(self.workspace.serving.authority), timeout=30) as pool:
             response = pool.request("GET", self.url(component))
         assert response.status == 200

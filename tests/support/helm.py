@@ -1,4 +1,4 @@
-"""The chart, through the real Helm."""
+"""Renders and installs the chart with the real Helm."""
 
 import json
 import os
@@ -14,7 +14,7 @@ NAMESPACE = "rheostat-system"
 
 
 def helm(*arguments, values=None, environment=None, check=True):
-    """Run Helm. Without an `environment` it has no cluster. `values` is a dict that goes last."""
+    """Runs Helm, with no cluster unless `environment` names one. `values` overrides all other values."""
     __tracebackhide__ = True
     result = subprocess.run(
         [binaries.find("helm"), *map(str, arguments), *(() if values is None else ["--values=-"])],
@@ -35,7 +35,7 @@ def template(values=None, *, namespace=NAMESPACE, check=True):
 
 
 def render(values=None, *, namespace=NAMESPACE):
-    """The chart's objects."""
+    """Returns the objects that the chart renders."""
     return [*filter(None, yaml.load_all(template(values, namespace=namespace).stdout, yaml.CSafeLoader))]
 
 
@@ -45,7 +45,7 @@ def only(objects, kind, name):
 
 
 def allowed(cluster, user, verb, resource, namespace="", name=""):
-    """Ask RBAC about a resource that is written GROUP/PLURAL or GROUP/PLURAL/SUBRESOURCE."""
+    """Returns whether RBAC allows a request. `resource` is GROUP/PLURAL or GROUP/PLURAL/SUBRESOURCE."""
     attributes = dict(zip(("group", "resource", "subresource"), resource.split("/"), strict=False))
     attributes |= {"verb": verb, "namespace": namespace, "name": name}
     review = {"apiVersion": "authorization.k8s.io/v1", "kind": "SubjectAccessReview", "metadata": {}}

@@ -15,7 +15,7 @@ from rheostat.sandbox.sandbox import Options, Sandbox
 
 
 class Guest(Sandbox):
-    """Brings the current CRDs and roles to a cluster that another process keeps."""
+    """A sandbox that installs the current CRDs and runs the roles on a cluster that another process keeps."""
 
     def _start_cluster(self):
         kubeconfig = self.workspace.kubeconfig
@@ -23,7 +23,7 @@ class Guest(Sandbox):
             raise SandboxError(f"start the cluster first: python -m tests.support.keep {kubeconfig.parent}")
         self.client = self._cleanup.enter_context(contextlib.closing(Client(kubeconfig)))
         installation.install(self.client)
-        with contextlib.suppress(ApiError):  # else the new operator would wait for the last one's Lease
+        with contextlib.suppress(ApiError):  # The new operator must not wait for the last one's Lease.
             self.client.delete("Lease", "rheostat-operator", namespace=roles.NAMESPACE)
         for role in self.options.roles:
             self.workspace.log(role).unlink(missing_ok=True)

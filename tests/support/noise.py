@@ -30,5 +30,5 @@ def costly_sources(url, count=30):
 
 
 def serving_json():
-    """Gives the URL of 3 MB of JSON, for the length of a `with` block."""
+    """Returns a context manager that serves 3 MB of JSON and yields its URL."""
     return serving(lambda: _BODY)

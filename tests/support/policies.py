@@ -1,8 +1,8 @@
-"""The simplest policy that acts, for tests of what is around policies."""
+"""The simplest policy that acts, for tests of admission, status and leadership."""
 
 
 def fixed_count(name, replicas, **spec):
-    """A ScalingWindow that holds the Deployment of its name at `replicas`."""
+    """Returns a ScalingWindow that holds the Deployment of the same name at `replicas`."""
     return {
         "apiVersion": "rheostat.dev/v1alpha1",
         "kind": "ScalingWindow",

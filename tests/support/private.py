@@ -1,4 +1,4 @@
-"""A sandbox of a test's or a benchmark's own, for breaking things or running them with other flags."""
+"""A sandbox for one test or benchmark, which may break its components or give them other flags."""
 
 import contextlib
 import tempfile
@@ -32,7 +32,7 @@ class PrivateSandbox(Sandbox):
 
 @contextlib.contextmanager
 def private_sandbox(**options):
-    """Takes the fields of `Options`. Each scheduler left out saves start-up time."""
+    """Starts a sandbox with these fields of `Options`. It starts faster with fewer schedulers."""
     with (
         tempfile.TemporaryDirectory(prefix="rheostat-private-") as directory,
         PrivateSandbox(Path(directory), Options(**options)) as sandbox,

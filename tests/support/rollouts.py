@@ -1,7 +1,8 @@
-"""A closed loop on a made-up clock: a Deployment, a router and callers, around the real sources and scaler.
+"""A simulated Deployment, router and callers in a closed loop with the real sources and scaler.
 
-Each caller always has one request. The router gives the requests to the Ready pods evenly, up to each pod's
-slots, and queues the rest. A pod that is deleted keeps its requests until it has drained.
+Time is simulated. Each caller always has one request open. The router spreads the requests evenly over the
+Ready pods, up to each pod's slots, and queues the rest. A deleted pod keeps its requests until it has
+drained.
 """
 
 import itertools
@@ -26,6 +27,8 @@ _GRACE_PERIOD = 30
 
 @dataclass(eq=False)
 class Pod:
+    """A simulated pod. Its times are in simulated seconds."""
+
     uid: str
     revision: int
     ready_at: float
@@ -39,7 +42,7 @@ class Pod:
 
 
 class Deployment:
-    """Follows Kubernetes' controller: a rolling update, and proportional scaling in the middle of one."""
+    """A model of Kubernetes' Deployment controller, with rolling updates and proportional scaling."""
 
     def __init__(self, replicas, *, surge=0.25, unavailable=0.25, start=lambda: 0, drain=0):
         self.replicas, self.at, self.revision = replicas, 0, 0
@@ -57,7 +60,7 @@ class Deployment:
         return [pod for pod in self.live if pod.ready_at <= self.at]
 
     def roll_out(self, start=None):
-        """`start` gives how long each new pod takes to be Ready, which may be for ever."""
+        """Starts a rollout. `start` returns the start-up time of each new pod, which may be infinite."""
         self.revision += 1
         self.start = start or self.start
 
@@ -99,9 +102,9 @@ class Deployment:
 
 
 class Loop:
-    """Each second, the Deployment moves, the requests are dealt out, the pods are scraped, and it decides.
+    """Runs the loop in steps of one second: update the Deployment, route, scrape and decide.
 
-    `reports` gives a pod's metric. With `routed` false, the scaler is not told of the router's queue.
+    `reports` returns a pod's metric. If `routed` is false, the scaler does not know of the router's queue.
     """
 
     def __init__(
@@ -119,7 +122,7 @@ class Loop:
         self._view.bind({"pods": self._pods, "router": self._routers})
 
     def run(self, seconds, callers=None):
-        """Returns the count at the end."""
+        """Runs for `seconds`, and returns the final replica count."""
         self.callers = self.callers if callers is None else callers
         for _ in range(seconds):
             self.deployment.tick()
@@ -140,7 +143,7 @@ class Loop:
             self.waiting -= pod.busy
 
     def _scrape(self):
-        """A pod is first scraped in the second after it has become Ready."""
+        """Scrapes the pods. A pod is first scraped one second after it becomes Ready."""
         fleet, at = self._pods, self.deployment.at
         for uid in {*fleet.targets, *fleet.draining} - {pod.uid for pod in self.deployment.pods}:
             fleet.remove(uid)

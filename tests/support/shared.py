@@ -1,4 +1,8 @@
-"""The one sandbox of a test run. pytest's first process owns it; xdist's workers ask that process."""
+"""The sandbox that a whole test run shares.
+
+pytest's first process starts it and stops it. The workers of pytest-xdist ask that process for the kubeconfig
+over a local socket.
+"""
 
 import contextlib
 import os
@@ -14,7 +18,7 @@ from tests.support.keep import Guest
 
 
 class SharedSandbox:
-    """Starts the sandbox when it is first asked for, so a run without cluster tests pays nothing."""
+    """Starts the sandbox when a test first asks for it, so that a run without cluster tests starts none."""
 
     def __init__(self):
         self._cleanup = contextlib.ExitStack()
@@ -23,7 +27,7 @@ class SharedSandbox:
         self._invitation = None
 
     def answer(self):
-        """The kubeconfig's path and None, or None and why it did not start."""
+        """Returns (the kubeconfig's path, None), or (None, a traceback) if the sandbox did not start."""
         with self._lock:
             if self._answer is None:
                 try:
@@ -33,7 +37,7 @@ class SharedSandbox:
             return self._answer
 
     def invitation(self):
-        """What a worker passes to `ask`."""
+        """Returns the socket address and the key that a worker passes to `ask`."""
         if self._invitation is None:
             key = secrets.token_bytes()
             listener = Listener(f"\0rheostat-tests-{secrets.token_hex(8)}", backlog=64, authkey=key)
@@ -57,6 +61,7 @@ class SharedSandbox:
 
 
 def ask(invitation):
+    """Returns the result of `SharedSandbox.answer` from the process that owns the sandbox."""
     address, key = invitation
     with Client(address, authkey=key) as owner:
         return owner.recv()

@@ -1,24 +1,25 @@
-"""Conditions, and the kstatus rules that every policy's status must keep at all times."""
+"""Reads conditions, and checks the kstatus rules that every policy's status must always follow."""
 
 import json
 import re
 
 
 class BrokenStatus(Exception):
-    """Not an AssertionError, so that `eventually` does not wait for it to pass."""
+    """A status breaks a kstatus rule. This is no AssertionError, so `eventually` does not retry it."""
 
 
 def condition(resource, kind="Ready"):
-    """The condition of that type, or None."""
+    """Returns the condition of that type, or None."""
     return next((c for c in resource.get("status", {}).get("conditions", ()) if c["type"] == kind), None)
 
 
 def is_current(resource):
-    """Whether the status describes the spec as it is now."""
+    """Returns whether the status describes the current generation of the spec."""
     return resource.get("status", {}).get("observedGeneration") == resource["metadata"]["generation"]
 
 
 def check_status(resource):
+    """Raises `BrokenStatus` if the resource is a policy whose status breaks a rule."""
     if not resource.get("apiVersion", "").startswith("rheostat.dev/"):
         return
     if faults := list(_faults(resource)):

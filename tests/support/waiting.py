@@ -1,4 +1,4 @@
-"""Waiting for a condition, never for a fixed time."""
+"""Helpers that poll a condition, so that no test has to sleep for a fixed time."""
 
 import asyncio
 import inspect
@@ -10,12 +10,14 @@ from rheostat.sandbox.client import ApiError
 
 TIMEOUT = 60.0
 
-# What a check raises when the world is not there yet: a failed assert, a missing object or field,
-# a server that is not listening.
+# These errors mean that a check should be tried again: an assert failed, an object or a field is missing,
+# or a server is not listening yet.
 NOT_YET = (AssertionError, LookupError, ApiError, OSError, urllib3.exceptions.HTTPError)
 
 
 class _Attempts:
+    """The deadline and the growing pause of one `eventually`."""
+
     def __init__(self, check, what, timeout):
         self._check = check
         self._what = what
@@ -24,7 +26,7 @@ class _Attempts:
         self._pause = 0.03
 
     def failed(self, outcome):
-        """How long to pause before the next attempt, if there is time for one."""
+        """Returns how long to pause before the next attempt, or fails the test if the time is up."""
         __tracebackhide__ = True
         if time.monotonic() > self._deadline:
             raise AssertionError(
@@ -36,9 +38,9 @@ class _Attempts:
 
 
 def eventually(check, what="", *, timeout=TIMEOUT):
-    """Call `check` until it passes, and return its result.
+    """Calls `check` until it passes, and returns its result.
 
-    A check passes only by returning something true. One that uses assert statements ends with `return True`.
+    A check passes only by returning a true value. One that uses assert statements ends with `return True`.
     """
     __tracebackhide__ = True
     attempts = _Attempts(check, what, timeout)
@@ -53,7 +55,7 @@ def eventually(check, what="", *, timeout=TIMEOUT):
 
 
 async def eventually_async(check, what="", *, timeout=TIMEOUT):
-    """`eventually` that lets the event loop run. The check may return an awaitable."""
+    """Works like `eventually`, but lets the event loop run. The check may return an awaitable."""
     __tracebackhide__ = True
     attempts = _Attempts(check, what, timeout)
     while True:
@@ -69,7 +71,11 @@ async def eventually_async(check, what="", *, timeout=TIMEOUT):
 
 
 def consistently(check, seconds, what=""):
-    """Fail if `check` ever stops passing within `seconds`: the way to show that nothing happens."""
+    """Fails unless `check` keeps returning a true value for `seconds`.
+
+    Use it to show that nothing happens. First wait for a sign that the code under test has seen the change,
+    such as a status, an Event or a metric. Otherwise the check also passes when that code is merely slow.
+    """
     __tracebackhide__ = True
     deadline = time.monotonic() + seconds
     while True:
@@ -83,6 +89,7 @@ def consistently(check, seconds, what=""):
 
 
 def _source(check):
+    """Returns the check's source text, which is used only in the failure message."""
     try:
         return inspect.getsource(check).strip()
     except (OSError, TypeError):

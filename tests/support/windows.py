@@ -12,7 +12,10 @@ IDLE = {"when": "metrics.load == 0", "for": "1s"}
 
 
 def window(name="app", target=None, **spec):
-    """Scales the Deployment of its name by the source `dial`. It falls at once, and rises to at most 20."""
+    """Returns a ScalingWindow that reads the source `dial` and scales the Deployment of the same name.
+
+    It has no scale-down stabilization, and its maximum is 20 replicas.
+    """
     spec = {
         "target": target or {"name": name},
         "sources": ["dial"],
@@ -33,13 +36,13 @@ def sleep_leases(namespace):
 
 
 class Dial:
-    """The metric `load`, served on loopback. None is unknown."""
+    """A metric named `load` that a test sets and a loopback server reports. None makes it unknown."""
 
     def __init__(self):
         self.load = None
         self.url = ""
         self.first_served = {}
-        """For each value, when it was first asked for."""
+        """The time at which each value was first scraped."""
 
     def source(self, name="dial", **spec):
         metrics = [{"name": "load", "value": "body.load"}]

@@ -4,7 +4,7 @@ IMAGE = "rheostat.invalid/simulated-model"
 
 
 def annotations(**settings):
-    """`start_delay="2s"` is the annotation sandbox.rheostat.dev/start-delay. None removes a setting."""
+    """Turns `start_delay="2s"` into sandbox.rheostat.dev/start-delay, and so on. None removes a setting."""
     return {
         f"sandbox.rheostat.dev/{name.replace('_', '-')}": None if value is None else str(value)
         for name, value in settings.items()
@@ -12,14 +12,14 @@ def annotations(**settings):
 
 
 def pod(name, labels=None, spec=None, **settings):
-    """A bare pod with the label app=NAME unless `labels` says otherwise. `spec` adds to its spec."""
+    """Returns a bare pod, with the label app=NAME unless `labels` is given. `spec` adds to its spec."""
     template = _template({"app": name} if labels is None else labels, spec, settings)
     template["metadata"]["name"] = name
     return {"apiVersion": "v1", "kind": "Pod", **template}
 
 
 def deployment(name, replicas=1, labels=None, spec=None, **settings):
-    """A Deployment whose pods have the label app=NAME, and `labels` too."""
+    """Returns a Deployment whose pods have the label app=NAME in addition to `labels`."""
     return {
         "apiVersion": "apps/v1",
         "kind": "Deployment",
@@ -33,12 +33,12 @@ def deployment(name, replicas=1, labels=None, spec=None, **settings):
 
 
 def configure(namespace, pod_name, **settings):
-    """Change the settings of a running pod."""
+    """Changes the settings of a running pod."""
     namespace.patch("Pod", pod_name, {"metadata": {"annotations": annotations(**settings)}})
 
 
 def vllm_page(queue=0, running=0, kv_cache=0.0, requests=0):
-    """A fixed page for the `metrics` setting."""
+    """Returns a fixed vLLM metrics page for the `metrics` setting."""
     return (
         f"vllm:num_requests_waiting {queue}\n"
         f"vllm:num_requests_running {running}\n"

@@ -17,4 +17,4 @@ NODE = "RHEOSTAT_E2E_NODE"
 
 
 class HarnessError(Exception):
-    """A cause that the user can mend, so it is shown without a traceback."""
+    """A problem that the user can fix, and that is therefore shown without a traceback."""

@@ -1,4 +1,4 @@
-"""python -m tests.e2e.harness [COMMAND...]; without a command, it only builds the images."""
+"""`python -m tests.e2e.harness [COMMAND...]` runs the command. Without one, it only builds the images."""
 
 import os
 import shutil

@@ -31,7 +31,7 @@ def run(command):
 
 @contextlib.contextmanager
 def _administrator():
-    """The tests' client signs in by token only, so a ServiceAccount stands in for the user."""
+    """Creates a ServiceAccount in place of the user, because the tests' client signs in only by token."""
     binding = ("--clusterrole=cluster-admin", f"--serviceaccount=default:{_ACCOUNT}")
     with contextlib.ExitStack() as cleanup:
         for kind, flags in (("serviceaccount", ()), ("clusterrolebinding", binding)):

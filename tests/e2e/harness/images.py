@@ -82,7 +82,7 @@ def _fill_busybox(root):
 
 
 def _fill_scheduler(root):
-    """The program needs no library, but names the dynamic loader."""
+    """Adds kube-scheduler and the dynamic loader, which the program names though it needs no library."""
     for loader in Path("/").glob("lib*/ld-linux*.so.*"):
         folder = root / loader.parent.name
         folder.mkdir(parents=True, exist_ok=True)
@@ -108,7 +108,7 @@ def _wheels():
 
 
 def _export():
-    """One OCI archive, uncompressed, since it is unpacked again at once."""
+    """Writes the images to one OCI archive. It is not compressed, since it is unpacked at once."""
     archive, contents = OUTPUT / "images.tar", OUTPUT / "images.txt"
     identities = "\n".join(_buildah("images", "--quiet", image) for image in _IMAGES)
     if archive.exists() and contents.exists() and contents.read_text() == identities:

@@ -16,7 +16,7 @@ _CONTROLLERS = {"blkio", "cpu", "cpuacct", "cpuset", "devices", "freezer", "memo
 _MARK = "RHEOSTAT_E2E_OUTER_NAMESPACES"
 _NAMESPACES = ("cgroup", "mnt", "net", "pid", "uts")
 
-# The kubelet writes these, which no namespace covers, unless they already read as it wants them.
+# No namespace isolates these settings, and the kubelet writes them unless they have these values.
 _MACHINE_WIDE = {
     "kernel/keys/root_maxbytes": 25_000_000,
     "kernel/keys/root_maxkeys": 1_000_000,
@@ -28,7 +28,7 @@ _MACHINE_WIDE = {
 
 
 def own_cgroups():
-    """This process's v1 cgroup under each controller."""
+    """Returns this process's v1 cgroup under each controller."""
     return {name: path for names, path in _hierarchies().items() for name in names.split(",")}
 
 
@@ -63,7 +63,7 @@ def run(command):
 
 
 def furnish(hostname):
-    """Makes the inside look like a machine of its own, with a network that leads nowhere."""
+    """Sets the namespaces up as a machine of their own, whose network has no route to the outside."""
     outer = os.environ.pop(_MARK, "").split()
     if not outer or _namespaces().intersection(outer):
         raise HarnessError("not inside private namespaces. Run: python -m tests.e2e.harness COMMAND")
@@ -89,7 +89,7 @@ def furnish(hostname):
 
 @contextlib.contextmanager
 def _nested_cgroups():
-    """Below our own, so that whatever limits us limits the node too."""
+    """Creates cgroups below this process's own, so that its limits also apply to the node."""
     made = []
     try:
         for names, own in _hierarchies().items():
@@ -106,7 +106,7 @@ def _nested_cgroups():
 
 
 def _remove(cgroup):
-    """A cgroup is busy until the kernel has finished killing its processes."""
+    """Removes a cgroup, and retries while the kernel is still killing its processes."""
     deadline = time.monotonic() + 30
     while cgroup.exists() and time.monotonic() < deadline:
         try:

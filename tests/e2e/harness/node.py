@@ -1,4 +1,4 @@
-"""The inside of the namespaces: the sandbox's control plane, with containerd, a kubelet and kube-proxy."""
+"""Runs the sandbox's control plane, containerd, a kubelet and kube-proxy inside the private namespaces."""
 
 import contextlib
 import json
@@ -27,6 +27,8 @@ _KUBELET_CLIENT = "kubelet-client"
 
 
 class Node:
+    """Starts the components of the one-node cluster."""
+
     def __init__(self, workspace, reservations):
         self._workspace = workspace
         self._plane = control_plane.ControlPlane(workspace, reservations)
@@ -36,7 +38,7 @@ class Node:
         self._key = self._write("in-cluster.key", pair.key.decode())
 
     def start(self, archive):
-        """Nothing is ever stopped: the kernel ends every process when the namespace goes."""
+        """Starts all components. The kernel ends them when the process namespace is deleted."""
         etcd, api_server, containerd = self._plane.etcd(), self._api_server(), self._containerd()
         _start(etcd, containerd)
         api_server.launch()
@@ -52,7 +54,7 @@ class Node:
         _start(self._kubelet(), controllers, self._plane.scheduler("default-scheduler", {}), self._proxy())
 
     def _api_server(self):
-        """The sandbox's, also reachable by pods. Of a flag that is given twice, the last counts."""
+        """Returns the sandbox's API server, with flags that let pods reach it. The last of a flag wins."""
         audit = {
             "apiVersion": "audit.k8s.io/v1",
             "kind": "Policy",
@@ -68,7 +70,7 @@ class Node:
             f"--kubelet-client-certificate={self._kubelet_client.certificate}",
             f"--kubelet-client-key={self._kubelet_client.key}",
             "--kubelet-preferred-address-types=InternalIP",
-            "--enable-admission-plugins=OwnerReferencesPermissionEnforcement",  # as on OpenShift
+            "--enable-admission-plugins=OwnerReferencesPermissionEnforcement",  # OpenShift does the same.
             f"--audit-policy-file={self._write('audit.json', json.dumps(audit))}",
             f"--audit-log-path={self._workspace.log('audit')}",
         ]
@@ -118,7 +120,7 @@ class Node:
             "containerRuntimeEndpoint": f"unix://{_RUNTIME}",
             "evictionHard": {"memory.available": "100Mi"},
             "failSwapOn": False,
-            "imageGCHighThresholdPercent": 100,  # There is no registry to get an image back from.
+            "imageGCHighThresholdPercent": 100,  # No image may be deleted, since there is no registry.
             "makeIPTablesUtilChains": False,
             "nodeStatusUpdateFrequency": "2s",
             "oomScoreAdj": 0,

@@ -1,4 +1,4 @@
-# Any image with a shell, Python 3.11 or later as `python3`, and pip 22.3 or later.
+# The base may be any image with a shell, Python 3.11 or later as `python3`, and pip 22.3 or later.
 ARG BASE=python:3.11-slim
 FROM ${BASE}
 

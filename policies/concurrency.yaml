@@ -1,5 +1,5 @@
 # Scales any HTTP service on its concurrent requests, and to zero, as Knative's autoscaler does by default.
-# The service needs no metrics of its own, since the routers count. Clients use http://shop-router.
+# The service needs no metrics of its own, because the routers count the requests. Clients use http://shop-router.
 apiVersion: rheostat.dev/v1alpha1
 kind: DispatchPolicy
 metadata:
@@ -11,7 +11,7 @@ spec:
     port: 8000
     wake: shop
   filters:
-  - name: has-slot  # Knative's containerConcurrency, but for each router.
+  - name: has-slot  # This is Knative's containerConcurrency, but each router counts separately.
     expression: target.load < 10
 ---
 apiVersion: rheostat.dev/v1alpha1
@@ -32,12 +32,12 @@ spec:
   sources: [shop]
   maxReplicas: 50
   variables:
-  - {name: needed, expression: metrics.concurrency / 7.0}  # 70% of a pod's ten slots.
+  - {name: needed, expression: metrics.concurrency / 7.0}  # The target is 70% of a pod's ten slots.
   rules:
   - name: stable
     window: 60s
     replicas: variables.needed
-  - name: panic  # Twice the Ready pods are needed. The count then cannot fall until a minute has been calm.
+  - name: panic  # When twice the Ready pods are needed, scale up, and do not scale down for a minute.
     window: 6s
     when: math.ceil(variables.needed) >= 2.0 * math.greatest(readyReplicas, 1.0)
     keepFor: 60s

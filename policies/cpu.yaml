@@ -1,4 +1,4 @@
-# What an HPA with a CPU target of 60% does, with the HPA's default tolerance and rate limits.
+# Scales as an HPA with a CPU target of 60% does, with the HPA's default tolerance and rate limits.
 apiVersion: rheostat.dev/v1alpha1
 kind: MetricSource
 metadata:
@@ -8,7 +8,7 @@ spec:
     selector:
       matchLabels: {app: web}
   metrics:
-  # For each pod, then summed: how many pods' worth of requested CPU is in use.
+  # Each pod's CPU usage is divided by its request, and the results are summed over the pods.
   # Pods that are still starting add nothing, so they never raise the count a second time.
   - {name: utilization, expression: metrics.cpu / metrics.cpuRequest}
 ---

@@ -1,4 +1,4 @@
-# A staging environment that runs on working days only. Its database sleeps and wakes with it.
+# Runs a staging environment on working days only. Its database sleeps and wakes with it.
 apiVersion: rheostat.dev/v1alpha1
 kind: ScalingWindow
 metadata:

@@ -8,7 +8,7 @@ spec:
   prometheus:
     url: http://prometheus.monitoring:9090
   metrics:
-  # Counts unacknowledged messages too, so a worker is not stopped in the middle of the last one.
+  # This counts unacknowledged messages too, so a worker is not stopped in the middle of the last one.
   - name: backlog
     query: sum(rabbitmq_queue_messages{queue="orders"})
 ---
@@ -30,5 +30,5 @@ spec:
     for: 2m
   behavior:
     scaleDown: {stabilizationWindowSeconds: 60}
-  # Without Prometheus nobody knows whether work is waiting, so keep some workers up.
+  # If Prometheus is down, the backlog is unknown, so keep some workers running.
   fallback: {after: 1m, replicas: 2}

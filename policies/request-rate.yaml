@@ -21,10 +21,10 @@ spec:
   sources: [coder]
   maxReplicas: 12
   rules:
-  - name: steady  # Two requests a second for each server,
+  - name: steady  # A server handles two requests a second on average.
     window: 60s
     replicas: metrics.requests / 2.0
-  - name: burst  # and up to four for a short while.
+  - name: burst  # A server handles up to four for a short time.
     window: 10s
     replicas: metrics.requests / 4.0
   behavior:

@@ -1,4 +1,4 @@
-# One policy for every team's namespace, as a dry run: its Events say where each pod would go.
+# Covers every team's namespace with one policy. It is a dry run, so its Events say where each pod would go.
 # It must be in Rheostat's own namespace. batch-a takes twice the backlog of batch-b.
 apiVersion: rheostat.dev/v1alpha1
 kind: DispatchPolicy

@@ -29,7 +29,7 @@ spec:
   sources: [llama, llama-router]
   maxReplicas: 20
   variables:
-  - {name: perReplica, expression: "8.0"}  # The requests that one server handles well at once.
+  - {name: perReplica, expression: "8.0"}  # One server handles this many requests well at once.
   rules:
   - name: steady
     window: 60s
@@ -37,7 +37,7 @@ spec:
   - name: backlog  # The routers' counts are known at zero replicas too, so a cold start gets all its pods at once.
     when: metrics.waiting > 0
     replicas: (metrics.waiting + metrics.inFlight) / variables.perReplica
-  - name: burst  # Does not wait for the average when callers that bypass the routers fill the pods' own queues.
+  - name: burst  # This reacts quickly when callers bypass the routers and fill the pods' own queues.
     window: 6s
     when: metrics.queue > 2.0 * variables.perReplica * replicas
     replicas: metrics.busy / variables.perReplica

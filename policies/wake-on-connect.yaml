@@ -1,5 +1,5 @@
 # Sleeps a workload that has no metrics, such as a preview environment's database, after 15 minutes without
-# a connection. Clients use the Service postgres-front, which Rheostat makes.
+# a connection. Clients use the Service postgres-front, which Rheostat creates.
 apiVersion: rheostat.dev/v1alpha1
 kind: ScalingWindow
 metadata:
@@ -10,4 +10,4 @@ spec:
   wake:
     service: postgres
     front: postgres-front
-    ignorePaths: []  # Not HTTP, so there is no scrape to tell apart.
+    ignorePaths: []  # The protocol is not HTTP, so there are no scrapes to ignore.

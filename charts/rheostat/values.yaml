@@ -1,18 +1,18 @@
 image:
   # Build the Dockerfile, push it to a registry that your nodes can reach, and name it here.
   repository: rheostat
-  # The chart's appVersion if empty.
+  # If this is empty, the chart's appVersion is used.
   tag: ""
-  # sha256:..., which wins over the tag.
+  # A digest (sha256:...) takes precedence over the tag.
   digest: ""
   pullPolicy: IfNotPresent
-  # Names of Secrets in the release's namespace.
+  # These are names of Secrets in the release's namespace.
   pullSecrets: []
 
-# debug, info, warning or error.
+# The levels are debug, info, warning and error.
 logLevel: info
 
-# Act only in these namespaces, which must exist, and in the release's own. Empty means all.
+# Rheostat acts only in these namespaces, which must exist, and in the release's own. An empty list means all.
 watchNamespaces: []
 
 crds:
@@ -22,25 +22,25 @@ crds:
 rbac:
   # Let the view, edit and admin roles cover MetricSources, ScalingWindows and DispatchPolicies.
   aggregate: true
-  # What a ScalingWindow may target besides Deployments, StatefulSets and ReplicaSets, such as
+  # Let a ScalingWindow target these resources as well as Deployments, StatefulSets and ReplicaSets. Example:
   # [{apiGroup: argoproj.io, resource: rollouts}].
   scalable: []
   # Let MetricSources use Secrets. Without it, Rheostat can read no Secret but its own.
   readSecrets: true
   # Let a DispatchPolicy's `rescue` delete pods.
   deletePods: true
-  # With watchNamespaces: the other namespaces in which schedulers keep their Leases.
+  # If watchNamespaces is set, list here the other namespaces in which schedulers keep their Leases.
   schedulerNamespaces: [kube-system]
 
 sources:
-  # CIDRs that `http` and `prometheus` sources may and may not dial; the most specific one wins.
+  # `http` and `prometheus` sources may, or may not, connect to these CIDRs. The most specific CIDR wins.
   # Loopback, link-local and multicast addresses are refused unless allowed here.
   allowAddresses: []
   denyAddresses: []
 
 operator:
   replicas: 2
-  # How long a leader that has died without a word is waited for.
+  # If the leader crashes, the standby takes over after this time.
   leaseDuration: 15s
   resources:
     requests: {cpu: 100m, memory: 256Mi}
@@ -53,12 +53,12 @@ operator:
   affinity: {}
 
 router:
-  # Needed by a ScalingWindow's `wake` and a DispatchPolicy's `requests`.
+  # A ScalingWindow's `wake` and a DispatchPolicy's `requests` need the router.
   enabled: true
   replicas: 2
-  # How long every node may take to act on a changed EndpointSlice. Raise it in a large cluster.
+  # Every node must apply a changed EndpointSlice within this time. Raise it in a large cluster.
   kubeProxyDelaySeconds: 3
-  # How long a router that is stopping gives open connections to end.
+  # A router that is stopping waits this long for open connections to end.
   drainSeconds: 120
   resources:
     requests: {cpu: 100m, memory: 256Mi}
@@ -71,16 +71,16 @@ router:
   affinity: {}
 
 agent:
-  # Runs ResourcePlugins. It mounts the node's cgroups as root, so the release's namespace must allow
-  # privileged pods, though the container is not privileged and has no capabilities.
+  # The agent runs ResourcePlugins. It runs as root and mounts the node's cgroups, so the release's namespace
+  # must allow privileged pods. The container itself is not privileged and has no capabilities.
   enabled: false
-  # The plugin types to run, such as "*,-custom".
+  # The agent runs these plugin types. For example, "*,-custom" means all except custom plugins.
   plugins: "*"
-  # Lets the qos plugin evict pods.
+  # Let the qos plugin evict pods.
   evict: true
-  # Keeps each agent's writes to its own node. Needs Kubernetes 1.30.
+  # Restrict each agent's writes to its own node. This needs Kubernetes 1.30 or later.
   admissionPolicy: true
-  # Paths on the node.
+  # These two paths are on the node.
   stateDir: /var/lib/rheostat
   cpuManagerState: /var/lib/kubelet/cpu_manager_state
   resources:
@@ -93,18 +93,18 @@ agent:
   tolerations: [{operator: Exists}]
   affinity: {}
 
-# Unmodified kube-schedulers for a DispatchPolicy to choose among.
+# The chart can run unmodified kube-schedulers, among which a DispatchPolicy chooses.
 scheduler:
-  # Each has a Lease of its name in kube-system, and uses only the nodes with its labels, such as
+  # Each shard has a Lease of its name in kube-system, and uses only the nodes that have its labels. Example:
   # [{name: batch-a, nodeLabels: {shard: a}}, {name: batch-b, nodeLabels: {shard: b}}].
   shards: []
   image:
     repository: registry.k8s.io/kube-scheduler
-    # The cluster's version if empty. Set it where the chart is rendered without a cluster.
+    # If this is empty, the cluster's version is used. Set it if you render the chart without a cluster.
     tag: ""
-  # Of each shard: one leads and the others stand by.
+  # Each shard has this many replicas. One leads, and the others stand by.
   replicas: 2
-  # Each shard's API requests a second, which is also how many pods it can bind. These are upstream's.
+  # These limit each shard's API requests per second, and so how fast it binds pods. They are upstream's defaults.
   qps: 50
   burst: 100
   resources:
@@ -117,39 +117,39 @@ scheduler:
   affinity: {}
 
 webhook:
-  # What happens to a policy that is applied while no operator answers. With Ignore it is stored, and
-  # shown as Stalled if it turns out to be invalid. Choose Fail only after the first install.
+  # This decides what happens to a policy that is applied while no operator answers. With Ignore, it is stored,
+  # and it becomes Stalled if it is invalid. Choose Fail only after the first install.
   failurePolicy: Ignore
-  # How often the certificate is replaced.
+  # The certificate is replaced at this interval.
   certificateRenewal: 2160h
   certManager:
     # Have cert-manager make the certificate, in place of the operator.
     enabled: false
-    # Such as {kind: ClusterIssuer, name: internal}. If empty, the chart makes an authority of its own.
+    # Example: {kind: ClusterIssuer, name: internal}. If this is empty, the chart creates its own CA.
     issuerRef: {}
 
 serviceMonitor:
-  # Needs the Prometheus Operator's CRDs.
+  # Install a ServiceMonitor. This needs the Prometheus Operator's CRDs.
   enabled: false
   interval: 30s
   labels: {}
 
 prometheusRule:
-  # Alert rules. Needs the Prometheus Operator's CRDs.
+  # Install alert rules. This needs the Prometheus Operator's CRDs.
   enabled: false
   labels: {}
 
 dashboard:
-  # A Grafana dashboard in a ConfigMap, with the labels that Grafana's sidecar looks for.
+  # Install a Grafana dashboard in a ConfigMap, with the labels that Grafana's sidecar looks for.
   enabled: false
   labels: {grafana_dashboard: "1"}
 
 networkPolicy:
   # Limit who may connect to Rheostat's pods. Each list holds NetworkPolicy peers; an empty one admits all.
   enabled: false
-  # The API server, which calls the webhooks.
+  # These peers may call the webhooks. List the API server here.
   apiServer: []
-  # Whoever scrapes /metrics.
+  # These peers may scrape /metrics.
   monitoring: []
-  # Whoever may reach the routers, and through them every workload that has `wake` or `requests`.
+  # These peers may reach the routers, and through them every workload that has `wake` or `requests`.
   callers: []

@@ -1,4 +1,4 @@
-# Work for batch.yaml. Its pods name no scheduler.
+# batch.yaml dispatches this Job's pods, which name no scheduler.
 apiVersion: batch/v1
 kind: Job
 metadata:
@@ -9,7 +9,7 @@ spec:
   template:
     metadata:
       labels: {tier: batch}
-      annotations:  # read by the sandbox's simulated node
+      annotations:  # The sandbox's simulated node reads these.
         sandbox.rheostat.dev/run-for: 5s
     spec:
       restartPolicy: Never

@@ -1,5 +1,5 @@
-# A model server that grows with its work, sleeps without any, and wakes on a request.
-# The times are short so that the demo is; in production, start from windows of a minute or more.
+# This model server scales with its load, sleeps when it is idle, and wakes on a request.
+# The times are short to keep the demo short. In production, start from windows of a minute or more.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -10,7 +10,7 @@ spec:
   template:
     metadata:
       labels: {app: llama}
-      annotations:  # read by the sandbox's simulated node
+      annotations:  # The sandbox's simulated node reads these.
         sandbox.rheostat.dev/slots: "4"
         sandbox.rheostat.dev/start-delay: 2s
     spec:
@@ -18,7 +18,7 @@ spec:
       - name: server
         image: vllm/vllm-openai
         lifecycle:
-          preStop: {sleep: {seconds: 1}}  # Until every router has heard that the pod is going.
+          preStop: {sleep: {seconds: 1}}  # This gives every router time to see that the pod is stopping.
         ports:
         - {name: http, containerPort: 8000}
 ---
@@ -56,7 +56,7 @@ spec:
   minReplicas: 0
   maxReplicas: 6
   rules:
-  - name: three-requests-each  # Of a pod's four slots.
+  - name: three-requests-each  # The target is three of a pod's four slots.
     window: 4s
     replicas: metrics.busy / 3.0
   - name: backlog

@@ -29,7 +29,7 @@ metadata:
 {{- include "rheostat.grant" (list $root $role "" $everywhere) }}
 {{- end }}
 
-{{/* (list . ROLE NAMESPACE RULES): a Role and its binding, or without a namespace a ClusterRole and its. */}}
+{{/* Renders a Role and its binding from (list . ROLE NAMESPACE RULES). With no namespace, both are cluster-wide. */}}
 {{- define "rheostat.grant" -}}
 {{- $root := first . }}
 {{- $role := index . 1 }}

@@ -1,4 +1,4 @@
-{{- /* What both policies share: they judge only the agent, by the node that its token is bound to. */}}
+{{- /* Both policies apply only to the agent, and identify its node by the node that its token is bound to. */}}
 {{- define "rheostat.agentAdmission" -}}
 failurePolicy: Fail
 matchConditions:

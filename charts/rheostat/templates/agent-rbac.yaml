@@ -1,4 +1,4 @@
-{{- /* RBAC cannot say "its own node". agent-admission.yaml does. */}}
+{{- /* RBAC cannot restrict an agent to its own node, so agent-admission.yaml does that. */}}
 {{- define "rheostat.agentRules" -}}
 cluster:
   - {apiGroups: [rheostat.dev], resources: [resourceplugins], verbs: [list, watch]}

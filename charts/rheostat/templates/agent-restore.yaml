@@ -1,6 +1,6 @@
 {{- if .Values.agent.enabled }}
 {{- $role := list . "restore" -}}
-{{- /* Runs while the agents still do, with the operator's account, which may patch their Leases. */ -}}
+{{- /* This Job runs before the agents are removed. It uses the operator's account, which may patch their Leases. */ -}}
 apiVersion: batch/v1
 kind: Job
 metadata:

@@ -56,7 +56,7 @@ spec:
           hostPath: {path: /sys/fs/cgroup, type: Directory}
         - name: state
           hostPath: {path: {{ quote .Values.agent.stateDir }}, type: DirectoryOrCreate}
-        {{- /* The one file, since the kubelet's folder holds every pod's Secrets. */}}
+        {{- /* Only this file is mounted, because the kubelet's folder holds every pod's Secrets. */}}
         - name: cpu-manager-state
           hostPath: {path: {{ quote .Values.agent.cpuManagerState }}, type: File}
 {{- if .Values.networkPolicy.enabled }}

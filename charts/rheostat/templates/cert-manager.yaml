@@ -1,7 +1,7 @@
 {{- if .Values.webhook.certManager.enabled }}
 {{- $issuer := .Values.webhook.certManager.issuerRef }}
 {{- if not $issuer }}
-{{- /* A lasting authority, so that a renewal does not change what the API server must trust. */}}
+{{- /* The CA is long-lived, so that a renewal does not change what the API server must trust. */}}
 {{- $issuer = dict "kind" "Issuer" "name" "rheostat-authority" }}
 apiVersion: cert-manager.io/v1
 kind: Issuer

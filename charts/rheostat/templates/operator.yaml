@@ -47,7 +47,7 @@ spec:
             - {name: certificate, mountPath: /certificate, readOnly: true}
             {{- end }}
       volumes:
-        {{- /* In memory, since private keys pass through it. */}}
+        {{- /* The volume is in memory, because private keys are written to it. */}}
         - name: tmp
           emptyDir: {medium: Memory, sizeLimit: 16Mi}
         {{- if .Values.webhook.certManager.enabled }}

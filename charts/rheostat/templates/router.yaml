@@ -41,7 +41,7 @@ spec:
           volumeMounts:
             - {name: tmp, mountPath: /tmp}
       volumes:
-        {{- /* In memory, since the private keys of sources pass through it. */}}
+        {{- /* The volume is in memory, because sources' private keys are written to it. */}}
         - name: tmp
           emptyDir: {medium: Memory, sizeLimit: 16Mi}
 ---

@@ -1,4 +1,4 @@
-{{- /* Unmodified kube-schedulers for a DispatchPolicy to choose among. docs/dispatchpolicy.md explains. */}}
+{{- /* These are unmodified kube-schedulers, among which a DispatchPolicy chooses. See docs/dispatchpolicy.md. */}}
 {{- define "rheostat.schedulerConfiguration" -}}
 {{- $values := (first .).Values.scheduler }}
 {{- $shard := last . -}}

@@ -17,7 +17,7 @@ rules:
     verbs: {{ toJson $granted }}
 {{- end }}
 ---
-{{- /* For those who may read policies but not edit a namespace. It is a write, so `view` does not get it. */}}
+{{- /* This role is for users who may read policies but not edit a namespace. It allows a write, so `view` lacks it. */}}
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:

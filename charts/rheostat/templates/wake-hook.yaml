@@ -12,7 +12,7 @@ spec:
   activeDeadlineSeconds: 240
   template:
     metadata:
-      {{- /* Not the operator's labels and annotations: a mesh's sidecar would keep the Job from ending. */}}
+      {{- /* The operator's labels and annotations are left out, because a mesh's sidecar would keep the Job running. */}}
       labels:
         {{- include "rheostat.roleLabels" $hook | nindent 8 }}
     spec:

@@ -4,15 +4,15 @@ from hypothesis import strategies as st
 from rheostat.api.base import Key
 from rheostat.kube.routers import PORTS, Announcement, tag
 from rheostat.kube.services import ServicePort
-from rheostat.operator.endpoints.objects import Slice, Wanted
-from rheostat.operator.endpoints.ports import REUSE_AFTER, Ports
+from rheostat.operator.endpoints.objects import DesiredObjects, Slice
+from rheostat.operator.endpoints.routers import REUSE_AFTER, PortAllocator
 from rheostat.runtime.events import Subject
 
 ONE = range(20000, 20001)
 
 
 def test_a_stored_port_is_kept_unless_another_policy_has_it_or_it_is_no_router_port():
-    ports = Ports()
+    ports = PortAllocator()
     assert ports.assign("a", ["80"], {"80": 20005}, 0, leading=True) == {"80": 20005}
     for uid, stored in (("restored copy", 20005), ("edited", 8080)):
         given_port = ports.assign(uid, ["80"], {"80": stored}, 0, leading=True)["80"]
@@ -21,7 +21,7 @@ def test_a_stored_port_is_kept_unless_another_policy_has_it_or_it_is_no_router_p
 
 
 def test_only_the_leader_gives_ports_and_it_keeps_one_that_is_not_stored_yet():
-    ports = Ports()
+    ports = PortAllocator()
     assert ports.assign("a", ["80"], {}, 0, leading=False) == {}
     first = ports.assign("a", ["80"], {}, 0, leading=True)
     assert ports.assign("a", ["80"], {}, 1, leading=True) == first != {}
@@ -29,7 +29,7 @@ def test_only_the_leader_gives_ports_and_it_keeps_one_that_is_not_stored_yet():
 
 
 def test_a_freed_port_is_not_given_again_at_once():
-    ports = Ports(ONE)
+    ports = PortAllocator(ONE)
     ports.assign("a", ["80"], {}, 0, leading=True)
     ports.assign("a", [], {}, 10, leading=True)
     assert ports.assign("b", ["80"], {}, 9 + REUSE_AFTER, leading=True) == {}
@@ -47,7 +47,7 @@ def test_a_freed_port_is_not_given_again_at_once():
     )
 )
 def test_no_port_ever_has_two_purposes(steps):
-    ports, held = Ports(range(20000, 20004)), {}
+    ports, held = PortAllocator(range(20000, 20004)), {}
     for number, (uid, names, stored, leading) in enumerate(steps):
         held[uid] = ports.assign(uid, sorted(names), stored, number * 400, leading=leading)
         every = [port for each in held.values() for port in each.values()]
@@ -60,7 +60,7 @@ def test_a_dual_stack_service_gets_a_slice_per_family_and_none_lists_loopback():
         Announcement(addresses=addresses, ports={})
         for addresses in (("10.0.0.1", "fd00::1"), ("10.0.0.2",), ("127.0.0.1", "::1"))
     ]
-    wanted = Wanted(owner)
+    wanted = DesiredObjects(owner)
     wanted.lead_to(routers, 20001, "app", ServicePort("web", 80, 8000), ["IPv4", "IPv6"])
     assert {each.family: dict(each.endpoints) for each in wanted.slices.values()} == {
         "IPv4": {"10.0.0.1": True, "10.0.0.2": True},

@@ -6,8 +6,7 @@ import pytest
 
 from rheostat.api.errors import Invalid
 from rheostat.metrics.samples import Reading
-from rheostat.scaling.decision import Doubt
-from rheostat.scaling.explain import explain
+from rheostat.scaling.decision import DataQuality, explain
 from tests.support.scaling import NO_PODS, Rig, policy
 
 LOAD = {"name": "load", "replicas": "metrics.load"}
@@ -41,14 +40,14 @@ def test_counts_are_rounded_up_and_bounded_without_surprises(rule, count):
 def test_an_hour_without_a_number_changes_nothing(answer):
     rig = Rig({"minReplicas": 0, "rules": [LOAD]}, replicas=5)
     assert {rig.step(60, load=answer) for _ in range(60)} == {5}
-    assert rig.decision.trouble.why.startswith("metrics.load is unknown")
+    assert rig.decision.worst.why.startswith("metrics.load is unknown")
 
 
 @pytest.mark.parametrize("rule", ["metrics.load / 0.0", "0.0 / 0.0", "1 / int(metrics.load - 1.0)"])
 def test_a_failing_rule_holds_the_count(rule):
     rig = Rig({"rules": [{"name": "r", "replicas": rule}]}, replicas=5)
     assert rig.step(load=1) == 5
-    assert rig.decision.trouble.doubt == Doubt.ERROR
+    assert rig.decision.worst.quality == DataQuality.ERROR
 
 
 def test_a_partial_value_may_raise_the_count_but_not_lower_it():
@@ -159,7 +158,7 @@ def test_lack_of_pods_is_no_trouble_while_asleep_or_waking():
     assert rig.run(100, load=NO_PODS) == 0
     rig.replicas = 1
     assert rig.run(599, load=NO_PODS) == 1
-    assert rig.decision.trouble is None
+    assert rig.decision.worst is None
     assert rig.run(62, load=NO_PODS) == 4
 
 
@@ -231,7 +230,7 @@ def test_the_rules_of_one_decision_share_a_step_limit():
     assert Rig({"rules": [{"name": "one", "replicas": costly}]}, replicas=5).step(load=1) == 1
     rig = Rig({"rules": [{"name": f"r{number}", "replicas": costly} for number in range(32)]}, replicas=5)
     assert rig.step(load=1) == 5
-    assert "the rules together take more than 2,000,000 steps" in rig.decision.trouble.why
+    assert "the rules together take more than 2,000,000 steps" in rig.decision.worst.why
 
 
 def test_a_rule_that_applies_while_the_target_sleeps_says_why_it_wakes_nothing():

@@ -1,5 +1,7 @@
-"""Whether a scheduler is live, by when its Lease was seen to change. The Lease's times are never compared
-with our clock, since the two clocks need not agree."""
+"""Tells whether the holder of a Lease is alive, from the time at which the Lease was seen to change.
+
+The times in a Lease are never compared with our own clock, because two machines' clocks need not agree.
+"""
 
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -17,6 +19,8 @@ def micro_time(moment: datetime) -> str:
 
 
 class Liveness(StrEnum):
+    """Says whether a holder is alive. It is undecided until a renewal is seen or the Lease expires."""
+
     LIVE = "live"
     UNDECIDED = "undecided"
     DEAD = "dead"
@@ -24,6 +28,8 @@ class Liveness(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Lease:
+    """Holds the fields of a Lease that show whether it is being renewed."""
+
     uid: str
     holder: str
     renewed: str
@@ -41,19 +47,24 @@ class Lease:
 
     @property
     def host(self) -> str:
-        """kube-scheduler's identity is its host name, which is its pod's name, an underscore and a UUID."""
+        """This is the holder's pod. kube-scheduler's identity is that name, an underscore and a UUID."""
         return self.holder.partition("_")[0]
 
 
 @dataclass(frozen=True, slots=True)
 class Heartbeat:
-    """A Lease as it was last seen, or None if it does not exist, and since when it has been so."""
+    """Holds a Lease as it was last seen, or None if it does not exist, and the time of its last change."""
 
     lease: Lease | None
     since: float
     renewed: bool = False
 
+    @property
+    def expires_at(self) -> float:
+        return self.since + (self.lease.duration if self.lease else 0)
+
     def after(self, lease: Lease | None, now: float) -> "Heartbeat":
+        """Returns the heartbeat after the Lease has been seen again."""
         if lease is None or self.lease is None or lease.uid != self.lease.uid:
             return Heartbeat(lease, now)
         if lease.renewed == self.lease.renewed:
@@ -61,7 +72,7 @@ class Heartbeat:
         return Heartbeat(lease, now, renewed=True)
 
     def state(self, now: float) -> Liveness:
-        """A Lease without a holder was given up by a scheduler as it stopped."""
-        if self.lease is not None and self.lease.holder and now - self.since < self.lease.duration:
+        """Returns whether the holder is alive. A Lease without a holder was released at shutdown."""
+        if self.lease is not None and self.lease.holder and now < self.expires_at:
             return Liveness.LIVE if self.renewed else Liveness.UNDECIDED
         return Liveness.DEAD

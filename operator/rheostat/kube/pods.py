@@ -1,4 +1,4 @@
-"""One watch of the pods, cut down to a few fields and shared by everyone who selects some by label."""
+"""Keeps a few fields of every pod, from one watch that is shared by all parts that select pods by label."""
 
 import asyncio
 import logging
@@ -17,6 +17,7 @@ from rheostat.api.selectors import LabelSelector
 from rheostat.kube.client import Client
 from rheostat.kube.informer import Informer, ListWatch
 from rheostat.kube.resources import PODS
+from rheostat.kube.waiting import KeyedNotifier, Listener
 
 log = logging.getLogger(__name__)
 
@@ -24,12 +25,12 @@ _NOT_ENDED = "status.phase!=Succeeded,status.phase!=Failed"
 
 T = TypeVar("T")
 _Anchor = tuple[str, ...]
-"""A namespace, or a namespace with one label's name and value."""
+"""An anchor is a key of the index: a namespace, or a namespace with one label's name and value."""
 
 
 @dataclass(frozen=True, slots=True)
 class Pod:
-    """A pod that has not ended."""
+    """Holds the fields that are kept of a pod that has not ended."""
 
     name: str
     uid: str
@@ -39,16 +40,16 @@ class Pod:
     terminating: bool
     named_ports: tuple[tuple[str, int], ...]
     was_ready: bool = False
-    """It is Ready, or its status shows that it has been."""
+    """This is true if the pod is Ready, or if its status shows that it has been."""
     cpu_request: float | None = None
     memory_request: float | None = None
-    """In cores and bytes. None if a container makes no request."""
+    """Requests are in cores and bytes. They are None if any container makes no request."""
     ready_since: float = 0.0
-    """While it is Ready, the Unix time at which it became so."""
+    """While the pod is Ready, this is the Unix time at which it became so."""
     grace_period: float = 0.0
-    """While it is terminating, the seconds that it was given to finish."""
+    """While the pod is terminating, this is the number of seconds that it was given to finish."""
     unschedulable: str = ""
-    """The scheduler's message, while it finds no node for the pod."""
+    """This is the scheduler's message while it finds no node for the pod."""
 
     def port(self, port: int | str) -> int | None:
         return port if isinstance(port, int) else dict(self.named_ports).get(port)
@@ -62,7 +63,7 @@ def read_pod(body: Json) -> Pod | None:
     metadata, spec, status = body["metadata"], body["spec"], body.get("status", {})
     if status.get("phase") in ("Succeeded", "Failed"):
         return None
-    conditions = {each["type"]: each for each in status.get("conditions", ())}
+    conditions = {entry["type"]: entry for entry in status.get("conditions", ())}
     ready = conditions.get("Ready", {}).get("status") == "True"
     ready_since = conditions["Ready"].get("lastTransitionTime") if ready else None
     scheduled = conditions.get("PodScheduled", {})
@@ -92,12 +93,12 @@ def read_pod(body: Json) -> Pod | None:
 
 @lru_cache(maxsize=64)
 def _shared_labels(labels: tuple[tuple[str, str], ...]) -> Mapping[str, str]:
-    """Replicas have the same labels, and come one after another."""
+    """Returns one mapping for equal labels. This saves memory, because replicas are listed in a row."""
     return {intern(name): intern(value) for name, value in labels}
 
 
 def _lost_readiness(conditions: Mapping[str, Json]) -> bool:
-    """The kubelet first sets Ready to False no later than Initialized to True: a later change is a loss."""
+    """Returns whether the pod was Ready before. Its first Ready=False is no later than Initialized=True."""
     changed, initialized = (
         conditions.get(name, {}).get("lastTransitionTime") for name in ("Ready", "Initialized")
     )
@@ -107,17 +108,17 @@ def _lost_readiness(conditions: Mapping[str, Json]) -> bool:
 
 
 def _request(spec: Json, resource: str) -> float | None:
-    """As the HPA counts it: the pod's own request, or else those of its containers and sidecars."""
-    sidecars = [each for each in spec.get("initContainers", ()) if each.get("restartPolicy") == "Always"]
+    """Returns the pod's own request or else the sum over its containers and sidecars, as the HPA does."""
+    sidecars = [init for init in spec.get("initContainers", ()) if init.get("restartPolicy") == "Always"]
     for holders in ([spec], spec["containers"] + sidecars):
-        asked = [each.get("resources", {}).get("requests", {}).get(resource) for each in holders]
+        asked = [holder.get("resources", {}).get("requests", {}).get(resource) for holder in holders]
         if None not in asked:
             return math.fsum(map(parse_quantity, asked))
     return None
 
 
 class Selection:
-    """The pods of one namespace that match a selector, by name."""
+    """Keeps the pods of one namespace that match a selector, by name."""
 
     def __init__(
         self,
@@ -147,11 +148,13 @@ class Selection:
 
 
 class Pods:
-    """Indexed by label both ways, so neither a pod's change nor a new selection costs a scan."""
+    """Creates selections. Pods and selections are both indexed by label, so no change needs a full scan."""
 
     def __init__(self, client: Client, namespaces: Sequence[str] = ()) -> None:
         self.informer = Informer(ListWatch(client, PODS, namespaces=namespaces, fields=_NOT_ENDED), read_pod)
         self.informer.listen(self._changed)
+        self.informer.changes.subscribe(self._watch_changed, None)
+        self._awaiting_sync: KeyedNotifier[None] = KeyedNotifier()
         self._names: defaultdict[_Anchor, set[str]] = defaultdict(set)
         self._selections: defaultdict[_Anchor, set[Selection]] = defaultdict(set)
 
@@ -161,10 +164,18 @@ class Pods:
         return self.informer.synced
 
     def select(
-        self, namespace: str, selector: LabelSelector, listener: Callable[[Pod | None, Pod | None], None]
+        self,
+        namespace: str,
+        selector: LabelSelector,
+        listener: Callable[[Pod | None, Pod | None], None],
+        on_sync: Listener | None = None,
     ) -> Selection:
-        """The selection starts filled. `listener(old, new)` hears of later changes, each to one UID."""
-        self.informer.start()
+        """Returns the matching pods, and calls `listener(old, new)` for each later change to one of them.
+
+        If the pods have not been listed yet, `on_sync` is called once they have been.
+        """
+        if not self.informer.start().synced.is_set() and on_sync:
+            self._awaiting_sync.subscribe(on_sync, None)
         anchor = min(
             ((namespace, *label) for label in selector.match_labels.items()),
             key=lambda anchor: (len(self._names.get(anchor, ())), len(self._selections.get(anchor, ()))),
@@ -176,13 +187,18 @@ class Pods:
             selection.offer(name, self.informer.items[Key(namespace, name)], quietly=True)
         return selection
 
+    def _watch_changed(self) -> None:
+        if self.synced.is_set():
+            waiting, self._awaiting_sync = self._awaiting_sync, KeyedNotifier()
+            waiting.notify_all()
+
     def _changed(self, key: Key, old: Pod | None, new: Pod | None) -> None:
         before, after = set(_anchors(key, old)), set(_anchors(key, new))
         for anchor in before - after:
             _remove(self._names, anchor, key.name)
         for anchor in after - before:
             self._names[anchor].add(key.name)
-        for selection in [each for anchor in before | after for each in self._selections.get(anchor, ())]:
+        for selection in [found for anchor in before | after for found in self._selections.get(anchor, ())]:
             try:
                 selection.offer(key.name, new)
             except Exception:

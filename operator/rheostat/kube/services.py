@@ -1,4 +1,4 @@
-"""Services, cut down to what it takes to stand in for one."""
+"""Keeps the fields of port Service that the routers need in order to take its traffic."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,6 +13,8 @@ from rheostat.kube.resources import SERVICES
 
 @dataclass(frozen=True, slots=True)
 class ServicePort:
+    """Holds one entry of a Service's `spec.ports`."""
+
     name: str
     port: int
     target: int | str
@@ -22,21 +24,23 @@ class ServicePort:
 
 @dataclass(frozen=True, slots=True)
 class Service:
+    """Holds the fields that are kept of a Service."""
+
     uid: str
     owner: str | None
-    """The UID of the policy that it was made for."""
+    """This is the UID of the policy for which Rheostat created the Service, if it did."""
     selector: Mapping[str, str]
     ports: tuple[ServicePort, ...]
     families: tuple[str, ...]
     external_name: bool
     headless: bool
     local: bool
-    """A traffic policy keeps traffic on the node where it enters."""
+    """This is true if a traffic policy keeps traffic on the node where it enters."""
 
 
 def policy_owning(body: Json) -> str | None:
     owners = body["metadata"].get("ownerReferences", ())
-    return next((each["uid"] for each in owners if each["apiVersion"] == API_VERSION), None)
+    return next((owner["uid"] for owner in owners if owner["apiVersion"] == API_VERSION), None)
 
 
 def read_service(body: Json) -> Service:
@@ -47,13 +51,13 @@ def read_service(body: Json) -> Service:
         selector=spec.get("selector", {}),
         ports=tuple(
             ServicePort(
-                each.get("name", ""),
-                each["port"],
-                each.get("targetPort", each["port"]),
-                each.get("protocol", "TCP"),
-                each.get("appProtocol"),
+                port.get("name", ""),
+                port["port"],
+                port.get("targetPort", port["port"]),
+                port.get("protocol", "TCP"),
+                port.get("appProtocol"),
             )
-            for each in spec.get("ports", ())
+            for port in spec.get("ports", ())
         ),
         families=tuple(spec.get("ipFamilies", ())),
         external_name=spec.get("type") == "ExternalName",
@@ -63,7 +67,7 @@ def read_service(body: Json) -> Service:
 
 
 class Services:
-    """One watch, begun when it is first needed. A listener hears only of the Services that it asked for."""
+    """Watches the Services once something needs them, and notifies each listener only of those it follows."""
 
     def __init__(self, client: Client, namespaces: Sequence[str]) -> None:
         self.informer = Informer(ListWatch(client, SERVICES, namespaces=namespaces), read_service)
@@ -72,14 +76,14 @@ class Services:
         return self.informer.items.get(key)
 
     def follow(self, listener: Callable[[], object], keys: Iterable[Key]) -> None:
-        """Replaces what `listener` follows. With no keys, it is forgotten."""
+        """Replaces the Services that `listener` follows. With no keys, the listener is removed."""
         self.informer.changes.subscribe(listener, *keys)
         if self.informer.changes:
             self.informer.start()
 
 
 class ServicePods:
-    """One Service and the pods that it selects, as either changes."""
+    """Follows one Service and the pods that it selects."""
 
     def __init__(self, services: Services, pods: Pods, changed: Callable[[], object]) -> None:
         self._services = services
@@ -102,7 +106,7 @@ class ServicePods:
         return [pod for pod in pods if pod.ready and not pod.terminating]
 
     def follow(self, key: Key | None) -> None:
-        """A Service of the same namespace as before, or None to stop."""
+        """Switches to another Service of the same namespace, or stops following if `key` is None."""
         if key != self._key:
             self._key = key
             self._services.follow(self._reselect, [key] if key else [])
@@ -116,7 +120,9 @@ class ServicePods:
             self._selector, self._selection = selector, None
             if self._key and selector:
                 labels = LabelSelector.model_construct(match_labels=dict(selector))
-                self._selection = self._pods.select(self._key.namespace, labels, self._pod_changed)
+                self._selection = self._pods.select(
+                    self._key.namespace, labels, self._pod_changed, self._changed
+                )
         self._changed()
 
     def _pod_changed(self, *_: Pod | None) -> None:

@@ -1,13 +1,13 @@
-"""A target's sleep Lease: where its count before sleep is kept, and where routers say that it has work.
+"""Reads and writes a target's sleep Lease, which holds its count before sleep and the routers' activity.
 
-The Lease is named for the target's UID and owned by the target, so it goes with it and outlives any policy.
-The target is asleep when its count is zero and its Lease has a count. Stored format 1:
+The Lease is named for the target's UID and owned by the target, so it is deleted with the target and
+outlives any policy. The target is asleep when its count is zero and its Lease has a count. This is format 1:
 
     metadata.labels       rheostat.dev/sleep: "true"
     metadata.annotations  rheostat.dev/format: "1", and from the first sleep on rheostat.dev/replicas
     spec                  renewTime and leaseDurationSeconds, written by routers alone
 
-Later formats keep the label and the spec. Their count is neither read nor overwritten.
+A later format must keep the label and the spec. This release neither reads nor overwrites its count.
 """
 
 from dataclasses import dataclass
@@ -16,9 +16,9 @@ from datetime import datetime
 from rheostat.api.base import GROUP, Json, Key
 from rheostat.api.status import ProblemError, Stalled
 from rheostat.kube.client import ApiError, Client
-from rheostat.kube.leases import micro_time
+from rheostat.kube.leases import Lease, micro_time
 from rheostat.kube.resources import LEASES, key_of
-from rheostat.kube.scale import Scalable, Scale, read_scale, write_scale
+from rheostat.kube.scale import Discovery, Scalable, Scale, read_scale, write_scale
 
 LABEL = f"{GROUP}/sleep"
 _FORMAT = f"{GROUP}/format"
@@ -28,6 +28,8 @@ _THIS_FORMAT = "1"
 
 @dataclass(frozen=True, slots=True)
 class SleepLease:
+    """Holds the contents of one sleep Lease."""
+
     key: Key
     resource_version: str
     api_version: str
@@ -35,11 +37,10 @@ class SleepLease:
     target: Key
     target_uid: str
     replicas: int | None
-    """The count before sleep. None if the target has not slept."""
+    """This is the count before sleep. It is None if the target has not slept."""
     understood: bool
-    """False for a format that a later release wrote."""
-    renew_time: str
-    duration: int
+    """This is false for a format that a later release wrote."""
+    renewal: Lease
 
 
 def lease_key(target: Scale) -> Key:
@@ -47,11 +48,9 @@ def lease_key(target: Scale) -> Key:
 
 
 def read_lease(body: Json) -> SleepLease | None:
-    """None for a Lease that is not a sleep Lease."""
-    key, metadata, spec = key_of(body), body["metadata"], body.get("spec", {})
-    owner = next(
-        (each for each in metadata.get("ownerReferences", ()) if _name(each["uid"]) == key.name), None
-    )
+    """Returns the contents of a sleep Lease, or None for any other Lease."""
+    key, metadata = key_of(body), body["metadata"]
+    owner = next((ref for ref in metadata.get("ownerReferences", ()) if _name(ref["uid"]) == key.name), None)
     if owner is None:
         return None
     annotations = metadata.get("annotations", {})
@@ -66,8 +65,7 @@ def read_lease(body: Json) -> SleepLease | None:
         target_uid=owner["uid"],
         replicas=_count(count) if understood and count else None,
         understood=understood,
-        renew_time=spec.get("renewTime") or "",
-        duration=spec.get("leaseDurationSeconds") or 0,
+        renewal=Lease.read(body),
     )
 
 
@@ -101,7 +99,7 @@ async def record(client: Client, target: Scale, replicas: int) -> SleepLease:
 
 
 async def renew(client: Client, target: Scale, seconds: int, now: datetime) -> None:
-    """Says that the target has work for the next `seconds`. Any process may; the count is left alone."""
+    """Says that the target has work for the next `seconds`. It does not touch the stored count."""
     spec = {"renewTime": micro_time(now), "leaseDurationSeconds": seconds}
     path = LEASES.path(*lease_key(target))
     try:
@@ -118,8 +116,9 @@ async def renew(client: Client, target: Scale, seconds: int, now: datetime) -> N
         await client.patch(path, {"spec": spec})
 
 
-async def release(client: Client, scalable: Scalable, lease: SleepLease) -> bool:
+async def release(client: Client, discovery: Discovery, lease: SleepLease) -> bool:
     """Gives a sleeping target its count back, and then deletes the Lease. Returns whether it was asleep."""
+    scalable = await discovery.find(lease.api_version, lease.kind)
     woken = lease.replicas is not None and await _wake(client, scalable, lease, lease.replicas)
     await client.delete(LEASES.path(*lease.key))
     return woken
@@ -143,7 +142,7 @@ def _name(uid: str) -> str:
 
 
 def _count(text: str) -> int:
-    """A damaged count still marks a sleeper, which is better woken to 1 than left at zero."""
+    """Parses a stored count. A damaged one reads as 1, so that the target is not left at zero."""
     return max(int(text), 1) if text.isascii() and text.isdecimal() and len(text) < 10 else 1
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import random
 from collections.abc import Callable, Hashable, Iterable
 from typing import Generic, TypeVar
@@ -15,9 +16,10 @@ Listener = Callable[[], object]
 class Trigger:
     """Makes one loop run again. Any number of calls while the loop is busy cause one more pass."""
 
-    __slots__ = ("_pending", "_waiter")
+    __slots__ = ("_due_in", "_pending", "_waiter")
 
     def __init__(self) -> None:
+        self._due_in = math.inf
         self._pending = False
         self._waiter: asyncio.Future[None] | None = None
 
@@ -27,11 +29,17 @@ class Trigger:
         if self._waiter is not None and not self._waiter.done():
             self._waiter.set_result(None)
 
+    def schedule(self, seconds: float) -> None:
+        """Makes the next wait end within these seconds. A value that is not positive is ignored."""
+        if 0 < seconds < self._due_in:
+            self._due_in = seconds
+
     async def wait(self, timeout: float | None = None) -> None:
+        timeout, self._due_in = self._due_in if timeout is None else min(timeout, self._due_in), math.inf
         if not self._pending:
             loop = asyncio.get_running_loop()
             self._waiter = loop.create_future()
-            timer = None if timeout is None else loop.call_later(max(timeout, 0.001), self)
+            timer = None if timeout == math.inf else loop.call_later(max(timeout, 0.001), self)
             try:
                 await self._waiter
             finally:

@@ -12,6 +12,7 @@ from aiohttp import web
 from prometheus_client import Gauge
 
 from rheostat.api.base import Key
+from rheostat.kinds import SCALING_WINDOW
 from rheostat.kube import routers, scope
 from rheostat.kube.client import Client
 from rheostat.kube.leases import LEADER_LEASE
@@ -20,7 +21,13 @@ from rheostat.operator import admission, certificates, nodes
 from rheostat.operator.context import Context
 from rheostat.operator.dispatch.install import install_dispatcher
 from rheostat.operator.endpoints.front import Fronts
-from rheostat.operator.scaling.runner import install_autoscaler
+from rheostat.operator.scaling.autoscaler import Autoscaler, Dependencies
+from rheostat.operator.scaling.following import Following
+from rheostat.operator.scaling.ownership import Ownership
+from rheostat.operator.scaling.scale_target import ScaleTargets
+from rheostat.operator.scaling.sleep_leases import SleepLeases
+from rheostat.operator.scaling.telemetry import ScalingMetrics
+from rheostat.operator.uninstall import SleepPause
 from rheostat.providers.guard import Guard
 from rheostat.providers.hub import Sources
 from rheostat.providers.job import Surroundings
@@ -83,8 +90,17 @@ def _install_parts(options: Options, context: Context) -> None:
         context.process.registry,
     )
     sources = Sources(context.policies, shared)
-    fronts = Fronts(context, options.kube_proxy_delay)
-    install_autoscaler(context, sources, fronts)
+    fronts = Fronts(
+        context.client,
+        context.namespaces,
+        context.pods,
+        context.routers,
+        context.process.clock,
+        options.kube_proxy_delay,
+    )
+    context.leadership.listen(fronts.leadership_changed)
+    context.process.spawn("fronts", fronts.run(context.policies.listed))
+    _install_autoscalers(context, sources, fronts)
     install_dispatcher(context, sources, fronts)
     nodes.install(context)
     explainer = Explainer(
@@ -99,6 +115,37 @@ def _install_parts(options: Options, context: Context) -> None:
     context.webhooks.router.add_post(
         "/validate", admission.webhook(partial(admission.validate, context.process.budget))
     )
+
+
+def _install_autoscalers(context: Context, sources: Sources, fronts: Fronts) -> None:
+    process, client, leadership = context.process, context.client, context.leadership
+    ownership = Ownership(client, context.namespaces)
+    leases = SleepLeases(client, context.namespaces, ownership, context.events, process.clock)
+    shared = Dependencies(
+        clock=process.clock,
+        budget=process.budget,
+        leadership=leadership,
+        sources=sources,
+        targets=ScaleTargets(client, context.namespaces, context.pods, leases),
+        ownership=ownership,
+        leases=leases,
+        following=Following(),
+        pause=SleepPause(leadership.watch, process.clock),
+        fronts=fronts,
+        metrics=ScalingMetrics(process.registry, process.clock),
+        caches_filled=asyncio.Event(),
+    )
+    fronts.windows = context.policies.add(SCALING_WINDOW, partial(Autoscaler, shared))
+    leadership.listen(ownership.changes.notify_all)
+    leadership.listen(leases.wake_all_abandoned)
+
+    async def fill_caches() -> None:
+        informers = ownership.hpas, leases.informer, shared.pause.informer, context.routers
+        await asyncio.gather(*(informer.start().synced_or_failed.wait() for informer in informers))
+        shared.caches_filled.set()
+
+    process.spawn("caches", fill_caches())
+    process.spawn("sleep Leases", leases.run(context.policies.listed))
 
 
 async def _context(options: Options, process: Process, client: Client) -> Context:

@@ -1,1 +1,1 @@
-"""How many replicas a ScalingWindow wants, and why. Pure: `scaler.Scaler` is where to start reading."""
+"""Decides how many replicas a ScalingWindow wants, with no I/O and no clock. Start at `scaler.py`."""

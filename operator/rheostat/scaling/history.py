@@ -1,4 +1,4 @@
-"""The windows that a policy's rules read, fed from its sources."""
+"""Keeps the recent values of the metrics that a policy reads, in the windows that its rules ask for."""
 
 import copy
 import math
@@ -8,28 +8,27 @@ from enum import IntEnum
 
 from rheostat.metrics.samples import Reading
 from rheostat.metrics.window import Window, new_window
-from rheostat.scaling.decision import Doubt, Verdict
-from rheostat.scaling.policy import Formula, Policy, Rule
+from rheostat.scaling.decision import ABSENT, DataQuality, RuleResult
+from rheostat.scaling.policy import CompiledRule, CompiledScaling, MetricExpression
 
-_ABSENT = Reading(why="no source gives it")
 _Shape = tuple[float, str]
-"""A window's length and aggregate. Rules of one shape share their windows."""
+"""A shape is a window's length and aggregate. Rules with the same shape share their windows."""
 
 
 class Side(IntEnum):
-    """Which of a metric's two estimates is read in place of its measured value."""
+    """Selects which of a metric's two estimates is read in place of its measured value."""
 
     LOW = 0
     HIGH = 1
 
 
 class _Track:
-    """The latest reading of one metric, and its windows."""
+    """Holds the latest reading of one metric, and its windows."""
 
     __slots__ = (
-        "broken",
         "estimated_until",
         "estimates",
+        "interrupted",
         "origin",
         "reading",
         "stale_at",
@@ -38,14 +37,14 @@ class _Track:
     )
 
     def __init__(self) -> None:
-        self.reading = _ABSENT
+        self.reading = ABSENT
         self.origin = ""
         self.stale_at = math.inf
-        self.broken = False
-        """Whether anything was missed, unknown or redefined since the last look."""
+        self.interrupted = False
+        """This is true if a sample was missed, unknown or redefined since the previous decision."""
         self.windows: dict[_Shape, Window] = {}
         self.estimates: dict[_Shape, tuple[Window, Window]] = {}
-        """The windows of the low and high estimates, kept only while they differ from the measured ones."""
+        """The windows of the low and high estimates exist only while they differ from the measured ones."""
         self.estimated_until = -math.inf
         self.why_estimated = ""
 
@@ -53,11 +52,11 @@ class _Track:
         if reading.value is not None and reading.stale_at < at:
             reading = Reading(why="its last sample is stale", origin=reading.origin)
         redefined = reading.origin != self.origin
-        self.broken = redefined or reading.interrupted or self.stale_at < at
+        self.interrupted = redefined or reading.interrupted or self.stale_at < at
         if redefined:
             self.windows, self.estimates = {shape: new_window(*shape) for shape in self.windows}, {}
-        # Nobody was looking when the last sample went stale, or it was coalesced away.
-        gap = max(min(self.stale_at, at), last_at) if self.broken and not redefined else None
+        # The gap began between two decisions, when a sample went stale or an unknown one was replaced.
+        gap = max(min(self.stale_at, at), last_at) if self.interrupted and not redefined else None
         if reading.estimate or self.estimates:
             self._record_estimates(at, gap, reading)
         for shape, window in self.windows.items():
@@ -95,22 +94,26 @@ def _add(
 
 
 class History:
+    """Records the readings of each decision, and gives each rule the values that it reads."""
+
     def __init__(self) -> None:
         self._tracks: dict[str, _Track] = {}
         self._of_any: set[_Shape] | None = None
-        """The shapes of the rules that may read any metric, or None if nothing does."""
+        """These are the shapes of the rules that may read any metric. It is None if there are none."""
         self._is_estimated = False
         self._at = -math.inf
 
-    def follow(self, policy: Policy) -> None:
+    def follow(self, policy: CompiledScaling) -> None:
         """Keeps the windows that the policy still reads, and starts the others empty."""
-        uses = [((rule.window, rule.aggregate), each) for rule in policy.rules for each in rule.formulas]
+        uses = [((rule.window, rule.aggregate), used) for rule in policy.rules for used in rule.expressions]
         uses += [((0.0, ""), policy.idle_when)] if policy.idle_when else []
-        of_any = {shape for shape, formula in uses if formula.metrics is None}
+        of_any = {shape for shape, expression in uses if expression.metrics is None}
         self._of_any = of_any or None
         wanted = {name: set(of_any) for name in (self._tracks if of_any else ())}
         for name in policy.metric_names:
-            wanted[name] = of_any | {shape for shape, formula in uses if name in (formula.metrics or ())}
+            wanted[name] = of_any | {
+                shape for shape, expression in uses if name in (expression.metrics or ())
+            }
         self._tracks = {name: self._track(name, shapes) for name, shapes in wanted.items()}
 
     def record(self, at: float, readings: Mapping[str, Reading]) -> None:
@@ -119,25 +122,31 @@ class History:
                 self._tracks[name] = self._track(name, self._of_any)
         self._is_estimated = False
         for name, track in self._tracks.items():
-            track.record(at, self._at, readings.get(name, _ABSENT))
+            track.record(at, self._at, readings.get(name, ABSENT))
             if track.estimates or track.reading.estimate:
                 self._is_estimated = True
         self._at = at
 
-    def read(self, formula: Formula, rule: Rule | None, verdict: Verdict, side: Side | None = None) -> None:
-        """Puts the metrics that `formula` reads into the verdict's bindings, and notes every doubt."""
-        metrics = verdict.bindings["metrics"]
-        if formula.metrics is None and not self._tracks:
-            verdict.distrust(Doubt.UNKNOWN, "no source gives any metric")
-        for name in self._names(formula):
+    def read(
+        self,
+        expression: MetricExpression,
+        rule: CompiledRule | None,
+        result: RuleResult,
+        side: Side | None = None,
+    ) -> None:
+        """Puts the metrics that `expression` reads into the result, and degrades it for missing data."""
+        metrics = result.bindings["metrics"]
+        if expression.metrics is None and not self._tracks:
+            result.degrade(DataQuality.UNKNOWN, "no source gives any metric")
+        for name in self._names(expression):
             track = self._tracks[name]
             reading = track.reading
             if reading.value is None:
-                doubt = Doubt.NO_PODS if reading.no_pods else Doubt.UNKNOWN
-                verdict.distrust(doubt, f"metrics.{name} is unknown: {reading.why}")
+                quality = DataQuality.NO_PODS if reading.no_pods else DataQuality.UNKNOWN
+                result.degrade(quality, f"metrics.{name} is unknown: {reading.why}")
                 continue
             if reading.partial:
-                verdict.distrust(Doubt.PARTIAL, f"metrics.{name} is partial: {reading.why}")
+                result.degrade(DataQuality.PARTIAL, f"metrics.{name} is partial: {reading.why}")
             if rule is None or not rule.window:
                 estimate = None if side is None else reading.estimate
                 metrics[name] = (estimate.high if side else estimate.low) if estimate else reading.value
@@ -147,25 +156,27 @@ class History:
             window = track.estimates[shape][bool(side)] if estimated else track.windows[shape]
             metrics[name] = window.read()
             if missing := window.missing:
-                verdict.distrust(Doubt.FILLING, "its window has not been observed in full")
-                verdict.fills_in = max(verdict.fills_in, missing)
+                result.degrade(DataQuality.FILLING, "its window has not been observed in full")
+                result.fills_in = max(result.fills_in, missing)
 
-    def why_estimated(self, formulas: Iterable[Formula], rule: Rule | None) -> str:
-        """Returns why the estimates of what the formulas read differ from the measured values, if they do."""
+    def why_estimated(self, expressions: Iterable[MetricExpression], rule: CompiledRule | None) -> str:
+        """Returns why the estimates for these expressions differ from the measured values, or ""."""
         if self._is_estimated:
-            for track in (self._tracks[name] for formula in formulas for name in self._names(formula)):
+            for track in (
+                self._tracks[name] for expression in expressions for name in self._names(expression)
+            ):
                 if track.reading.estimate or (rule and (rule.window, rule.aggregate) in track.estimates):
                     return track.why_estimated
         return ""
 
-    def latest(self, formula: Formula) -> dict[str, Reading]:
-        return {name: self._tracks[name].reading for name in self._names(formula)}
+    def latest(self, expression: MetricExpression) -> dict[str, Reading]:
+        return {name: self._tracks[name].reading for name in self._names(expression)}
 
-    def was_broken(self, formula: Formula) -> bool:
-        return any(self._tracks[name].broken for name in self._names(formula))
+    def was_interrupted(self, expression: MetricExpression) -> bool:
+        return any(self._tracks[name].interrupted for name in self._names(expression))
 
-    def _names(self, formula: Formula) -> Iterable[str]:
-        return self._tracks if formula.metrics is None else formula.metrics
+    def _names(self, expression: MetricExpression) -> Iterable[str]:
+        return self._tracks if expression.metrics is None else expression.metrics
 
     def _track(self, name: str, shapes: set[_Shape]) -> _Track:
         track = self._tracks.get(name) or _Track()

@@ -1,4 +1,4 @@
-"""A ScalingWindow with its CEL and schedules compiled."""
+"""Compiles the CEL and the schedules of a ScalingWindow."""
 
 from dataclasses import dataclass
 
@@ -16,47 +16,55 @@ SCOPE: Declarations = {
 
 
 @dataclass(frozen=True, slots=True)
-class Formula:
-    """One CEL field, with the metrics that it reads."""
+class MetricExpression:
+    """Holds one compiled CEL field and the metrics that it reads."""
 
     program: cel.Program
     metrics: tuple[str, ...] | None
-    """None if it uses `metrics` as a whole, and so may read any."""
+    """This is None if the expression uses `metrics` as a whole, and so may read any metric."""
 
 
 @dataclass(frozen=True, slots=True)
-class Rule:
+class CompiledRule:
+    """Holds one entry of `spec.rules`, ready to be evaluated."""
+
     name: str
     window: float
-    """0 for the latest sample."""
+    """A window of 0 means the latest sample."""
     aggregate: str
     calendar: Calendar | None
-    when: Formula | None
-    replicas: Formula | None
-    at_most: Formula | None
+    when: MetricExpression | None
+    replicas: MetricExpression | None
+    at_most: MetricExpression | None
     keep_for: float
 
     @property
-    def formulas(self) -> list[Formula]:
-        return [each for each in (self.when, self.replicas, self.at_most) if each is not None]
+    def expressions(self) -> list[MetricExpression]:
+        return list(filter(None, (self.when, self.replicas, self.at_most)))
+
+    @property
+    def formulas(self) -> list[MetricExpression]:  # old name
+        return self.expressions
 
     @property
     def reads_counts(self) -> bool:
-        reads = {path for formula in self.formulas for path in formula.program.reads}
+        reads = {path for expression in self.expressions for path in expression.program.reads}
         return ("replicas",) in reads or ("readyReplicas",) in reads
 
 
 @dataclass(frozen=True, slots=True)
-class Policy:
+class CompiledScaling:
+    """Holds a valid ScalingWindow, ready to be evaluated."""
+
     spec: ScalingWindowSpec
-    rules: tuple[Rule, ...]
-    idle_when: Formula | None
+    rules: tuple[CompiledRule, ...]
+    idle_when: MetricExpression | None
     reads: tuple[tuple[str, ...], ...]
-    """The paths that any of its CEL reads, such as ("metrics", "queue")."""
+    """These are the paths that the policy's CEL reads, such as ("metrics", "queue")."""
 
     @property
     def sleeps(self) -> bool:
-        """Whether only idleness takes the target to zero."""
+        """If this is true, the rules keep at least one replica and only idleness scales to zero."""
         return self.spec.idle is not None or self.spec.wake is not None
 
     @property
@@ -64,39 +72,48 @@ class Policy:
         return sorted({path[1] for path in self.reads if path[0] == "metrics" and len(path) > 1})
 
 
-def compile_policy(resource: ScalingWindow) -> Policy:
+Policy = CompiledScaling  # old name
+
+
+def compile_policy(resource: ScalingWindow) -> CompiledScaling:
     spec, idle = resource.spec, resource.spec.idle
     with Compiler(spec, SCOPE) as compiler:
         rules = tuple(_rule(compiler, f"spec.rules[{index}]", rule) for index, rule in enumerate(spec.rules))
-        idle_when = _formula(compiler.compile("spec.idle.when", idle.when if idle else None, SCOPE, "bool"))
+        idle_when = _expression(
+            compiler.compile("spec.idle.when", idle.when if idle else None, SCOPE, "bool")
+        )
         if idle is not None and idle.follows == resource.metadata.name:
             compiler.refuse("spec.idle.follows", "a ScalingWindow cannot follow itself; name another one")
-    formulas = [formula for rule in rules for formula in rule.formulas] + ([idle_when] if idle_when else [])
-    reads = {path for formula in formulas for path in formula.program.reads}
-    return Policy(spec, rules, idle_when, tuple(sorted(reads)))
+    expressions = [expression for rule in rules for expression in rule.expressions] + (
+        [idle_when] if idle_when else []
+    )
+    reads = {path for expression in expressions for path in expression.program.reads}
+    return CompiledScaling(spec, rules, idle_when, tuple(sorted(reads)))
 
 
-def _rule(compiler: Compiler, path: str, rule: ScalingRule) -> Rule:
+def _rule(compiler: Compiler, path: str, rule: ScalingRule) -> CompiledRule:
     calendar = None
     try:
         calendar = None if rule.schedule is None else compile_schedule(rule.schedule)
     except BadSchedule as error:
         compiler.refuse(f"{path}.schedule.{error.field}", str(error))
-    return Rule(
+    return CompiledRule(
         name=rule.name,
         window=rule.window or 0.0,
         aggregate=rule.aggregate,
         calendar=calendar,
-        when=_formula(compiler.compile(f"{path}.when", rule.when, SCOPE, "bool")),
-        replicas=_formula(compiler.compile(f"{path}.replicas", rule.replicas, SCOPE, NUMBER)),
-        at_most=_formula(compiler.compile(f"{path}.atMost", rule.at_most, SCOPE, NUMBER)),
+        when=_expression(compiler.compile(f"{path}.when", rule.when, SCOPE, "bool")),
+        replicas=_expression(compiler.compile(f"{path}.replicas", rule.replicas, SCOPE, NUMBER)),
+        at_most=_expression(compiler.compile(f"{path}.atMost", rule.at_most, SCOPE, NUMBER)),
         keep_for=rule.keep_for or 0.0,
     )
 
 
-def _formula(program: cel.Program | None) -> Formula | None:
+def _expression(program: cel.Program | None) -> MetricExpression | None:
     if program is None:
         return None
     if ("metrics",) in program.reads:
-        return Formula(program, None)
-    return Formula(program, tuple(sorted({path[1] for path in program.reads if path[0] == "metrics"})))
+        return MetricExpression(program, None)
+    return MetricExpression(
+        program, tuple(sorted({path[1] for path in program.reads if path[0] == "metrics"}))
+    )

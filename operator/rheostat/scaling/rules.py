@@ -1,4 +1,4 @@
-"""Evaluates one rule against the history.
+"""Evaluates one rule, or `idle.when`, against the history.
 
 A rule is first evaluated on the measured values. These can mislead in two ways. The measured pods may not be
 exactly the target's replicas, and the count may have changed since the samples were taken. In either case the
@@ -6,6 +6,7 @@ rule is evaluated once more, on the estimates and counts that speak against the 
 then asks only for as much change as both evaluations agree on.
 """
 
+import contextlib
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -14,16 +15,17 @@ from rheostat import cel
 from rheostat.api.durations import format_duration
 from rheostat.api.scaling_window import MOST_REPLICAS
 from rheostat.metrics.coverage import SURGE
+from rheostat.metrics.samples import Reading
 from rheostat.scaling.behavior import Peak
-from rheostat.scaling.decision import Doubt, Verdict
+from rheostat.scaling.decision import NO_NEW_SAMPLE, DataQuality, RuleResult
 from rheostat.scaling.history import History, Side
-from rheostat.scaling.policy import Formula, Rule
+from rheostat.scaling.policy import CompiledRule, MetricExpression
+from rheostat.scaling.sleep import Evidence
 
-NO_NEW_SAMPLE = "it has had no new sample since the count changed"
 _UNREADY = "replicas that are not Ready yet still count"
 _COUNTS = ("replicas", "readyReplicas")
 _DIGITS = 9
-"""Beyond these, a fraction is floating-point noise: 14.0 / 50.0 * 25.0 is 7.000000000000001."""
+"""Digits after these are floating-point noise: 14.0 / 50.0 * 25.0 is 7.000000000000001."""
 
 
 def round_up(value: float) -> int:
@@ -35,85 +37,90 @@ def round_down(value: float) -> int:
 
 
 _Scope = Mapping[str, Any]
-"""Everything that CEL sees but `metrics`."""
+"""A scope holds every CEL variable except `metrics`."""
 
 
 class RuleState:
-    """One rule, with what it has to remember between decisions."""
+    """Evaluates one rule, and keeps what the rule must remember between decisions."""
 
-    __slots__ = ("_formulas", "_kept", "_kept_until", "_peaks", "_reads_counts", "_steady_at", "rule")
+    __slots__ = ("_expressions", "_kept", "_kept_until", "_peaks", "_reads_counts", "_steady_at", "rule")
 
-    def __init__(self, rule: Rule) -> None:
+    def __init__(self, rule: CompiledRule) -> None:
         self.rule = rule
-        self._formulas = rule.formulas
+        self._expressions = rule.expressions
         self._reads_counts = rule.reads_counts
         self._peaks: dict[tuple[str, int], Peak] = {}
         self._steady_at: tuple[float, float] | None = None
-        """The counts, if all replicas are Ready and every sample is newer than their last change."""
+        """These are the counts, if all replicas are Ready and every sample is newer than the last change."""
         self._kept_until = -math.inf
         self._kept = 0.0
-        """The most that the rule has asked for since `keepFor` began."""
+        """This is the highest count that the rule has asked for since `keepFor` began."""
 
-    def close(self) -> Verdict:
-        """Returns the verdict of a rule whose schedule is closed."""
+    def close(self) -> RuleResult:
+        """Returns the result of a rule whose schedule is closed."""
         self._kept_until = -math.inf
         self._peaks.clear()
         self._steady_at = None
-        return Verdict(self.rule.name, applies=False)
+        return RuleResult(self.rule.name, applies=False)
 
     def kept_for(self, at: float) -> float:
-        """The seconds until `keepFor` runs out: infinite while `when` is true, and negative afterwards."""
+        """Returns the seconds until `keepFor` ends. It is infinite while `when` is true."""
         return self._kept_until - at
 
-    def judge(self, at: float, history: History, scope: _Scope) -> Verdict:
-        """The rule's schedule is taken to be open."""
+    def evaluate(self, at: float, history: History, scope: _Scope) -> RuleResult:
+        """Returns the result of a rule whose schedule is open."""
         kept = at < self._kept_until
-        verdict, is_true = self._evaluate(history, scope, None, kept=kept)
-        why = history.why_estimated(self._formulas, self.rule)
+        result, is_true = self._evaluate_on(history, scope, None, kept=kept)
+        why = history.why_estimated(self._expressions, self.rule)
         if why or (self._reads_counts and self._steady_at != (scope["replicas"], scope["readyReplicas"])):
-            self._corroborate(at, history, scope, verdict, why, kept=kept)
-        if self.rule.keep_for and verdict.applies:
-            self._keep(at, verdict, is_true=is_true, kept=kept)
-        return verdict
+            self._cross_check(at, history, scope, result, why, kept=kept)
+        if self.rule.keep_for and result.applies:
+            self._keep(at, result, is_true=is_true, kept=kept)
+        return result
 
-    def _evaluate(
+    def _evaluate_on(
         self, history: History, scope: _Scope, side: Side | None, *, kept: bool
-    ) -> tuple[Verdict, bool]:
-        """Returns the verdict, and whether `when` is true."""
+    ) -> tuple[RuleResult, bool]:
+        """Returns the result, and whether `when` is true."""
         rule = self.rule
-        verdict = Verdict(rule.name, {**scope, "metrics": {}})
-        when = True if rule.when is None else evaluate("when", rule.when, rule, history, verdict, side)
-        verdict.applies = kept or when
-        if verdict.applies:
+        result = RuleResult(rule.name, {**scope, "metrics": {}})
+        when = True if rule.when is None else _value("when", rule.when, rule, history, result, side)
+        result.applies = kept or when
+        if result.applies:
             if rule.replicas is not None:
-                verdict.replicas = evaluate("replicas", rule.replicas, rule, history, verdict, side)
+                result.replicas = _value("replicas", rule.replicas, rule, history, result, side)
             if rule.at_most is not None:
-                verdict.at_most = evaluate("atMost", rule.at_most, rule, history, verdict, side)
-        return verdict, bool(when)
+                result.at_most = _value("atMost", rule.at_most, rule, history, result, side)
+        return result, bool(when)
 
-    def _corroborate(
-        self, at: float, history: History, scope: _Scope, verdict: Verdict, why: str, *, kept: bool
+    def _cross_check(
+        self, at: float, history: History, scope: _Scope, result: RuleResult, why: str, *, kept: bool
     ) -> None:
-        current, ready, asked = scope["replicas"], scope["readyReplicas"], verdict.replicas or 0.0
+        """Evaluates the rule again on the estimates, and keeps only the change on which both agree."""
+        current, ready, asked = scope["replicas"], scope["readyReplicas"], result.replicas or 0.0
         low, high = self._counts_since_sample(at, history, scope) if self._reads_counts else (scope, scope)
         if asked > current and (why or low != scope):
-            other, _ = self._evaluate(history, low, Side.LOW, kept=kept)
-            if other.doubt <= verdict.doubt and (other.replicas or 0.0) < asked:
-                verdict.replicas = max(other.replicas or 0.0, current)
-                verdict.note = SURGE if why or ready > current else NO_NEW_SAMPLE
-        capped = verdict.at_most is not None and verdict.at_most < current
+            other, _ = self._evaluate_on(history, low, Side.LOW, kept=kept)
+            if other.quality >= result.quality and (other.replicas or 0.0) < asked:
+                result.replicas = max(other.replicas or 0.0, current)
+                result.note = SURGE if why or ready > current else NO_NEW_SAMPLE
+        capped = result.at_most is not None and result.at_most < current
         if (asked < current or capped) and (why or high != scope):
             cause = why or (_UNREADY if ready < current else NO_NEW_SAMPLE)
-            _hold_up(verdict, self._evaluate(history, high, Side.HIGH, kept=kept)[0], current, cause)
+            _limit_scale_down(
+                result, self._evaluate_on(history, high, Side.HIGH, kept=kept)[0], current, cause
+            )
         if asked < current and why:
-            # If it asks for more without the surge pods, they add to something like free slots.
-            other, _ = self._evaluate(history, scope, Side.LOW, kept=kept)
+            # A rule that asks for more without the surge pods reads a supply, such as free slots.
+            other, _ = self._evaluate_on(history, scope, Side.LOW, kept=kept)
             if round_up(other.replicas or 0.0) > round_up(asked):
-                verdict.may_need, verdict.note = current, SURGE
+                result.may_need, result.note = current, SURGE
 
     def _counts_since_sample(self, at: float, history: History, scope: _Scope) -> tuple[_Scope, _Scope]:
         """Returns the scope with the lowest and with the highest counts since the rule's oldest sample."""
-        readings = [reading for formula in self._formulas for reading in history.latest(formula).values()]
+        readings = [
+            reading for expression in self._expressions for reading in history.latest(expression).values()
+        ]
         age = at - min((reading.taken_at for reading in readings if reading.value is not None), default=at)
         low, high = dict(scope), dict(scope)
         for name in _COUNTS:
@@ -126,54 +133,83 @@ class RuleState:
         self._steady_at = (scope["replicas"], scope["readyReplicas"]) if low == high == scope else None
         return low, high
 
-    def _keep(self, at: float, verdict: Verdict, *, is_true: bool, kept: bool) -> None:
-        """A sample holds until the next one, so `when` was true until the decision that finds it is not."""
+    def _keep(self, at: float, result: RuleResult, *, is_true: bool, kept: bool) -> None:
+        """Applies `keepFor`. Its time starts at the first decision that finds `when` false."""
         if is_true:
             self._kept_until = math.inf
         elif self._kept_until == math.inf:
             self._kept_until = at + self.rule.keep_for
-        self._kept = max(self._kept if kept else 0.0, verdict.replicas or 0.0)
-        raised = self._kept > (verdict.replicas or 0.0)
+        self._kept = max(self._kept if kept else 0.0, result.replicas or 0.0)
+        raised = self._kept > (result.replicas or 0.0)
         if raised:
-            verdict.replicas = self._kept
-        if (raised or not is_true) and (verdict.may_need or 0.0) <= self._kept:
+            result.replicas = self._kept
+        if (raised or not is_true) and (result.may_need or 0.0) <= self._kept:
             left = (
                 "while `when` is true"
                 if is_true
                 else f"for {format_duration(math.ceil(self.kept_for(at)))} more"
             )
-            verdict.may_need, verdict.note = None, f"keepFor holds its highest count {left}"
+            result.may_need, result.note = None, f"keepFor holds its highest count {left}"
 
 
-def _hold_up(verdict: Verdict, other: Verdict, current: float, cause: str) -> None:
-    """Keeps the verdict from lowering the count further than the other does, or at all if that fails."""
-    failed = other.doubt > verdict.doubt
+def _limit_scale_down(result: RuleResult, other: RuleResult, current: float, cause: str) -> None:
+    """Keeps `result` from scaling down further than `other` does, or at all if `other` has worse data."""
+    failed = other.quality < result.quality
     needed = current if failed else other.replicas or 0.0
-    if needed > (verdict.replicas or 0.0):
-        verdict.may_need, verdict.note = needed, cause
+    if needed > (result.replicas or 0.0):
+        result.may_need, result.note = needed, cause
     cap = current if failed or other.at_most is None else min(other.at_most, current)
-    if verdict.at_most is not None and cap > verdict.at_most:
-        verdict.at_most, verdict.note = cap, cause
+    if result.at_most is not None and cap > result.at_most:
+        result.at_most, result.note = cap, cause
 
 
-def evaluate(
+def evaluate_idle(
+    at: float, when: MetricExpression, history: History, scope: _Scope
+) -> tuple[RuleResult, Evidence]:
+    """Evaluates `idle.when`. It counts as true only if it is also true on the high estimates."""
+    result = RuleResult("idle", {**scope, "metrics": {}})
+    result.applies = _value("idle.when", when, None, history, result)
+    if result.applies and (why := history.why_estimated([when], None)):
+        estimated = RuleResult("idle", {**scope, "metrics": {}}, note=why)
+        estimated.applies = _value("idle.when", when, None, history, estimated, Side.HIGH)
+        result = result if estimated.applies else estimated
+    readings, busy = history.latest(when), result.applies is False
+    seen_until = min([at, *(reading.taken_at for reading in readings.values())])
+    was_busy = not busy and _was_false(when, readings, result)
+    return result, Evidence(seen_until, busy, result.why, history.was_interrupted(when), was_busy)
+
+
+def _was_false(when: MetricExpression, readings: Mapping[str, Reading], result: RuleResult) -> bool:
+    """Returns whether `when` was false for a sample that came and was replaced between two decisions."""
+    latest = result.bindings["metrics"]
+    highest = {name: reading.highest for name, reading in readings.items() if reading.highest is not None}
+    lowest = {name: reading.lowest for name, reading in readings.items() if reading.lowest is not None}
+    for missed in (highest, lowest):
+        if not missed.items() <= latest.items():
+            with contextlib.suppress(cel.EvalError):
+                if not when.program.evaluate({**result.bindings, "metrics": latest | missed}):
+                    return True
+    return False
+
+
+def _value(
     field: str,
-    formula: Formula,
-    rule: Rule | None,
+    expression: MetricExpression,
+    rule: CompiledRule | None,
     history: History,
-    verdict: Verdict,
+    result: RuleResult,
     side: Side | None = None,
 ) -> Any:
-    """The value, or None. One that CEL finds although a metric is missing still carries that doubt."""
-    history.read(formula, rule, verdict, side)
+    """Returns the expression's value, or None. A missing metric degrades the result even if CEL succeeds."""
+    history.read(expression, rule, result, side)
     try:
-        value = formula.program.evaluate(verdict.bindings)
+        value = expression.program.evaluate(result.bindings)
     except cel.EvalError as error:
-        if error.missing_key is None or verdict.doubt < Doubt.NO_PODS:
-            verdict.distrust(Doubt.ERROR, f"{field} failed: {error}")
+        if error.missing_key is None or result.quality > DataQuality.NO_PODS:
+            result.degrade(DataQuality.ERROR, f"{field} failed: {error}")
         return None
     if not math.isfinite(value):
-        if verdict.doubt < Doubt.NO_PODS:
-            verdict.distrust(Doubt.ERROR, f"{field} is not a finite number; is it divided by zero?")
+        if result.quality > DataQuality.NO_PODS:
+            result.degrade(DataQuality.ERROR, f"{field} is not a finite number; is it divided by zero?")
         return None
     return value

@@ -1,4 +1,4 @@
-"""Schedules as states: whether one is open depends on the wall clock alone, never on what was seen before."""
+"""Evaluates schedules. Whether one is open depends only on the wall clock, so no start can be missed."""
 
 import functools
 from abc import ABC, abstractmethod
@@ -16,13 +16,15 @@ _NEVER = datetime.max.replace(tzinfo=UTC)
 
 
 class BadSchedule(Exception):
+    """Names the field of a schedule that is invalid."""
+
     def __init__(self, field: str, message: str) -> None:
         super().__init__(message)
         self.field = field
 
 
 class Calendar(ABC):
-    """Remembers its last answer for as long as that holds, since it is asked at every sample."""
+    """Says whether a schedule is open. It caches its answer, because it is asked at every sample."""
 
     def __init__(self, zone: str) -> None:
         self._zone = _zone(zone)
@@ -30,7 +32,7 @@ class Calendar(ABC):
         self._open = False
 
     def state(self, now: datetime) -> tuple[bool, datetime]:
-        """Whether it is open, and a time before which that does not change."""
+        """Returns whether the schedule is open, and a time before which that does not change."""
         if not self._asked_at <= now < self._until:
             self._asked_at = now.astimezone(UTC)
             self._open, self._until = self._work_out(self._asked_at)
@@ -47,6 +49,8 @@ def compile_schedule(schedule: Schedule) -> Calendar:
 
 
 class _Weekly(Calendar):
+    """Is open between two times of day, on some days of the week."""
+
     def __init__(self, schedule: Schedule) -> None:
         super().__init__(schedule.time_zone)
         self._days = {day for text in schedule.days or ("Mon-Sun",) for day in _day_range(text)}
@@ -68,6 +72,8 @@ class _Weekly(Calendar):
 
 
 class _Cron(Calendar):
+    """Is open for a duration after each time that a cron expression matches."""
+
     def __init__(self, expression: str, duration: float, zone: str) -> None:
         super().__init__(zone)
         self._expression = expression
@@ -88,7 +94,7 @@ class _Cron(Calendar):
             start = local.astimezone(UTC)
             if start > now:
                 return False, start
-            if start > earliest:  # Not so for the first pass through an hour that the clock repeats.
+            if start > earliest:  # An hour that the clock repeats can give an earlier start.
                 return True, start + self._duration
         return False, _NEVER
 
@@ -108,7 +114,7 @@ def _day_range(text: str) -> list[int]:
 
 @functools.cache
 def _zone_names() -> dict[str, str]:
-    """Without `localtime`, which would mean something else on every machine."""
+    """Returns the zones by lower-case name. `localtime` is left out, as it differs between machines."""
     return {name.lower(): name for name in available_timezones() - {"localtime"}}
 
 

@@ -1,4 +1,5 @@
-"""Puts the routers in the path: gives each front a port, and writes the Services and EndpointSlices.
+"""Puts the routers into the path of a workload's traffic.
 
-`wake` and `requests` say what a policy needs, through a `front`. The `publisher` makes the cluster agree.
+A *front* is one policy's router ports, together with the Services and EndpointSlices that lead to them.
+`wake.py` and `requests.py` work out the front that a policy needs, and `publisher.py` writes its objects.
 """

@@ -1,21 +1,22 @@
-"""What all fronts share, and one policy's part of it."""
+"""Manages fronts: the router ports of each policy, and the Services and EndpointSlices that lead to them."""
 
 import asyncio
-import time
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any
 
 from rheostat.api.base import API_VERSION, Key, Resource
 from rheostat.api.fronts import RouterPort
 from rheostat.api.requests import Requests
 from rheostat.api.status import Problem, Stalled, Waiting
-from rheostat.kube.pods import Pod, host_port
-from rheostat.kube.routers import PORTS, Announcement, tag
+from rheostat.kube.client import Client
+from rheostat.kube.pods import Pod, Pods, host_port
+from rheostat.kube.routers import PORTS, Announcement, RouterLeases, tag
 from rheostat.kube.services import ServicePort, Services
-from rheostat.operator.context import Context
-from rheostat.operator.endpoints.objects import Wanted
-from rheostat.operator.endpoints.ports import Ports
+from rheostat.kube.waiting import Listener
+from rheostat.operator.endpoints.objects import DesiredObjects
 from rheostat.operator.endpoints.publisher import Publisher
-from rheostat.operator.endpoints.roster import Roster
+from rheostat.operator.endpoints.routers import PortAllocator, RouterRegistry
+from rheostat.runtime.clock import Clock
 from rheostat.runtime.events import Subject
 
 PUBLISHING = Waiting(
@@ -24,70 +25,87 @@ PUBLISHING = Waiting(
 
 
 class Fronts:
-    def __init__(self, context: Context, kube_proxy_delay: float) -> None:
-        self.context = context
+    """Holds the caches and the writers that the fronts of all policies share."""
+
+    def __init__(
+        self,
+        client: Client,
+        namespaces: Sequence[str],
+        pods: Pods,
+        router_leases: RouterLeases,
+        clock: Clock,
+        kube_proxy_delay: float,
+    ) -> None:
+        self.pods = pods
+        self.clock = clock
         self.kube_proxy_delay = kube_proxy_delay
-        self.services = Services(context.client, context.namespaces)
-        self.roster = Roster(context, self._tell_all)
-        self.publisher = Publisher(context, self.services)
-        self.ports = Ports()
+        self.services = Services(client, namespaces)
+        self.routers = RouterRegistry(client, router_leases, clock)
+        self.publisher = Publisher(client, namespaces, self.services)
+        self.ports = PortAllocator()
         self.synced = False
+        self.windows: Any = None
         self.request_fronts: dict[str, tuple[str, Requests]] = {}
-        """The namespace and settings of each DispatchPolicy for requests, by its tag."""
-        self.listeners: set[Callable[[], object]] = set()
-        self._informers = (self.services.informer, self.roster.informer, self.publisher.slices)
-        context.leadership.listen(self._tell_all)
-        context.process.spawn("fronts", self._run())
+        """This maps the tag of each DispatchPolicy for requests to its namespace and its settings."""
+        self._client = client
+        self._informers = (self.services.informer, router_leases, self.publisher.slices)
+        for informer in self._informers:
+            informer.changes.subscribe(self.routers.changes.notify_all, None)
+
+    @property
+    def leading(self) -> bool:
+        return self._client.may_write
 
     @property
     def problem(self) -> Waiting | None:
-        """Why the caches are not being filled, if that is known."""
-        error = next(filter(None, (each.error for each in self._informers)), None)
+        """This says why the caches cannot be filled, if that is known."""
+        error = next(filter(None, (informer.error for informer in self._informers)), None)
         if error is None:
             return None
         return Waiting("Forbidden", f"cannot list Services, EndpointSlices or Leases: {error}")
 
     def queues_for(self, window: Resource, pods: Collection[Pod]) -> bool:
-        """Whether a router has work waiting for a ScalingWindow's target, whose pods these are."""
-        for queueing in self.roster.queueing:
+        """Returns whether a router has work waiting for a ScalingWindow's target, which has `pods`."""
+        for queueing in self.routers.queueing:
             namespace, spec = self.request_fronts.get(queueing, ("", None))
             if spec is None or namespace != window.metadata.namespace:
                 continue
             if spec.wake == window.metadata.name or any(spec.selector.matches(pod.labels) for pod in pods):
                 return True
-        return tag(window.metadata.uid) in self.roster.queueing
+        return tag(window.metadata.uid) in self.routers.queueing
 
-    async def _run(self) -> None:
-        for synced in [each.start().synced for each in self._informers]:
-            await synced.wait()
-        await self.context.policies.listed.wait()
+    def leadership_changed(self) -> None:
+        self.routers.restart_timers()
+        self.publisher.reconcile_all()
+        self.routers.changes.notify_all()
+
+    async def run(self, policies_listed: asyncio.Event) -> None:
+        """Starts to write once the caches are filled and every policy has claimed its objects."""
+        for event in [*(informer.start().synced for informer in self._informers), policies_listed]:
+            await event.wait()
         self.synced = True
-        self._tell_all()
-        await asyncio.gather(self.roster.run(), self.publisher.run())
-
-    def _tell_all(self) -> None:
-        for listener in tuple(self.listeners):
-            listener()
+        self.routers.changes.notify_all()
+        await asyncio.gather(self.routers.run(), self.publisher.run())
 
 
 class Front:
-    """One policy's ports and objects. `changed` is called when anything that it reads has changed."""
+    """Manages one policy's ports and objects. It calls `changed` when anything that it reads changes."""
 
     def __init__(
         self,
         fronts: Fronts,
         resource: Resource,
         stored: Sequence[RouterPort] | None,
-        changed: Callable[[], object],
+        changed: Listener,
     ) -> None:
         self.owner = Subject(API_VERSION, type(resource).__name__, resource.key, resource.metadata.uid)
         self._fronts = fronts
         self._changed = changed
         self._namespace = resource.metadata.namespace
-        # Done now, so that every stored port is known before any policy is given a new one.
-        self.ports = self._assign([each.name for each in stored or ()], stored, leading=False)
+        # Every stored port must be known before any policy is given a new one.
+        self.ports = self._assign([port.name for port in stored or ()], stored, leading=False)
         fronts.publisher.claim(self._namespace, self.owner.uid, changed)
-        fronts.listeners.add(changed)
+        fronts.routers.changes.subscribe(changed, tag(self.owner.uid))
 
     @property
     def status(self) -> tuple[RouterPort, ...] | None:
@@ -98,28 +116,28 @@ class Front:
         self._fronts.publisher.release(self._namespace, self.owner.uid)
 
     def close(self, *, delete: bool = False) -> None:
-        """With `delete`, its Services go too: the policy is staying, and has no more use for them."""
+        """Gives up the ports and slices. With `delete`, it also deletes the Services that it created."""
         self._fronts.publisher.release(self._namespace, self.owner.uid, delete=delete)
         self._assign((), (), leading=False)
         self.follow()
-        self._fronts.listeners.discard(self._changed)
+        self._fronts.routers.changes.unsubscribe(self._changed)
 
     def follow(self, *services: str | None) -> None:
         self._fronts.services.follow(self._changed, [Key(self._namespace, name) for name in services if name])
 
     def need_ports(self, names: Iterable[str], stored: Sequence[RouterPort] | None) -> None:
-        self.ports = self._assign(names, stored, leading=self._fronts.context.leadership.leading)
+        self.ports = self._assign(names, stored, leading=self._fronts.leading)
 
     def routers(self, name: str) -> list[Announcement]:
-        return self._fronts.roster.serving(self.ports.get(name, 0), self.owner.uid)
+        return self._fronts.routers.serving(self.ports.get(name, 0), self.owner.uid)
 
-    def lead(self, wanted: Wanted, name: str, service: str, port: ServicePort) -> None:
+    def lead(self, wanted: DesiredObjects, name: str, service: str, port: ServicePort) -> None:
         """Adds the slices that lead a Service's port to the routers, once that Service exists."""
         if found := self._fronts.services.get(Key(self._namespace, service)):
             wanted.lead_to(self.routers(name), self.ports.get(name, 0), service, port, found.families)
 
-    def publish(self, wanted: Wanted) -> Problem | None:
-        """None once it all exists."""
+    def publish(self, wanted: DesiredObjects) -> Problem | None:
+        """Has the objects written. Returns None once they all exist, and otherwise the reason."""
         claim = self._fronts.publisher.claim(self._namespace, self.owner.uid, self._changed)
         if self._fronts.publisher.want(wanted):
             return None
@@ -127,20 +145,20 @@ class Front:
             return Waiting("CannotPublish", f"cannot write a Service or EndpointSlice: {claim.error}")
         return PUBLISHING
 
-    def taken(self, service: str, remedy: str) -> Stalled | None:
+    def name_conflict(self, service: str, remedy: str) -> Stalled | None:
         found = self._fronts.services.get(Key(self._namespace, service))
         if found is None or found.owner == self.owner.uid:
             return None
         return Stalled("ServiceTaken", f"a Service named {service} exists and is not this policy's; {remedy}")
 
-    def unserved(self, name: str, service: str) -> Waiting | None:
-        """Why no router takes the traffic of this port, if none does."""
-        routers = [each for each in self.routers(name) if not each.draining]
-        if not any(not each.draining for each in self._fronts.roster.alive.values()):
+    def router_problem(self, name: str, service: str) -> Waiting | None:
+        """Returns why no router takes the traffic of this port, if none does."""
+        routers = [router for router in self.routers(name) if not router.draining]
+        if not any(not router.draining for router in self._fronts.routers.alive.values()):
             return Waiting(
                 "NoRouter", "no router is running; enable it in the chart, or run `rheostat router`"
             )
-        if name not in self.ports and not self._fronts.context.leadership.leading:
+        if name not in self.ports and not self._fronts.leading:
             return Waiting("NotListening", "waiting for the leader to choose a router port")
         if name not in self.ports:
             return Waiting("NoPort", f"all router ports from {PORTS[0]} to {PORTS[-1]} are taken")
@@ -148,15 +166,15 @@ class Front:
             return Waiting("NotListening", f"waiting for a router to open port {self.ports[name]}")
         found = self._fronts.services.get(Key(self._namespace, service))
         for family in found.families if found else ():
-            if not any(each.local or each.address(family) for each in routers):
+            if not any(router.local or router.address(family) for router in routers):
                 return Waiting(
                     "NoRouter", f"Service {service} uses {family}, and no router has such an address"
                 )
         return None
 
     def address(self, name: str, service: str, port: int) -> str | None:
-        """None until a router listens. Outside a cluster, where no Service leads to one, its own."""
-        routers = sorted(self.routers(name), key=lambda each: (each.local, each.draining))
+        """Returns the address for callers once a router listens. Outside a cluster it is the router's own."""
+        routers = sorted(self.routers(name), key=lambda router: (router.local, router.draining))
         if not routers:
             return None
         if routers[0].local:
@@ -166,5 +184,7 @@ class Front:
     def _assign(
         self, names: Iterable[str], stored: Sequence[RouterPort] | None, *, leading: bool
     ) -> dict[str, int]:
-        known = {each.name: each.port for each in stored or ()}
-        return self._fronts.ports.assign(self.owner.uid, names, known, time.monotonic(), leading=leading)
+        known = {entry.name: entry.port for entry in stored or ()}
+        return self._fronts.ports.assign(
+            self.owner.uid, names, known, self._fronts.clock.monotonic(), leading=leading
+        )

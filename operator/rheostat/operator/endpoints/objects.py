@@ -1,4 +1,4 @@
-"""The Services and EndpointSlices that a policy wants, and their bodies. Pure."""
+"""Describes the Services and EndpointSlices that a policy needs, and builds their bodies. It does no I/O."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,7 +12,7 @@ SERVICE_LABEL = "kubernetes.io/service-name"
 MANAGER_LABEL = "endpointslice.kubernetes.io/managed-by"
 MANAGED_BY = "app.kubernetes.io/managed-by"
 DIVERTED = f"{GROUP}/through-router"
-"""A label that no pod has. Added to a front's selector, it leaves the routers as the only endpoints.
+"""No pod has this label. In a front's selector, it leaves the routers as the only endpoints.
 
 Dropping the selector would do that too, but Kubernetes then leaves the pods' old endpoints in place.
 """
@@ -20,32 +20,34 @@ Dropping the selector would do that too, but Kubernetes then leaves the pods' ol
 
 @dataclass(frozen=True)
 class OwnService:
+    """Describes a Service that Rheostat creates for a policy."""
+
     ports: tuple[ServicePort, ...]
     selector: Mapping[str, str] = field(default_factory=dict)
 
     def spec(self) -> Json:
         ports = [
             {
-                "name": each.name,
-                "port": each.port,
-                "targetPort": each.target,
-                "appProtocol": each.app_protocol,
+                "name": port.name,
+                "port": port.port,
+                "targetPort": port.target,
+                "appProtocol": port.app_protocol,
             }
-            for each in self.ports
+            for port in self.ports
         ]
         return {"ports": ports, "selector": dict(self.selector)}
 
 
 @dataclass(frozen=True)
 class Slice:
-    """One port of one Service, in one IP family."""
+    """Describes the EndpointSlice for one port of one Service, in one IP family."""
 
     owner: str | None
     service: str
     family: str
     ports: tuple[tuple[str, int, str | None], ...]
     endpoints: tuple[tuple[str, bool], ...]
-    """Each address, and whether it is ready. One that is not is draining: kube-proxy's last resort."""
+    """Each address comes with its readiness. kube-proxy uses a draining router only if none is ready."""
 
     @classmethod
     def read(cls, body: Json) -> "Slice":
@@ -54,12 +56,12 @@ class Slice:
             body["metadata"]["labels"].get(SERVICE_LABEL, ""),
             body["addressType"],
             tuple(
-                (each.get("name", ""), each.get("port", 0), each.get("appProtocol"))
-                for each in body.get("ports") or ()
+                (port.get("name", ""), port.get("port", 0), port.get("appProtocol"))
+                for port in body.get("ports") or ()
             ),
             tuple(
-                (each["addresses"][0], each.get("conditions", {}).get("ready", True))
-                for each in body.get("endpoints") or ()
+                (endpoint["addresses"][0], endpoint.get("conditions", {}).get("ready", True))
+                for endpoint in body.get("endpoints") or ()
             ),
         )
 
@@ -76,12 +78,14 @@ class Slice:
 
 
 @dataclass
-class Wanted:
+class DesiredObjects:
+    """Lists the Services and EndpointSlices that one policy needs now."""
+
     owner: Subject
     services: dict[str, OwnService] = field(default_factory=dict)
     slices: dict[str, Slice] = field(default_factory=dict)
     leaving: str | None = None
-    """A Service that the routers are to leave, but not before it has an endpoint of its own."""
+    """The routers leave this Service, but only once it has a ready endpoint of its own."""
 
     def lead_to(
         self,
@@ -92,7 +96,7 @@ class Wanted:
         families: Sequence[str],
     ) -> None:
         for family in families:
-            found = {ip: not each.draining for each in routers if (ip := each.address(family))}
+            found = {ip: not router.draining for router in routers if (ip := router.address(family))}
             if found:
                 name = f"{service}-{port.port}-{family.lower()}-{tag(self.owner.uid)}"
                 ports = ((port.name, router_port, port.app_protocol),)

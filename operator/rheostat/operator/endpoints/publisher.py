@@ -1,77 +1,73 @@
-"""Makes the cluster's Services and EndpointSlices what the policies want. It touches only their own."""
+"""Reconciles the Services and EndpointSlices that policies own. It never changes any other object."""
 
-import asyncio
 import logging
 from collections import defaultdict
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
 from rheostat.api.base import GROUP, Json, Key
-from rheostat.kube.client import ApiError, NotLeader
+from rheostat.kube.client import ApiError, Client, NotLeader
 from rheostat.kube.informer import Informer, ListWatch
 from rheostat.kube.resources import ENDPOINT_SLICES, SERVICES
 from rheostat.kube.services import Service, Services
-from rheostat.kube.waiting import Backoff
-from rheostat.operator.context import Context
 from rheostat.operator.endpoints.objects import (
     DIVERTED,
     MANAGER_LABEL,
     SERVICE_LABEL,
+    DesiredObjects,
     OwnService,
     Slice,
-    Wanted,
     metadata,
 )
+from rheostat.runtime.workqueue import WorkQueue
 
 log = logging.getLogger(__name__)
 
-_WORKERS = 4
-
 
 class _Owner(NamedTuple):
+    """Identifies the policy that owns some objects."""
+
     namespace: str
     uid: str
 
 
 @dataclass
 class Claim:
-    """A running policy's hold on its objects. Until it says what it wants, they are left as they are."""
+    """Marks a running policy's objects as in use. They are left alone until it says what it wants."""
 
     changed: Callable[[], object]
-    wanted: Wanted | None = None
+    wanted: DesiredObjects | None = None
     error: str = ""
-    backoff: Backoff = field(default_factory=partial(Backoff, longest=5))
 
 
 class Publisher:
-    """What no policy claims leads to no router: its slices go, and its front leads straight to the pods.
+    """Creates, updates and deletes each policy's objects, so that they match what the policy wants.
 
-    A Service goes with its policy, by garbage collection, so that a suspended policy's keeps its address.
+    If no running policy claims them, the slices are deleted and the Service leads straight to the pods. The
+    Service itself is left to the garbage collector, so that a suspended policy keeps its address.
     """
 
-    def __init__(self, context: Context, services: Services) -> None:
+    def __init__(self, client: Client, namespaces: Sequence[str], services: Services) -> None:
         self.slices = Informer(
             ListWatch(
-                context.client,
+                client,
                 ENDPOINT_SLICES,
-                namespaces=context.namespaces,
+                namespaces=namespaces,
                 labels=f"{MANAGER_LABEL}={GROUP}",
             ),
             Slice.read,
         )
-        self._client = context.client
+        self._client = client
         self._services = services
         self._claims: dict[_Owner, Claim] = {}
         self._slice_names: defaultdict[_Owner, set[str]] = defaultdict(set)
         self._service_names: defaultdict[_Owner, set[str]] = defaultdict(set)
-        self._queue: asyncio.Queue[_Owner] = asyncio.Queue()
+        self._queue = WorkQueue(self._handle, workers=4, longest_delay=5)
         self._unwanted: set[_Owner] = set()
-        self._queued: set[_Owner] = set()
         self.slices.listen(partial(self._observed, self._slice_names))
         services.informer.listen(partial(self._observed, self._service_names))
-        context.leadership.listen(self._revisit_all)
 
     def claim(self, namespace: str, uid: str, changed: Callable[[], object]) -> Claim:
         self._unwanted.discard(_Owner(namespace, uid))
@@ -82,23 +78,24 @@ class Publisher:
         if delete:
             self._unwanted.add(owner)
         if self._claims.pop(owner, None) or delete:
-            self._revisit(owner)
+            self._queue.add(owner)
 
-    def want(self, wanted: Wanted) -> bool:
-        """Returns whether all of it exists."""
+    def want(self, wanted: DesiredObjects) -> bool:
+        """Records what a policy wants, and returns whether all of it exists already."""
         owner = _Owner(wanted.owner.key.namespace, wanted.owner.uid)
         if self._claims[owner].wanted != wanted:
             self._claims[owner].wanted = wanted
-            self._revisit(owner)
+            self._queue.add(owner)
         return all(
-            self.slices.items.get(Key(owner.namespace, name)) == each for name, each in wanted.slices.items()
+            self.slices.items.get(Key(owner.namespace, name)) == desired
+            for name, desired in wanted.slices.items()
         ) and all(
-            _agrees(self._services.get(Key(owner.namespace, name)), each)
-            for name, each in wanted.services.items()
+            _agrees(self._services.get(Key(owner.namespace, name)), desired)
+            for name, desired in wanted.services.items()
         )
 
     async def run(self) -> None:
-        await asyncio.gather(*(self._work() for _ in range(_WORKERS)))
+        await self._queue.run()
 
     def _observed(
         self,
@@ -113,42 +110,30 @@ class Publisher:
                 note(names[owner], key.name)
                 if not names[owner]:
                     del names[owner]
-                self._revisit(owner)
+                self._queue.add(owner)
                 if claim := self._claims.get(owner):
                     claim.changed()
 
-    def _revisit(self, owner: _Owner) -> None:
-        if owner not in self._queued:
-            self._queued.add(owner)
-            self._queue.put_nowait(owner)
-
-    def _revisit_all(self) -> None:
+    def reconcile_all(self) -> None:
         for owner in {*self._claims, *self._slice_names, *self._service_names}:
-            self._revisit(owner)
+            self._queue.add(owner)
 
-    async def _work(self) -> None:
-        while True:
-            owner = await self._queue.get()
-            self._queued.discard(owner)
-            claim, finished, error = self._claims.get(owner), True, ""
-            try:
-                if self._client.may_write:
-                    finished = await self._reconcile(owner, claim)
-            except NotLeader:
-                pass
-            except ApiError as failure:
-                finished = False
-                if not failure.conflict:  # A conflict only says that our watch is a moment behind.
-                    error = str(failure)
-                    log.warning("cannot write a Service or EndpointSlice in %s: %s", owner.namespace, error)
-            if not finished:
-                delay = claim.backoff.delay() if claim else 5
-                asyncio.get_running_loop().call_later(delay, self._revisit, owner)
-            elif claim:
-                claim.backoff.reset()
-            if claim and claim.error != error:
-                claim.error = error
-                claim.changed()
+    async def _handle(self, owner: _Owner) -> bool:
+        claim, finished, error = self._claims.get(owner), True, ""
+        try:
+            if self._client.may_write:
+                finished = await self._reconcile(owner, claim)
+        except NotLeader:
+            pass
+        except ApiError as failure:
+            finished = False
+            if not failure.conflict:  # A conflict only means that our watch is a moment behind.
+                error = str(failure)
+                log.warning("cannot write a Service or EndpointSlice in %s: %s", owner.namespace, error)
+        if claim and claim.error != error:
+            claim.error = error
+            claim.changed()
+        return finished
 
     async def _reconcile(self, owner: _Owner, claim: Claim | None) -> bool:
         if claim is None:
@@ -162,12 +147,14 @@ class Publisher:
             return True
         for name, service in wanted.services.items():
             await self._keep_service(Key(owner.namespace, name), service, wanted)
-        for name, each in wanted.slices.items():
+        for name, desired in wanted.slices.items():
             key = Key(owner.namespace, name)
             if key not in self.slices.items:
-                await self._client.create(ENDPOINT_SLICES.path(key.namespace), each.body(name, wanted.owner))
-            elif self.slices.items[key] != each:
-                await self._client.patch(ENDPOINT_SLICES.path(*key), each.body(name, wanted.owner))
+                await self._client.create(
+                    ENDPOINT_SLICES.path(key.namespace), desired.body(name, wanted.owner)
+                )
+            elif self.slices.items[key] != desired:
+                await self._client.patch(ENDPOINT_SLICES.path(*key), desired.body(name, wanted.owner))
         await self._drop_services(owner, wanted.services)
         return await self._drop_slices(owner, wanted)
 
@@ -177,7 +164,7 @@ class Publisher:
             if found is not None and found.owner == owner.uid:
                 await self._client.delete(SERVICES.path(*key), {"uid": found.uid})
 
-    async def _keep_service(self, key: Key, service: OwnService, wanted: Wanted) -> None:
+    async def _keep_service(self, key: Key, service: OwnService, wanted: DesiredObjects) -> None:
         found = self._services.get(key)
         if found is None:
             body = {"metadata": metadata(key.name, wanted.owner), "spec": service.spec()}
@@ -198,7 +185,7 @@ class Publisher:
         ]
         await self._client.patch(SERVICES.path(*key), patch)
 
-    async def _drop_slices(self, owner: _Owner, wanted: Wanted | None) -> bool:
+    async def _drop_slices(self, owner: _Owner, wanted: DesiredObjects | None) -> bool:
         finished = True
         for name in self._slice_names.get(owner, set()) - (wanted.slices.keys() if wanted else set()):
             found = self.slices.items.get(key := Key(owner.namespace, name))
@@ -206,21 +193,21 @@ class Publisher:
                 wanted
                 and found
                 and found.service == wanted.leaving
-                and not await self._stands_alone(key, found)
+                and not await self._has_own_endpoint(key, found)
             ):
                 finished = False
             elif (claim := self._claims.get(owner)) and claim.wanted is not wanted:
-                return True  # It wants something else by now, and is in the queue again.
+                return True  # The policy wants something else by now, and has been queued again.
             else:
                 await self._client.delete(ENDPOINT_SLICES.path(*key))
         return finished
 
-    async def _stands_alone(self, key: Key, ours: Slice) -> bool:
-        """A pod is Ready before Kubernetes lists it, and a Service with no endpoint refuses connections."""
+    async def _has_own_endpoint(self, key: Key, ours: Slice) -> bool:
+        """Returns whether the Service lists a ready pod. A pod is Ready a moment before it is listed."""
         selector = f"{SERVICE_LABEL}={ours.service},{MANAGER_LABEL}!={GROUP}"
         listed = await self._client.get(ENDPOINT_SLICES.path(key.namespace), {"labelSelector": selector})
-        others = [Slice.read(each) for each in listed.get("items") or ()]
-        return any(ready for each in others if each.family == ours.family for _, ready in each.endpoints)
+        others = [Slice.read(body) for body in listed.get("items") or ()]
+        return any(ready for other in others if other.family == ours.family for _, ready in other.endpoints)
 
 
 def _agrees(found: Service | None, wanted: OwnService) -> bool:

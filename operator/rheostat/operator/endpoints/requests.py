@@ -1,8 +1,6 @@
-"""A DispatchPolicy for requests, in the operator: its Service, its ports and its status."""
+"""Runs a DispatchPolicy for requests in the operator: keeps its Service and ports, and reports its status."""
 
 import asyncio
-import time
-from datetime import UTC, datetime
 
 from rheostat.api.base import Key
 from rheostat.api.dispatch_policy import DispatchPolicy, DispatchPolicyStatus
@@ -13,15 +11,15 @@ from rheostat.api.status import Outcome, Problem, Ready, Waiting
 from rheostat.dispatch.policy import AnyPolicy
 from rheostat.dispatch.requests import RequestRules
 from rheostat.dispatch.targets import Target
-from rheostat.kinds import SCALING_WINDOW
 from rheostat.kube.pods import Pod
 from rheostat.kube.routers import tag
 from rheostat.kube.services import ServicePort
 from rheostat.kube.waiting import Trigger
 from rheostat.operator.endpoints.front import PUBLISHING, Front, Fronts
-from rheostat.operator.endpoints.objects import OwnService, Wanted
+from rheostat.operator.endpoints.objects import DesiredObjects, OwnService
 from rheostat.providers.hub import Sources
 from rheostat.runtime.budget import THROTTLED
+from rheostat.runtime.debounce import Debounce
 from rheostat.runtime.runner import Applied, Runner
 
 SERVICE_PORTS = {
@@ -30,13 +28,15 @@ SERVICE_PORTS = {
 }
 
 _LOOK_EVERY = 1.0
-"""Samples come too often to follow each. They only matter here when they stop."""
+"""Samples matter here only when they stop, so their age is checked this often and none triggers a pass."""
 _UNKNOWN_FOR = 3.0
-"""Seconds for which a pod's metrics are unknown before that is reported: a new pod has none."""
+"""A new pod has no metrics yet, so they must be unknown for this many seconds before that is reported."""
 _NAMED = 5
 
 
 class RequestFront(Runner):
+    """Leads one policy's Service to the routers. The routers themselves dispatch the requests."""
+
     def __init__(self, fronts: Fronts, sources: Sources, applied: Applied[DispatchPolicy, AnyPolicy]) -> None:
         resource = applied.resource
         self._fronts = fronts
@@ -46,8 +46,8 @@ class RequestFront(Runner):
         self._trigger = Trigger()
         self._front = Front(fronts, resource, resource.status.router_ports, self._trigger)
         self._feed = sources.subscribe(self._key.namespace, resource.spec.sources, _ignore)
-        self._selection = fronts.context.pods.select(self._key.namespace, self._spec.selector, self._trigger)
-        self._unknown_since: dict[str, float] = {}
+        self._selection = fronts.pods.select(self._key.namespace, self._spec.selector, self._trigger)
+        self._unknown: dict[str, Debounce] = {}
         self._outcome: Outcome | None = None
         self._tag = tag(resource.metadata.uid)
         fronts.request_fronts[self._tag] = self._key.namespace, self._spec
@@ -58,7 +58,7 @@ class RequestFront(Runner):
         self._feed = self._sources.subscribe(namespace, self._applied.resource.spec.sources, _ignore)
         old.close()
         self._selection.close()
-        self._selection = self._fronts.context.pods.select(namespace, self._spec.selector, self._trigger)
+        self._selection = self._fronts.pods.select(namespace, self._spec.selector, self._trigger)
         self._trigger()
 
     def observed(self) -> None:
@@ -76,13 +76,13 @@ class RequestFront(Runner):
             sample = self._feed.pod(pod.uid)
             targets.append(Target(pod.name, pod.labels))
             targets[-1].measure(sample.metrics, sample.sets)
-        told = self._rules.describe(None, targets, datetime.now(UTC))
+        explanation = self._rules.describe(None, targets, self._fronts.clock.now())
         summary = [f"{self._outcome.reason}: {self._outcome.message}."] if self._outcome else []
-        summary += [*told.summary, "Loads and queues are in each router, and are left out here."]
-        return Explanation(summary, told.tables)
+        summary += [*explanation.summary, "Loads and queues are in each router, and are left out here."]
+        return Explanation(summary, explanation.tables)
 
     async def run(self) -> None:
-        await self._fronts.context.pods.synced.wait()
+        await self._fronts.pods.synced.wait()
         while True:
             if self._fronts.synced:
                 self._pass()
@@ -109,15 +109,15 @@ class RequestFront(Runner):
         if resource.spec.dry_run:
             front.withdraw()
             front.need_ports((), None)
-        elif problem := front.taken(name, "rename the policy, or delete that Service"):
+        elif problem := front.name_conflict(name, "rename the policy, or delete that Service"):
             front.withdraw()
         else:
             problem = self._publish()
-            found = {each: front.address(each, name, port.port) for each, port in SERVICE_PORTS.items()}
+            found = {role: front.address(role, name, port.port) for role, port in SERVICE_PORTS.items()}
             addresses = RequestAddresses(**found) if found[PROXY] else resource.status.addresses
         if problem is PUBLISHING and resource.status.addresses == addresses:
-            problem = None  # Routers come and go. That is no news.
-        if problem is None and self._tag in self._fronts.roster.throttled:
+            problem = None  # Routers come and go, and the address stays the same.
+        if problem is None and self._tag in self._fronts.routers.throttled:
             problem = THROTTLED
         problem = problem or self._feed.problem(self._rules.reads) or self._missing_window()
         if problem or self._feed.tried:
@@ -133,22 +133,22 @@ class RequestFront(Runner):
     def _publish(self) -> Problem | None:
         front, name = self._front, self._key.name
         front.need_ports(SERVICE_PORTS, self._applied.resource.status.router_ports)
-        wanted = Wanted(front.owner, {name: OwnService(tuple(SERVICE_PORTS.values()))})
+        wanted = DesiredObjects(front.owner, {name: OwnService(tuple(SERVICE_PORTS.values()))})
         for purpose, port in SERVICE_PORTS.items():
             front.lead(wanted, purpose, name, port)
         unpublished = front.publish(wanted)
         return (
-            front.unserved(PROXY, name)
-            or (front.unserved(PICKER, name) if self._has_picker() else None)
+            front.router_problem(PROXY, name)
+            or (front.router_problem(PICKER, name) if self._has_picker() else None)
             or unpublished
         )
 
     def _has_picker(self) -> bool:
-        return any(each.has_picker for each in self._fronts.roster.alive.values())
+        return any(router.has_picker for router in self._fronts.routers.alive.values())
 
     def _missing_window(self) -> Waiting | None:
         name = self._spec.wake
-        windows = self._fronts.context.policies.controllers[SCALING_WINDOW.name]
+        windows = self._fronts.windows
         key = Key(self._key.namespace, name or "")
         if name is None or key in windows.runners or windows.outcome(key) is not None:
             return None
@@ -158,12 +158,14 @@ class RequestFront(Runner):
         return [pod for pod in self._selection.pods.values() if pod.ready and not pod.terminating]
 
     def _judge_pods(self) -> Outcome:
-        pods, port, now = self._ready_pods(), self._spec.port, time.monotonic()
+        pods, port, now = self._ready_pods(), self._spec.port, self._fronts.clock.monotonic()
         if pods and not any(pod.port(port) for pod in pods):
             return Waiting("PortNotFound", f"no Ready pod has a container port named {port}")
         lacking = [pod for pod in pods if self._rules.lacks(self._feed.pod(pod.uid))]
-        self._unknown_since = {pod.uid: self._unknown_since.get(pod.uid, now) for pod in lacking}
-        unknown = sorted(pod.name for pod in lacking if now - self._unknown_since[pod.uid] >= _UNKNOWN_FOR)
+        self._unknown = {pod.uid: self._unknown.get(pod.uid) or Debounce() for pod in lacking}
+        unknown = sorted(
+            pod.name for pod in lacking if not self._unknown[pod.uid].remaining(now, True, _UNKNOWN_FOR)
+        )
         names = ", ".join(unknown[:_NAMED]) + (" and others" if len(unknown) > _NAMED else "")
         if unknown and len(unknown) == len(pods):
             return Waiting("MetricsUnknown", f"metrics are unknown for {names}; requests go by load alone")

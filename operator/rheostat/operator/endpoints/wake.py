@@ -1,6 +1,10 @@
-"""Keeps the routers in a Service while its target sleeps, and says when it is safe to sleep."""
+"""Carries out the Diverting phase of sleep: it keeps the routers in a Service while its target is down.
 
-import math
+The routers join the Service before the last pod goes, and leave it after the first pod is back. Both steps
+wait for `--kube-proxy-delay`, because each node's kube-proxy applies a change a little later. If no router
+can take the Service's traffic, nothing could wake the target, so it is kept awake.
+"""
+
 from dataclasses import dataclass
 
 from rheostat.api.base import Key
@@ -11,69 +15,86 @@ from rheostat.api.wake import Wake
 from rheostat.kube.services import Service, ServicePods, ServicePort
 from rheostat.kube.waiting import Trigger
 from rheostat.operator.endpoints.front import PUBLISHING, Front, Fronts
-from rheostat.operator.endpoints.objects import DIVERTED, OwnService, Wanted
+from rheostat.operator.endpoints.objects import DIVERTED, DesiredObjects, OwnService
+from rheostat.runtime.debounce import Debounce
 from rheostat.runtime.runner import Applied
-from rheostat.scaling.decision import Decision
-from rheostat.scaling.policy import Policy
+from rheostat.scaling.decision import Decision, Phase
+from rheostat.scaling.policy import CompiledScaling
 
 ROUTER_GRACE = 30.0
-"""How long a sleeper may be without a router, as while one is replaced, before it is woken."""
+"""A sleeping target may be without a router for this many seconds, as in a rollout, before it is woken."""
 
 
 @dataclass(frozen=True)
 class WakeState:
+    """Tells an autoscaler whether its target can be woken by traffic, and so whether it may sleep."""
+
     status: ScalingWindowStatus
-    """With the ports and addresses, and nothing else."""
+    """This has only the router ports and the addresses."""
     known: bool = True
-    """False until the caches are filled."""
+    """This is false until the caches are filled."""
     may_sleep: bool = False
-    stay_up: str = ""
-    """Why the target must have a replica, if it must."""
+    stay_awake: str = ""
+    """This says why the target must have a replica, if it must."""
     problem: Problem | None = None
 
 
-def waking_ports(wake: Wake, service: Service | None) -> list[ServicePort]:
-    """Raises `Problem` where the router cannot be put in the path."""
-    name = f"Service {wake.service}"
-    if service is None:
-        raise ProblemError(Waiting("ServiceNotFound", f"{name} does not exist"))
-    for is_so, why in (
-        (service.external_name, "is an ExternalName, so no connection passes through it"),
-        (service.headless, "is headless, so callers dial the pods themselves; name one with a cluster IP"),
-        (service.local, "has a Local traffic policy, which reaches no router on another node; use Cluster"),
-        (not service.selector, "has no selector, so the router cannot tell its pods"),
-        (service.owner is not None, "is one that Rheostat made; name the workload's own"),
-    ):
-        if is_so:
-            raise ProblemError(Stalled("ServiceUnsuitable", f"{name} {why}"))
-    for asked in wake.ports:
-        if not any(asked in (each.port, each.name) for each in service.ports):
-            has = ", ".join(
-                f"{each.port} ({each.name})" if each.name else str(each.port) for each in service.ports
-            )
-            raise ProblemError(Waiting("PortNotFound", f"{name} has no port {asked!r}; it has {has}"))
-    chosen = [each for each in service.ports if not wake.ports or {each.port, each.name} & set(wake.ports)]
-    for each in chosen:
-        if each.protocol != "TCP":
-            why = f"port {each.port} of {name} is {each.protocol}; list only TCP ports in wake.ports"
-            raise ProblemError(Stalled("ServiceUnsuitable", why))
-    return chosen
+_NO_FRONT = WakeState(ScalingWindowStatus(), may_sleep=True)
+
+
+class WakeGate:
+    """Gives an autoscaler a `WakeFront` while its policy needs one. Other policies cost no memory here."""
+
+    __slots__ = ("_applied", "_front", "_fronts", "_trigger")
+
+    def __init__(
+        self, fronts: Fronts, applied: Applied[ScalingWindow, CompiledScaling], trigger: Trigger
+    ) -> None:
+        self._fronts = fronts
+        self._applied = applied
+        self._trigger = trigger
+        has_front = applied.resource.spec.wake or applied.resource.status.router_ports
+        self._front = WakeFront(fronts, applied, trigger) if has_front else None
+
+    @property
+    def state(self) -> WakeState:
+        return _NO_FRONT if self._front is None else self._front.state
+
+    def update(self, now: float, decision: Decision, *, owns: bool) -> None:
+        """Brings the front into line with a decision. `owns` is false in a dry run and in a conflict."""
+        if (wake := self._applied.resource.spec.wake) is None or not owns:
+            self.close()
+        else:
+            self._front = self._front or WakeFront(self._fronts, self._applied, self._trigger)
+            self._front.update(wake, now, decision)
+
+    def withdraw(self) -> None:
+        """Takes the routers out of the path until the next `update`, and keeps the ports."""
+        if self._front is not None:
+            self._front.withdraw()
+
+    def close(self) -> None:
+        """Closes the front. Its Service is deleted only if the spec no longer has `wake`."""
+        if self._front is not None:
+            self._front.close(delete=self._applied.resource.spec.wake is None)
+            self._front = None
 
 
 class WakeFront:
-    """The routers are in the Service from before the last pod goes until after the first is back."""
+    """Works out the objects that lead one ScalingWindow's Service to the routers, and its `WakeState`."""
 
-    def __init__(self, fronts: Fronts, applied: Applied[ScalingWindow, Policy], changed: Trigger) -> None:
+    def __init__(
+        self, fronts: Fronts, applied: Applied[ScalingWindow, CompiledScaling], trigger: Trigger
+    ) -> None:
         resource = applied.resource
         self._fronts = fronts
         self._applied = applied
-        self._changed = changed
-        self._front = Front(fronts, resource, resource.status.router_ports, changed)
-        self._behind = ServicePods(fronts.services, fronts.context.pods, changed)
-        self._needed_at = -math.inf
-        self._published_at: float | None = None
-        self._troubled_at: float | None = None
-        self._recheck_at = math.inf
+        self._trigger = trigger
+        self._front = Front(fronts, resource, resource.status.router_ports, trigger)
+        self._behind = ServicePods(fronts.services, fronts.pods, trigger)
+        self._pods_serve = Debounce(settled=True)
+        self._published = Debounce()
+        self._unwakeable = Debounce()
         self.state = WakeState(self._status(resource.status.addresses), known=False)
 
     def close(self, *, delete: bool) -> None:
@@ -82,93 +103,100 @@ class WakeFront:
 
     def withdraw(self) -> None:
         self._front.withdraw()
-        self._published_at = None
+        self._published = Debounce()
         self.state = WakeState(self.state.status)
 
     def update(self, wake: Wake, now: float, decision: Decision) -> None:
-        """Tells the decision what holds it back, and when time alone may change that."""
-        before, replicas, self._recheck_at = self.state, decision.situation.replicas, math.inf
-        self.state = self._next(wake, now, asleep=not replicas, wants_sleep=not decision.replicas)
-        if self.state.stay_up != before.stay_up:
-            self._changed()
-        if replicas and not decision.replicas and not self.state.may_sleep:
-            decision.holds.append("it sleeps once the routers are in its Service on every node")
-        decision.recheck(self._recheck_at - now)
+        before = self.state
+        self.state = self._reconcile(wake, now, decision)
+        if self.state.stay_awake != before.stay_awake:
+            self._trigger()
 
-    def _next(self, wake: Wake, now: float, *, asleep: bool, wants_sleep: bool) -> WakeState:
-        front, resource = self._front, self._applied.resource
+    def _reconcile(self, wake: Wake, now: float, decision: Decision) -> WakeState:
+        front, resource, at_zero = self._front, self._applied.resource, not decision.target.replicas
         front.follow(wake.front)
         self._behind.follow(Key(resource.metadata.namespace, wake.service))
-        service = self._behind.service
         if not (self._fronts.synced and self._behind.synced):
-            self._recheck_at = now + 0.1
             return WakeState(
                 self._status(resource.status.addresses), known=False, problem=self._fronts.problem
             )
         try:
-            ports = waking_ports(wake, service)
-            if wake.front and (taken := front.taken(wake.front, "give wake.front another name")):
-                raise ProblemError(taken)
+            ports = waking_ports(wake, service := self._behind.service)
+            if wake.front and (conflict := front.name_conflict(wake.front, "give wake.front another name")):
+                raise ProblemError(conflict)
         except ProblemError as error:
             self.withdraw()
-            stay_up = self._stay_up(error.problem, asleep, now)
-            return WakeState(self._status(None), stay_up=stay_up, problem=error.problem)
+            stay_awake = self._why_stay_awake(now, error.problem, at_zero=at_zero)
+            return WakeState(self._status(None), stay_awake=stay_awake, problem=error.problem)
         assert service is not None
-        front.need_ports([str(each.port) for each in ports], resource.status.router_ports)
-        unserved = next(filter(None, (front.unserved(str(each.port), wake.service) for each in ports)), None)
-        joined = self._is_needed(asleep or wants_sleep, now)
-        wanted = self._wanted(wake, service, ports, joined)
-        unpublished = front.publish(wanted)
-        trouble = unserved or (None if unpublished is PUBLISHING else unpublished)
-        address = front.address(str(ports[0].port), wake.front or wake.service, ports[0].port)
+        names, delay = [str(port.port) for port in ports], self._fronts.kube_proxy_delay
+        front.need_ports(names, resource.status.router_ports)
+        no_router = next(filter(None, (front.router_problem(name, wake.service) for name in names)), None)
+        # The routers stay a little longer than they are needed, as a Ready pod may be about to be deleted.
+        pods_serve = not at_zero and decision.phase is not Phase.DIVERTING and bool(self._behind.ready())
+        diverted = not self._has_lasted(self._pods_serve, now, pods_serve, delay)
+        desired = self._desired(wake, service, ports, diverted=diverted)
+        unpublished = front.publish(desired)
+        published = diverted and not (no_router or unpublished)
+        problem = no_router or (None if unpublished is PUBLISHING else unpublished)
+        address = front.address(names[0], wake.front or wake.service, ports[0].port)
         return WakeState(
             self._status(WakeAddresses(wake=address) if address else resource.status.addresses),
-            may_sleep=self._has_settled(joined and not (unserved or unpublished), bool(wanted.slices), now),
-            stay_up=self._stay_up(trouble, asleep, now),
-            problem=trouble,
+            may_sleep=self._has_lasted(self._published, now, published, delay if desired.slices else 0.0),
+            stay_awake=self._why_stay_awake(now, problem, at_zero=at_zero),
+            problem=problem,
         )
 
     def _status(self, addresses: WakeAddresses | None) -> ScalingWindowStatus:
         return ScalingWindowStatus(addresses=addresses, router_ports=self._front.status)
 
-    def _wanted(self, wake: Wake, service: Service, ports: list[ServicePort], joined: bool) -> Wanted:
+    def _desired(
+        self, wake: Wake, service: Service, ports: list[ServicePort], *, diverted: bool
+    ) -> DesiredObjects:
         front = self._front
-        wanted = Wanted(front.owner, leaving=None if joined else wake.service)
+        desired = DesiredObjects(front.owner, leaving=None if diverted else wake.service)
         for port in ports:
-            for name in filter(None, (wake.front, wake.service if joined else None)):
-                front.lead(wanted, str(port.port), name, port)
+            for name in filter(None, (wake.front, wake.service if diverted else None)):
+                front.lead(desired, str(port.port), name, port)
         if wake.front:
-            # With no router, the front leads straight to the pods, which stay up.
-            diverted = {DIVERTED: "true"} if any(front.routers(name) for name in front.ports) else {}
-            wanted.services[wake.front] = OwnService(tuple(ports), {**service.selector, **diverted})
-        return wanted
+            # Without a router, the front leads straight to the pods, which are kept awake.
+            label = {DIVERTED: "true"} if any(front.routers(name) for name in front.ports) else {}
+            desired.services[wake.front] = OwnService(tuple(ports), {**service.selector, **label})
+        return desired
 
-    def _is_needed(self, sleeping: bool, now: float) -> bool:
-        """Lasts a little longer than its cause: a Ready pod may be about to be deleted."""
-        if sleeping or not self._behind.ready():
-            self._needed_at = math.inf
-            return True
-        self._needed_at = min(self._needed_at, now)
-        return not self._has_passed(self._needed_at + self._fronts.kube_proxy_delay, now)
+    def _why_stay_awake(self, now: float, problem: Problem | None, *, at_zero: bool) -> str:
+        grace = ROUTER_GRACE if at_zero and isinstance(problem, Waiting) else 0.0
+        lasted = self._has_lasted(self._unwakeable, now, problem is not None, grace)
+        return problem.message if problem and lasted else ""
 
-    def _has_settled(self, published: bool, has_slices: bool, now: float) -> bool:
-        if not published:
-            self._published_at = None
-            return False
-        self._published_at = self._published_at or now
-        return not has_slices or self._has_passed(self._published_at + self._fronts.kube_proxy_delay, now)
+    def _has_lasted(self, debounce: Debounce, now: float, state: bool, delay: float) -> bool:
+        self._trigger.schedule(left := debounce.remaining(now, state, delay))
+        return not left
 
-    def _stay_up(self, trouble: Problem | None, asleep: bool, now: float) -> str:
-        if trouble is None:
-            self._troubled_at = None
-            return ""
-        self._troubled_at = self._troubled_at or now
-        patient = asleep and isinstance(trouble, Waiting)
-        return (
-            "" if patient and not self._has_passed(self._troubled_at + ROUTER_GRACE, now) else trouble.message
-        )
 
-    def _has_passed(self, moment: float, now: float) -> bool:
-        if now < moment:
-            self._recheck_at = min(self._recheck_at, moment)
-        return now >= moment
+def waking_ports(wake: Wake, service: Service | None) -> list[ServicePort]:
+    """Returns the ports that wake the target. Raises `ProblemError` if the Service is unsuitable."""
+    name = f"Service {wake.service}"
+    if service is None:
+        raise ProblemError(Waiting("ServiceNotFound", f"{name} does not exist"))
+    for unsuitable, why in (
+        (service.external_name, "is an ExternalName, so no connection passes through it"),
+        (service.headless, "is headless, so callers dial the pods themselves; name one with a cluster IP"),
+        (service.local, "has a Local traffic policy, which reaches no router on another node; use Cluster"),
+        (not service.selector, "has no selector, so the router cannot tell its pods"),
+        (service.owner is not None, "is one that Rheostat made; name the workload's own"),
+    ):
+        if unsuitable:
+            raise ProblemError(Stalled("ServiceUnsuitable", f"{name} {why}"))
+    for asked in wake.ports:
+        if not any(asked in (port.port, port.name) for port in service.ports):
+            has = ", ".join(
+                f"{port.port} ({port.name})" if port.name else str(port.port) for port in service.ports
+            )
+            raise ProblemError(Waiting("PortNotFound", f"{name} has no port {asked!r}; it has {has}"))
+    chosen = [port for port in service.ports if not wake.ports or {port.port, port.name} & set(wake.ports)]
+    for port in chosen:
+        if port.protocol != "TCP":
+            why = f"port {port.port} of {name} is {port.protocol}; list only TCP ports in wake.ports"
+            raise ProblemError(Stalled("ServiceUnsuitable", why))
+    return chosen

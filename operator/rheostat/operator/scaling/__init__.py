@@ -1,1 +1,1 @@
-"""Runs ScalingWindows: feeds each one's pure `Scaler`, and carries its decisions out through /scale."""
+"""Runs ScalingWindows. `autoscaler.py` feeds the pure `Scaler`, and an actuator applies its decisions."""

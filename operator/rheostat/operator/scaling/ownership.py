@@ -1,21 +1,23 @@
-"""Who scales each target: the ScalingWindows that act on it, and the HPAs."""
+"""Decides which ScalingWindow may write to a target, when several of them or an HPA name it."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from rheostat.api.base import Json, Key
 from rheostat.api.scaling_window import CONFLICT, ScalingWindow
 from rheostat.api.status import Problem, Stalled, Waiting
+from rheostat.kube.client import Client
 from rheostat.kube.informer import Informer, ListWatch
 from rheostat.kube.resources import Collection
-from rheostat.operator.context import Context
-from rheostat.operator.scaling.topics import Topics
+from rheostat.kube.waiting import KeyedNotifier
+from rheostat.runtime.runner import Applied
+from rheostat.scaling.policy import CompiledScaling
 
 _HPAS = Collection("autoscaling/v2", "horizontalpodautoscalers")
 
 
 class TargetName(NamedTuple):
-    """The same under every version of the target's API."""
+    """Names a target in a way that is the same for every version of its API."""
 
     group: str
     kind: str
@@ -31,39 +33,40 @@ def target_of(policy: ScalingWindow) -> TargetName:
     return TargetName.of(target.api_version, target.kind, Key(policy.metadata.namespace, target.name))
 
 
-class Owners:
-    def __init__(self, context: Context) -> None:
-        self.topics: Topics[TargetName] = Topics()
-        self.hpas = Informer(ListWatch(context.client, _HPAS, namespaces=context.namespaces), _target_of_hpa)
+class Ownership:
+    """Keeps the policies and the HPAs that scale each target."""
+
+    def __init__(self, client: Client, namespaces: Sequence[str]) -> None:
+        self.changes: KeyedNotifier[TargetName] = KeyedNotifier()
+        self.hpas = Informer(ListWatch(client, _HPAS, namespaces=namespaces), _target_of_hpa)
         self.hpas.listen(self._hpa_changed)
-        self.on_abandoned: Callable[[TargetName], object] = lambda name: None
+        self.hpas.changes.subscribe(self.changes.notify_all, None)
         self._hpa_names: dict[TargetName, set[str]] = {}
-        self._claims: dict[TargetName, dict[Key, Callable[[], ScalingWindow]]] = {}
+        self._claims: dict[TargetName, dict[Key, Applied[ScalingWindow, CompiledScaling]]] = {}
 
-    def claim(self, name: TargetName, policy: Key, resource: Callable[[], ScalingWindow]) -> None:
-        self._claims.setdefault(name, {})[policy] = resource
-        self.topics.notify(name)
+    def claim(self, name: TargetName, applied: Applied[ScalingWindow, CompiledScaling]) -> None:
+        self._claims.setdefault(name, {})[applied.resource.key] = applied
+        self.changes.notify(name)
 
-    def disclaim(self, name: TargetName, policy: Key) -> None:
+    def release(self, name: TargetName, policy: Key) -> None:
         del self._claims[name][policy]
         if not self._claims[name]:
             del self._claims[name]
-            self.on_abandoned(name)
-        self.topics.notify(name)
+        self.changes.notify(name)
 
     def is_claimed(self, name: TargetName) -> bool:
         return name in self._claims
 
     def status_changed(self, name: TargetName) -> None:
         if len(self._claims.get(name, ())) > 1:
-            self.topics.notify(name)
+            self.changes.notify(name)
 
     def conflict(self, name: TargetName, policy: ScalingWindow) -> Problem | None:
-        """Why a policy that has claimed the target must not write to it."""
+        """Returns why a policy that has claimed the target must not write to it, if it must not."""
         target = f"{name.kind} {name.key.name}"
         claims = self._claims[name]
         if len(claims) > 1:
-            first = min((resource() for resource in claims.values()), key=_seniority)
+            first = min((applied.resource for applied in claims.values()), key=_seniority)
             if first.key != policy.key:
                 message = f"the older ScalingWindow {first.key.name} scales {target}; delete one of the two"
                 return Stalled(CONFLICT, message)
@@ -83,14 +86,14 @@ class Owners:
             self._hpa_names[old].discard(key.name)
             if not self._hpa_names[old]:
                 del self._hpa_names[old]
-            self.topics.notify(old)
+            self.changes.notify(old)
         if new is not None:
             self._hpa_names.setdefault(new, set()).add(key.name)
-            self.topics.notify(new)
+            self.changes.notify(new)
 
 
 def _seniority(policy: ScalingWindow) -> tuple[str, bool]:
-    """Creation times are whole seconds. Within one, what status says holds, and else who was seen first."""
+    """Orders policies by age. Creation times are whole seconds, so the stored status breaks a tie."""
     has_lost = any(condition.reason == CONFLICT for condition in policy.status.conditions)
     return policy.metadata.creation_timestamp or "", has_lost
 

@@ -1,0 +1,203 @@
+"""The Actuator interface, and the writer that applies decisions through it.
+
+An actuator knows how one kind of target is observed and changed. `scale_target.py` has the actuator for
+anything with a /scale subresource. The writer has what all kinds share: one write at a time, retries, the
+order of the writes for sleep, and the Event for each change.
+"""
+
+import asyncio
+import logging
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Collection
+from typing import NamedTuple
+
+from rheostat.api.scaling_window import ScalingWindow
+from rheostat.api.status import Problem, ProblemError, Waiting
+from rheostat.kube.client import NotLeader
+from rheostat.kube.pods import Pod
+from rheostat.kube.waiting import Backoff, Trigger
+from rheostat.metrics.coverage import Replicas
+from rheostat.operator.scaling.telemetry import ScalingMetrics
+from rheostat.operator.uninstall import SleepPause
+from rheostat.runtime.clock import Clock
+from rheostat.runtime.runner import Applied
+from rheostat.scaling.decision import Decision
+from rheostat.scaling.policy import CompiledScaling
+
+log = logging.getLogger(__name__)
+
+_CONFLICTS_WITHOUT_DELAY = 3
+"""A target's status changes in bursts, and each change makes a write that is on its way fail."""
+_REPEAT_GAP = 1.0
+"""The same change is not repeated within this many seconds, in case a controller keeps undoing it."""
+_OVERRIDE_WITHIN = 900.0
+"""An Event says that a write overrides a manual change if it follows within this many seconds."""
+_HOW_TO_PIN = "to pin a count, set minReplicas and maxReplicas to it, or set suspend and then scale"
+
+
+class Observation(NamedTuple):
+    """Describes a target at one moment."""
+
+    uid: str
+    version: str
+    """A write that is based on this observation fails if the target no longer has this version."""
+    replicas: Replicas
+    before_sleep: int | None
+    """This is the count that is stored for the target from its last sleep."""
+    active_until: float
+    """A router has work for the target until this time."""
+
+
+class Outdated(Exception):
+    """Says that nothing was written, because the target has changed since it was observed."""
+
+
+class Actuator(ABC):
+    """Observes one policy's target, and applies a count to it.
+
+    It calls the listener that it was created with whenever the target may have changed. A method that fails
+    raises `ProblemError`. A write can also raise `Outdated` or `NotLeader`.
+    """
+
+    name: str
+    """This names the target in messages, as in "Deployment web"."""
+
+    @property
+    @abstractmethod
+    def may_write(self) -> bool:
+        """This is false on a standby replica."""
+
+    @property
+    @abstractmethod
+    def pods(self) -> Collection[Pod]:
+        """These are the target's pods, as far as they are known."""
+
+    @abstractmethod
+    async def observe(self) -> Observation | None:
+        """Returns the target as it is now, or None while the caches are still being filled."""
+
+    @abstractmethod
+    def why_blocked(self, replicas: Replicas) -> tuple[str, float]:
+        """Returns why a pod is missing, or "", and how many seconds that must last before it is reported."""
+
+    @abstractmethod
+    async def store_count(self, seen: Observation, count: int) -> float:
+        """Stores the count to wake to. Returns `active_until` as the API server has it after that write."""
+
+    @abstractmethod
+    async def apply(self, seen: Observation, count: int) -> None:
+        """Sets the target's count, unless the target has changed since it was `seen`."""
+
+    @abstractmethod
+    def write_started(self, write: asyncio.Task[None]) -> None:
+        """Takes note of a write that may still be running after `close`."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Stops watching the target."""
+
+
+class Writer:
+    """Applies one policy's decisions, one write at a time, and triggers a new pass after each write."""
+
+    def __init__(
+        self,
+        actuator: Actuator,
+        applied: Applied[ScalingWindow, CompiledScaling],
+        trigger: Trigger,
+        clock: Clock,
+        pause: SleepPause,
+        metrics: ScalingMetrics,
+    ) -> None:
+        self.problem: Problem | None = None
+        """This says why the last write failed, for as long as there is something to write."""
+        self._actuator = actuator
+        self._applied = applied
+        self._trigger = trigger
+        self._clock = clock
+        self._pause = pause
+        self._metrics = metrics
+        self._wanted: int | None = None
+        self._task: asyncio.Task[None] | None = None
+        self._backoff = Backoff()
+        self._conflicts = 0
+        self._retry_at = self._repeat_at = -math.inf
+        self._last_change = (0, 0)
+        self._count: int | None = None
+        self._manual: tuple[float, int] | None = None
+        """This holds the time at which someone else last changed the count, and the count before that."""
+
+    def write(self, at: float, seen: Observation, decision: Decision, before_sleep: int) -> None:
+        """Starts the write that the decision needs, unless one is running or has just failed."""
+        current, busy = seen.replicas.wanted, self._task is not None or not self._actuator.may_write
+        if self._count is not None and current not in (self._count, self._wanted):
+            woken_by_router = self._applied.policy.sleeps and not self._count
+            self._manual = None if busy or woken_by_router else (at, self._count)
+        self._count, self._wanted = current, decision.replicas
+        if decision.replicas == current and (
+            current or seen.before_sleep == before_sleep or self._pause.holds(at)
+        ):
+            self.problem = None
+        elif not busy:
+            repeats = (current, decision.replicas) == self._last_change
+            if at < (due := max(self._retry_at, self._repeat_at if repeats else at)):
+                self._trigger.schedule(due - at)
+                return
+            work = self._attempt(seen, decision, before_sleep)
+            self._task = asyncio.create_task(work, name=f"scale {self._applied.resource.key}")
+            self._actuator.write_started(self._task)
+
+    def cancel(self) -> None:
+        """Drops a write that has not been sent yet."""
+        self._wanted = self._count = self.problem = None
+
+    async def _attempt(self, seen: Observation, decision: Decision, before_sleep: int) -> None:
+        try:
+            if decision.replicas or await self._prepare_sleep(seen, before_sleep):
+                await self._scale(seen, decision)
+            self.problem, self._conflicts = None, 0
+            self._backoff.reset()
+        except Outdated:  # The next pass decides again. A decision about an old count is never forced.
+            self._conflicts += 1
+            if self._conflicts > _CONFLICTS_WITHOUT_DELAY:
+                self._retry_at = self._clock.monotonic() + min(self._backoff.delay(), 1)
+        except NotLeader:
+            pass
+        except ProblemError as error:
+            self._failed(error.problem)
+        except Exception as error:
+            log.exception("internal error", extra={"policy": str(self._applied.resource.key)})
+            self._failed(
+                Waiting("InternalError", f"Rheostat failed with {type(error).__name__}; see its log")
+            )
+        finally:
+            self._task = None
+            self._trigger()
+
+    async def _prepare_sleep(self, seen: Observation, before_sleep: int) -> bool:
+        """Stores the count first, so that no crash strands a target at zero. Returns whether to go on."""
+        active_until = await self._actuator.store_count(seen, before_sleep)
+        at = self._clock.monotonic()
+        return seen.replicas.wanted > 0 and active_until <= at and not self._pause.holds(at)
+
+    async def _scale(self, seen: Observation, decision: Decision) -> None:
+        if self._wanted is None or (self._wanted and not decision.replicas):
+            return  # A later pass has cancelled this write, or no longer wants the target to sleep.
+        await self._actuator.apply(seen, decision.replicas)
+        current, at = seen.replicas.wanted, self._clock.monotonic()
+        self._last_change, self._repeat_at = (current, decision.replicas), at + _REPEAT_GAP
+        message = f"scaled {self._actuator.name} from {current} to {decision.replicas}: {decision.reason}"
+        if self._manual is not None and decision.rule != "idle":
+            changed_at, before = self._manual
+            if at - changed_at <= _OVERRIDE_WITHIN and (current > before) != (decision.replicas > current):
+                message += f"; this overrides a manual change from {before} to {current}; {_HOW_TO_PIN}"
+        log.info(message, extra={"kind": "ScalingWindow", "policy": str(self._applied.resource.key)})
+        self._applied.event("Scaled", message)
+        self._count, self._manual = decision.replicas, None
+
+    def _failed(self, problem: Problem) -> None:
+        policy = str(self._applied.resource.key)
+        log.warning("cannot scale %s: %s", self._actuator.name, problem.message, extra={"policy": policy})
+        self._metrics.write_errors.inc()
+        self.problem, self._retry_at = problem, self._clock.monotonic() + self._backoff.delay()

@@ -1,0 +1,283 @@
+"""Runs one ScalingWindow.
+
+An autoscaler makes a pass whenever a sample arrives or anything that it reads has changed. A pass has five
+steps: observe the target, decide, put the routers into its Service if it is to sleep, act, and report. Only
+the first step can wait for the API server. Writes run in tasks of their own, so decisions go on meanwhile.
+
+A standby replica makes the same passes and writes nothing, so its windows are full when it takes over.
+"""
+
+import asyncio
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from rheostat.api.explanation import Explanation
+from rheostat.api.scaling_window import ScalingWindow
+from rheostat.api.status import Problem, ProblemError, Stalled
+from rheostat.kube.waiting import Trigger
+from rheostat.metrics.samples import Reading
+from rheostat.operator.endpoints.front import Fronts
+from rheostat.operator.endpoints.wake import WakeGate
+from rheostat.operator.scaling.actuator import Observation, Writer
+from rheostat.operator.scaling.following import Following
+from rheostat.operator.scaling.ownership import Ownership, target_of
+from rheostat.operator.scaling.scale_target import ScaleTargets
+from rheostat.operator.scaling.sleep_leases import SleepLeases
+from rheostat.operator.scaling.status import StatusReporter
+from rheostat.operator.scaling.telemetry import PolicyMetrics, ScalingMetrics
+from rheostat.operator.uninstall import SleepPause
+from rheostat.providers.hub import Sources
+from rheostat.runtime.budget import THROTTLED, CpuBudget
+from rheostat.runtime.clock import Clock
+from rheostat.runtime.leadership import Leadership
+from rheostat.runtime.runner import Applied, Runner
+from rheostat.scaling.decision import Decision, Phase, TargetState, explain
+from rheostat.scaling.policy import CompiledScaling
+from rheostat.scaling.scaler import Scaler
+
+_LEAST_GAP = 0.02
+"""Samples that arrive within this many seconds share one decision. Their extremes are not lost."""
+_LONGEST_WAIT = 30.0
+"""A pass is made at least this often, so that a step of the wall clock is noticed."""
+_RETRY = 1.0
+
+
+@dataclass(frozen=True)
+class Dependencies:
+    """Holds the objects that all autoscalers of one operator share."""
+
+    clock: Clock
+    budget: CpuBudget
+    leadership: Leadership
+    sources: Sources
+    targets: ScaleTargets
+    ownership: Ownership
+    leases: SleepLeases
+    following: Following
+    pause: SleepPause
+    fronts: Fronts
+    metrics: ScalingMetrics
+    caches_filled: asyncio.Event
+    """This is set once the HPAs and the Leases have been listed, or once listing them has failed."""
+
+
+class Autoscaler(Runner):
+    """Keeps the target of one ScalingWindow at the count that the policy asks for."""
+
+    def __init__(self, shared: Dependencies, applied: Applied[ScalingWindow, CompiledScaling]) -> None:
+        self._shared = shared
+        self._applied = applied
+        self._key = applied.resource.key
+        self._metrics = shared.metrics.policies[self._key] = PolicyMetrics()
+        self._trigger = Trigger()
+        self._account = shared.budget.account(self._key.namespace)
+        self._gate = WakeGate(shared.fronts, applied, self._trigger)
+        self._status = StatusReporter(applied, shared.clock, self._trigger)
+        self._scaler: Scaler | None = None
+        self._target_uid = ""
+        self._readings: Mapping[str, Reading] = {}
+        self._problem: Problem | None = None
+        self._sampled_at: float | None = None
+        self._claimed = False
+        self._sources = applied.resource.spec.sources
+        self._subscription = shared.sources.subscribe(self._key.namespace, self._sources, self._sampled)
+        self._watch_target()
+        self.edited()
+
+    def edited(self) -> None:
+        shared, spec = self._shared, self._applied.resource.spec
+        if spec.sources != self._sources:
+            old, self._sources = self._subscription, spec.sources
+            self._subscription = shared.sources.subscribe(self._key.namespace, spec.sources, self._sampled)
+            old.close()
+        if spec.target != self._reference:
+            self._drop_target()
+            self._watch_target()
+        self._writer.cancel()
+        self._claim(not spec.dry_run)
+        shared.following.enter(self._key, spec.idle.follows if spec.idle else None, self._trigger)
+        if self._scaler is not None:
+            self._scaler.edit(self._applied.policy)
+        self._status.report_again()
+        self._trigger()
+
+    def observed(self) -> None:
+        self._shared.ownership.status_changed(self._name)
+        if not self._shared.leadership.leading:
+            self._status.adopt_stored()
+            self._trigger()
+
+    def close(self) -> None:
+        self._subscription.close()
+        self._gate.close()
+        self._drop_target()
+        self._shared.following.leave(self._key, self._trigger)
+        del self._shared.metrics.policies[self._key]
+
+    def explain(self) -> Explanation:
+        at, decision = self._shared.clock.monotonic(), self._metrics.decision
+        summary = [self._problem.message] if self._problem else []
+        if decision is None or self._scaler is None:
+            return Explanation(summary or ["Nothing has been decided yet."])
+        if self._awaits_routers(decision):
+            decision = decision._replace(
+                holds=("it sleeps once the routers are in its Service on every node",)
+            )
+        explanation = explain(self._scaler.policy, decision, self._readings, at)
+        samples = {"Samples": rows} if (rows := self._subscription.explain(at)) else {}
+        return Explanation([*summary, *explanation.summary], {**explanation.tables, **samples})
+
+    async def run(self) -> None:
+        await self._shared.caches_filled.wait()
+        self._sampled_at = None
+        self._status.report_again()
+        monotonic = self._shared.clock.monotonic
+        while True:
+            await self._account.turn()
+            wait = await self._pass()
+            passed_at = monotonic()
+            await self._trigger.wait(min(wait, _LONGEST_WAIT))
+            if (early := passed_at + _LEAST_GAP - monotonic()) > 0.001:
+                await asyncio.sleep(early)
+
+    async def _pass(self) -> float:
+        """Makes one pass, and returns the seconds after which the decision needs another."""
+        if (seen := await self._observe()) is None:
+            self._sampled_at = None
+            return _LONGEST_WAIT
+        at = self._shared.clock.monotonic()
+        scaler = self._scaler_for(at, seen.uid)
+        decision = self._decide(at, scaler, seen)
+        conflict = self._conflict()
+        self._divert(at, decision, conflict)
+        self._act(at, scaler, seen, decision, acting=self._claimed and conflict is None)
+        self._report(at, seen, decision, conflict)
+        return decision.recheck_in
+
+    async def _observe(self) -> Observation | None:
+        """Returns the target as it is now, or None if it is not known. An edit may replace it meanwhile."""
+        actuator = self._actuator
+        try:
+            seen = await actuator.observe()
+        except ProblemError as error:
+            request_failed = error.__cause__ is not None
+            if actuator is self._actuator:
+                self._lose_target(error.problem, briefly=request_failed)
+            if request_failed:
+                await asyncio.sleep(_RETRY)  # A new sample is no reason to repeat the request sooner.
+                self._trigger()
+            return None
+        return seen if actuator is self._actuator else None
+
+    def _decide(self, at: float, scaler: Scaler, seen: Observation) -> Decision:
+        shared, replicas = self._shared, seen.replicas
+        with self._account:
+            paused = replicas.wanted and shared.pause.holds(at)
+            target = TargetState(
+                replicas=replicas.wanted,
+                ready_replicas=replicas.ready,
+                before_sleep=seen.before_sleep,
+                followed_asleep=shared.following.leader_is_asleep(self._key),
+                active=at < seen.active_until,
+                stay_awake="`rheostat wake-all` has been run" if paused else self._gate.state.stay_awake,
+                queueing=shared.fronts.queues_for(self._applied.resource, self._actuator.pods),
+            )
+            self._readings = self._subscription.take(at, replicas)
+            decision = scaler.decide(at, shared.clock.now(), self._readings, target)
+        self._trigger.schedule(seen.active_until - at)
+        if self._sampled_at is not None:
+            shared.metrics.decision_lag.observe(shared.clock.monotonic() - self._sampled_at)
+            self._sampled_at = None
+        return decision
+
+    def _conflict(self) -> Problem | None:
+        """Returns why this policy must not write to its target, if it must not."""
+        if not self._claimed:
+            return None
+        return self._shared.leases.problem or self._shared.ownership.conflict(
+            self._name, self._applied.resource
+        )
+
+    def _divert(self, at: float, decision: Decision, conflict: Problem | None) -> None:
+        """Puts the routers into the target's Service or takes them out, as the decision's phase requires."""
+        if self._shared.pause.holds(at):
+            self._gate.withdraw()
+        else:
+            self._gate.update(at, decision, owns=self._claimed and not isinstance(conflict, Stalled))
+
+    def _act(self, at: float, scaler: Scaler, seen: Observation, decision: Decision, *, acting: bool) -> None:
+        before_sleep = scaler.count_before_sleep(decision.target)
+        if acting and not self._awaits_routers(decision):
+            self._writer.write(at, seen, decision, before_sleep)
+        else:
+            self._writer.cancel()
+        self._shared.following.publish(self._key, asleep=acting and not decision.target.replicas)
+        self._metrics.update(at, decision, acting, before_sleep)
+
+    def _report(self, at: float, seen: Observation, decision: Decision, conflict: Problem | None) -> None:
+        """Reports the most serious problem. Without one, it reports nothing until all inputs are known."""
+        front, subscription, following = self._gate.state, self._subscription, self._shared.following
+        blocked = self._status.blocked(at, *self._actuator.why_blocked(seen.replicas))
+        throttled_for = self._account.throttled_for or subscription.throttled_for
+        self._trigger.schedule(throttled_for)
+        self._metrics.blocked = blocked is not None
+        self._problem = (
+            conflict
+            or self._writer.problem
+            or following.problem(self._key)
+            or subscription.problem(self._applied.policy.reads)
+            or front.problem
+            or (THROTTLED if throttled_for else blocked)
+        )
+        if self._problem or (front.known and subscription.tried and not following.is_undecided(self._key)):
+            self._status.report(at, decision, self._problem, front.status, subscription.longest_interval)
+
+    def _awaits_routers(self, decision: Decision) -> bool:
+        return decision.phase is Phase.DIVERTING and not self._gate.state.may_sleep
+
+    def _scaler_for(self, at: float, uid: str) -> Scaler:
+        """Returns the target's scaler. A target that was deleted and created again gets a new one."""
+        if self._scaler is None or self._target_uid != uid:
+            self._scaler, self._target_uid = Scaler(self._applied.policy), uid
+            self._subscription.take(at)
+        return self._scaler
+
+    def _lose_target(self, problem: Problem, *, briefly: bool) -> None:
+        """Stops acting on a target that cannot be observed. One failed request changes nothing for others."""
+        self._problem = problem
+        self._writer.cancel()
+        self._metrics.update(self._shared.clock.monotonic(), None, False, 0)
+        if not briefly or self._scaler is None:
+            self._shared.following.publish(self._key, asleep=False)
+        if not briefly:
+            self._gate.withdraw()
+        self._status.report_without_target(problem, self._gate.state.status)
+
+    def _sampled(self) -> None:
+        if self._sampled_at is None:
+            self._sampled_at = self._shared.clock.monotonic()
+        self._trigger()
+
+    def _watch_target(self) -> None:
+        shared, resource = self._shared, self._applied.resource
+        self._name, self._reference = target_of(resource), resource.spec.target
+        self._actuator = shared.targets.watch(self._name, self._reference.api_version, self._trigger)
+        self._writer = Writer(
+            self._actuator, self._applied, self._trigger, shared.clock, shared.pause, shared.metrics
+        )
+        shared.ownership.changes.subscribe(self._trigger, self._name)
+
+    def _drop_target(self) -> None:
+        self._writer.cancel()
+        self._claim(False)
+        self._actuator.close()
+        self._shared.ownership.changes.unsubscribe(self._trigger)
+        self._scaler = None
+
+    def _claim(self, wanted: bool) -> None:
+        if wanted and not self._claimed:
+            self._shared.ownership.claim(self._name, self._applied)
+        elif self._claimed and not wanted:
+            self._shared.ownership.release(self._name, self._key)
+            self._shared.leases.wake_if_abandoned(self._name)
+        self._claimed = wanted

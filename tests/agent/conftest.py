@@ -1,11 +1,16 @@
-import pytest
+import os
 
-from rheostat.agent.cgroups import Cgroups
+import pytest
+from prometheus_client import CollectorRegistry
+
+from rheostat.agent.cgroups import Cgroups, write
 from rheostat.agent.checkpoint import StateFolder
 from rheostat.agent.enforcer import Enforcer
 from rheostat.agent.ledger import Ledger
+from rheostat.agent.metrics import AgentMetrics
 from rheostat.node.board import decide
 from rheostat.node.plan import plan
+from rheostat.runtime.clock import Clock
 from tests.support.nodes import Tree, state
 
 
@@ -17,15 +22,21 @@ class Machine:
         self.state_dir = path / "state"
         self.pods = {}
         self.folder = None
+        self.write, self.fsync, self.replace = write, os.fsync, os.replace
         self.restart()
 
     def restart(self):
         if self.folder is not None:
             self.folder.close()
-        self.folder = StateFolder(self.state_dir)
+        self.folder = StateFolder(self.state_dir, self._hook("fsync"), self._hook("replace"))
+        self.registry = CollectorRegistry()
+        self.metrics = AgentMetrics(self.registry)
         self.cgroups = Cgroups(self.tree.root)
-        self.ledger = Ledger(self.cgroups, self.folder)
-        self.enforcer = Enforcer(self.cgroups, self.ledger)
+        self.ledger = Ledger(self.cgroups, self.folder, self.metrics, Clock())
+        self.enforcer = Enforcer(self.cgroups, self.ledger, self.metrics, self._hook("write"))
+
+    def _hook(self, name):
+        return lambda *args: getattr(self, name)(*args)
 
     def run(self, *pods, **options):
         for each in pods:

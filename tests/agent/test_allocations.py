@@ -62,11 +62,11 @@ def test_the_guides_code_runs():
     assert names["allocations"].pods() == ["1"]
 
 
-def test_the_example_caps_a_pod_that_has_spent_its_credit(monkeypatch):
+def test_the_example_caps_a_pod_that_has_spent_its_credit():
     now = [0.0]
-    monkeypatch.setattr("time.monotonic", lambda: now[0])
     burst = runpy.run_path(str(PROJECT / "examples/rheostat-burst/src/rheostat_burst.py"))["Burst"]
-    plugin, allocations, caps = burst({"namespace": "default", "baseline": 1, "credit": 4}), Allocations(), []
+    plugin = burst({"namespace": "default", "baseline": 1, "credit": 4}, clock=lambda: now[0])
+    allocations, caps = Allocations(), []
     for cpu in (3, 3, None, 1, 0):
         now[0] += 1
         plugin.decide(Node(name="n", pods=[Pod(uid="p", name="p", usage=Usage(cpu))]), allocations)

@@ -1,4 +1,5 @@
 import errno
+import hashlib
 import json
 import os
 
@@ -63,7 +64,7 @@ class Killed(BaseException):
 
 
 @pytest.mark.parametrize("step", range(5))
-def test_a_kill_at_any_step_of_a_write_loses_no_original(capped, monkeypatch, step):
+def test_a_kill_at_any_step_of_a_write_loses_no_original(capped, step):
     steps = iter(range(99))
 
     def dying(real):
@@ -75,11 +76,9 @@ def test_a_kill_at_any_step_of_a_write_loses_no_original(capped, monkeypatch, st
         return call
 
     capped.run(pod("c"))
-    with monkeypatch.context() as patch:
-        patch.setattr(os, "fsync", dying(os.fsync))
-        patch.setattr(os, "replace", dying(os.replace))
-        with pytest.raises(Killed):
-            capped.tick(EVERYTHING)
+    capped.fsync, capped.replace = dying(os.fsync), dying(os.replace)
+    with pytest.raises(Killed):
+        capped.tick(EVERYTHING)
     assert capped.tree.quota("c/main") is None
     capped.restart()
     capped.tick()
@@ -87,28 +86,28 @@ def test_a_kill_at_any_step_of_a_write_loses_no_original(capped, monkeypatch, st
     assert capped.before.items() <= capped.tree.contents().items()
 
 
-def test_with_a_full_disk_old_caps_hold_and_nothing_new_is_changed(capped, monkeypatch):
+def test_with_a_full_disk_old_caps_hold_and_nothing_new_is_changed(capped):
     def full(descriptor):
         raise OSError(errno.ENOSPC, "No space left on device")
 
     capped.run(pod("c"))
     capped.tree.set_quota("a/main", None)
-    with monkeypatch.context() as patch:
-        patch.setattr(os, "fsync", full)
-        assert "No space left" in capped.tick(EVERYTHING)["policy"].message
-        assert (capped.tree.quota("a/main"), capped.tree.quota("c/main")) == (50_000, None)
-        assert sorted(os.listdir(capped.state_dir)) == sorted(COPIES)
-        capped.restart()
-        capped.tick()
-        assert capped.before.items() <= capped.tree.contents().items()
+    capped.fsync = full
+    assert "No space left" in capped.tick(EVERYTHING)["policy"].message
+    assert capped.registry.get_sample_value("rheostat_agent_checkpoint_failures_total") > 0
+    assert (capped.tree.quota("a/main"), capped.tree.quota("c/main")) == (50_000, None)
+    assert sorted(os.listdir(capped.state_dir)) == sorted(COPIES)
+    capped.restart()
+    capped.tick()
+    assert capped.before.items() <= capped.tree.contents().items()
+    capped.fsync = os.fsync
     assert not capped.tick(EVERYTHING)
     assert capped.tree.quota("c/main") == 50_000
 
 
-def test_a_newer_version_is_refused_and_left_as_it_is(capped, monkeypatch):
-    with monkeypatch.context() as patch:
-        patch.setattr(checkpoint, "VERSION", 2)
-        newer = checkpoint.encode(Checkpoint())
+def test_a_newer_version_is_refused_and_left_as_it_is(capped):
+    checksum = hashlib.sha256(b"[2, {}]").hexdigest()
+    newer = json.dumps({"version": 2, "checksum": checksum, "content": {}}).encode()
     (capped.state_dir / COPIES[0]).write_bytes(newer)
     with pytest.raises(Refused, match="format version 2"):
         capped.restart()
@@ -121,6 +120,14 @@ def test_a_flipped_bit_in_the_version_is_damage_and_no_newer_version(capped):
     capped.restart()
     assert capped.folder.damage
     assert capped.ledger.originals
+
+
+def test_a_newer_version_with_a_wrong_checksum_is_refused_if_no_copy_is_good(capped):
+    for name in COPIES:
+        (capped.state_dir / name).write_text('{"version": 3}')
+    with pytest.raises(Refused, match="format version 3"):
+        capped.restart()
+    assert sorted(os.listdir(capped.state_dir)) == sorted(COPIES)
 
 
 def test_two_agents_cannot_share_a_folder(machine):

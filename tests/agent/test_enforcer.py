@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from rheostat.agent import cgroups, enforcer
+from rheostat.agent import cgroups
 from tests.support.nodes import GIB, V1_UNLIMITED, pod, policy
 
 
@@ -44,12 +44,11 @@ def test_a_quota_that_is_reset_is_back_on_the_next_tick(machine):
     assert machine.tree.quota("a/main") == 200_000
 
 
-def test_a_steady_node_is_not_written_to(machine, monkeypatch):
+def test_a_steady_node_is_not_written_to(machine):
     machine.run(pod("a", reclaimed=True), pod("b"))
     policies = cap(0.5, exclusiveCpus=1), budget(1)
     machine.tick(*policies)
-    monkeypatch.setattr(enforcer, "write", pytest.fail)
-    monkeypatch.setattr(machine.folder, "save", pytest.fail)
+    machine.write = machine.fsync = lambda *args: pytest.fail(f"wrote to {args[0]}")
     assert not machine.tick(*policies)
 
 
@@ -74,7 +73,7 @@ def test_a_cap_follows_the_cgroups_own_period(new_machine):
     assert machine.tree.read("a/main", "cpu.max") == "5000 10000"
 
 
-def test_on_v1_every_write_keeps_children_within_their_parent(new_machine, monkeypatch):
+def test_on_v1_every_write_keeps_children_within_their_parent(new_machine):
     machine = new_machine(version=1)
     machine.run(pod("p", reclaimed=True, containers={"a": {"limits": {"cpu": "1"}}, "b": {}}))
     tree = machine.tree
@@ -83,7 +82,7 @@ def test_on_v1_every_write_keeps_children_within_their_parent(new_machine, monke
         cgroups.write(path, text)
         assert max(tree.quota("p/a") or 0, tree.quota("p/b") or 0) <= (tree.quota("p") or 10**9)
 
-    monkeypatch.setattr(enforcer, "write", checked_write)
+    machine.write = checked_write
     settings = [(), (cap(3),), (budget(0.4),), (budget(2), cap(3)), (budget(5), cap(4)), (budget(1.5),)]
     for first, second in itertools.permutations(settings, 2):
         assert not machine.tick(*first)
@@ -110,14 +109,14 @@ def test_exclusive_cpus_narrow_containers_and_never_pods(machine):
     assert machine.tree.contents() == before
 
 
-def test_a_cpuset_that_the_kernel_will_not_empty_gets_all_cpus_back(new_machine, monkeypatch):
+def test_a_cpuset_that_the_kernel_will_not_empty_gets_all_cpus_back(new_machine):
     def write(path, text):
         if not text:
             raise OSError(errno.ENOSPC, "No space left on device")
         cgroups.write(path, text)
 
-    monkeypatch.setattr(enforcer, "write", write)
     machine = new_machine(version=2)
+    machine.write = write
     machine.run(pod("a"))
     machine.tick(policy(allocate={"exclusiveCpus": 1}))
     machine.tick()
@@ -227,11 +226,11 @@ def test_under_crun_the_cap_goes_where_the_kernel_takes_it(new_machine, version,
     assert machine.tree.contents() == before
 
 
-def test_a_cgroup_that_goes_during_a_write_is_no_failure(machine, monkeypatch):
+def test_a_cgroup_that_goes_during_a_write_is_no_failure(machine):
     def write(path, text):
         machine.tree.remove("a")
         raise OSError(errno.ENODEV, "No such device")
 
-    monkeypatch.setattr(enforcer, "write", write)
+    machine.write = write
     machine.run(pod("a"))
     assert not machine.tick(cap(1))

@@ -3,7 +3,7 @@ from unittest.mock import AsyncMock, Mock
 
 import pytest
 
-from rheostat.agent.evictions import evict_one
+from rheostat.agent.evictions import Evictor
 from rheostat.kube.client import ApiError
 from rheostat.node.pods import read_pod
 from tests.support.nodes import pod
@@ -12,5 +12,7 @@ from tests.support.nodes import pod
 @pytest.mark.parametrize(("status", "attempts"), [(429, 2), (500, 2), (504, 1), (0, 1)])
 def test_the_next_pod_is_tried_only_if_this_one_surely_stays(status, attempts):
     client = Mock(request=AsyncMock(side_effect=ApiError(status, "refused")))
-    trouble = asyncio.run(evict_one(client, Mock(), "policy", [read_pod(pod("a")), read_pod(pod("b"))]))
+    trouble = asyncio.run(
+        Evictor(client, Mock(), Mock()).evict_one("policy", [read_pod(pod("a")), read_pod(pod("b"))])
+    )
     assert (trouble.reason, client.request.await_count) == ("EvictionRefused", attempts)

@@ -6,6 +6,7 @@ from rheostat.agent.topology import read_topology
 from rheostat.node.board import decide
 from rheostat.node.pods import read_pod
 from rheostat.node.state import Target
+from rheostat.runtime.clock import Clock
 from tests.support.nodes import pod, state, uid
 
 
@@ -13,7 +14,7 @@ class Metered:
     def __init__(self, machine, proc):
         self.machine = machine
         self.now = 0.0
-        self.meter = Meter(machine.cgroups, proc, lambda: self.now)
+        self.meter = Meter(machine.cgroups, Clock(monotonic=lambda: self.now), proc)
 
     def after(self, seconds, **counters):
         """`node` is the root cgroup."""

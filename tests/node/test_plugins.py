@@ -1,3 +1,4 @@
+import gc
 from pathlib import Path
 
 import pytest
@@ -9,7 +10,9 @@ from rheostat.api.status import Waiting
 from rheostat.kinds import RESOURCE_PLUGIN
 from rheostat.node.board import Board, decide
 from rheostat.node.enabling import enabled_types
+from rheostat.node.formula import NoValue
 from rheostat.node.pods import read_pod
+from rheostat.node.policy import BUILTIN_PLUGINS
 from rheostat.node.state import RECLAIMED_CPU, RECLAIMED_MEMORY, Usage
 from tests.support.nodes import GIB, pod, policy, state, uid
 
@@ -126,14 +129,15 @@ def test_allocations_go_with_their_pod_their_selector_and_their_plugin():
     assert not board.step(state(pod("a"), labels=labels), 4).grants
 
 
-def test_a_plugin_that_crashes_keeps_its_caps_and_the_others_run(monkeypatch):
-    board, node = (
-        seated(policy("a", allocate={"cpuLimit": 1}), policy("b", allocate={"cpuWeight": 3})),
-        state(pod("x")),
-    )
-    board.step(node, 0)
-    monkeypatch.setattr(board.seats["a"].plugin, "decide", lambda *_: 1 / 0)
-    decided = board.step(state(pod("x"), pod("y")), 1)
+def test_a_plugin_that_crashes_keeps_its_caps_and_the_others_run():
+    crashes = []
+    policies = policy("a", allocate={"cpuLimit": 1}), policy("b", allocate={"cpuWeight": 3})
+    board = seated(*policies, on_crash=lambda name, error: crashes.append((name, type(error))))
+    board.step(state(pod("x")), 0)
+    board.seats["a"].plugin.decide = lambda *_: 1 / 0
+    for now in (1, 2):
+        decided = board.step(state(pod("x"), pod("y")), now)
+    assert crashes == [("a", ZeroDivisionError)]
     assert set(granted(decided)) == {"x/main cpuLimit", "x cpuWeight", "y cpuWeight"}
     assert decided.troubles["a"].reason == "InternalError"
 
@@ -209,6 +213,24 @@ def test_what_is_wrong_in_itself_is_refused_by_field(spec, problem):
     with pytest.raises(Invalid) as refusal:
         policy(**spec)
     assert problem in str(refusal.value)
+
+
+def test_every_plugin_type_of_the_spec_has_a_class():
+    assert BUILTIN_PLUGINS.keys() == set(PLUGIN_TYPES)
+
+
+@pytest.mark.parametrize(
+    "settings", [{"match": "pod.cpu.usage > 1", "cpuLimit": 1}, {"cpuLimit": "pod.cpu.usage"}]
+)
+def test_a_rule_without_a_value_leaves_no_exception_behind(settings):
+    board, node = seated(policy(allocate=settings)), state(pod("a"))
+    gc.collect()
+    gc.disable()
+    try:
+        assert board.step(node, 0).troubles["policy"].reason == "Unknown"
+        assert not [found for found in gc.get_objects() if type(found) is NoValue]
+    finally:
+        gc.enable()
 
 
 def test_the_plugins_flag_enables_types():

@@ -1,7 +1,7 @@
 """Lets pods burst on credit: they earn it below a baseline, spend it above, and are capped without any."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
 from rheostat.plugins import Allocations, Node, Plugin
@@ -21,12 +21,13 @@ class Burst(Plugin):
         },
     }
 
-    def __init__(self, config: Mapping[str, Any]) -> None:
+    def __init__(self, config: Mapping[str, Any], clock: Callable[[], float] = time.monotonic) -> None:
         super().__init__(config)
-        self._decided_at = time.monotonic()
+        self._clock = clock
+        self._decided_at = clock()
 
     def decide(self, node: Node, allocations: Allocations) -> Mapping[str, float]:
-        now = time.monotonic()
+        now = self._clock()
         elapsed, self._decided_at = now - self._decided_at, now
         baseline, most = self.config["baseline"], self.config.get("credit", 60)
         capped = 0

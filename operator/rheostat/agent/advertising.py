@@ -10,11 +10,9 @@ from rheostat.api.status import Problem, Waiting
 from rheostat.kube.client import ApiError, Client
 from rheostat.kube.resources import NODES
 from rheostat.kube.waiting import Backoff, Trigger
-from rheostat.node.state import RECLAIMED_CPU, RECLAIMED_MEMORY
+from rheostat.node.state import RECLAIMED_RESOURCES
 
 log = logging.getLogger(__name__)
-
-_LEAST_GAP = 1.0
 
 
 class Advertiser:
@@ -26,7 +24,7 @@ class Advertiser:
         self._cache = cache
         self._loop = loop
         self._trigger = Trigger()
-        loop.listeners.append(self._trigger)
+        loop.ticks.subscribe(self._trigger, None)
 
     @property
     def settled(self) -> bool:
@@ -34,22 +32,17 @@ class Advertiser:
         return node is None or all(part == wanted for part in node.advertised)
 
     async def run(self) -> None:
-        backoff = Backoff(first=_LEAST_GAP)
+        backoff = Backoff(first=1)
         while True:
             await self._trigger.wait()
             if self.settled:
                 self.trouble = None
                 continue
             wanted = self._wanted()
-            amounts = {
-                name: str(wanted[name]) if name in wanted else None
-                for name in (RECLAIMED_CPU, RECLAIMED_MEMORY)
-            }
+            amounts = {name: str(wanted[name]) if name in wanted else None for name in RECLAIMED_RESOURCES}
+            status = {"capacity": amounts, "allocatable": amounts}
             try:
-                await self._client.patch(
-                    NODES.path("", self._cache.name, "status"),
-                    {"status": {"capacity": amounts, "allocatable": amounts}},
-                )
+                await self._client.patch(NODES.path("", self._cache.name, "status"), {"status": status})
                 backoff.reset()
             except ApiError as error:
                 log.warning("cannot advertise reclaimed resources: %s", error)

@@ -1,6 +1,7 @@
 """The one cache that all plugins read: this node and its pods from the API, and their usage."""
 
-import time
+import asyncio
+import logging
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -13,8 +14,12 @@ from rheostat.api.quantities import parse_quantity
 from rheostat.kube.client import Client
 from rheostat.kube.informer import Informer, ListWatch
 from rheostat.kube.resources import NODES, PODS
+from rheostat.kube.waiting import Trigger
 from rheostat.node.pods import read_pod
-from rheostat.node.state import RECLAIMED_CPU, RECLAIMED_MEMORY, Amounts, NodeState, Pod, Topology
+from rheostat.node.state import RECLAIMED_RESOURCES, Amounts, NodeState, Pod, Topology
+from rheostat.runtime.clock import Clock
+
+log = logging.getLogger(__name__)
 
 _TOPOLOGY_EVERY = 30.0
 
@@ -35,11 +40,7 @@ def _read_node(body: Json) -> NodeObject:
         Amounts(*(parse_quantity(part.get(name, 0)) for name in Amounts._fields)) for part in parts
     )
     advertised = tuple(
-        {
-            name: round(parse_quantity(part[name]))
-            for name in (RECLAIMED_CPU, RECLAIMED_MEMORY)
-            if name in part
-        }
+        {name: round(parse_quantity(part[name])) for name in RECLAIMED_RESOURCES if name in part}
         for part in parts
     )
     return NodeObject(
@@ -49,15 +50,17 @@ def _read_node(body: Json) -> NodeObject:
 
 class Cache:
     def __init__(
-        self, client: Client, name: str, own_uid: str, cgroups: Cgroups, cpu_manager_state: Path
+        self, client: Client, name: str, own_uid: str, cgroups: Cgroups, cpu_manager_state: Path, clock: Clock
     ) -> None:
         self.name = name
+        self.own_uid = own_uid
         self.nodes = Informer(ListWatch(client, NODES, fields=f"metadata.name={name}"), _read_node).start()
         self.pods = Informer(
             ListWatch(client, PODS, fields=f"spec.nodeName={name}"), partial(read_pod, own_uid=own_uid)
         ).start()
         self._cgroups = cgroups
-        self._meter = Meter(cgroups)
+        self._meter = Meter(cgroups, clock)
+        self._clock = clock
         self._cpu_manager_state = cpu_manager_state
         self._topology = Topology()
         self._topology_at = -_TOPOLOGY_EVERY
@@ -66,11 +69,20 @@ class Cache:
     def node(self) -> NodeObject | None:
         return self.nodes.items.get(Key("", self.name))
 
-    def measure(self, node: NodeObject, pods: list[Pod]) -> NodeState:
-        """Reads files, so it is for a thread."""
-        if time.monotonic() - self._topology_at >= _TOPOLOGY_EVERY or not self._topology.cores:
+    async def until_node_exists(self) -> None:
+        await self.nodes.synced.wait()
+        if self.node is None:
+            log.warning("waiting for a Node named %s; check --node-name", self.name)
+            self.nodes.listen(created := Trigger())
+            await created.wait()
+
+    async def measure(self, node: NodeObject) -> NodeState:
+        return await asyncio.to_thread(self._measure, node, list(self.pods.items.values()))
+
+    def _measure(self, node: NodeObject, pods: list[Pod]) -> NodeState:
+        if self._clock.monotonic() - self._topology_at >= _TOPOLOGY_EVERY or not self._topology.cores:
             self._topology = read_topology(self._cgroups, self._cpu_manager_state)
-            self._topology_at = time.monotonic()
+            self._topology_at = self._clock.monotonic()
         measured = self._meter.measure(pods)
         return NodeState(
             name=self.name,

@@ -9,7 +9,7 @@ import fcntl
 import hashlib
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -59,7 +59,7 @@ _CONTENT = TypeAdapter(_Content)
 
 
 class Corrupt(Exception):
-    pass
+    """A copy of the checkpoint is damaged."""
 
 
 class TooNew(Exception):
@@ -121,8 +121,14 @@ def _checksum(version: object, content: object) -> str:
 class StateFolder:
     """Held by one agent at a time."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(
+        self,
+        path: Path,
+        fsync: Callable[[int], None] = os.fsync,
+        replace: Callable[[Path, Path], None] = os.replace,
+    ) -> None:
         self.path = path
+        self._fsync, self._replace = fsync, replace
         self.damage: list[str] = []
         """What `load` found wrong, for people."""
         try:
@@ -141,20 +147,34 @@ class StateFolder:
 
     def load(self) -> Checkpoint | None:
         """None if there was a checkpoint and no copy of it is left."""
-        found = {name: each for name in COPIES if (each := self._read(name)) is not None}
-        good = [each for each in found.values() if isinstance(each, Checkpoint)]
-        for name, each in found.items():
-            if isinstance(each, TooNew) and (each.intact or not good):
-                raise Refused(f"{self.path / name} is left as it is: {each}; run the release that wrote it")
-        for name, each in found.items():
-            if not isinstance(each, Checkpoint):
-                why = each if isinstance(each, Corrupt) else "its checksum is wrong"
-                self.damage.append(f"{name} was set aside as {name}.corrupt: {why}")
-                with contextlib.suppress(OSError):
-                    os.replace(self.path / name, self.path / f"{name}.corrupt")
+        good, bad, newer = [], {}, None
+        for name in COPIES:
+            path = self.path / name
+            try:
+                with path.open("rb") as file:
+                    good.append(decode(file.read(SIZE_LIMIT + 1)))
+            except FileNotFoundError:
+                pass
+            except PermissionError as error:
+                raise Refused(f"cannot read {path}: {error.strerror}") from error
+            except OSError as error:
+                bad[name] = f"it cannot be read ({error.strerror})"
+            except Corrupt as error:
+                bad[name] = str(error)
+            except TooNew as error:
+                refusal = f"{path} is left as it is: {error}; run the release that wrote it"
+                if error.intact:
+                    raise Refused(refusal) from None
+                bad[name], newer = "its checksum is wrong", newer or refusal
+        if newer and not good:
+            raise Refused(newer)
+        for name, why in bad.items():
+            self.damage.append(f"{name} was set aside as {name}.corrupt: {why}")
+            with contextlib.suppress(OSError):
+                self._replace(self.path / name, self.path / f"{name}.corrupt")
         if good:
-            return good[0]  # It is written first, so it is never the older.
-        lost = found or any((self.path / f"{name}.corrupt").exists() for name in COPIES)
+            return good[0]  # The first copy is written first, so it is never the older one.
+        lost = bad or any((self.path / f"{name}.corrupt").exists() for name in COPIES)
         return None if lost else Checkpoint()
 
     def save(self, checkpoint: Checkpoint) -> None:
@@ -168,23 +188,10 @@ class StateFolder:
                 with draft.open("wb") as file:
                     file.write(data)
                     file.flush()
-                    os.fsync(file.fileno())
-                os.replace(draft, self.path / name)
-            os.fsync(self._descriptor)
+                    self._fsync(file.fileno())
+                self._replace(draft, self.path / name)
+            self._fsync(self._descriptor)
         except OSError:
             with contextlib.suppress(OSError):
                 draft.unlink()
             raise
-
-    def _read(self, name: str) -> Checkpoint | Corrupt | TooNew | None:
-        try:
-            with (self.path / name).open("rb") as file:
-                return decode(file.read(SIZE_LIMIT + 1))
-        except FileNotFoundError:
-            return None
-        except (Corrupt, TooNew) as error:
-            return error
-        except PermissionError as error:
-            raise Refused(f"cannot read {self.path / name}: {error.strerror}") from error
-        except OSError as error:
-            return Corrupt(f"it cannot be read ({error.strerror})")

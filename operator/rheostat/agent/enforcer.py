@@ -7,15 +7,14 @@ import errno
 import logging
 import math
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
-
-from prometheus_client import Counter
 
 from rheostat.agent.cgroups import Cgroups, read, write
 from rheostat.agent.checkpoint import File, Original
 from rheostat.agent.ledger import Ledger
+from rheostat.agent.metrics import AgentMetrics
 from rheostat.api.status import Problem, Stalled, Waiting
 from rheostat.node.allocations import CPU_IDLE, CPU_LIMIT, Grant, Slot
 from rheostat.node.plan import CPUSET, Plan
@@ -23,7 +22,7 @@ from rheostat.node.state import NodeState
 
 log = logging.getLogger(__name__)
 
-_WRITES = Counter("rheostat_agent_cgroup_writes", "Writes to cgroup files.", ["resource", "result"])
+_MISSING = os.strerror(errno.ENOENT)
 _REQUIREMENTS = {"cpu.idle": "Linux 5.15", "memory.high": "cgroup v2", "cpuset.cpus": "the cpuset controller"}
 
 
@@ -40,12 +39,30 @@ class Enforcement:
     files: dict[Slot, Original] = field(default_factory=dict)
     """The settings that are in force."""
 
+    def add_failure(self, owner: str, subject: str, path: str, reason: str) -> None:
+        folder, name = os.path.split(path)
+        if owner in self.troubles or not os.path.isdir(folder):
+            return
+        if reason == _MISSING:
+            needs = _REQUIREMENTS.get(name, "its cgroup controller")
+            self.troubles[owner] = Stalled("Unsupported", f"this node has no {name}, which needs {needs}")
+        else:
+            self.troubles[owner] = Waiting("WriteFailed", f"cannot set {name} of {subject}: {reason}")
+
 
 class Enforcer:
-    def __init__(self, cgroups: Cgroups, ledger: Ledger) -> None:
+    def __init__(
+        self,
+        cgroups: Cgroups,
+        ledger: Ledger,
+        metrics: AgentMetrics,
+        write: Callable[[str, str], None] = write,
+    ) -> None:
         self._cgroups = cgroups
         self._ledger = ledger
-        self._failures: dict[File, Exception] = {}
+        self._writes = metrics.cgroup_writes
+        self._write_file = write
+        self._failures: dict[File, str] = {}
 
     def hold(self) -> None:
         """Until the API server has said what there is: keeps what was in force, and loosens nothing."""
@@ -71,10 +88,11 @@ class Enforcer:
         failures = self._apply(changes)
         for file, path, _ in changes:
             if file in slots and file in failures:
-                self._blame(result, plan.settings[slots[file]], state, slots[file], path, failures[file])
+                owner = plan.settings[slots[file]].owner
+                result.add_failure(owner, state.describe(slots[file].target), path, failures[file])
             elif file in slots:
                 result.files[slots[file]] = ledger.originals[file]
-            elif file not in failures or isinstance(failures[file], FileNotFoundError):
+            elif failures.get(file) in (None, _MISSING):
                 del ledger.originals[file]
         ledger.save_if_due()
         return result
@@ -95,7 +113,7 @@ class Enforcer:
                 basis = ledger.knobs[slot.resource].basis(pod.part(slot.container).actual)
                 original = self._wanting(known or Original(read(path), basis, None), file, grant, path)
             except (OSError, ValueError) as error:
-                self._blame(result, grant, state, slot, path, error)
+                result.add_failure(grant.owner, state.describe(slot.target), path, _reason(error))
                 continue
             if known:
                 ledger.originals[file] = original
@@ -117,25 +135,25 @@ class Enforcer:
             text = original.text
         return original if text == original.wanted else original._replace(wanted=text)
 
-    def _apply(self, changes: list[_Change], *, may_loosen: bool = True) -> dict[File, Exception]:
+    def _apply(self, changes: list[_Change], *, may_loosen: bool = True) -> dict[File, str]:
         """`cpu.idle` goes first: clearing it resets the weight, which can only then be read and written."""
-        failures: dict[File, Exception] = {}
+        failures: dict[File, str] = {}
         for idle in (True, False):
             batch = (each for each in changes if (each.file.resource == CPU_IDLE) == idle)
             for _, change in sorted(self._differing(batch, failures, may_loosen=may_loosen)):
                 try:
                     self._write(change)
                 except OSError as error:
-                    failures[change.file] = error
-                _WRITES.labels(change.file.resource, "failed" if change.file in failures else "ok").inc()
+                    failures[change.file] = _reason(error)
+                self._writes.labels(change.file.resource, "failed" if change.file in failures else "ok").inc()
         for file, failure in failures.items():
-            if file not in self._failures and not isinstance(failure, FileNotFoundError):
+            if file not in self._failures and failure != _MISSING:
                 log.warning("cannot set %s of the pod %s: %s", file.resource, file.pod, failure)
         self._failures = failures
         return failures
 
     def _differing(
-        self, changes: Iterable[_Change], failures: dict[File, Exception], *, may_loosen: bool
+        self, changes: Iterable[_Change], failures: dict[File, str], *, may_loosen: bool
     ) -> Iterable[tuple[int, _Change]]:
         """With each, its turn. On v1 a container's quota must fit its pod's after every single write."""
         for change in changes:
@@ -145,7 +163,7 @@ class Enforcer:
                     continue
                 before, after = knob.looseness(current) or 0, knob.looseness(change.text) or 0
             except (OSError, ValueError) as error:
-                failures[change.file] = error
+                failures[change.file] = _reason(error)
                 continue
             if after > before and not may_loosen:
                 continue
@@ -156,25 +174,14 @@ class Enforcer:
 
     def _write(self, change: _Change) -> None:
         try:
-            write(change.path, change.text)
+            self._write_file(change.path, change.text)
         except OSError as error:
             if (change.file.resource, change.text, error.errno) != (CPUSET, "", errno.ENOSPC):
                 raise
             # Many kernels refuse to empty the cpuset of a running container. The pod's CPUs mean the same.
             pod = os.path.dirname(os.path.dirname(change.path))
-            write(change.path, read(f"{pod}/cpuset.cpus.effective"))
+            self._write_file(change.path, read(f"{pod}/cpuset.cpus.effective"))
 
-    def _blame(
-        self, result: Enforcement, grant: Grant, state: NodeState, slot: Slot, path: str, error: Exception
-    ) -> None:
-        folder, name = os.path.split(path)
-        if not os.path.isdir(folder):
-            return  # The container has just ended.
-        trouble: Problem
-        if not isinstance(error, FileNotFoundError):
-            why = error.strerror if isinstance(error, OSError) else "its content is not understood"
-            trouble = Waiting("WriteFailed", f"cannot set {name} of {state.describe(slot.target)}: {why}")
-        else:
-            needs = _REQUIREMENTS.get(name, "its cgroup controller")
-            trouble = Stalled("Unsupported", f"this node has no {name}, which needs {needs}")
-        result.troubles.setdefault(grant.owner, trouble)
+
+def _reason(error: Exception) -> str:
+    return str(error.strerror) if isinstance(error, OSError) else "its content is not understood"

@@ -3,8 +3,7 @@
 import logging
 from collections.abc import Sequence
 
-from prometheus_client import Counter
-
+from rheostat.agent.metrics import AgentMetrics
 from rheostat.api.base import Key
 from rheostat.api.status import Problem, Waiting
 from rheostat.kube.client import ApiError, Client
@@ -14,38 +13,37 @@ from rheostat.runtime.events import Events, Subject
 
 log = logging.getLogger(__name__)
 
-PAUSE = 5.0
-"""Seconds between evictions, for pressure and usage to show what the last one did."""
 
-_EVICTIONS = Counter("rheostat_agent_evictions", "Attempts to evict a reclaimed pod.", ["result"])
+class Evictor:
+    def __init__(self, client: Client, events: Events, metrics: AgentMetrics) -> None:
+        self._client = client
+        self._events = events
+        self._attempts = metrics.evictions
 
-
-async def evict_one(client: Client, events: Events, policy: str, pods: Sequence[Pod]) -> Problem | None:
-    """Tries the pods in order until one goes. Returns why none did."""
-    trouble = None
-    for pod in pods:
-        eviction = {
-            "apiVersion": "policy/v1",
-            "kind": "Eviction",
-            "metadata": {"namespace": pod.namespace, "name": pod.name},
-            "deleteOptions": {"preconditions": {"uid": pod.uid}},
-        }
-        try:
-            await client.request(
-                "POST", PODS.path(pod.namespace, pod.name, "eviction"), body=eviction, retry_throttled=False
-            )
-        except ApiError as error:
-            if error.not_found or error.conflict:
-                return None  # It has gone by itself, which may be enough.
-            _EVICTIONS.labels("refused").inc()
-            trouble = trouble or Waiting("EvictionRefused", f"cannot evict pod {pod}: {error}")
-            if not error.status or error.status > 500:
-                break  # With no answer, or a gateway's, it may have been evicted all the same.
-        else:
-            _EVICTIONS.labels("evicted").inc()
-            message = f"Evicted because spec.qos.evictWhen of ResourcePlugin {policy} holds"
-            log.info("evicted", extra={"pod": str(pod), "policy": policy})
-            subject = Subject("v1", "Pod", Key(pod.namespace, pod.name), pod.uid)
-            events.post(subject, "Evicted", message, warning=True)
-            return None
-    return trouble
+    async def evict_one(self, policy: str, pods: Sequence[Pod]) -> Problem | None:
+        trouble = None
+        for pod in pods:
+            eviction = {
+                "apiVersion": "policy/v1",
+                "kind": "Eviction",
+                "metadata": {"namespace": pod.namespace, "name": pod.name},
+                "deleteOptions": {"preconditions": {"uid": pod.uid}},
+            }
+            path = PODS.path(pod.namespace, pod.name, "eviction")
+            try:
+                await self._client.request("POST", path, body=eviction, retry_throttled=False)
+            except ApiError as error:
+                if error.not_found or error.conflict:
+                    return None  # The pod is already gone, which may have freed enough.
+                self._attempts.labels("refused").inc()
+                trouble = trouble or Waiting("EvictionRefused", f"cannot evict pod {pod}: {error}")
+                if not error.status or error.status > 500:
+                    break  # After a timeout or a gateway error, the pod may have been evicted anyway.
+            else:
+                self._attempts.labels("evicted").inc()
+                message = f"Evicted because spec.qos.evictWhen of ResourcePlugin {policy} holds"
+                log.info("evicted", extra={"pod": str(pod), "policy": policy})
+                subject = Subject("v1", "Pod", Key(pod.namespace, pod.name), pod.uid)
+                self._events.post(subject, "Evicted", message, warning=True)
+                return None
+        return trouble

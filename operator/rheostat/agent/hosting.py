@@ -47,12 +47,8 @@ class Hosted:
     async def start(self) -> None:
         name = f"plugin {self._policy}"
         if sum(thread.name == name for thread in threading.enumerate()) >= _MOST_THREADS:
-            raise ProblemError(
-                Waiting(
-                    "TimedOut",
-                    f"the plugin is stuck in {_MOST_THREADS} calls, and is tried again when one returns",
-                )
-            )
+            message = f"the plugin is stuck in {_MOST_THREADS} calls, and is tried again when one returns"
+            raise ProblemError(Waiting("TimedOut", message))
         threading.Thread(target=self._serve, name=name, daemon=True).start()
         await self._call("start", self._construct)
 
@@ -74,14 +70,12 @@ class Hosted:
         installed = entry_points(group=ENTRY_POINTS)
         if name not in installed.names:
             known = ", ".join(sorted(installed.names)) or "none"
-            raise ProblemError(
-                Stalled("NotInstalled", f"the agent has no plugin named {name}; it has {known}")
-            )
+            message = f"the agent has no plugin named {name}; it has {known}"
+            raise ProblemError(Stalled("NotInstalled", message))
         kind = installed[name].load()
         if not (isinstance(kind, type) and issubclass(kind, plugins.Plugin)):
-            raise ProblemError(
-                Stalled("NotInstalled", f"the entry point {name} is no subclass of rheostat.plugins.Plugin")
-            )
+            message = f"the entry point {name} is no subclass of rheostat.plugins.Plugin"
+            raise ProblemError(Stalled("NotInstalled", message))
         _check_config(kind.schema, self._settings.config)
         self._plugin = kind(copy.deepcopy(self._settings.config))
 
@@ -94,7 +88,7 @@ class Hosted:
         except Exception:
             log.exception("the plugin failed to close", extra={"policy": self._policy})
 
-    async def _call(self, doing: str, function: Callable[[], T]) -> T:
+    async def _call(self, action: str, function: Callable[[], T]) -> T:
         future: Future[T] = Future()
         future.set_running_or_notify_cancel()
 
@@ -104,16 +98,15 @@ class Hosted:
             except ProblemError as error:
                 future.set_exception(error)
             except BaseException as error:  # sys.exit() too. Only the log gets its text.
-                log.exception("the plugin failed to %s", doing, extra={"policy": self._policy})
-                message = f"the plugin failed to {doing} with {type(error).__name__}; see the agent's log"
+                log.exception("the plugin failed to %s", action, extra={"policy": self._policy})
+                message = f"the plugin failed to {action} with {type(error).__name__}; see the agent's log"
                 future.set_exception(ProblemError(Waiting("PluginFailed", message)))
 
         self._calls.put(call)
         with contextlib.suppress(TimeoutError):
             return await asyncio.wait_for(asyncio.wrap_future(future), self._timeout)
-        raise ProblemError(
-            Waiting("TimedOut", f"the plugin did not {doing} within {format_duration(self._timeout)}")
-        )
+        message = f"the plugin did not {action} within {format_duration(self._timeout)}"
+        raise ProblemError(Waiting("TimedOut", message))
 
 
 def _check_config(schema: Mapping[str, Any], config: Mapping[str, Any]) -> None:

@@ -67,18 +67,17 @@ class _Cap(Knob):
 
 
 class _Quota(_Cap):
+    def __init__(self, file: str) -> None:
+        super().__init__("cpu", file, "cpu")
+        self._period = lru_cache(4096)(lambda path: int(read(f"{os.path.dirname(path)}/cpu.cfs_period_us")))
+
     def spell(self, value: float | None, original: str, path: str) -> str:
         v1 = self.file != "cpu.max"
-        period = _period(path) if v1 else int(original.partition(" ")[2])
+        period = self._period(path) if v1 else int(original.partition(" ")[2])
         if value is None:
             return "-1" if v1 else f"max {period}"
         quota = max(math.floor(value * period + 1e-6), _LEAST_QUOTA)
         return str(quota) if v1 else f"{quota} {period}"
-
-
-@lru_cache(maxsize=4096)
-def _period(quota_path: str) -> int:
-    return int(read(f"{os.path.dirname(quota_path)}/cpu.cfs_period_us"))
 
 
 class _Bytes(_Cap):
@@ -138,7 +137,7 @@ def knobs(cgroups: Cgroups) -> dict[str, Knob]:
     return {
         allocations.CPU_IDLE: _Idle("cpu", "cpu.idle"),
         allocations.CPU_WEIGHT: _Weight("cpu", "cpu.shares" if v1 else "cpu.weight"),
-        allocations.CPU_LIMIT: _Quota("cpu", "cpu.cfs_quota_us" if v1 else "cpu.max", "cpu"),
+        allocations.CPU_LIMIT: _Quota("cpu.cfs_quota_us" if v1 else "cpu.max"),
         allocations.MEMORY_HIGH: _Bytes("memory", "memory.high", None),
         allocations.MEMORY_LIMIT: _Bytes("memory", "memory.limit_in_bytes" if v1 else "memory.max", "memory"),
         CPUSET: _Cpuset("cpuset", "cpuset.cpus"),

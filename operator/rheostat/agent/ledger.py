@@ -2,29 +2,26 @@
 
 import contextlib
 import logging
-import time
 from collections.abc import Iterator, Mapping
-
-from prometheus_client import Counter
 
 from rheostat.agent.cgroups import Cgroups, read
 from rheostat.agent.checkpoint import Checkpoint, File, Original, StateFolder
 from rheostat.agent.knobs import knobs
-from rheostat.node.allocations import CPU_IDLE, CPU_WEIGHT, ENFORCED, MEMORY_LIMIT, Requests
+from rheostat.agent.metrics import AgentMetrics
+from rheostat.node.allocations import ENFORCED, POD_ONLY, Requests
 from rheostat.node.cpusets import Pins
 from rheostat.node.plan import CPUSET
 from rheostat.node.state import NodeState, Sizing
+from rheostat.runtime.clock import Clock
 
 log = logging.getLogger(__name__)
 
 _LAZY_SAVE = 10.0
 """Seconds for which a quota that merely moved may stay unsaved."""
 
-_FAILURES = Counter("rheostat_agent_checkpoint_failures", "Times that the checkpoint could not be written.")
-
 
 class Ledger:
-    def __init__(self, cgroups: Cgroups, folder: StateFolder) -> None:
+    def __init__(self, cgroups: Cgroups, folder: StateFolder, metrics: AgentMetrics, clock: Clock) -> None:
         loaded = folder.load()
         self.knobs = knobs(cgroups)
         self.lost = loaded is None
@@ -37,7 +34,11 @@ class Ledger:
         self._cgroups = cgroups
         self._folder = folder
         self._saved = None if folder.damage or self.lost else start
-        self._saved_at = time.monotonic()
+        self._saved_at = clock.monotonic()
+        self._metrics = metrics
+        self._clock = clock
+        metrics.changed_files.set_function(lambda: len(self.originals))
+        metrics.corrupt_checkpoints.set(len(folder.damage))
 
     def path(self, file: File) -> str | None:
         cgroup, knob = self._cgroups.find(file.pod, file.container_id), self.knobs[file.resource]
@@ -69,7 +70,11 @@ class Ledger:
         now, saved = self._checkpoint(), self._saved
         if now == saved and self.failure is None:
             return
-        if saved is None or time.monotonic() - self._saved_at > _LAZY_SAVE or _gist(now) != _gist(saved):
+        if (
+            saved is None
+            or self._clock.monotonic() - self._saved_at > _LAZY_SAVE
+            or _gist(now) != _gist(saved)
+        ):
             self.save()
 
     def save(self) -> bool:
@@ -80,12 +85,12 @@ class Ledger:
         try:
             self._folder.save(checkpoint)
         except OSError as error:
-            _FAILURES.inc()
+            self._metrics.checkpoint_failures.inc()
             if self.failure != error.strerror:
                 log.error("cannot write the checkpoint in %s: %s", self._folder.path, error.strerror)
             self.failure = error.strerror
             return False
-        self._saved, self._saved_at, self.failure = checkpoint, time.monotonic(), None
+        self._saved, self._saved_at, self.failure = checkpoint, self._clock.monotonic(), None
         return True
 
     def _checkpoint(self) -> Checkpoint:
@@ -93,13 +98,12 @@ class Ledger:
 
     def _presume(self, sizings: Mapping[tuple[str, str], Sizing], *, with_cpusets: bool) -> None:
         """Takes what the kubelet would have written as the original, or our own caps would pass for it."""
+        not_for_containers = POD_ONLY if with_cpusets else (*POD_ONLY, CPUSET)
         for (pod, container_id), sizing in sizings.items():
+            skipped = not_for_containers if container_id else (CPUSET,)
             for resource, knob in self.knobs.items():
-                pod_only = resource in (CPU_WEIGHT, CPU_IDLE, MEMORY_LIMIT)
-                if pod_only if container_id else resource == CPUSET:
-                    continue
                 file = File(pod, container_id, resource)
-                if (with_cpusets or resource != CPUSET) and (path := self.path(file)):
+                if resource not in skipped and (path := self.path(file)):
                     with contextlib.suppress(OSError, ValueError):
                         current = read(path)
                         if (text := knob.presumed(current, sizing, path)) != current:
@@ -110,9 +114,9 @@ def _sizings(state: NodeState) -> Iterator[tuple[tuple[str, str], Sizing]]:
     for pod in state.pods.values():
         if not pod.protected:
             yield (pod.cgroup_uid, ""), pod.actual
-            yield from (
-                ((pod.cgroup_uid, each.id), each.actual) for each in pod.containers.values() if each.id
-            )
+            for container in pod.containers.values():
+                if container.id:
+                    yield (pod.cgroup_uid, container.id), container.actual
 
 
 def _gist(checkpoint: Checkpoint) -> object:

@@ -9,15 +9,15 @@ from functools import partial
 from pathlib import Path
 
 import aiohttp
-from prometheus_client import REGISTRY, Gauge
 
 from rheostat.agent.advertising import Advertiser
 from rheostat.agent.cache import Cache
 from rheostat.agent.cgroups import Cgroups
 from rheostat.agent.checkpoint import Refused, StateFolder
-from rheostat.agent.emitted import Emitted
+from rheostat.agent.evictions import Evictor
 from rheostat.agent.ledger import Ledger
 from rheostat.agent.loop import Loop
+from rheostat.agent.metrics import AgentMetrics
 from rheostat.agent.reporting import Reporter
 from rheostat.agent.runner import PluginRunner, Services
 from rheostat.api.agent_report import AgentReport, PolicyReport, identity
@@ -40,12 +40,6 @@ log = logging.getLogger(__name__)
 
 _Plugins = Controller[ResourcePlugin, Policy, PluginRunner]
 
-_USUAL_PORT = 8080
-
-_CORRUPT = Gauge(
-    "rheostat_agent_corrupt_checkpoints", "Copies of the checkpoint that were set aside at start."
-)
-
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
@@ -60,58 +54,67 @@ class Options:
 
 
 async def serve(options: Options, process: Process, client: Client) -> None:
-    cgroups, ledger, damage = _open(options)
+    clock, metrics = process.clock, AgentMetrics(process.registry)
+    cgroups, ledger, damage = _open(options, metrics, clock)
     own_uid = os.environ.get("RHEOSTAT_POD_UID", "")
-    cache = Cache(client, options.node_name, own_uid, cgroups, options.cpu_manager_state)
-    loop = Loop(cache, cgroups, ledger, Board(options.plugins), process.budget.account(""))
-    events = Events(client, identity(options.node_name), process.clock)
-    advertiser = Advertiser(client, cache, loop)
-    reporter = Reporter(client, cache, loop, options.namespace, own_uid)
-    REGISTRY.register(Emitted(loop))
+    cache = Cache(client, options.node_name, own_uid, cgroups, options.cpu_manager_state, clock)
+    board = Board(options.plugins, on_crash=_log_crash)
+    loop = Loop(
+        cache, cgroups, ledger, board, metrics=metrics, account=process.budget.account(""), clock=clock
+    )
+    events = Events(client, identity(options.node_name), clock)
+    advertiser, evictor = Advertiser(client, cache, loop), Evictor(client, events, metrics)
+    lease = Reporter(client, cache, loop)
     async with aiohttp.ClientSession(cookie_jar=aiohttp.DummyCookieJar()) as session:
         policies = Policies(process, client)
-        services = Services(client, events, session, loop, advertiser, damage)
+        services = Services(board, loop, advertiser, evictor, session, clock, damage)
         plugins: _Plugins = policies.add(RESOURCE_PLUGIN, partial(PluginRunner, services))
-        loop.listeners.append(partial(_tell_runners, plugins, loop))
-        process.ready_when("pods", cache.pods.synced.is_set)
-        process.ready_when(f"the node {options.node_name}", lambda: cache.node is not None)
-        process.ready_when("the Lease", lambda: reporter.informed)
+        lease_watched = process.spawn("finding the Lease", lease.watch(options.namespace))
+
+        async def talk_through_leases() -> None:
+            await lease_watched
+            home = lease.namespace
+            explainer = Explainer(client, policies, agent_of(cache.name), clock, home=home, namespaces=[home])
+            process.spawn("explaining", explainer.run())
+            await lease.run(partial(_report, cache.name, plugins, loop, advertiser))
+
+        process.ready_after("pods", cache.pods.synced.wait())
+        process.ready_after(f"the node {options.node_name}", cache.until_node_exists())
+        process.ready_after("the Lease", lease_watched)
         policies.start()
-        await _serve_health(process, options)
+        await serve_health(process, options.host, options.health_port)
         process.spawn("events", events.run())
         process.spawn("advertising", advertiser.run())
-        process.spawn("reporting", reporter.run(partial(_report, cache, plugins, loop, advertiser)))
-        process.spawn("explaining", _explain(client, policies, reporter, options.node_name, process.clock))
-        process.spawn("announcing", _announce(process, cache, loop, events, damage))
-        ticking = process.spawn("ticks", loop.run(lambda: not process.waiting_for(), process.stopping))
+        process.spawn("reporting", talk_through_leases())
+        process.spawn("starting", _start_deciding(process, cache, loop, events, damage))
+        ticking = process.spawn("ticks", loop.run(process.stopping))
 
-        await process.stopping.wait()  # Nothing is restored: an upgrade must not lift the caps.
+        await (
+            process.stopping.wait()
+        )  # Nothing is restored on exit, because an upgrade must not lift the caps.
         loop.trigger()
         await asyncio.wait([ticking], timeout=10)
 
 
-async def _serve_health(process: Process, options: Options) -> None:
-    """Outside a pod the usual port is often taken, which is no reason to leave a node unprotected."""
-    port = options.health_port
+async def serve_health(process: Process, host: str, port: int | None, default_port: int = 8080) -> None:
     try:
-        await process.serve(process.health, options.host, _USUAL_PORT if port is None else port)
+        await process.serve(process.health, host, default_port if port is None else port)
     except CannotStart as error:
         if port is not None:
             raise
         log.warning("%s; going on without /metrics and /healthz, so give --health-port for those", error)
 
 
-def _open(options: Options) -> tuple[Cgroups, Ledger, list[str]]:
+def _open(options: Options, metrics: AgentMetrics, clock: Clock) -> tuple[Cgroups, Ledger, list[str]]:
     try:
         cgroups = Cgroups(options.cgroup_root)
         folder = StateFolder(options.state_dir)
-        ledger = Ledger(cgroups, folder)
+        ledger = Ledger(cgroups, folder, metrics, clock)
     except OSError as error:
         raise CannotStart(f"cannot read --cgroup-root {options.cgroup_root}: {error.strerror}") from error
-    except Refused as refused:
-        raise CannotStart(str(refused)) from refused
-    _CORRUPT.set(len(folder.damage))
-    damage = [f"The corrupt {each}." for each in folder.damage]
+    except Refused as error:
+        raise CannotStart(str(error)) from error
+    damage = [f"The corrupt {line}." for line in folder.damage]
     if ledger.lost:
         damage.append("No copy of the checkpoint was left, so originals are worked out from the pods' specs.")
     for line in damage:
@@ -119,43 +122,32 @@ def _open(options: Options) -> tuple[Cgroups, Ledger, list[str]]:
     return cgroups, ledger, damage
 
 
-async def _announce(process: Process, cache: Cache, loop: Loop, events: Events, damage: list[str]) -> None:
-    await cache.nodes.synced.wait()
-    if cache.node is None:
-        log.warning("waiting for a Node named %s; check --node-name", cache.name)
+async def _start_deciding(
+    process: Process, cache: Cache, loop: Loop, events: Events, damage: list[str]
+) -> None:
     await process.until_ready()
     log.info("ready")
+    loop.synced = True
     loop.trigger()
     if damage and (node := cache.node):
         subject = Subject("v1", "Node", Key("", cache.name), node.uid)
         events.post(subject, "CorruptCheckpoint", " ".join(damage), warning=True)
 
 
-async def _explain(client: Client, policies: Policies, reporter: Reporter, node: str, clock: Clock) -> None:
-    home = await reporter.namespace
-    await Explainer(client, policies, agent_of(node), clock, home=home, namespaces=[home]).run()
+def _log_crash(policy: str, error: Exception) -> None:
+    log.error("internal error", exc_info=error, extra={"policy": policy})
 
 
-def _tell_runners(plugins: _Plugins, loop: Loop) -> None:
-    for runner in plugins.runners.values():
-        if loop.last is not None:
-            runner.ticked(loop.last)
-
-
-def _report(cache: Cache, plugins: _Plugins, loop: Loop, advertiser: Advertiser) -> AgentReport:
+def _report(node: str, plugins: _Plugins, loop: Loop, advertiser: Advertiser) -> AgentReport:
     reports = {}
     for key, uid in sorted(plugins.uids().items()):
         runner, outcome = plugins.runners.get(key), plugins.outcome(key)
         if runner is not None and loop.restoring:
-            reports[uid] = PolicyReport(
-                reason="Restored",
-                message="`rheostat restore` was run; delete the agent's pod to resume",
-                stalled=True,
-            )
+            message = "`rheostat restore` was run; delete the agent's pod to resume"
+            reports[uid] = PolicyReport(reason="Restored", message=message, stalled=True)
         elif runner is not None and runner.report is not None:
             reports[uid] = runner.report
         elif runner is None and isinstance(outcome, Stalled):
-            reports[uid] = PolicyReport(
-                reason=outcome.reason, message=shorten(outcome.message, 300), stalled=True
-            )
-    return AgentReport(node=cache.name, policies=reports, restored=loop.restored and advertiser.settled)
+            message = shorten(outcome.message, 300)
+            reports[uid] = PolicyReport(reason=outcome.reason, message=message, stalled=True)
+    return AgentReport(node=node, policies=reports, restored=loop.restored and advertiser.settled)

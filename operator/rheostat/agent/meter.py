@@ -1,15 +1,15 @@
 """Measures the node, its pods and their containers. What cannot be read is unknown."""
 
 import os
-import time
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 from rheostat.agent.cgroups import Cgroups, read
 from rheostat.node.state import Pod, Target, Usage
+from rheostat.runtime.clock import Clock
 
 _WINDOW = 0.9
 """Rates span at least this long once they can, since quotas are enforced in periods of 100 ms."""
@@ -33,12 +33,10 @@ class Measurements:
 
 
 class Meter:
-    def __init__(
-        self, cgroups: Cgroups, proc: Path = Path("/proc"), clock: Callable[[], float] = time.monotonic
-    ) -> None:
+    def __init__(self, cgroups: Cgroups, clock: Clock, proc: Path = Path("/proc")) -> None:
         self._cgroups = cgroups
         self._proc = proc
-        self._clock = clock
+        self._now = clock.monotonic
         self._history: dict[str, deque[_Counters]] = {}
         self._members: frozenset[str] = frozenset()
         self._members_since = 0.0
@@ -46,7 +44,7 @@ class Meter:
         self._active_cache: dict[str, float] = {}
 
     def measure(self, pods: Iterable[Pod]) -> Measurements:
-        started = self._clock()
+        started = self._now()
         self._active_cache.clear()
         node = self._node()
         used: dict[Target, Usage] = {}
@@ -58,11 +56,8 @@ class Meter:
             whole = self._usage(cgroup)
             pods_cache += self._active_cache.get(cgroup, 0.0)
             for container in pod.containers.values():
-                if (
-                    container.running
-                    and container.id
-                    and (child := self._cgroups.find(pod.cgroup_uid, container.id))
-                ):
+                is_up = container.running and container.id
+                if is_up and (child := self._cgroups.find(pod.cgroup_uid, container.id)):
                     seen.add(child)
                     part = used[Target(pod.uid, container.name)] = self._usage(child)
                     if part.throttled and part.throttled > (whole.throttled or 0):
@@ -80,11 +75,8 @@ class Meter:
         rates = {target.pod: usage.cpu for target, usage in used.items() if not target.container}
         if rates.keys() != self._members:
             self._members, self._members_since = frozenset(rates), now
-        if (
-            node.cpu is not None
-            and None not in rates.values()
-            and self._history[_NODE][0].at >= self._members_since
-        ):
+        all_measured = None not in rates.values()
+        if node.cpu is not None and all_measured and self._history[_NODE][0].at >= self._members_since:
             self._outside = max(node.cpu - sum(rate or 0.0 for rate in rates.values()), 0.0)
         return self._outside
 
@@ -123,7 +115,7 @@ class Meter:
         if used is None:
             return None
         return _Counters(
-            self._clock(), used / unit, _field(stat, "nr_periods") or 0, _field(stat, "nr_throttled") or 0
+            self._now(), used / unit, _field(stat, "nr_periods") or 0, _field(stat, "nr_throttled") or 0
         )
 
     def _rates(self, cgroup: str, now: _Counters | None) -> tuple[float | None, float | None]:
@@ -158,7 +150,7 @@ class Meter:
         if len(ticks) < 7 or None in ticks:
             return None
         del ticks[3:5]  # idle and iowait
-        return _Counters(self._clock(), sum(each or 0 for each in ticks) / os.sysconf("SC_CLK_TCK"), 0, 0)
+        return _Counters(self._now(), sum(each or 0 for each in ticks) / os.sysconf("SC_CLK_TCK"), 0, 0)
 
     def _proc_memory(self) -> float | None:
         text = _text(f"{self._proc}/meminfo")

@@ -18,7 +18,6 @@ from rheostat.kube.waiting import Backoff, Trigger
 
 log = logging.getLogger(__name__)
 
-_LEAST_GAP = 1.0
 _ANNOTATION_LIMIT = 200_000
 
 
@@ -38,36 +37,31 @@ def _read(lease: Json) -> _Stored:
 class Reporter:
     """Writes only when the report differs from what is stored. There is no heartbeat."""
 
-    def __init__(self, client: Client, cache: Cache, loop: Loop, namespace: str | None, own_uid: str) -> None:
+    def __init__(self, client: Client, cache: Cache, loop: Loop) -> None:
+        self.namespace = ""
         self._client = client
         self._cache = cache
         self._loop = loop
-        self._own_uid = own_uid
-        self._holder = own_uid or secrets.token_hex(16)
+        self._holder = cache.own_uid or secrets.token_hex(16)
         self._name = identity(cache.name)
-        self._leases: Informer[_Stored] | None = None
         self._trigger = Trigger()
-        self.namespace = asyncio.create_task(self._find_namespace(namespace))
-        """Rheostat's own."""
-        loop.listeners.append(self._trigger)
+        loop.ticks.subscribe(self._trigger, None)
 
-    @property
-    def informed(self) -> bool:
-        """Whether a request to restore would be known by now."""
-        return self._leases is not None and (self._leases.synced.is_set() or self._leases.error is not None)
+    async def watch(self, namespace: str | None) -> None:
+        self.namespace = await self._find_namespace(namespace)
+        fields = f"metadata.name={self._name}"
+        self._leases = Informer(
+            ListWatch(self._client, LEASES, namespaces=[self.namespace], fields=fields), _read
+        )
+        self._leases.listen(self._changed)
+        await self._leases.start().synced_or_failed.wait()
 
     async def run(self, report: Callable[[], AgentReport]) -> None:
-        namespace = await self.namespace
-        leases = Informer(
-            ListWatch(self._client, LEASES, namespaces=[namespace], fields=f"metadata.name={self._name}"),
-            _read,
-        )
-        leases.listen(self._changed)
-        self._leases = leases.start()
-        backoff = Backoff(first=_LEAST_GAP)
+        namespace = self.namespace
+        backoff = Backoff(first=1)
         while True:
             await self._trigger.wait()
-            stored, text = leases.items.get(Key(namespace, self._name)), _bounded(report())
+            stored, text = self._leases.items.get(Key(namespace, self._name)), _bounded(report())
             if stored is not None and (stored.holder, stored.report) == (self._holder, text):
                 continue
             try:
@@ -89,11 +83,10 @@ class Reporter:
 
     async def _find_namespace(self, given: str | None) -> str:
         """Outside a pod, the report goes to wherever the operator has its own Lease."""
-        while not (given or self._own_uid):
+        query = {"fieldSelector": f"metadata.name={LEADER_LEASE}"}
+        while not (given or self._cache.own_uid):
             try:
-                found = await self._client.get(
-                    LEASES.path(), {"fieldSelector": f"metadata.name={LEADER_LEASE}"}
-                )
+                found = await self._client.get(LEASES.path(), query)
                 if found["items"]:
                     return str(found["items"][0]["metadata"]["namespace"])
                 break
@@ -105,7 +98,9 @@ class Reporter:
 
     def _lease(self, report: str) -> Json:
         """Owned by the agent's pod, or else by the Node, so that it goes when they do."""
-        pod = next((each for each in self._cache.pods.items.values() if each.uid == self._own_uid), None)
+        pod = next(
+            (each for each in self._cache.pods.items.values() if each.uid == self._cache.own_uid), None
+        )
         owners = []
         if pod is not None:
             owners.append({"apiVersion": "v1", "kind": "Pod", "name": pod.name, "uid": pod.uid})

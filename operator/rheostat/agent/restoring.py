@@ -1,7 +1,6 @@
 """Asks every agent to put its node back as it found it, and waits until all have."""
 
 import asyncio
-import time
 
 from rheostat.api.agent_report import LEASE_LABEL, RESTORE, read_report
 from rheostat.kube.client import ApiError, Client
@@ -10,14 +9,15 @@ from rheostat.kube.resources import LEASES
 
 async def restore_all(client: Client, namespace: str, timeout: float) -> tuple[list[str], list[str]]:
     """Returns the nodes that are restored, and those that are not. Raises `ApiError` if it cannot tell."""
-    deadline = time.monotonic() + timeout
+    now = asyncio.get_running_loop().time
+    deadline = now() + timeout
     while True:
         try:
             done, waiting = await _ask(client, namespace)
-            if not waiting or time.monotonic() > deadline:
+            if not waiting or now() > deadline:
                 return done, waiting
         except ApiError as error:
-            if error.status in (401, 403) or time.monotonic() > deadline:
+            if error.status in (401, 403) or now() > deadline:
                 raise
         await asyncio.sleep(0.5)
 

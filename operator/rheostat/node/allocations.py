@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from rheostat.node.levels import SYSTEM
@@ -16,7 +15,7 @@ CAPS = {CPU_LIMIT: "cpu", MEMORY_HIGH: "memory", MEMORY_LIMIT: "memory"}
 """Each cap, with the limit that it may not exceed."""
 ENFORCED = frozenset({*CAPS, CPU_WEIGHT, CPU_IDLE, EXCLUSIVE_CPUS})
 
-_POD_ONLY = (CPU_WEIGHT, CPU_IDLE, MEMORY_LIMIT)
+POD_ONLY = (CPU_WEIGHT, CPU_IDLE, MEMORY_LIMIT)
 _RANGES = {
     CPU_LIMIT: (0.0, 1e6),
     MEMORY_HIGH: (2.0**20, 2.0**62),
@@ -51,7 +50,7 @@ def checked(slot: Slot, value: Any) -> Any:
     resource = slot.resource
     if resource not in ENFORCED:
         return value
-    if slot.container and resource in _POD_ONLY:
+    if slot.container and resource in POD_ONLY:
         raise ValueError(f"{resource} belongs to a pod; leave the container empty")
     if not slot.container and resource == EXCLUSIVE_CPUS:
         raise ValueError(f"{resource} belongs to a container; name one")
@@ -75,30 +74,24 @@ def nearest(resource: str, value: float) -> float:
     return float(min(max(value, least), most))
 
 
-@dataclass
-class Settlement:
-    grants: dict[Slot, Grant] = field(default_factory=dict)
-    overruled: dict[str, Slot] = field(default_factory=dict)
-    """For each owner that lost a setting to another, the first such setting."""
-
-
-def settle(ranked: Iterable[tuple[str, Requests]], view: View) -> Settlement:
+def settle(ranked: Iterable[tuple[str, Requests]], view: View) -> tuple[dict[Slot, Grant], dict[str, Slot]]:
     """Caps combine by minimum, and anything else goes to the first that asks. System pods are spared."""
-    settlement = Settlement()
+    grants: dict[Slot, Grant] = {}
+    overruled: dict[str, Slot] = {}
     for owner, requests in ranked:
         for slot, asked in requests.items():
             if slot.resource in ENFORCED and view.levels[slot.pod] == SYSTEM:
                 continue
-            held = settlement.grants.get(slot)
+            held = grants.get(slot)
             if slot.resource in CAPS:
                 value = min(asked, _own_limit(view, slot))
                 if held is None or value < held.value:
-                    settlement.grants[slot] = Grant(value, owner)
+                    grants[slot] = Grant(value, owner)
             elif held is None:
-                settlement.grants[slot] = Grant(asked, owner)
+                grants[slot] = Grant(asked, owner)
             elif held.value != asked:
-                settlement.overruled.setdefault(owner, slot)
-    return settlement
+                overruled.setdefault(owner, slot)
+    return grants, overruled
 
 
 def _own_limit(view: View, slot: Slot) -> float:

@@ -1,8 +1,8 @@
 """Seats the policies of one node, lets each decide in its turn, and settles what they ask for."""
 
 import copy
-from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 from rheostat.api.agent_report import NOT_SELECTED
@@ -26,7 +26,7 @@ class Seat:
     """Why it does not run on this node."""
     decision: Decision | None = None
     turn_at: float | None = None
-    crash: Exception | None = None
+    crash: str | None = None
 
     @property
     def acts(self) -> bool:
@@ -43,16 +43,21 @@ class Round:
     seats: Mapping[str, Seat]
     grants: Mapping[Slot, Grant]
     advertise: Mapping[str, int]
-    troubles: Mapping[str, Problem] = field(default_factory=dict)
+    troubles: Mapping[str, Problem]
     """By policy."""
 
 
 class Board:
-    def __init__(self, enabled: Collection[str] = PLUGIN_TYPES) -> None:
+    def __init__(
+        self,
+        enabled: Collection[str] = PLUGIN_TYPES,
+        on_crash: Callable[[str, Exception], object] = lambda *_: None,
+    ) -> None:
         self.seats: dict[str, Seat] = {}
         self.requests: dict[str, Requests] = {}
         """By author. They stay through an edit, a crash and a restart, until it decides otherwise."""
         self._enabled = enabled
+        self._on_crash = on_crash
 
     def put(self, policy: Policy) -> Seat:
         plugin = copy.copy(policy.template)
@@ -119,21 +124,25 @@ class Board:
                 decision = seat.plugin.decide(view, self.held(seat))
             seat.crash = None
         except Exception as error:  # One plugin's fault must not stop the others.
-            seat.crash = error
-            trouble = Waiting("InternalError", f"the plugin failed with {type(error).__name__}")
+            if seat.crash != type(error).__name__:
+                seat.crash = type(error).__name__
+                self._on_crash(seat.policy.name, error)
+            trouble = Waiting("InternalError", f"the plugin failed with {seat.crash}")
             decision = Decision(self.held(seat), trouble=trouble)
         if decision is not None:
             self.accept(seat, decision)
 
     def _conclude(self, view: View, ranked: list[Seat]) -> Round:
-        settlement = settle(((seat.policy.name, self.held(seat)) for seat in ranked if seat.acts), view)
+        grants, overruled = settle(
+            ((seat.policy.name, self.held(seat)) for seat in ranked if seat.acts), view
+        )
         troubles: dict[str, Problem] = {}
         for seat in ranked:
             name = seat.policy.name
             if trouble := seat.barred or (seat.decision and seat.decision.trouble):
                 troubles[name] = trouble
-            elif slot := settlement.overruled.get(name):
-                where, winner = view.state.describe(slot.target), settlement.grants[slot].owner
+            elif slot := overruled.get(name):
+                where, winner = view.state.describe(slot.target), grants[slot].owner
                 troubles[name] = Stalled(
                     "Conflict", f"{slot.resource} of {where} belongs to ResourcePlugin {winner}"
                 )
@@ -141,7 +150,7 @@ class Board:
         advertise = next((each for each in offers if each is not None), {})
         least = taken(view.state)
         advertise = {key: max(advertise.get(key, 0), least.get(key, 0)) for key in {**advertise, **least}}
-        return Round(view, dict(self.seats), settlement.grants, advertise, troubles)
+        return Round(view, dict(self.seats), grants, advertise, troubles)
 
 
 def decide(policies: Iterable[Policy], state: NodeState, now: float) -> Round:

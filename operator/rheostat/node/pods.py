@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from rheostat.api.base import Json
 from rheostat.api.pod_view import container_view, pod_view
 from rheostat.api.quantities import parse_quantity
-from rheostat.node.state import RECLAIMED_CPU, RECLAIMED_MEMORY, Amounts, Container, Pod, Sizing
+from rheostat.node.state import RECLAIMED_RESOURCES, Amounts, Container, Pod, Sizing
 
 _CRITICAL_PRIORITY = 2_000_000_000
 _CRITICAL_CLASSES = ("system-cluster-critical", "system-node-critical")
@@ -26,7 +26,7 @@ def read_pod(body: Json, own_uid: str = "") -> Pod | None:
     uid = metadata.get("uid") or f"{metadata.get('namespace', '')}/{metadata['name']}"
     reclaimed = [
         _total(spec, lambda name, key=key: _asked(containers[name], key))  # type: ignore[misc]
-        for key in (RECLAIMED_CPU, RECLAIMED_MEMORY)
+        for key in RECLAIMED_RESOURCES
     ]
     return Pod(
         uid=uid,

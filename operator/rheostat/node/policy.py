@@ -1,17 +1,30 @@
 """Compiles a ResourcePlugin."""
 
-import importlib
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from rheostat.api.errors import FieldError, Invalid
 from rheostat.api.resource_plugin import PLUGIN_TYPES, ResourcePlugin, ResourcePluginSpec
 from rheostat.api.rules import Compiler
-from rheostat.node import builtin
+from rheostat.node.builtin.allocate import AllocatePlugin
+from rheostat.node.builtin.custom import CustomPlugin
+from rheostat.node.builtin.emitter import EmitterPlugin
+from rheostat.node.builtin.inference import InferencePlugin
+from rheostat.node.builtin.overcommit import OvercommitPlugin
+from rheostat.node.builtin.qos import QosPlugin
 from rheostat.node.formula import Formula
 from rheostat.node.plugin import Builtin, Fields
 from rheostat.node.view import PER_CONTAINER
+
+BUILTIN_PLUGINS: Mapping[str, Callable[[Any, Fields], Builtin[Any]]] = {
+    "allocate": AllocatePlugin,
+    "custom": CustomPlugin,
+    "emitter": EmitterPlugin,
+    "inference": InferencePlugin,
+    "overcommit": OvercommitPlugin,
+    "qos": QosPlugin,
+}
 
 
 @dataclass(frozen=True)
@@ -39,8 +52,7 @@ def compile_policy(resource: ResourcePlugin) -> Policy:
     if len(given) != 1:
         raise Invalid([FieldError("spec", f"give exactly one of {', '.join(PLUGIN_TYPES)}")])
     (plugin_type,) = given
-    module = importlib.import_module(f"{builtin.__name__}.{plugin_type}")
     with Compiler(spec, PER_CONTAINER) as compiler:
         fields = Fields(compiler, plugin_type)
-        template = module.Plugin(getattr(spec, plugin_type), fields)
+        template = BUILTIN_PLUGINS[plugin_type](getattr(spec, plugin_type), fields)
     return Policy(resource.metadata.name, plugin_type, spec, template, tuple(fields.formulas))

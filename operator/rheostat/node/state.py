@@ -8,6 +8,7 @@ from rheostat.api.base import GROUP, Json
 
 RECLAIMED_CPU = f"{GROUP}/reclaimed-millicpu"
 RECLAIMED_MEMORY = f"{GROUP}/reclaimed-memory"
+RECLAIMED_RESOURCES = (RECLAIMED_CPU, RECLAIMED_MEMORY)
 
 
 class Target(NamedTuple):

@@ -14,7 +14,7 @@ from rheostat.node.state import Pod, Target
 from rheostat.node.view import PER_CONTAINER, PER_POD, View
 
 
-class Plugin(Builtin[Allocate]):
+class AllocatePlugin(Builtin[Allocate]):
     def __init__(self, settings: Allocate, fields: Fields) -> None:
         self._match = fields.compile("match", settings.match, PER_POD, "bool")
         self._per_container = {
@@ -44,25 +44,27 @@ class Plugin(Builtin[Allocate]):
             try:
                 if not self._matches(pod, view):
                     continue
-                unsure = None
-            except NoValue as trouble:
-                unsure = trouble
+                match_problem = None
+            except NoValue as error:
+                match_problem = error.problem
             for slot, formula in self._slots(pod):
-                value = unsure or _evaluate(formula, slot, view)
-                if not isinstance(value, NoValue):
+                value = match_problem or _evaluate(formula, slot, view)
+                if not isinstance(value, Problem):
                     wanted[slot] = value
                     continue
                 if slot in held:
                     wanted[slot] = held[slot]
-                if value.problem.reason != UNKNOWN or pod.part(slot.container).running:
-                    troubles.append(value.problem)
-        return Decision(wanted, trouble=min(troubles, key=lambda each: each.reason == UNKNOWN, default=None))
+                if value.reason != UNKNOWN or pod.part(slot.container).running:
+                    troubles.append(value)
+        return Decision(
+            wanted, trouble=min(troubles, key=lambda trouble: trouble.reason == UNKNOWN, default=None)
+        )
 
     def _matches(self, pod: Pod, view: View) -> bool:
         try:
             return self._match is None or bool(self._match.value(view, Target(pod.uid)))
-        except NoValue as trouble:
-            if trouble.absent:
+        except NoValue as error:
+            if error.absent:
                 return False
             raise
 
@@ -78,10 +80,10 @@ class Plugin(Builtin[Allocate]):
 def _evaluate(formula: Formula, slot: Slot, view: View) -> Any:
     try:
         return checked(slot, formula.value(view, slot.target))
-    except NoValue as trouble:
-        return trouble
+    except NoValue as error:
+        return error.problem
     except ValueError as error:
-        return formula.failure(view, slot.target, str(error))
+        return formula.failure(view, slot.target, str(error)).problem
 
 
 def _refuse_bad_constant(fields: Fields, slot: Slot, formula: Formula) -> None:

@@ -6,7 +6,7 @@ from rheostat.node.plugin import Builtin, Fields
 from rheostat.node.view import View
 
 
-class Plugin(Builtin[Custom]):
+class CustomPlugin(Builtin[Custom]):
     def __init__(self, settings: Custom, fields: Fields) -> None:
         """There is no CEL to compile, and only an agent that has the plugin can check `config`."""
 

@@ -13,7 +13,7 @@ _SCOPES = {"node": PER_NODE, "pod": PER_POD, "container": PER_CONTAINER}
 _RESERVED = ("rheostat_", "process_", "python_", "__")
 
 
-class Plugin(Builtin[Emitter]):
+class EmitterPlugin(Builtin[Emitter]):
     def __init__(self, settings: Emitter, fields: Fields) -> None:
         self._metrics = [
             (each, fields.compile(f"metrics[{index}].value", each.value, _SCOPES[each.per]))
@@ -32,9 +32,9 @@ class Plugin(Builtin[Emitter]):
             for target, labels in _subjects(metric.per, view.state):
                 try:
                     series.append(Series(metric.name, labels, formula.number(view, target)))
-                except NoValue as no_value:
-                    if target is None or not (no_value.absent or no_value.problem.reason == UNKNOWN):
-                        trouble = trouble or no_value.problem
+                except NoValue as error:
+                    if target is None or not (error.absent or error.problem.reason == UNKNOWN):
+                        trouble = trouble or error.problem
         return Decision(series=series, trouble=trouble)
 
 

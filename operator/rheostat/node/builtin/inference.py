@@ -15,7 +15,7 @@ _POINTS = 240
 _UNASKED = Waiting(UNKNOWN, "the model server has not answered yet")
 
 
-class Plugin(Builtin[Inference]):
+class InferencePlugin(Builtin[Inference]):
     forecasts = True
 
     def __init__(self, settings: Inference, fields: Fields) -> None:
@@ -35,9 +35,9 @@ class Plugin(Builtin[Inference]):
         settings = self._settings
         try:
             value = self._of.number(view)
-        except NoValue as trouble:
+        except NoValue as error:
             self._answer = _UNASKED
-            return Decision(figures={"of": None}, trouble=trouble.problem)
+            return Decision(figures={"of": None}, trouble=error.problem)
         history = self._remember(view.now, value)
         if settings.url is not None:
             question = Question(settings.url, settings.name, settings.horizon, history)

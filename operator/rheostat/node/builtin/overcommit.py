@@ -15,7 +15,7 @@ _DEAD_BAND = 0.02
 """A change of less than this fraction of the node's capacity is not worth a write to the API."""
 
 
-class Plugin(Builtin[Overcommit]):
+class OvercommitPlugin(Builtin[Overcommit]):
     claims = frozenset({"the overcommit plugin"})
 
     def __init__(self, settings: Overcommit, fields: Fields) -> None:
@@ -37,8 +37,8 @@ class Plugin(Builtin[Overcommit]):
             try:
                 figures[name] = value = formula.number(view)
                 self._offer(name, value, view)
-            except NoValue as no_value:
-                figures[name], trouble = None, no_value.problem
+            except NoValue as error:
+                figures[name], trouble = None, error.problem
                 self._offers.pop(name, None)
             resource, scale = _RESOURCES[name]
             offer = math.floor(self._offers.get(name, 0.0) * scale + 1e-6)

@@ -17,7 +17,7 @@ _RISE = 0.05
 """The fraction of the node's CPUs by which the reclaimed pods' budget may grow in a second."""
 
 
-class Plugin(Builtin[Qos]):
+class QosPlugin(Builtin[Qos]):
     claims = frozenset({"the qos plugin"})
 
     def __init__(self, settings: Qos, fields: Fields) -> None:
@@ -52,8 +52,8 @@ class Plugin(Builtin[Qos]):
             figures["reclaimedCpu"] = None
             try:
                 figures["reclaimedCpu"] = self._reclaimed_cpu.number(view)
-            except NoValue as trouble:
-                troubles.append(trouble.problem)
+            except NoValue as error:
+                troubles.append(error.problem)
             figures["budget"] = budget = self._next_budget(figures["reclaimedCpu"], view, held)
             if budget is not None:
                 allocations |= _quotas(budget, pods, view)
@@ -61,8 +61,8 @@ class Plugin(Builtin[Qos]):
             figures["evictWhen"] = None
             try:
                 figures["evictWhen"] = self._evict_when.value(view.without_terminating_pods())
-            except NoValue as trouble:
-                troubles.append(trouble.problem)
+            except NoValue as error:
+                troubles.append(error.problem)
         victims = _victims(pods, view) if figures.get("evictWhen") else []
         return Decision(
             allocations,
@@ -77,11 +77,11 @@ class Plugin(Builtin[Qos]):
             level: str = rule.value(view, target)
             if level not in LEVELS:
                 raise rule.failure(view, target, f"the result is none of {', '.join(LEVELS)}")
-        except NoValue as trouble:
-            if trouble.absent:
+        except NoValue as error:
+            if error.absent:
                 return default
             if pod.running:
-                self._unclassified[pod.uid] = trouble.problem
+                self._unclassified[pod.uid] = error.problem
             return self._levels.get(pod.uid, default)
         return level
 

@@ -1,4 +1,4 @@
-"""Pod dispatch through the real API server, mostly to idle schedulers, whose backlogs hold still."""
+"""Tests pod dispatch through the real API server. Most tests use idle schedulers, which bind no pods."""
 
 import json
 import re
@@ -24,7 +24,7 @@ from tests.support.dispatching import (
     scheduler_of,
     start,
 )
-from tests.support.waiting import consistently, eventually
+from tests.support.waiting import eventually
 
 KIND = "DispatchPolicy"
 
@@ -41,7 +41,7 @@ def idle(team):
 
 
 def loads(namespace, idle):
-    """Read from the operator's metrics, which unlike status are never behind."""
+    """Returns the schedulers' loads from the operator's metrics, which are not delayed as status is."""
     page = namespace.metrics("operator")
     pattern = r'rheostat_dispatch_scheduler_load\{{.*scheduler="{}"\}} (\S+)'
     return [float(re.search(pattern.format(name), page)[1]) for name in idle.names]
@@ -139,7 +139,10 @@ def test_someone_elses_gate_is_kept_and_means_no_load_until_it_lifts(team, idle)
     start(team, policy(schedulers=idle.entries(), filters=only(idle.names[0])))
     gates = [{"name": "example.com/quota"}]
     assert team.create(pod("gated", schedulingGates=gates))["spec"]["schedulingGates"] == gates
-    consistently(lambda: loads(team, idle) == [0, 0], 0.4)
+    # One watch delivers both pods in order, so the operator has seen the first once it counts the second.
+    team.create(pod("witness", schedulerName=idle.names[1]))
+    eventually(lambda: loads(team, idle) == [0, 1])
+    team.delete("Pod", "witness")
     team.patch("Pod", "gated", {"spec": {"schedulingGates": None}})
     eventually(lambda: loads(team, idle) == [1, 0])
     tried = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}

@@ -1,4 +1,4 @@
-"""What a running policy for pods says of itself. This one runs in the test's process, as a standby does."""
+"""Tests what a policy for pods explains. The runner runs in the test's process and acts as a standby."""
 
 import asyncio
 

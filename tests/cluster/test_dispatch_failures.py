@@ -1,4 +1,4 @@
-"""Pod dispatch while schedulers, watches and operators fail."""
+"""Tests pod dispatch while schedulers, watches and operators fail."""
 
 import contextlib
 from collections import defaultdict
@@ -25,7 +25,7 @@ DOOMED = {
 
 @pytest.fixture(scope="module")
 def sandbox():
-    """Its operators talk to the API server through `sandbox.proxy`."""
+    """Yields a sandbox whose operators talk to the API server through `sandbox.proxy`."""
     options = {"schedulers": ["batch-a", "batch-b"], "scheduler_config": {"batch-a": DOOMED}}
     with (
         private_sandbox(roles=[], **options) as sandbox,

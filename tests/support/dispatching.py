@@ -1,4 +1,4 @@
-"""Policies, pods and schedulers' Leases for the tests of pod dispatch."""
+"""Builds the policies, pods and scheduler Leases that the tests of pod dispatch use."""
 
 import contextlib
 import threading
@@ -16,7 +16,10 @@ NO_SOURCES = SimpleNamespace(subscribe=lambda *_: _EMPTY_SUBSCRIPTION)
 
 
 def policy(name="batch", schedulers=("batch-a", "batch-b"), pods=None, **spec):
-    """`schedulers` are names or whole entries. `pods` adds to spec.pods, and the rest to spec."""
+    """Returns a DispatchPolicy for pods.
+
+    `schedulers` holds names or whole entries. `pods` is added to spec.pods, and other arguments to spec.
+    """
     entries = [{"name": entry} if isinstance(entry, str) else entry for entry in schedulers]
     return {
         "apiVersion": "rheostat.dev/v1alpha1",
@@ -27,7 +30,7 @@ def policy(name="batch", schedulers=("batch-a", "batch-b"), pods=None, **spec):
 
 
 def pod(name=None, labels=None, metadata=None, **spec):
-    """Without a name it has only a generateName, as a controller's pod has at admission."""
+    """Returns a pod. Without a name it has only a generateName, as a controller's pod does at admission."""
     body = workloads.pod(name, labels or {}, spec)
     body["metadata"] = {"name": name} if name else {"generateName": "work-"}
     body["metadata"] |= ({"labels": labels} if labels else {}) | (metadata or {})
@@ -59,14 +62,14 @@ def start(namespace, body, reason="Dispatching"):
 
 
 def scheduler_of(namespace, body, **query):
-    """Creates the pod."""
+    """Creates the pod, and returns the scheduler that it was given."""
     return namespace.create(body, **query)["spec"]["schedulerName"]
 
 
 class IdleSchedulers(contextlib.AbstractContextManager):
-    """Renews Leases in a test's namespace as schedulers do, and binds nothing, so backlogs hold still.
+    """Renews Leases in a test's namespace as schedulers do, but binds no pods, so backlogs stay constant.
 
-    A load is counted over the whole cluster, so the names begin with the namespace's.
+    A load is counted over the whole cluster, so each scheduler's name begins with the namespace's name.
     """
 
     def __init__(self, namespace, letters="ab", duration=60):
@@ -87,14 +90,14 @@ class IdleSchedulers(contextlib.AbstractContextManager):
         self._thread.join()
 
     def entries(self, **labels):
-        """For spec.pods.schedulers. `a={"gpu": "true"}` labels the first."""
+        """Returns the entries for spec.pods.schedulers. `a={"gpu": "true"}` labels the first one."""
         return [
             {"name": name, "lease": {"namespace": self._namespace.name}, "labels": labels.get(name[-1], {})}
             for name in self.names
         ]
 
     def stop(self, name):
-        """Gives the Lease up, as a scheduler does on SIGTERM."""
+        """Releases the Lease, as a scheduler does on SIGTERM."""
         self.holders[name] = ""
 
     def _keep_renewing(self):

@@ -1,4 +1,5 @@
-"""Which target gets a piece of work. Pure: no I/O, no clock.
+"""Decides which scheduler gets a pod, and which pod gets a request.
 
-`choosing`, `affinity` and `targets` know nothing about what the work is. The other modules are about pods.
+This package does no I/O and reads no clock. The modules `pods` and `backlog` are about pods, and `requests`
+is about HTTP requests. Both kinds of work are placed by the same filters and score.
 """

@@ -1,4 +1,8 @@
-"""Which policy takes a pod, which group the pod is in, and which scheduler it gets."""
+"""Decides which policy matches a pod, which group the pod is in, and which scheduler it gets.
+
+A dispatched pod carries a token in an annotation. At admission a pod may have neither a name nor a UID, so
+the token is what later connects the stored pod to the reservation that the webhook made for it.
+"""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -31,35 +35,43 @@ _GROUP_NAME_LIMIT = 128
 
 
 class DispatchToken(NamedTuple):
+    """Records, in a pod's annotation, that the webhook gave the pod a scheduler."""
+
     nonce: str
     scheduler: str
-    """The one that was chosen. While the pod still names it, that name is ours and not its author's."""
+    """This is the chosen scheduler. While the pod names it, that name is not the author's own choice."""
     replaces: str = ""
-    """The nonce that the pod came with. A replica cannot tell a copy from a reinvocation that another
-    replica answered first, so it starts afresh, and this lets the other release its reservation."""
+    """This is the nonce of the token that the pod already carried, if it had one.
+
+    A replica cannot tell a copy of a pod from a reinvocation that another replica answered first. It
+    therefore issues a new token, and this field lets the other replica release its reservation.
+    """
 
     def __str__(self) -> str:
         return ":".join((_VERSION, *self))
 
 
 def token_of(pod: Json) -> DispatchToken | None:
+    """Returns the pod's token, or None if the annotation is missing or has another format."""
     text = ((pod.get("metadata") or {}).get("annotations") or {}).get(ANNOTATION, "")
     version, *parts = text[:512].split(":")
     return DispatchToken(*parts) if version == _VERSION and len(parts) == len(DispatchToken._fields) else None
 
 
 def issue_token(pod: Json, nonce: str, scheduler: str) -> DispatchToken:
+    """Returns a new token for the pod, which replaces any token that the pod carries."""
     earlier = token_of(pod)
     return DispatchToken(nonce, scheduler, earlier.nonce if earlier else "")
 
 
 def was_dispatched(pod: Json) -> bool:
+    """Returns whether the scheduler that the pod names was chosen by Rheostat."""
     token = token_of(pod)
     return token is not None and token.scheduler == (pod.get("spec") or {}).get("schedulerName")
 
 
 def token_patch(pod: Json, token: DispatchToken) -> list[Json]:
-    """The JSON patch that gives a new pod its scheduler and token."""
+    """Returns the JSON patch that gives a new pod its scheduler and its token."""
     if pod["metadata"].get("annotations"):
         mark: Json = {"path": f"/metadata/annotations/{ANNOTATION.replace('/', '~1')}", "value": str(token)}
     else:
@@ -68,7 +80,10 @@ def token_patch(pod: Json, token: DispatchToken) -> list[Json]:
 
 
 class IncomingPod:
-    """A pod as the rules saw it at admission, so that they give the same answers once it is bound."""
+    """Presents a pod to the rules as it looked at admission.
+
+    The rules then give the same answers when they are evaluated again on a pod that is stored or bound.
+    """
 
     def __init__(self, pod: Json, namespace: str, now: datetime) -> None:
         self.pod = pod
@@ -80,17 +95,19 @@ class IncomingPod:
 
     @property
     def name(self) -> str:
+        """Returns the pod's name, or its `generateName` followed by `*` if it has no name yet."""
         return self.metadata.get("name") or f"{self.metadata.get('generateName', '')}*"
 
     @cached_property
     def bindings(self) -> Mapping[str, Any]:
+        """Returns the CEL variables, without the fields that are set during or after admission."""
         metadata = self.metadata | {"namespace": self.namespace, "uid": ""}
         spec = self.spec | {"nodeName": "", "schedulerName": DEFAULT_SCHEDULER}
         return {"pod": pod_view({"metadata": metadata, "spec": spec}), "now": self._now}
 
     @property
     def controller(self) -> tuple[str, str] | None:
-        """The API version and kind of what manages the pod."""
+        """Returns the API version and kind of the pod's controller, if it has one."""
         for owner in self.metadata.get("ownerReferences") or ():
             if owner.get("controller"):
                 return owner.get("apiVersion", ""), owner.get("kind", "")
@@ -98,13 +115,14 @@ class IncomingPod:
 
     @property
     def belongs_to_a_node(self) -> bool:
+        """Returns whether this is a mirror pod or the pod of a DaemonSet."""
         owners = self.metadata.get("ownerReferences") or ()
         mirror = "kubernetes.io/config.mirror" in (self.metadata.get("annotations") or {})
         return mirror or any(owner.get("kind") == "DaemonSet" for owner in owners)
 
     @property
     def exemption(self) -> str | None:
-        """Why no policy may dispatch this pod, if it is new."""
+        """Returns the reason why no policy may dispatch this new pod, or None if a policy may."""
         if self.belongs_to_a_node:
             return "it is a DaemonSet's pod or a mirror pod"
         if self.spec.get("nodeName"):
@@ -117,7 +135,11 @@ class IncomingPod:
 
 @dataclass(frozen=True)
 class PolicyMatch:
-    """A policy takes a pod. One whose `match` or `group` fails takes it too, and leaves it as it is."""
+    """Says that a policy applies to a pod, and which group the policy puts the pod in.
+
+    A policy whose `match` or `group` rule fails still matches. It leaves the pod unchanged, and no policy
+    with a lower priority gets the pod.
+    """
 
     policy: CompiledPodDispatch
     group: str = ""
@@ -126,15 +148,17 @@ class PolicyMatch:
 
 @dataclass(frozen=True)
 class Placement:
+    """Holds the scheduler that a policy chose for a pod, and the reason for the choice."""
+
     scheduler: str | None
-    """None leaves the pod as it is."""
+    """None means that the pod is left unchanged."""
     reason: str
     verdicts: Mapping[str, Verdict] = field(default_factory=dict)
     failed: bool = False
 
 
 def serves(policy: CompiledPodDispatch, namespace: str, labels: Mapping[str, str] | None) -> bool:
-    """`labels` are the namespace's, or None if it has not opted in."""
+    """Returns whether the policy applies to a namespace. `labels` is None if that has not opted in."""
     selector = policy.pods.spec.namespace_selector
     if selector is None:
         return namespace == policy.key.namespace
@@ -142,7 +166,7 @@ def serves(policy: CompiledPodDispatch, namespace: str, labels: Mapping[str, str
 
 
 def match_policy(policy: CompiledPodDispatch, pod: IncomingPod) -> PolicyMatch | None:
-    """Returns how the policy takes the pod, or None if it does not."""
+    """Evaluates the policy's selector, `match` and `group`. Returns None if the pod does not match."""
     rules = policy.pods
     if not rules.spec.selector.matches(pod.labels):
         return None
@@ -162,7 +186,11 @@ def match_policies(
     pod: IncomingPod,
     evaluate: Callable[[CompiledPodDispatch, IncomingPod], PolicyMatch | None] = match_policy,
 ) -> list[PolicyMatch]:
-    """Among policies that serve the pod's namespace: the winner, if any, and then every dry run."""
+    """Returns the match of the policy that wins the pod, if any, followed by that of every dry run.
+
+    `policies` must be those that serve the pod's namespace. The highest priority wins, and then the first
+    name.
+    """
     found: list[PolicyMatch] = []
     for policy in sorted(policies, key=lambda policy: (policy.dry_run, -policy.priority, policy.key[::-1])):
         if (policy.dry_run or not found) and (match := evaluate(policy, pod)):
@@ -173,7 +201,11 @@ def match_policies(
 def place(
     match: PolicyMatch, pod: IncomingPod, live: Sequence[Target], members: Mapping[str, int], random: Random
 ) -> Placement:
-    """`members` counts the other pods of the claim's group, by scheduler."""
+    """Chooses one of the live schedulers for a pod.
+
+    `members` counts the other pods of the pod's group on each scheduler. A pod joins the scheduler that has
+    the most of them, whatever the filters and the score say.
+    """
     if match.failure is not None:
         return Placement(None, str(match.failure), failed=True)
     if not live:
@@ -201,6 +233,7 @@ def _value(rule: str, program: cel.Program, pod: IncomingPod) -> Any:
 
 
 def _conventional_group(pod: IncomingPod) -> str:
+    """Returns the group from the first of `GROUP_KEYS` that the pod has as a label or an annotation."""
     annotations = pod.metadata.get("annotations") or {}
     return next((group for key in GROUP_KEYS if (group := pod.labels.get(key) or annotations.get(key))), "")
 

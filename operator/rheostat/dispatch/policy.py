@@ -1,4 +1,4 @@
-"""A DispatchPolicy with its rules compiled."""
+"""Compiles a DispatchPolicy, which dispatches either pods or requests."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -20,15 +20,19 @@ _POD_SCOPE: Declarations = {"pod": POD, "now": "timestamp"}
 
 @dataclass(frozen=True)
 class PodRules:
+    """Holds `spec.pods` together with its compiled expressions."""
+
     spec: PodDispatch
     match: cel.Program | None
     group: cel.Program | None
     leases: Mapping[str, Key]
-    """By scheduler."""
+    """This maps each scheduler's name to its Lease."""
 
 
 @dataclass(frozen=True)
 class CompiledPodDispatch:
+    """Holds a DispatchPolicy for pods in the form that the webhook evaluates."""
+
     key: Key
     priority: int
     dry_run: bool
@@ -40,6 +44,7 @@ CompiledDispatch = CompiledPodDispatch | requests.RequestRules
 
 
 def compile_policy(resource: DispatchPolicy) -> CompiledDispatch:
+    """Compiles the policy's CEL expressions, or raises `Invalid` with the fields that are wrong."""
     spec = resource.spec
     if spec.requests is not None and spec.pods is None:
         scope = {**requests.SCOPE, "target": TARGET}
@@ -56,6 +61,7 @@ def compile_policy(resource: DispatchPolicy) -> CompiledDispatch:
 
 
 def _rules(compiler: Compiler, spec: DispatchPolicySpec, scope: Declarations) -> Rules:
+    """Compiles the filters and the score, which pods and requests have in common."""
     filters = []
     for index, rule in enumerate(spec.filters):
         program = compiler.compile(f"spec.filters[{index}].expression", rule.expression, scope, "bool")
@@ -64,6 +70,7 @@ def _rules(compiler: Compiler, spec: DispatchPolicySpec, scope: Declarations) ->
 
 
 def _pod_rules(compiler: Compiler, pods: PodDispatch) -> PodRules:
+    """Compiles `spec.pods`, and refuses two schedulers that name the same Lease."""
     owners: dict[Key, str] = {}
     for index, scheduler in enumerate(pods.schedulers):
         lease = Key(scheduler.lease.namespace, scheduler.lease.name or scheduler.name)

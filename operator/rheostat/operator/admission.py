@@ -1,4 +1,4 @@
-"""The AdmissionReview exchange, and the webhook that refuses a policy that is wrong in itself."""
+"""Handles AdmissionReview requests, and validates policies when they are applied."""
 
 import base64
 import json
@@ -14,7 +14,7 @@ from rheostat.runtime import loading
 from rheostat.runtime.budget import CpuBudget
 
 REVIEW_LIMIT = 8 * 2**20
-"""The API server takes objects up to 3 MiB, and the review of an update holds two."""
+"""The API server accepts objects of up to 3 MiB, and the review of an update contains two of them."""
 
 _PROBLEM_LIMIT = 50
 
@@ -22,12 +22,13 @@ ALLOWED: Json = {"allowed": True}
 
 
 def patched(operations: list[Json]) -> Json:
+    """Returns a response that admits the object with a JSON patch."""
     encoded = base64.b64encode(json.dumps(operations).encode()).decode()
     return ALLOWED | {"patchType": "JSONPatch", "patch": encoded}
 
 
 def webhook(answer: Callable[[Json], Awaitable[Json]]) -> Callable[[web.Request], Awaitable[web.Response]]:
-    """An HTTP handler from a function that takes a review's `request` and gives its `response`."""
+    """Returns an HTTP handler that passes a review's `request` to `answer` and sends back its `response`."""
 
     async def handle(http: web.Request) -> web.Response:
         try:
@@ -43,8 +44,9 @@ def webhook(answer: Callable[[Json], Awaitable[Json]]) -> Callable[[web.Request]
 
 
 async def validate(budget: CpuBudget, request: Json) -> Json:
+    """Compiles a policy, and refuses it if it is invalid. Other objects in the cluster are not consulted."""
     body, old = request["object"], request.get("oldObject")
-    # A policy that got in while the webhook was away can still be labelled, or lose a finalizer.
+    # An invalid policy may have been stored while the webhook was down. Its metadata must stay editable.
     if old is not None and old.get("spec") == body.get("spec"):
         return ALLOWED
     try:
@@ -55,7 +57,7 @@ async def validate(budget: CpuBudget, request: Json) -> Json:
 
 
 def _refusal(request: Json, problems: tuple[FieldError, ...]) -> Json:
-    """Shaped as the API server's own refusals are, so that kubectl prints it the same way."""
+    """Returns a refusal in the API server's own format, so that kubectl prints it in the usual way."""
     causes = [
         {"reason": "FieldValueInvalid", "field": problem.path, "message": problem.message}
         for problem in problems

@@ -1,4 +1,10 @@
-"""Keeps the webhook server's certificate current: from a folder that someone else renews, or on our own."""
+"""Keeps the webhook server's TLS certificate current.
+
+The certificate comes either from a folder that another tool renews, or from a Secret that the operator
+rotates itself. The Secret holds the pair that is served now and the pair that will be served next. The API
+server is told to trust both, and also the previous one. Every certificate in use is therefore trusted, no
+matter whether a replica or the API server learns of a rotation first.
+"""
 
 import asyncio
 import base64
@@ -29,7 +35,7 @@ log = logging.getLogger(__name__)
 _SecretData = Mapping[str, bytes]
 
 _PERIODS_VALID = 3
-"""One waiting, one being served, and one to spare for an operator that is down."""
+"""A certificate waits for one period and is served for one. The third is spare, in case no operator runs."""
 _CONFIGURATIONS = tuple(
     Collection("admissionregistration.k8s.io/v1", f"{kind}webhookconfigurations")
     for kind in ("validating", "mutating")
@@ -41,7 +47,7 @@ def _pair(files: _SecretData, name: str) -> KeyPair:
 
 
 def rotate(files: _SecretData, hosts: Sequence[str], period: timedelta, now: datetime) -> _SecretData:
-    """What the Secret should hold at `now`: `files` itself unless something is due."""
+    """Returns what the Secret should hold at `now`. This is `files` itself if nothing has to change."""
     current, upcoming = _pair(files, "tls"), _pair(files, "next")
     current_age, upcoming_age = (_age(pair, hosts, now) for pair in (current, upcoming))
     if current_age is not None and upcoming_age is not None and upcoming_age < period:
@@ -63,7 +69,7 @@ def rotate(files: _SecretData, hosts: Sequence[str], period: timedelta, now: dat
 
 
 def _age(pair: KeyPair, hosts: Sequence[str], now: datetime) -> timedelta | None:
-    """None if the pair is damaged, for other hosts, or in the last tenth of its life."""
+    """Returns the pair's age, or None if it is damaged, names other hosts or is close to its expiry."""
     try:
         certificate = x509.load_pem_x509_certificate(pair.certificate)
         key = serialization.load_pem_private_key(pair.key, None)
@@ -80,6 +86,7 @@ def _age(pair: KeyPair, hosts: Sequence[str], now: datetime) -> timedelta | None
 
 
 def _load_folder(tls: ServerTls, folder: Path) -> str | None:
+    """Serves the folder's tls.crt and tls.key, as cert-manager names them. Returns a message on failure."""
     try:
         tls.use(KeyPair((folder / "tls.crt").read_bytes(), (folder / "tls.key").read_bytes()))
     except (OSError, ssl.SSLError) as error:
@@ -88,6 +95,7 @@ def _load_folder(tls: ServerTls, folder: Path) -> str | None:
 
 
 async def _follow_folder(tls: ServerTls, folder: Path) -> None:
+    """Reads the folder again every two seconds, so that a renewed certificate is served without a restart."""
     while True:
         await asyncio.sleep(2)
         if problem := _load_folder(tls, folder):
@@ -96,15 +104,21 @@ async def _follow_folder(tls: ServerTls, folder: Path) -> None:
 
 @dataclass(frozen=True)
 class SecretSettings:
+    """Says where the operator stores its own certificates, which host they name and how often they rotate."""
+
     secret: Key
     host: str
     configuration: str
-    """The name of the validating and of the mutating webhook configuration."""
+    """This is the name of both the validating and the mutating webhook configuration."""
     period: timedelta
 
 
 class CertificateRotator:
-    """Any replica makes or renews the Secret, so that none waits for a leader. The leader sets `caBundle`."""
+    """Creates and rotates the webhook's Secret, and serves the certificate in it.
+
+    Any replica may write the Secret, so that none has to wait for a leader before it is ready. Only the
+    leader writes `caBundle` in the webhook configurations.
+    """
 
     def __init__(
         self, tls: ServerTls, settings: SecretSettings, leader: Client, any_replica: Client, clock: Clock
@@ -123,6 +137,7 @@ class CertificateRotator:
         self._configurations = [self._watch(collection, configuration) for collection in _CONFIGURATIONS]
 
     async def run(self) -> None:
+        """Reconciles after every change, and periodically because certificates age by the wall clock."""
         await self._secrets.synced.wait()
         backoff = Backoff(longest=5)
         while True:
@@ -165,6 +180,7 @@ class CertificateRotator:
         self.loaded.set()
 
     async def _reconcile_bundles(self) -> None:
+        """Makes every webhook of both configurations trust the certificates in the Secret."""
         bundle = base64.b64encode(self._files["ca.crt"]).decode()
         for informer in self._configurations:
             for key, body in tuple(informer.items.items()):
@@ -180,6 +196,7 @@ class CertificateRotator:
 
 
 def install(context: Context, any_replica: Client, source: Path | SecretSettings) -> ssl.SSLContext:
+    """Starts to keep the certificate current, and returns the TLS context for the webhook server."""
     process, tls = context.process, ServerTls()
     if isinstance(source, Path):
         if problem := _load_folder(tls, source):
@@ -202,7 +219,7 @@ class FromFolder:
 
 
 def FromSecret(tls: ServerTls, given: SimpleNamespace, ctx: Context, client: Client) -> CertificateRotator:  # noqa: N802
-    settings = SecretSettings(**vars(given) | {"secret": Key(ctx.namespace, given.secret)})
+    settings = SecretSettings(Key(ctx.namespace, given.secret), given.host, given.configuration, given.period)
     secret = CertificateRotator(tls, settings, ctx.client, client, ctx.process.clock)
     ctx.leadership.listen(secret.trigger)
     return secret

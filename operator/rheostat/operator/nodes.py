@@ -1,4 +1,4 @@
-"""Sums up what the agents say on their Leases, as each ResourcePlugin's status."""
+"""Reports each ResourcePlugin's status, from the reports that the agents publish on their Leases."""
 
 import asyncio
 from dataclasses import dataclass
@@ -24,13 +24,18 @@ _AGENT_DOWN = PolicyReport(reason="AgentDown", message="the agent's pod is not R
 
 
 def install(context: Context) -> None:
+    """Adds the ResourcePlugin kind to the operator."""
     context.policies.add(
         RESOURCE_PLUGIN, partial(_PluginStatusRunner, _AgentWatches(context.client, context.namespace))
     )
 
 
 def _node_if_down(pod: Json) -> str | None:
-    """An agent writes only on change, so its death shows only on its pod. A first start does not count."""
+    """Returns the node of an agent's pod if that agent is down.
+
+    An agent writes its Lease only when something changes, so only its pod shows that it has died. An agent
+    that is starting for the first time does not count as down.
+    """
     status = pod.get("status", {})
     conditions = {
         condition["type"] for condition in status.get("conditions", ()) if condition["status"] == "True"
@@ -42,6 +47,8 @@ def _node_if_down(pod: Json) -> str | None:
 
 @dataclass(frozen=True)
 class _NodeStates:
+    """Sorts the nodes by the state that one ResourcePlugin has on them."""
+
     ready: list[str]
     failing: dict[str, PolicyReport]
     starting: list[str]
@@ -49,13 +56,14 @@ class _NodeStates:
 
 
 class _AgentWatches:
-    """Watches nothing until the first ResourcePlugin is applied."""
+    """Watches the agents' Leases and pods. The watches start when the first ResourcePlugin is applied."""
 
     def __init__(self, client: Client, home: str) -> None:
         self.reports = Informer(ListWatch(client, LEASES, namespaces=[home], labels=LEASE_LABEL), read_report)
         self.down = Informer(ListWatch(client, PODS, namespaces=[home], labels=_AGENT_PODS), _node_if_down)
 
     def node_states(self, plugin: ResourcePlugin) -> _NodeStates:
+        """Returns the plugin's state on each node. A report about another generation counts as starting."""
         uid, generation = plugin.metadata.uid, plugin.metadata.generation
         reports = {report.node: report.policies.get(uid) for report in self.reports.items.values()}
         down, states = set(self.down.items.values()), _NodeStates([], {}, [], [])
@@ -77,6 +85,8 @@ class _AgentWatches:
 
 
 class _PluginStatusRunner(Runner):
+    """Keeps one ResourcePlugin's status up to date. The plugin itself runs in the agents."""
+
     def __init__(self, agents: _AgentWatches, applied: Applied[ResourcePlugin, Policy]) -> None:
         self._agents = agents
         self._applied = applied
@@ -95,7 +105,7 @@ class _PluginStatusRunner(Runner):
             counts = NodeCounts(ready=len(states.ready), failing=len(states.failing))
             status = ResourcePluginStatus(nodes=counts, failures=failures or None)
             self._applied.report(self._outcome(states), status)
-            await asyncio.sleep(0.5)  # A thousand agents answer an edit at once.
+            await asyncio.sleep(0.5)  # All agents answer an edit at once, so their reports are batched.
             await self._trigger.wait()
 
     def edited(self) -> None:
@@ -119,6 +129,7 @@ class _PluginStatusRunner(Runner):
         return Explanation(summary, {"Nodes": rows} if rows else {})
 
     def _outcome(self, states: _NodeStates) -> Outcome:
+        """Returns the Ready condition. It is Stalled only if every failing node is stalled."""
         if states.failing:
             node, first = next(iter(states.failing.items()))
             kind = Stalled if all(report.stalled for report in states.failing.values()) else Waiting

@@ -1,4 +1,10 @@
-"""What all pod policies share: the backlog, the watches, and the way from a pod to its policy."""
+"""Answers the pod webhook, and holds the state that all policies for pods share.
+
+The webhook never refuses a pod and never waits for I/O. It decides from watches that are kept in memory, and
+reserves the chosen scheduler in the same step, so a burst of pods is spread evenly. Every replica answers the
+webhook, but only the leader writes status and Events. Each replica therefore evaluates the policies again
+when a pod that it did not admit appears in its watch. This is called a replay.
+"""
 
 import asyncio
 import logging
@@ -27,13 +33,13 @@ log = logging.getLogger(__name__)
 _Labels = Mapping[str, str]
 
 _BY_SELECTOR = ""
-"""Where the policies with a namespace selector are filed."""
+"""Policies with a namespace selector are indexed under this scope, and all others under their namespace."""
 _WARNING_LIMIT = 256
-"""The API server may cut a longer one."""
+"""The API server may truncate a warning that is longer than this."""
 
 
 class PolicyRunner(Protocol):
-    """A policy at work."""
+    """Lists what the dispatcher needs from the runner of a policy. `PodRunner` implements it."""
 
     @property
     def policy(self) -> CompiledPodDispatch: ...
@@ -44,7 +50,7 @@ class PolicyRunner(Protocol):
 
 
 class Dispatcher:
-    """Watches nothing until there is a policy for pods."""
+    """Finds the policies that match a pod, and owns the backlog and the watches behind their choices."""
 
     def __init__(
         self,
@@ -78,6 +84,7 @@ class Dispatcher:
     def replace(
         self, runner: PolicyRunner, old: CompiledPodDispatch | None, new: CompiledPodDispatch | None
     ) -> None:
+        """Adds, edits or removes a runner's policy. Pass None as `old` to add, and as `new` to remove."""
         if new is not None:
             self.leases.follow(new)  # This comes first, so that shared watches keep running.
         if old is not None:
@@ -94,14 +101,24 @@ class Dispatcher:
         self._changed()
 
     def start(self) -> None:
-        """Called once every policy is known, so that the first list judges each pod by all of them."""
+        """Starts the watches, so a cluster without policies for pods does not pay for them.
+
+        Call this only once every policy is known, so that the first list matches each pod against all of
+        them.
+        """
         self.namespaces.start()
         self.pods.start()
 
     def on_next_change(self, trigger: Trigger) -> None:
+        """Fires the trigger once, at the next change to a policy, the backlog, a Lease's state or a watch."""
         self._waiters.add(trigger)
 
     async def until_settled(self, policies_listed: asyncio.Event) -> None:
+        """Waits until this replica would make the same choices as one that has been running.
+
+        This delays only the first readiness, so a running replica is never taken out of service. A missing
+        permission does not delay it, because the policies report that in their status.
+        """
         await policies_listed.wait()
         trigger, now = Trigger(), self._clock.monotonic()
         while waiting := [runner for runner in self.runners.values() if self.is_settling(runner.policy, now)]:
@@ -110,6 +127,7 @@ class Dispatcher:
             now = self._clock.monotonic()
 
     def is_settling(self, policy: CompiledPodDispatch, now: float) -> bool:
+        """Returns whether the policy still waits for a list of objects or for a Lease's first renewal."""
         return (
             is_listing(self.pods)
             or is_listing(self.namespaces)
@@ -121,16 +139,18 @@ class Dispatcher:
         return not self._watched or namespace in self._watched
 
     def labels_of(self, namespace: str) -> _Labels | None:
-        """None unless the namespace is known to have opted in."""
+        """Returns the namespace's labels, or None unless the namespace is known to have opted in."""
         return self.namespaces.items.get(Key("", namespace))
 
     def served_by(self, policy: CompiledPodDispatch) -> list[str]:
+        """Returns the namespaces whose pods the policy may dispatch."""
         if _scope(policy) != _BY_SELECTOR:
             return [policy.key.namespace]
         watched = [name for _, name in self.namespaces.items if self.is_watched(name)]
         return [name for name in watched if pods.serves(policy, name, self.labels_of(name))]
 
     def matches(self, pod: IncomingPod) -> list[PolicyMatch]:
+        """Returns the match of the policy that wins the pod, if any, followed by that of every dry run."""
         policies = list(self._by_scope.get(pod.namespace, {}).values())
         if _BY_SELECTOR in self._by_scope:
             policies += self._selecting(pod.namespace, self.labels_of(pod.namespace))
@@ -139,6 +159,7 @@ class Dispatcher:
         return pods.match_policies(policies, pod, lambda policy, _: self.runners[policy.key].match(pod))
 
     async def admit(self, request: Json) -> Json:
+        """Answers an admission request. The pod is always admitted, even after an internal error."""
         started = self._clock.monotonic()
         try:
             is_new_pod = request["operation"] == "CREATE" and request["kind"]["kind"] == "Pod"
@@ -150,6 +171,7 @@ class Dispatcher:
             self._decision_seconds.observe(self._clock.monotonic() - started)
 
     def _dispatch(self, request: Json, now: float) -> Json:
+        """Chooses a scheduler and reserves it. This must not await, or two pods could see the same load."""
         pod = IncomingPod(request["object"], request["namespace"], self._clock.now())
         self.backlog.expire(now)
         reinvoked = self.backlog.reserved_name(pod) == pod.name
@@ -176,15 +198,17 @@ class Dispatcher:
         return response | {"warnings": list(map(_printable, warnings))} if warnings else response
 
     def summarize_pod(self, body: Json) -> PodSummary | None:
+        """Matches a stored pod against the policies, and returns what the backlog keeps of it."""
         pod = IncomingPod(body, body["metadata"]["namespace"], self._clock.now())
         return summarize(pod, next(iter(self.matches(pod)), None))
 
     def _selecting(self, namespace: str, labels: _Labels | None) -> list[CompiledPodDispatch]:
+        """Returns the policies whose namespace selector matches a namespace with these labels."""
         policies = self._by_scope.get(_BY_SELECTOR, {}).values() if self.is_watched(namespace) else ()
         return [policy for policy in policies if pods.serves(policy, namespace, labels)]
 
     def _pod_arrived(self, body: Json) -> None:
-        """Only the leader can report, and any replica may have admitted the pod. So all replay it."""
+        """Replays the choice for a new pod, so that the leader can report on pods that others admitted."""
         pod = IncomingPod(body, body["metadata"]["namespace"], self._clock.now())
         if pod.exemption or "deletionTimestamp" in pod.metadata:
             return
@@ -214,5 +238,5 @@ def _scope(policy: CompiledPodDispatch) -> str:
 
 
 def _printable(warning: str) -> str:
-    """A warning travels in an HTTP header, and is dropped if it has a control character."""
+    """Makes a warning fit for an HTTP header. The API server drops one that has a control character."""
     return "".join(char if char.isprintable() else " " for char in shorten(warning, _WARNING_LIMIT))

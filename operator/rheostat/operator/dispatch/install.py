@@ -1,4 +1,4 @@
-"""Adds DispatchPolicy to the operator."""
+"""Adds the DispatchPolicy kind to the operator, and starts the right runner for each policy."""
 
 import asyncio
 from collections.abc import Callable
@@ -22,6 +22,7 @@ _Applied = Applied[DispatchPolicy, CompiledDispatch]
 
 
 def install_dispatcher(context: Context, sources: Sources, fronts: Fronts) -> None:
+    """Registers the controller, the pod webhook, the readiness step and the metrics."""
     process, pods = context.process, context.pods.informer
     dispatcher = Dispatcher(context.client, pods.watch, context.namespaces, process.clock, process.registry)
     dependencies = PodRunnerDependencies(
@@ -41,6 +42,12 @@ def install_dispatcher(context: Context, sources: Sources, fronts: Fronts) -> No
 
 
 class DispatchRunner(Runner):
+    """Delegates to the runner for pods or to the one for requests.
+
+    An edit can turn a policy for pods into one for requests, or the reverse. The controller keeps one runner
+    across edits, so this class replaces the runner inside it.
+    """
+
     def __init__(self, start: Callable[[_Applied], Runner], applied: _Applied) -> None:
         self._start = start
         self._applied = applied
@@ -48,6 +55,7 @@ class DispatchRunner(Runner):
         self._running: asyncio.Task[None] | None = None
 
     async def run(self) -> None:
+        """Runs the current runner, and continues with its replacement if an edit replaces it."""
         while True:
             runner = self._runner
             self._running = running = asyncio.create_task(runner.run())

@@ -1,4 +1,8 @@
-"""Deletes the pods that wait on a dead scheduler, where a controller will make them again."""
+"""Deletes the pods that wait on a dead scheduler, so that their controllers recreate them.
+
+A pod's `schedulerName` cannot be changed, so only a new pod can go to a live scheduler. Deleting a pod by
+mistake is worse than leaving it to wait, so every deletion is first checked against the API server.
+"""
 
 import asyncio
 import logging
@@ -21,9 +25,12 @@ log = logging.getLogger(__name__)
 
 _PODS_PER_SECOND = 10
 _RETRY_SECONDS = 30.0
+"""A pod that could not be deleted is skipped for this long, so that it does not block the pods behind it."""
 
 
 class Rescuer:
+    """Rescues the pods of one policy. Its runner keeps `policy` current, and sets it to None to pause it."""
+
     def __init__(
         self, dispatcher: Dispatcher, client: Client, clock: Clock, event: Callable[..., None]
     ) -> None:
@@ -37,6 +44,7 @@ class Rescuer:
         self._failed_at: dict[str, float] = {}
 
     async def run(self) -> None:
+        """Makes one pass a second while a scheduler is dead, and otherwise waits for a change or a lapse."""
         trigger = Trigger()
         while True:
             policy, now, deadline = self.policy, self._clock.monotonic(), math.inf
@@ -52,6 +60,7 @@ class Rescuer:
                 await trigger.wait(deadline - self._clock.monotonic())
 
     async def _rescue_some(self, policy: CompiledPodDispatch, after: float, now: float) -> None:
+        """Deletes one batch of the pods that have waited on a dead scheduler for at least `after` seconds."""
         if not self._client.may_write:
             return
         self._failed_at = {uid: at for uid, at in self._failed_at.items() if now - at < _RETRY_SECONDS}
@@ -75,15 +84,21 @@ class Rescuer:
                     self._event("RescueFailed", message, warning=True)
 
     def _track_dead_schedulers(self, policy: CompiledPodDispatch, now: float) -> None:
-        """Time counts only while another scheduler is live. When all seem dead, the likelier fault is
-        in our watch or the API server, and once that is mended each needs time to renew."""
+        """Records since when each scheduler has been dead while another one was live.
+
+        When all of them look dead, the fault is more likely in our watch or in the API server. Once that is
+        fixed, each scheduler needs time to renew its Lease.
+        """
         states = {pair: self._dispatcher.leases.state(pair[1], now) for pair in policy.pods.leases.items()}
         any_live = Liveness.LIVE in states.values()
         dead = [pair for pair, state in states.items() if any_live and state is Liveness.DEAD]
         self._dead_since = {pair: self._dead_since.get(pair, now) for pair in dead}
 
     async def _rescue(self, policy: CompiledPodDispatch, lease: Key, key: Key, pod: PodSummary) -> None:
-        """Trusts neither watch. Preconditions spare a pod that is bound or replaced at the last moment."""
+        """Deletes a pod if fresh reads of the pod and of the Lease agree with the watches.
+
+        The preconditions spare a pod that is bound or replaced at the last moment.
+        """
         leases = self._dispatcher.leases
         body = await self._client.find(PODS.path(*key))
         if body is None or not await leases.is_current(lease):

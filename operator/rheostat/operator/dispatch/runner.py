@@ -1,4 +1,4 @@
-"""One DispatchPolicy for pods at work: its choices, its status and its Events."""
+"""Runs one DispatchPolicy for pods: it evaluates the rules, and reports status, Events and metrics."""
 
 import asyncio
 import math
@@ -33,24 +33,32 @@ from rheostat.runtime.clock import Clock
 from rheostat.runtime.runner import Applied, Runner
 
 _STATUS_WRITE_SECONDS = 5.0
+"""After status has changed, it is not computed again for this long, unless the spec is edited."""
 _STATUS_CHECK_SECONDS = 1.0
+"""This is the shortest time between two computations of a status that has not changed."""
 _FAILURE_SECONDS = 60.0
-"""How long a rule's failure on one pod stays in status."""
+"""A rule's failure on one pod stays in status for this long."""
 _NO_CPU = RuleFailed("a rule", "the namespace has used up its share of CPU; simplify the rules")
 
 
 @dataclass(frozen=True)
 class PodRunnerDependencies:
+    """Holds what every `PodRunner` shares."""
+
     dispatcher: Dispatcher
     client: Client
     sources: Sources
     pods: Mapping[Key, Pod]
+    """These are the pods that sources measure. The holder of a scheduler's Lease is looked up here."""
     budget: CpuBudget
     clock: Clock
     home: str
+    """This is the namespace in which Rheostat is installed."""
 
 
 class PodRunner(Runner):
+    """Evaluates one policy's rules for the dispatcher, and keeps that policy's status up to date."""
+
     def __init__(
         self, dependencies: PodRunnerDependencies, applied: Applied[DispatchPolicy, CompiledPodDispatch]
     ) -> None:
@@ -68,7 +76,7 @@ class PodRunner(Runner):
         self._start_generation()
 
     def _start_generation(self) -> None:
-        """Sets up all that lasts for one generation of the spec."""
+        """Resets the state that belongs to one generation of the spec, and registers the new policy."""
         self.policy, sources = self._applied.policy, self._applied.resource.spec.sources
         self._feed = self._sources.subscribe(self.policy.key.namespace, sources, self._trigger)
         self._failure: str | None = None
@@ -104,7 +112,11 @@ class PodRunner(Runner):
                 await self._trigger.wait(wake_at - now)
 
     def match(self, pod: IncomingPod) -> PolicyMatch | None:
-        """The API server is waiting, so rules cannot wait for CPU. Past the namespace's share they fail."""
+        """Evaluates the policy's `match` and `group` rules, and charges their CPU to its namespace.
+
+        The API server is waiting, so the rules cannot wait for CPU. They fail if the namespace has used up
+        its share.
+        """
         rules = self.policy.pods
         runs_rules = (rules.match or rules.group) and rules.spec.selector.matches(pod.labels)
         if runs_rules and self._account.refuses():
@@ -113,6 +125,7 @@ class PodRunner(Runner):
             return pods.match_policy(self.policy, pod)
 
     def place(self, match: PolicyMatch, pod: IncomingPod) -> Placement:
+        """Chooses a scheduler for a pod that matches, under the same CPU limit as `match`."""
         if self.policy.rules != Rules() and self._account.refuses():
             match = PolicyMatch(match.policy, match.group, _NO_CPU)
         members = self._dispatcher.backlog.members(PodGroup(pod.namespace, match.group))
@@ -120,6 +133,7 @@ class PodRunner(Runner):
             return pods.place(match, pod, self._live_targets(self._clock.monotonic()), members, self._random)
 
     def admitted(self, pod: IncomingPod, placement: Placement) -> None:
+        """Records a choice that the webhook has made, for the metrics and for `rheostat explain`."""
         self._latest = LatestPlacement(Key(pod.namespace, pod.name), placement)
         if placement.scheduler is None:
             self.skipped["RuleFailed" if placement.failed else "NoScheduler"] += 1
@@ -127,6 +141,7 @@ class PodRunner(Runner):
             self.dispatched[placement.scheduler] += 1
 
     def replay(self, match: PolicyMatch, pod: IncomingPod) -> None:
+        """Repeats the choice for a pod that has appeared, and posts an Event if it was not dispatched."""
         placement = self.place(match, pod)
         key, dry_run = Key(pod.namespace, pod.name), self.policy.dry_run
         assigned = pod.spec["schedulerName"] if was_dispatched(pod.pod) and not dry_run else None
@@ -136,7 +151,7 @@ class PodRunner(Runner):
         if placement.failed:
             self._failure, self._failure_ends = placement.reason, self._clock.monotonic() + _FAILURE_SECONDS
             self._trigger()
-        # Pods of one controller share their Events, so that a burst does not use up the policy's budget.
+        # Pods of one controller share an Event, so that a burst does not use up the policy's Event budget.
         name = f"{prefix}*" if (prefix := pod.metadata.get("generateName")) else pod.name
         subject = f"pod {Key(pod.namespace, name)}"
         if placement.scheduler is None:
@@ -154,6 +169,7 @@ class PodRunner(Runner):
         return health.explain(outcome, self._latest, self._feed.explain(now))
 
     def _live_targets(self, now: float) -> list[Target]:
+        """Returns the live schedulers as the rules see them, with their loads and metrics."""
         leases, backlog, live = self._dispatcher.leases, self._dispatcher.backlog, []
         for scheduler in self.policy.pods.spec.schedulers:
             lease = self.policy.pods.leases[scheduler.name]
@@ -167,6 +183,7 @@ class PodRunner(Runner):
         return live
 
     def _report(self, now: float) -> float:
+        """Reports status and warnings. Returns the next time at which they could change without any event."""
         if self._scope_problem is not None:
             self._applied.report(self._scope_problem, DispatchPolicyStatus())
             return math.inf
@@ -197,6 +214,8 @@ class PodRunner(Runner):
 
 @dataclass(frozen=True)
 class DispatchMetrics(Collector):
+    """Exports the dispatch metrics. It reads them from the runners, so they disappear with their policy."""
+
     dispatcher: Dispatcher
     clock: Clock
 

@@ -1,4 +1,4 @@
-"""How a policy for pods is doing: its status, its conditions and its warnings."""
+"""Describes how a policy for pods is doing, for its status, its warnings and `rheostat explain`."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -16,13 +16,16 @@ from rheostat.operator.dispatch.watches import is_forbidden
 
 _GROUP_EVENT_LIMIT = 3
 _ROW_LIMIT = 50
-"""Of waiting pods for each scheduler, and of split groups."""
+"""`explain` shows at most this many waiting pods for each scheduler, and this many split groups."""
 
 Table = Sequence[Mapping[str, Cell]]
 
 
 def scope_problem(policy: CompiledPodDispatch, home: str) -> Stalled | None:
-    """What only a policy in Rheostat's own namespace may do. Any other that tries does nothing at all."""
+    """Returns a problem if the policy uses something that only a policy in Rheostat's namespace may use.
+
+    A policy with such a problem dispatches no pods at all.
+    """
     if policy.key.namespace == home:
         return None
     if policy.pods.spec.namespace_selector is not None:
@@ -40,12 +43,14 @@ def scope_problem(policy: CompiledPodDispatch, home: str) -> Stalled | None:
 
 @dataclass(frozen=True)
 class LatestPlacement:
+    """Remembers a policy's most recent choice, so that `rheostat explain` can show it."""
+
     pod: Key
     placement: Placement
     replayed: bool = False
-    """Worked out when the pod appeared, not at its admission."""
+    """This is true if the choice was computed when the pod appeared, and not at its admission."""
     assigned: str | None = None
-    """The scheduler that another replica gave it."""
+    """This is the scheduler that another replica gave the pod, if one did."""
 
     def __str__(self) -> str:
         scheduler, reason = self.placement.scheduler, self.placement.reason
@@ -58,6 +63,7 @@ class LatestPlacement:
         return f"The latest pod, {self.pod}, {went} to {scheduler}: {reason}."
 
     def verdict_table(self) -> Table:
+        """Returns one row for each scheduler, with the filter that dropped it or the score that it got."""
         return [
             {
                 "scheduler": name,
@@ -71,7 +77,7 @@ class LatestPlacement:
 
 
 class PolicyHealth:
-    """A policy at one moment."""
+    """Takes a snapshot of one policy's schedulers and pods, from which its status is derived."""
 
     def __init__(
         self, dispatcher: Dispatcher, policy: CompiledPodDispatch, stored: DispatchPolicyStatus, now: float
@@ -79,7 +85,7 @@ class PolicyHealth:
         self._dispatcher, self._policy, self._now = dispatcher, policy, now
         backlog = dispatcher.backlog
         backlog.expire(now)
-        # After a restart, a Lease that has neither renewed nor lapsed yet leaves status as it was.
+        # After a restart, a scheduler keeps its stored state until its Lease is renewed or lapses.
         were_live = {target.name for target in stored.targets or () if target.live}
         targets, self._down = [], {}
         for name, lease in policy.pods.leases.items():
@@ -97,6 +103,7 @@ class PolicyHealth:
         )
 
     def outcome(self, source_problem: Waiting | None, failure: str | None) -> Outcome:
+        """Returns the Ready condition. If there are several problems, it names the one to fix first."""
         if problem := self._forbidden() or self._not_enabled() or source_problem:
             return problem
         down = "; ".join(map(self._why_down, self._down))
@@ -111,7 +118,7 @@ class PolicyHealth:
         return Ready("Dispatching", "every scheduler is live")
 
     def warnings(self) -> Iterator[tuple[str, str]]:
-        """Reasons and messages. They hold no counts, so that repeats make one Event."""
+        """Yields each warning's reason and message. No message has a count, so repeats make one Event."""
         for scheduler, stranded in self._down.items():
             if stranded:
                 yield "PodsStranded", f"pods wait on {scheduler}, which is not live"
@@ -120,6 +127,7 @@ class PolicyHealth:
             yield "GroupSplit", f"the group {group.name} in {group.namespace} is split between {schedulers}"
 
     def explain(self, outcome: Outcome, latest: LatestPlacement | None, samples: Table) -> Explanation:
+        """Returns what `rheostat explain` shows. It names only the pods that this policy has matched."""
         backlog, policy = self._dispatcher.backlog, self._policy
         tables: dict[str, Table] = {
             "Schedulers": [
@@ -157,6 +165,7 @@ class PolicyHealth:
         return Explanation(summary, {title: rows for title, rows in tables.items() if rows})
 
     def _forbidden(self) -> Waiting | None:
+        """Returns a problem if the operator lacks permission for a watch that the policy needs."""
         dispatcher, rules = self._dispatcher, self._policy.pods
         errors = {f"Leases in {key.namespace}": dispatcher.leases.error(key) for key in rules.leases.values()}
         errors["pods"] = dispatcher.pods.error
@@ -169,6 +178,7 @@ class PolicyHealth:
         return None
 
     def _not_enabled(self) -> Waiting | None:
+        """Returns a problem if none of the namespaces that the policy serves has opted in."""
         dispatcher, policy = self._dispatcher, self._policy
         opted_in = any(map(dispatcher.labels_of, dispatcher.served_by(policy)))
         if opted_in or not dispatcher.namespaces.synced.is_set():

@@ -1,4 +1,4 @@
-"""The watch that feeds the backlog."""
+"""Watches the pods that make up the backlog, and the Leases that show which schedulers are live."""
 
 import logging
 import math
@@ -21,14 +21,18 @@ log = logging.getLogger(__name__)
 
 _REVIEW_GAP_SECONDS = 1.0
 _FIRST_RENEWAL_SECONDS = 5.0
-"""How long a first renewal is waited for before carrying on without. kube-scheduler renews every 2 s."""
+"""A new Lease's first renewal is awaited for this long. kube-scheduler renews its Lease every 2 s."""
 
 _ABSENT = Heartbeat(None, 0.0)
 
 
 class PodInformer(Informer[PodSummary]):
-    """A pod's policy and group come from rules that may read all of it, and only their answers are kept.
-    So when the policies of a namespace change, its pods are listed and judged again."""
+    """Keeps a summary of each pod that matters to dispatching, and reports the pods that are new.
+
+    A pod's policy and group come from rules that may read the whole pod, but only the results are kept. When
+    the policies of a namespace change, its pods must therefore be listed and summarized again. This is called
+    a review.
+    """
 
     def __init__(
         self,
@@ -46,18 +50,26 @@ class PodInformer(Informer[PodSummary]):
         self._changed_in_review: set[Key] = set()
 
     def review(self, namespace: str) -> None:
+        """Queues a review of the namespace. Reviews are spaced out, so a burst of edits causes few lists."""
         if self.watch.feeds(self):
             idle_for = 0.0 if self._reviewing else self._clock.monotonic() - self._reviewed_at
             self._reviews.add(namespace, _REVIEW_GAP_SECONDS - idle_for)
 
     def under_review(self, namespace: str) -> bool:
+        """Returns whether a review of the namespace is queued or running."""
         return namespace in self._reviews or namespace == self._reviewing
 
     async def keep_reviewing(self) -> None:
+        """Runs the queued reviews, starting when the first list of all pods has finished."""
         await self.synced.wait()
         await self._reviews.run()
 
     def observe(self, key: Key, body: Json | None) -> None:
+        """Stores a pod from the watch, and reports it as an arrival if no summary of it is kept yet.
+
+        The first list reports no arrivals. A later list reports the pods that the watch missed. Bound and
+        terminating pods usually have no summary, so the receiver must ignore their repeated arrival.
+        """
         if body and self.synced.is_set() and not self._is_known(key, body):
             try:
                 self._on_arrival(body)
@@ -72,6 +84,7 @@ class PodInformer(Informer[PodSummary]):
         return known is not None and known.uid == body["metadata"]["uid"]
 
     async def _review(self, namespace: str) -> bool:
+        """Lists the namespace's pods and summarizes them again. Returns False if the list must be retried."""
         self._reviewing = namespace
         try:
             async for page in self.watch.client.pages(PODS.path(namespace), self.watch.params):
@@ -92,15 +105,18 @@ class PodInformer(Informer[PodSummary]):
 
 
 def is_forbidden(error: ApiError | None) -> bool:
-    """Whether a watch has failed in a way that waiting will not mend."""
+    """Returns whether a watch lacks permission, in which case waiting for it would not help."""
     return error is not None and error.status == 403
 
 
 def is_listing(informer: Informer[Any]) -> bool:
+    """Returns whether an informer's first list is still expected to finish."""
     return not informer.synced.is_set() and not is_forbidden(informer.error)
 
 
 class SchedulerLeases:
+    """Tracks which schedulers are live, with one watch for each namespace in which a policy names a Lease."""
+
     def __init__(self, client: Client, clock: Clock, on_change: Listener) -> None:
         self._client = client
         self._clock = clock
@@ -110,6 +126,7 @@ class SchedulerLeases:
         self._heartbeats: dict[Key, Heartbeat] = {}
 
     def follow(self, policy: CompiledPodDispatch) -> None:
+        """Watches the policy's Leases until `unfollow` is called for it."""
         for namespace, _ in policy.pods.leases.values():
             self._users[namespace] += 1
             if namespace not in self._watches:
@@ -132,6 +149,7 @@ class SchedulerLeases:
         return self._heartbeats.get(lease, _ABSENT)
 
     def state(self, lease: Key, now: float) -> Liveness:
+        """Returns the scheduler's liveness. It is undecided until the Lease's namespace has been listed."""
         watch = self._watches.get(lease.namespace)
         return self.heartbeat(lease).state(now) if watch and watch.synced.is_set() else Liveness.UNDECIDED
 
@@ -139,12 +157,13 @@ class SchedulerLeases:
         return self._watches[lease.namespace].error
 
     def is_settling(self, lease: Key, now: float) -> bool:
-        """Whether an answer is likely to come within moments."""
+        """Returns whether the scheduler's liveness is unknown, but is likely to be known within seconds."""
         watch, heartbeat = self._watches[lease.namespace], self.heartbeat(lease)
         is_new = heartbeat.state(now) is Liveness.UNDECIDED and now - heartbeat.since < _FIRST_RENEWAL_SECONDS
         return is_new if watch.synced.is_set() else is_listing(watch)
 
     def next_deadline(self, policy: CompiledPodDispatch, now: float) -> float:
+        """Returns the next time at which one of the policy's Leases lapses or stops settling."""
         deadline = math.inf
         for heartbeat in map(self.heartbeat, policy.pods.leases.values()):
             if heartbeat.lease is not None and heartbeat.state(now) is not Liveness.DEAD:
@@ -154,11 +173,12 @@ class SchedulerLeases:
         return deadline
 
     async def is_current(self, lease: Key) -> bool:
-        """Whether the API server has the Lease as the watch shows it. A stale watch makes any look dead."""
+        """Returns whether a fresh read agrees with the watch. A stale watch makes every Lease look dead."""
         body = await self._client.find(LEASES.path(*lease))
         return (Lease.read(body) if body else None) == self.heartbeat(lease).lease
 
     def _changed(self, key: Key, old: Lease | None, new: Lease | None) -> None:
+        """Records a change to a Lease. The ordinary renewal of a live Lease is not passed on as a change."""
         before, now = self.heartbeat(key), self._clock.monotonic()
         if new is None:
             del self._heartbeats[key]

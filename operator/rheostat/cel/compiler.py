@@ -112,6 +112,25 @@ else:
     BODY
     R = Optional(A)
 """
+_PLAIN = frozenset({"bool", "int", "double", "string", "bytes", "null_type"})
+
+_RULE = """
+def evaluate(bindings):
+    try:
+        SETUP
+        BODY
+    except fatal_errors as error:
+        raise public_error(error, SOURCES) from None
+    return VALUE
+"""
+_RECORDED = """
+try:
+    BODY
+except errors as error:
+    RECORD(NODE, error)
+    raise
+RECORD(NODE, A)
+"""
 
 
 def logic(code: CodeGenerator, node: nodes.Logic) -> str:
@@ -212,17 +231,6 @@ def bind(code: CodeGenerator, node: nodes.Bind) -> str:
     return code.assign(_IF_PRESENT, X=held, BODY=body, A=value)
 
 
-_PLAIN = frozenset({"bool", "int", "double", "string", "bytes", "null_type"})
-
-_RULE = """
-def evaluate(bindings):
-    try:
-        SETUP
-        BODY
-    except fatal_errors as error:
-        raise public_error(error, SOURCES) from None
-    return VALUE
-"""
 _TRANSLATORS: dict[type[Node], Translator] = {
     nodes.Literal: lambda code, node: code.constant(node.value),
     nodes.Name: codegen.name,
@@ -280,16 +288,6 @@ class Compiler(CodeGenerator):
 def _sources_of(root: Node, variables: Sequence[Local]) -> tuple[str, ...]:
     """Returns the source text of a rule and of its variables."""
     return tuple(node.span.source.text for node in (root, *(local.value for local in variables)) if node)
-
-
-_RECORDED = """
-try:
-    BODY
-except errors as error:
-    RECORD(NODE, error)
-    raise
-RECORD(NODE, A)
-"""
 
 
 @dataclass(frozen=True, slots=True)

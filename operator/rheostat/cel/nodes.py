@@ -10,7 +10,7 @@ from rheostat.cel.types import DYN, Type
 
 @dataclass(eq=False)
 class Node:
-    """Is the base class of all expressions. The parser sets `depth`, and the checker sets `type`."""
+    """Represents any expression. The parser sets `depth`, and the checker sets `type`."""
 
     span: Span
     type: Type = field(default=DYN, init=False)

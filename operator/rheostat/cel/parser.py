@@ -43,6 +43,25 @@ _HINTS = {
     "Mi": "write a quantity as quantity('512Mi').asApproximateFloat()",
     "Gi": "write a quantity as quantity('1Gi').asApproximateFloat()",
 }
+_ESCAPE = re.compile(r"\\([0-3][0-7]{2}|[xX][0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8}|.)", re.DOTALL)
+_SIMPLE = dict(zip("abfnrtv\\?\"'`", "\a\b\f\n\r\t\v\\?\"'`", strict=True))
+_TESTS = ("x, condition", "key, value, condition")
+_TRANSMACROS = ("key, value, result", "key, value, condition, result")
+
+# These are the argument lists of each macro that is written as a method.
+MACROS = {
+    "all": _TESTS,
+    "exists": _TESTS,
+    "exists_one": _TESTS,
+    "existsOne": _TESTS,
+    "filter": ("x, condition",),
+    "map": ("x, result", "x, condition, result"),
+    "transformList": _TRANSMACROS,
+    "transformMap": _TRANSMACROS,
+    "transformMapEntry": _TRANSMACROS,
+    "optMap": ("x, result",),
+    "optFlatMap": ("x, result",),
+}
 
 
 def parse(source: SourceText) -> Node:
@@ -175,9 +194,8 @@ class _TreeBuilder:
 
     def member_dot_arg(self, parts: list[Any]) -> Node:
         args = [parts[0], *(parts[4] if len(parts) == 6 else ())]
-        return _nested(
-            _expand_macro(nodes.Call(_span(parts[0], parts[-1], parts[2]), parts[2][:], args, True))
-        )
+        span = _span(parts[0], parts[-1], parts[2])
+        return _nested(_expand_macro(nodes.Call(span, parts[2][:], args, True)))
 
     def member_object(self, parts: list[Any]) -> Node:
         raise parts[1].value.error("there are no message types", "write a map: {'field': value}")
@@ -227,25 +245,6 @@ class _TreeBuilder:
             raise token.value.error(str(error)) from None
 
 
-_TESTS = ("x, condition", "key, value, condition")
-_TRANSMACROS = ("key, value, result", "key, value, condition, result")
-
-# These are the argument lists of each macro that is written as a method.
-MACROS = {
-    "all": _TESTS,
-    "exists": _TESTS,
-    "exists_one": _TESTS,
-    "existsOne": _TESTS,
-    "filter": ("x, condition",),
-    "map": ("x, result", "x, condition, result"),
-    "transformList": _TRANSMACROS,
-    "transformMap": _TRANSMACROS,
-    "transformMapEntry": _TRANSMACROS,
-    "optMap": ("x, result",),
-    "optFlatMap": ("x, result",),
-}
-
-
 def _expand_macro(call: nodes.Call) -> Node:
     """Returns the node that a macro stands for, or the call itself if it is not a macro."""
     if not call.method:
@@ -290,10 +289,6 @@ def _local(node: Node) -> nodes.Local:
     if not isinstance(node, nodes.Name) or node.rooted:
         raise node.span.error("expected a name for the variable, such as x")
     return nodes.Local(node.name)
-
-
-_ESCAPE = re.compile(r"\\([0-3][0-7]{2}|[xX][0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8}|.)", re.DOTALL)
-_SIMPLE = dict(zip("abfnrtv\\?\"'`", "\a\b\f\n\r\t\v\\?\"'`", strict=True))
 
 
 def _read_int(token: str) -> int:

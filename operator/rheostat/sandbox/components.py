@@ -21,6 +21,22 @@ from typing import IO
 from rheostat.sandbox import SandboxError
 
 HOST = "127.0.0.1"
+START_TIMEOUT = 180.0
+
+# This launcher asks the kernel for SIGKILL when its parent dies (PR_SET_PDEATHSIG), and then executes the
+# real program. Popen's preexec_fn cannot do that, because it is unsafe in a process with threads.
+_LAUNCHER = """
+import ctypes, os, signal, sys
+ctypes.CDLL(None).prctl(1, signal.SIGKILL)
+signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+if os.getppid() == int(sys.argv[1]):
+    os.execvp(sys.argv[2], sys.argv[2:])
+"""
+
+# The kernel sends that signal when the thread that forked exits, so one long-lived thread starts every child.
+_parent = ThreadPoolExecutor(1, thread_name_prefix="parent")
+
+Output = IO[bytes] | int | None
 
 
 class Reservations:
@@ -60,24 +76,6 @@ class Reservations:
     def close(self) -> None:
         while self._held:
             self._held.pop().close()
-
-
-START_TIMEOUT = 180.0
-
-# This launcher asks the kernel for SIGKILL when its parent dies (PR_SET_PDEATHSIG), and then executes the
-# real program. Popen's preexec_fn cannot do that, because it is unsafe in a process with threads.
-_LAUNCHER = """
-import ctypes, os, signal, sys
-ctypes.CDLL(None).prctl(1, signal.SIGKILL)
-signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-if os.getppid() == int(sys.argv[1]):
-    os.execvp(sys.argv[2], sys.argv[2:])
-"""
-
-# The kernel sends that signal when the thread that forked exits, so one long-lived thread starts every child.
-_parent = ThreadPoolExecutor(1, thread_name_prefix="parent")
-
-Output = IO[bytes] | int | None
 
 
 def spawn(

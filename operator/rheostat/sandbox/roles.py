@@ -21,6 +21,7 @@ from rheostat.sandbox.workspace import Workspace
 
 NAMESPACE = "rheostat-system"
 _ALLOW_LOOPBACK = ("--allow-address=127.0.0.0/8", "--allow-address=::1")
+_RBAC = "rbac.authorization.k8s.io"
 
 
 def role(kind: str, name: str, workspace: Workspace, reservations: Reservations) -> Component:
@@ -80,9 +81,6 @@ def _python(name: str, arguments: list[str], port: int, kubeconfig: Path, worksp
         environment={"KUBECONFIG": str(kubeconfig), "no_proxy": "*", "NO_PROXY": "*"},
         urls={"health": health, "metrics": f"{health}/metrics"},
     )
-
-
-_RBAC = "rbac.authorization.k8s.io"
 
 
 def install(client: BlockingClient) -> None:

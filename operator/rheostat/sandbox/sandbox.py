@@ -21,6 +21,8 @@ from rheostat.sandbox.control_plane import PROGRAMS, ControlPlane
 from rheostat.sandbox.workspace import Workspace
 
 SCHEDULERS = ("default-scheduler", "batch-a", "batch-b")
+_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_RESTART_PAUSE = 2.0
 
 
 @dataclass(frozen=True)
@@ -119,10 +121,6 @@ class Sandbox:
         roles.install(self.client)
         # The controller manager starts last, because its garbage collector is slow to notice new kinds.
         self.launch(plane.controller_manager())
-
-
-_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-_RESTART_PAUSE = 2.0
 
 
 @contextlib.contextmanager

@@ -16,6 +16,8 @@ from rich.text import Text
 from rheostat.sandbox import node
 from rheostat.sandbox.client import BlockingClient, Object
 
+_LINE_INTERVAL = 1.0
+
 
 @dataclass(frozen=True)
 class Snapshot:
@@ -88,9 +90,6 @@ def _totals(pages: list[str], pool: urllib3.PoolManager) -> Counter[str]:
         for family in text_string_to_metric_families(page):
             totals.update({sample.name: int(sample.value) for sample in family.samples})
     return totals
-
-
-_LINE_INTERVAL = 1.0
 
 
 class Display:

@@ -23,6 +23,11 @@ from rheostat.sandbox.demo.traffic import Traffic
 from rheostat.sandbox.sandbox import Sandbox, running, stay_up
 
 POLICIES = Path(__file__).with_name("policies")
+_PEAK_USERS = 24
+_INTRODUCTION = f"""\
+Starting Kubernetes {KUBERNETES} on this machine.
+The control plane, its three schedulers, Rheostat and the requests are real.
+The node is simulated: its pods are small servers that answer as vLLM does."""
 
 
 def example(file: str) -> list[Object]:
@@ -65,9 +70,6 @@ class Demo:
 
     def _until_ready(self, kind: str, name: str) -> None:
         self.until(f"{kind}/{name} to be Ready", lambda _: is_true(self.client.get(kind, name), "Ready"))
-
-
-_PEAK_USERS = 24
 
 
 def deploy(demo: Demo) -> str:
@@ -181,12 +183,6 @@ def _one_pod(pods: set[str | None]) -> bool:
 def _live_schedulers(demo: Demo) -> int:
     targets = demo.client.get("DispatchPolicy", "batch")["status"].get("targets", ())
     return sum(bool(target.get("live")) for target in targets)
-
-
-_INTRODUCTION = f"""\
-Starting Kubernetes {KUBERNETES} on this machine.
-The control plane, its three schedulers, Rheostat and the requests are real.
-The node is simulated: its pods are small servers that answer as vLLM does."""
 
 
 def run(directory: Path | None, *, keep: bool) -> None:

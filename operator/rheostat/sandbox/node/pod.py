@@ -16,6 +16,11 @@ from rheostat.sandbox.components import HOST
 from rheostat.sandbox.node.engine import PREFIX, PodSettings
 from rheostat.sandbox.node.server import ModelServer
 
+log = logging.getLogger(__name__)
+
+_STRATEGIC = {"Content-Type": "application/strategic-merge-patch+json"}
+_POD_IS_GONE = (404, 409, 422)  # 409 and 422 mean that another pod now has the same name.
+
 
 @dataclass(frozen=True)
 class SimulatedPod:
@@ -102,12 +107,6 @@ def _container_state(state: PodState, started: str, now: str) -> Json:
         code, reason = (0, "Completed") if state.phase == "Succeeded" else (143, "Error")
         return {"terminated": {"exitCode": code, "reason": reason, "startedAt": started, "finishedAt": now}}
     return {"running": {"startedAt": started}}
-
-
-log = logging.getLogger(__name__)
-
-_STRATEGIC = {"Content-Type": "application/strategic-merge-patch+json"}
-_POD_IS_GONE = (404, 409, 422)  # 409 and 422 mean that another pod now has the same name.
 
 
 class PodWorker:

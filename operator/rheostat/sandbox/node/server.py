@@ -15,6 +15,8 @@ from rheostat.sandbox.node import PORT
 from rheostat.sandbox.node.engine import Engine, PodSettings
 
 MAX_TOKENS = 1_000_000
+BODY_LIMIT = 32 * 2**20
+
 
 _WORDS = (" more", " load", " means", " more", " replicas", ".")
 
@@ -99,9 +101,6 @@ def _choice(content: dict[str, Any], *, last: bool) -> dict[str, Any]:
 
 def _event(payload: dict[str, Any]) -> bytes:
     return f"data: {json.dumps(payload)}\n\n".encode()
-
-
-BODY_LIMIT = 32 * 2**20
 
 
 class ModelServer:

@@ -127,8 +127,8 @@ class Sandbox:
 def running(directory: Path | None) -> Iterator[Sandbox]:
     """Runs a sandbox for a command, in a temporary folder if `directory` is None.
 
-    SIGINT, SIGTERM and SIGHUP all raise KeyboardInterrupt. A SandboxError is printed, and exits with code
-    1.
+    SIGINT, SIGTERM and SIGHUP all raise KeyboardInterrupt. After a SandboxError, the process prints the
+    message and exits with code 1.
     """
     for number in _SIGNALS:
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup ignores SIGHUP.

@@ -43,7 +43,7 @@ spec:
       jsonPath: .metadata.creationTimestamp
     schema:
       openAPIV3Schema:
-        description: Measures pods, Prometheus, a JSON endpoint, the metrics APIs or the routers, for policies to
+        description: Measures something, such as a workload's pods or a queue, and names the numbers that policies
           read.
         type: object
         properties:
@@ -83,43 +83,13 @@ spec:
                 x-kubernetes-list-map-keys:
                 - name
                 x-kubernetes-list-type: map
-              interval:
-                description: How often to measure. By default 1s for router, 2s for pods and http, and 15s for the
-                  rest.
-                type: string
-                maxLength: 32
-                pattern: "^(0|(([0-9]+(?:\\.[0-9]*)?|\\.[0-9]+)(ns|us|\xB5s|ms|s|m|h))+)$"
-                x-kubernetes-validations:
-                - message: must be from 50ms to 24h
-                  rule: duration(self) >= duration('50ms') && duration(self) <= duration('24h')
-              timeout:
-                description: How long to wait for an answer.
-                type: string
-                maxLength: 32
-                pattern: "^(0|(([0-9]+(?:\\.[0-9]*)?|\\.[0-9]+)(ns|us|\xB5s|ms|s|m|h))+)$"
-                x-kubernetes-validations:
-                - message: must be from 10ms to 5m
-                  rule: duration(self) >= duration('10ms') && duration(self) <= duration('5m')
-                default: 5s
-              staleAfter:
-                description: How long after the last good fetch its values become unknown. By default three intervals,
-                  and at least 2s.
-                type: string
-                maxLength: 32
-                pattern: "^(0|(([0-9]+(?:\\.[0-9]*)?|\\.[0-9]+)(ns|us|\xB5s|ms|s|m|h))+)$"
-                x-kubernetes-validations:
-                - message: must be from 50ms to 72h
-                  rule: duration(self) >= duration('50ms') && duration(self) <= duration('72h')
-              tolerateMissing:
-                description: 'How many silent pods do not block a scale-down: a count, or a percentage such as 10%.
-                  Each counts as the busiest pod that answers. None are tolerated by default.'
-                x-kubernetes-int-or-string: true
               pods:
-                description: Scrapes a Prometheus or OpenMetrics page from each pod.
+                description: Scrapes a Prometheus or OpenMetrics page from each pod. The default interval is 2s.
                 type: object
                 properties:
                   selector:
-                    description: The pods to scrape, in this namespace. Each counts from when it is first Ready.
+                    description: Selects the pods to scrape, in this namespace. A pod counts from the time that
+                      it is first Ready.
                     type: object
                     properties:
                       matchLabels:
@@ -164,10 +134,10 @@ spec:
                               0)
                         maxItems: 64
                   port:
-                    description: A number, or the name of a container's port.
+                    description: The port to scrape, as a number or as the name of a container's port.
                     x-kubernetes-int-or-string: true
                   path:
-                    description: The page's path, with a query if it needs one.
+                    description: The path of the page, with a query if it needs one.
                     type: string
                     maxLength: 2048
                     pattern: ^/[!-~]*$
@@ -184,11 +154,12 @@ spec:
                     type: object
                     properties:
                       bearerToken:
-                        description: 'Holds a token, sent as `Authorization: Bearer`.'
+                        description: 'The Secret key that holds a token, which is sent as `Authorization: Bearer`.'
                         type: object
                         properties:
                           name:
-                            description: 'A Secret in this namespace that has the label rheostat.dev/use: "true".'
+                            description: 'The name of a Secret in this namespace. The Secret must have the label
+                              rheostat.dev/use: "true".'
                             type: string
                             maxLength: 253
                             pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
@@ -201,15 +172,16 @@ spec:
                         - name
                         - key
                       basic:
-                        description: HTTP basic authentication.
+                        description: The user's name and password for HTTP basic authentication.
                         type: object
                         properties:
                           username:
-                            description: Holds the user's name.
+                            description: The Secret key that holds the user's name.
                             type: object
                             properties:
                               name:
-                                description: 'A Secret in this namespace that has the label rheostat.dev/use: "true".'
+                                description: 'The name of a Secret in this namespace. The Secret must have the label
+                                  rheostat.dev/use: "true".'
                                 type: string
                                 maxLength: 253
                                 pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
@@ -222,11 +194,12 @@ spec:
                             - name
                             - key
                           password:
-                            description: Holds the password.
+                            description: The Secret key that holds the password.
                             type: object
                             properties:
                               name:
-                                description: 'A Secret in this namespace that has the label rheostat.dev/use: "true".'
+                                description: 'The name of a Secret in this namespace. The Secret must have the label
+                                  rheostat.dev/use: "true".'
                                 type: string
                                 maxLength: 253
                                 pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
@@ -242,7 +215,7 @@ spec:
                         - username
                         - password
                       headers:
-                        description: More headers to send.
+                        description: Extra headers to send with each request.
                         type: array
                         items:
                           type: object
@@ -253,17 +226,17 @@ spec:
                               maxLength: 128
                               pattern: ^[-A-Za-z0-9_]+$
                             value:
-                              description: A value that is no secret, such as a tenant's name.
+                              description: The header's value, if it is not secret. A tenant's name is an example.
                               type: string
                               maxLength: 1024
                               pattern: ^[ -~]*$
                             valueFrom:
-                              description: Holds the value.
+                              description: The Secret key that holds the header's value.
                               type: object
                               properties:
                                 name:
-                                  description: 'A Secret in this namespace that has the label rheostat.dev/use:
-                                    "true".'
+                                  description: 'The name of a Secret in this namespace. The Secret must have the
+                                    label rheostat.dev/use: "true".'
                                   type: string
                                   maxLength: 253
                                   pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
@@ -285,11 +258,13 @@ spec:
                         - name
                         x-kubernetes-list-type: map
                       ca:
-                        description: Holds the PEM certificates to trust, in place of the system's.
+                        description: The Secret key that holds the PEM certificates to trust. They replace the system's
+                          certificates.
                         type: object
                         properties:
                           name:
-                            description: 'A Secret in this namespace that has the label rheostat.dev/use: "true".'
+                            description: 'The name of a Secret in this namespace. The Secret must have the label
+                              rheostat.dev/use: "true".'
                             type: string
                             maxLength: 253
                             pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
@@ -302,19 +277,19 @@ spec:
                         - name
                         - key
                       clientCertificate:
-                        description: The certificate to present.
+                        description: The certificate to present to the server.
                         type: object
                         properties:
                           name:
-                            description: 'A Secret in this namespace with tls.crt and tls.key, and the label rheostat.dev/use:
-                              "true".'
+                            description: 'The name of a Secret in this namespace that has the keys tls.crt and tls.key,
+                              and the label rheostat.dev/use: "true".'
                             type: string
                             maxLength: 253
                             pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                         required:
                         - name
                       serverName:
-                        description: The name to expect in the server's certificate. By default, the URL's host
+                        description: The name to expect in the server's certificate. The default is the URL's host
                           or the pod's IP address.
                         type: string
                         maxLength: 253
@@ -326,7 +301,7 @@ spec:
                 - selector
                 - port
               prometheus:
-                description: Queries a server that has Prometheus' HTTP API.
+                description: Queries a server that has Prometheus' HTTP API. The default interval is 15s.
                 type: object
                 properties:
                   url:
@@ -339,11 +314,12 @@ spec:
                     type: object
                     properties:
                       bearerToken:
-                        description: 'Holds a token, sent as `Authorization: Bearer`.'
+                        description: 'The Secret key that holds a token, which is sent as `Authorization: Bearer`.'
                         type: object
                         properties:
                           name:
-                            description: 'A Secret in this namespace that has the label rheostat.dev/use: "true".'
+                            description: 'The name of a Secret in this namespace. The Secret must have the label
+                              rheostat.dev/use: "true".'
                             type: string
                             maxLength: 253
                             pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
@@ -356,15 +332,16 @@ spec:
                         - name
                         - key
                       basic:
-                        description: HTTP basic authentication.
+                        description: The user's name and password for HTTP basic authentication.
                         type: object
                         properties:
                           username:
-                            description: Holds the user's name.
+                            description: The Secret key that holds the user's name.
                             type: object
                             properties:
                               name:
-                                description: 'A Secret in this namespace that has the label rheostat.dev/use: "true".'
+                                description: 'The name of a Secret in this namespace. The Secret must have the label
+                                  rheostat.dev/use: "true".'
                                 type: string
                                 maxLength: 253
                                 pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
@@ -377,11 +354,12 @@ spec:
                             - name
                             - key
                           password:
-                            description: Holds the password.
+                            description: The Secret key that holds the password.
                             type: object
                             properties:
                               name:
-                                description: 'A Secret in this namespace that has the label rheostat.dev/use: "true".'
+                                description: 'The name of a Secret in this namespace. The Secret must have the label
+                                  rheostat.dev/use: "true".'
                                 type: string
                                 maxLength: 253
                                 pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
@@ -397,7 +375,7 @@ spec:
                         - username
                         - password
                       headers:
-                        description: More headers to send.
+                        description: Extra headers to send with each request.
                         type: array
                         items:
                           type: object
@@ -408,17 +386,17 @@ spec:
                               maxLength: 128
                               pattern: ^[-A-Za-z0-9_]+$
                             value:
-                              description: A value that is no secret, such as a tenant's name.
+                              description: The header's value, if it is not secret. A tenant's name is an example.
                               type: string
                               maxLength: 1024
                               pattern: ^[ -~]*$
                             valueFrom:
-                              description: Holds the value.
+                              description: The Secret key that holds the header's value.
                               type: object
                               properties:
                                 name:
-                                  description: 'A Secret in this namespace that has the label rheostat.dev/use:
-                                    "true".'
+                                  description: 'The name of a Secret in this namespace. The Secret must have the
+                                    label rheostat.dev/use: "true".'
                                   type: string
                                   maxLength: 253
                                   pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
@@ -440,11 +418,13 @@ spec:
                         - name
                         x-kubernetes-list-type: map
                       ca:
-                        description: Holds the PEM certificates to trust, in place of the system's.
+                        description: The Secret key that holds the PEM certificates to trust. They replace the system's
+                          certificates.
                         type: object
                         properties:
                           name:
-                            description: 'A Secret in this namespace that has the label rheostat.dev/use: "true".'
+                            description: 'The name of a Secret in this namespace. The Secret must have the label
+                              rheostat.dev/use: "true".'
                             type: string
                             maxLength: 253
                             pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
@@ -457,19 +437,19 @@ spec:
                         - name
                         - key
                       clientCertificate:
-                        description: The certificate to present.
+                        description: The certificate to present to the server.
                         type: object
                         properties:
                           name:
-                            description: 'A Secret in this namespace with tls.crt and tls.key, and the label rheostat.dev/use:
-                              "true".'
+                            description: 'The name of a Secret in this namespace that has the keys tls.crt and tls.key,
+                              and the label rheostat.dev/use: "true".'
                             type: string
                             maxLength: 253
                             pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                         required:
                         - name
                       serverName:
-                        description: The name to expect in the server's certificate. By default, the URL's host
+                        description: The name to expect in the server's certificate. The default is the URL's host
                           or the pod's IP address.
                         type: string
                         maxLength: 253
@@ -480,11 +460,11 @@ spec:
                 required:
                 - url
               http:
-                description: Reads JSON from a URL.
+                description: Reads JSON from a URL. The default interval is 2s.
                 type: object
                 properties:
                   url:
-                    description: An address that answers a GET with JSON.
+                    description: An address that answers a GET request with JSON.
                     type: string
                     maxLength: 2048
                     pattern: ^https?://
@@ -493,11 +473,12 @@ spec:
                     type: object
                     properties:
                       bearerToken:
-                        description: 'Holds a token, sent as `Authorization: Bearer`.'
+                        description: 'The Secret key that holds a token, which is sent as `Authorization: Bearer`.'
                         type: object
                         properties:
                           name:
-                            description: 'A Secret in this namespace that has the label rheostat.dev/use: "true".'
+                            description: 'The name of a Secret in this namespace. The Secret must have the label
+                              rheostat.dev/use: "true".'
                             type: string
                             maxLength: 253
                             pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
@@ -510,15 +491,16 @@ spec:
                         - name
                         - key
                       basic:
-                        description: HTTP basic authentication.
+                        description: The user's name and password for HTTP basic authentication.
                         type: object
                         properties:
                           username:
-                            description: Holds the user's name.
+                            description: The Secret key that holds the user's name.
                             type: object
                             properties:
                               name:
-                                description: 'A Secret in this namespace that has the label rheostat.dev/use: "true".'
+                                description: 'The name of a Secret in this namespace. The Secret must have the label
+                                  rheostat.dev/use: "true".'
                                 type: string
                                 maxLength: 253
                                 pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
@@ -531,11 +513,12 @@ spec:
                             - name
                             - key
                           password:
-                            description: Holds the password.
+                            description: The Secret key that holds the password.
                             type: object
                             properties:
                               name:
-                                description: 'A Secret in this namespace that has the label rheostat.dev/use: "true".'
+                                description: 'The name of a Secret in this namespace. The Secret must have the label
+                                  rheostat.dev/use: "true".'
                                 type: string
                                 maxLength: 253
                                 pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
@@ -551,7 +534,7 @@ spec:
                         - username
                         - password
                       headers:
-                        description: More headers to send.
+                        description: Extra headers to send with each request.
                         type: array
                         items:
                           type: object
@@ -562,17 +545,17 @@ spec:
                               maxLength: 128
                               pattern: ^[-A-Za-z0-9_]+$
                             value:
-                              description: A value that is no secret, such as a tenant's name.
+                              description: The header's value, if it is not secret. A tenant's name is an example.
                               type: string
                               maxLength: 1024
                               pattern: ^[ -~]*$
                             valueFrom:
-                              description: Holds the value.
+                              description: The Secret key that holds the header's value.
                               type: object
                               properties:
                                 name:
-                                  description: 'A Secret in this namespace that has the label rheostat.dev/use:
-                                    "true".'
+                                  description: 'The name of a Secret in this namespace. The Secret must have the
+                                    label rheostat.dev/use: "true".'
                                   type: string
                                   maxLength: 253
                                   pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
@@ -594,11 +577,13 @@ spec:
                         - name
                         x-kubernetes-list-type: map
                       ca:
-                        description: Holds the PEM certificates to trust, in place of the system's.
+                        description: The Secret key that holds the PEM certificates to trust. They replace the system's
+                          certificates.
                         type: object
                         properties:
                           name:
-                            description: 'A Secret in this namespace that has the label rheostat.dev/use: "true".'
+                            description: 'The name of a Secret in this namespace. The Secret must have the label
+                              rheostat.dev/use: "true".'
                             type: string
                             maxLength: 253
                             pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
@@ -611,19 +596,19 @@ spec:
                         - name
                         - key
                       clientCertificate:
-                        description: The certificate to present.
+                        description: The certificate to present to the server.
                         type: object
                         properties:
                           name:
-                            description: 'A Secret in this namespace with tls.crt and tls.key, and the label rheostat.dev/use:
-                              "true".'
+                            description: 'The name of a Secret in this namespace that has the keys tls.crt and tls.key,
+                              and the label rheostat.dev/use: "true".'
                             type: string
                             maxLength: 253
                             pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                         required:
                         - name
                       serverName:
-                        description: The name to expect in the server's certificate. By default, the URL's host
+                        description: The name to expect in the server's certificate. The default is the URL's host
                           or the pod's IP address.
                         type: string
                         maxLength: 253
@@ -635,10 +620,12 @@ spec:
                 - url
               resources:
                 description: Gives cpu and cpuRequest in cores, and memory and memoryRequest in bytes, from metrics.k8s.io.
+                  The default interval is 15s.
                 type: object
                 properties:
                   selector:
-                    description: The pods to measure, in this namespace. Each counts from when it is first Ready.
+                    description: Selects the pods to measure, in this namespace. A pod counts from the time that
+                      it is first Ready.
                     type: object
                     properties:
                       matchLabels:
@@ -685,21 +672,24 @@ spec:
                 required:
                 - selector
               external:
-                description: 'Reads external.metrics.k8s.io. It has no settings: write `external: {}`.'
+                description: 'Reads external.metrics.k8s.io. It has no settings, so write `external: {}`. The default
+                  interval is 15s.'
                 type: object
                 properties: {}
               router:
                 description: Gives waiting, inFlight, arrivals and late from Rheostat's routers, even while there
-                  are no pods.
+                  are no pods. The default interval is 1s.
                 type: object
                 properties:
                   dispatchPolicy:
-                    description: A DispatchPolicy for requests, in this namespace, whose requests are measured.
+                    description: The name of a DispatchPolicy for requests, in this namespace. Its requests are
+                      measured.
                     type: string
                     maxLength: 253
                     pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                   scalingWindow:
-                    description: A ScalingWindow with `wake`, in this namespace, whose connections are measured.
+                    description: The name of a ScalingWindow with `wake`, in this namespace. Its connections are
+                      measured.
                     type: string
                     maxLength: 253
                     pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
@@ -715,9 +705,39 @@ spec:
                 x-kubernetes-validations:
                 - message: give exactly one of dispatchPolicy, scalingWindow
                   rule: '[has(self.dispatchPolicy), has(self.scalingWindow)].filter(given, given).size() == 1'
+              interval:
+                description: How often to measure. Each provider has its own default.
+                type: string
+                maxLength: 32
+                pattern: "^(0|(([0-9]+(?:\\.[0-9]*)?|\\.[0-9]+)(ns|us|\xB5s|ms|s|m|h))+)$"
+                x-kubernetes-validations:
+                - message: must be from 50ms to 24h
+                  rule: duration(self) >= duration('50ms') && duration(self) <= duration('24h')
+              timeout:
+                description: How long to wait for an answer.
+                type: string
+                maxLength: 32
+                pattern: "^(0|(([0-9]+(?:\\.[0-9]*)?|\\.[0-9]+)(ns|us|\xB5s|ms|s|m|h))+)$"
+                x-kubernetes-validations:
+                - message: must be from 10ms to 5m
+                  rule: duration(self) >= duration('10ms') && duration(self) <= duration('5m')
+                default: 5s
+              staleAfter:
+                description: How long after the last successful fetch its values become unknown. The default is
+                  three intervals, and at least 2s.
+                type: string
+                maxLength: 32
+                pattern: "^(0|(([0-9]+(?:\\.[0-9]*)?|\\.[0-9]+)(ns|us|\xB5s|ms|s|m|h))+)$"
+                x-kubernetes-validations:
+                - message: must be from 50ms to 72h
+                  rule: duration(self) >= duration('50ms') && duration(self) <= duration('72h')
+              tolerateMissing:
+                description: How many pods may give no data without blocking a scale-down, as a count or as a percentage
+                  such as 10%. Each of them counts as the busiest pod that answers. The default is 0.
+                x-kubernetes-int-or-string: true
               preset:
-                description: Defines the metrics queue, running, kvCache and requests for a model server, and for
-                  vllm the set adapters.
+                description: Defines the metrics queue, running, kvCache and requests for a model server. The vllm
+                  preset also defines the set adapters.
                 type: string
                 enum:
                 - vllm
@@ -730,13 +750,45 @@ spec:
                   type: object
                   properties:
                     name:
-                      description: The name after `metrics.`. It replaces a preset's metric of that name.
+                      description: The name that policies write after `metrics.`. It replaces a preset's metric
+                        of the same name.
                       type: string
                       maxLength: 63
                       pattern: ^[A-Za-z_][A-Za-z0-9_]*$
+                    expression:
+                      description: 'For any provider: CEL over this source''s other `metrics` and its `sets`. It
+                        is evaluated for each pod, before acrossPods. It may read another expression only if that
+                        one is listed earlier.'
+                      x-kubernetes-int-or-string: true
+                    counter:
+                      description: Treats the value as a counter and gives its rate per second. Resets are handled.
+                      type: boolean
+                      default: false
+                    ifAbsent:
+                      description: The value to use when the answer lacks this series or is empty. By default the
+                        metric is then unknown.
+                      type: number
+                    reduce:
+                      description: How the matching series of one answer are combined.
+                      type: string
+                      enum:
+                      - sum
+                      - avg
+                      - min
+                      - max
+                      default: sum
+                    acrossPods:
+                      description: How the values of the pods are combined.
+                      type: string
+                      enum:
+                      - sum
+                      - avg
+                      - min
+                      - max
+                      default: sum
                     series:
                       description: 'For `pods`: a series selector, such as http_requests_total{status=~"5.."}, or
-                        a list of them, of which the first that is present is read.'
+                        a list of them. The first one that is present is read.'
                       x-kubernetes-preserve-unknown-fields: true
                     query:
                       description: 'For `prometheus`: an instant query in PromQL.'
@@ -796,37 +848,6 @@ spec:
                               rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values)
                                 > 0)
                           maxItems: 64
-                    expression:
-                      description: 'For any provider: CEL over this source''s other `metrics` and its `sets`, evaluated
-                        for each pod before acrossPods. Of the other expressions, it may read those listed before
-                        it.'
-                      x-kubernetes-int-or-string: true
-                    counter:
-                      description: Gives a counter's rate per second, through resets.
-                      type: boolean
-                      default: false
-                    ifAbsent:
-                      description: The value when the answer lacks this series or is empty. By default the metric
-                        is then unknown.
-                      type: number
-                    reduce:
-                      description: How the matching series of one answer combine.
-                      type: string
-                      enum:
-                      - sum
-                      - avg
-                      - min
-                      - max
-                      default: sum
-                    acrossPods:
-                      description: How the pods' values combine.
-                      type: string
-                      enum:
-                      - sum
-                      - avg
-                      - min
-                      - max
-                      default: sum
                   required:
                   - name
                 maxItems: 64
@@ -840,7 +861,8 @@ spec:
                   type: object
                   properties:
                     name:
-                      description: The name after `sets.`. It replaces a preset's set of that name.
+                      description: The name that policies write after `sets.`. It replaces a preset's set of the
+                        same name.
                       type: string
                       maxLength: 63
                       pattern: ^[A-Za-z_][A-Za-z0-9_]*$
@@ -918,10 +940,11 @@ spec:
                 type: object
                 properties:
                   total:
-                    description: The selected pods that have been Ready, the live routers, or 1 for any other provider.
+                    description: The number of selected pods that have been Ready, or of live routers. It is 1 for
+                      other providers.
                     type: integer
                   fresh:
-                    description: Those whose last good answer is not stale.
+                    description: The number of targets whose last sample is not stale.
                     type: integer
                 required:
                 - total

@@ -1,40 +1,18 @@
-"""The kinds, each with the function that compiles it. Admission, the roles and the tools all start here."""
+"""Lists the four kinds. Admission, the roles and the command-line tools all load policies through them."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any
 
-from rheostat.api.base import Json, Resource
 from rheostat.api.dispatch_policy import DispatchPolicy
-from rheostat.api.errors import parse
-from rheostat.api.metric_source import MetricSource
+from rheostat.api.kind import Kind as Kind  # old name
+from rheostat.api.kind import P as P  # old name
+from rheostat.api.kind import R as R  # old name
 from rheostat.api.resource_plugin import ResourcePlugin
 from rheostat.api.scaling_window import ScalingWindow
 from rheostat.dispatch import policy as dispatch
-from rheostat.metrics import policy as metrics
 from rheostat.node import policy as node
+from rheostat.providers.spec import METRIC_SOURCE
 from rheostat.scaling import policy as scaling
 
-R = TypeVar("R", bound=Resource)
-P = TypeVar("P")
-
-
-@dataclass(frozen=True)
-class Kind(Generic[R, P]):
-    model: type[R]
-    compile: Callable[[R], P]
-
-    @property
-    def name(self) -> str:
-        return self.model.__name__
-
-    def load(self, body: Json) -> tuple[R, P]:
-        """Raises `Invalid` for whatever is wrong with the resource in itself."""
-        resource = parse(self.model, body)
-        return resource, self.compile(resource)
-
-
-METRIC_SOURCE = Kind(MetricSource, metrics.compile_policy)
 SCALING_WINDOW = Kind(ScalingWindow, scaling.compile_policy)
 DISPATCH_POLICY = Kind(DispatchPolicy, dispatch.compile_policy)
 RESOURCE_PLUGIN = Kind(ResourcePlugin, node.compile_policy)

@@ -1,7 +1,10 @@
 """The resources and external providers through the real aggregation layer, and a restart of the operator."""
 
+from datetime import UTC, datetime, timedelta
+
 import pytest
 
+from rheostat.runtime.clock import Clock
 from tests.support.measuring import measuring
 from tests.support.metrics_api import metrics_api
 from tests.support.private import private_sandbox
@@ -38,9 +41,7 @@ def requesting(name, *requests, **settings):
     return pod(name, {"app": "web"}, {"containers": containers}, **settings)
 
 
-async def test_resources_sums_usage_and_requests_of_pods_that_have_been_ready(
-    namespace, adapter, monkeypatch
-):
+async def test_resources_sums_usage_and_requests_of_pods_that_have_been_ready(namespace, adapter):
     half = {"cpu": "500m", "memory": "1Mi"}
     namespace.apply(requesting("a", half, half), requesting("starting", half, ready="false"))
     adapter.usage[namespace.name, "a"] = [
@@ -53,7 +54,8 @@ async def test_resources_sums_usage_and_requests_of_pods_that_have_been_ready(
         interval="100ms",
         metrics="[{name: share, expression: metrics.cpu / metrics.cpuRequest}]",
     )
-    async with measuring(namespace) as rig:
+    skew = timedelta()
+    async with measuring(namespace, clock=Clock(now=lambda: datetime.now(UTC) + skew)) as rig:
         rig.apply(spec)
         feed = rig.feed()
         await rig.until_values(feed, cpu=2, cpuRequest=1, memory=1024, memoryRequest=2**21, share=2)
@@ -62,9 +64,9 @@ async def test_resources_sums_usage_and_requests_of_pods_that_have_been_ready(
         await rig.until_reason("Partial", saying="pod b: one of its containers has no cpu request")
         awaited = (await rig.until_values(feed, cpu=2))["cpu"]
         assert (awaited.estimate.low, awaited.estimate.high) == (2, 4)
-        with monkeypatch.context() as patch:
-            patch.setattr("rheostat.providers.resources._FIRST_USAGE_WITHIN", 0)
-            await rig.until_reason("Partial", saying="pod b: metrics.k8s.io has no usage")
+        skew = timedelta(minutes=2)
+        await rig.until_reason("Partial", saying="pod b: metrics.k8s.io has no usage")
+        skew = timedelta()
         adapter.usage[namespace.name, "b"] = [{"cpu": "1", "memory": "1"}]
         readings = await rig.until_values(feed, cpu=3)
         assert (readings["share"].value, readings["share"].partial) == (2, True)

@@ -5,30 +5,29 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from rheostat.api.base import Resource, Spec
 from rheostat.api.status import Ready, Waiting
-from rheostat.metrics.health import Damper, health
 from rheostat.metrics.merged import MergedSources
 from rheostat.metrics.samples import NO_SAMPLE, Sample
 from rheostat.metrics.targets import SINGLE_TARGET, TargetSet
+from rheostat.providers.status import StatusDebounce, health
 from tests.support.scaling import Rig
 from tests.support.sources import policy
 from tests.support.workloads import vllm_page
 
 
 class Watched:
-    """A fleet that goes stale after 6 s, and a policy's view of it."""
+    """Holds a target set whose samples go stale after 6 s, and a policy's view of it."""
 
     def __init__(self, **spec):
         self.view = MergedSources(lambda: None)
-        self.fleet = TargetSet(
-            policy(**(spec or {"preset": "vllm"})), lambda uid: self.view.changed(self.fleet, uid)
-        )
-        self.view.bind({"web": self.fleet})
+        self.targets = TargetSet(policy(**(spec or {"preset": "vllm"})))
+        self.view.bind({"web": self.targets})
 
     def scrape(self, pod, now, page=None, **values):
-        target = self.fleet.add(pod, pod)
+        target = self.targets.add(pod, pod)
         page = vllm_page(**values) if page is None else page
-        self.fleet.record(target, target.sampler.read_page(self.fleet.policy, page.encode(), now))
+        self.targets.record(target, target.sampler.read_page(self.targets.policy, page.encode(), now))
 
 
 _REDUCE = {"sum": sum, "avg": lambda values: sum(values) / len(values), "min": min, "max": max}
@@ -39,23 +38,23 @@ _STEPS = st.tuples(st.sampled_from(["record", "record", "fail", "remove"]), st.s
 @pytest.mark.parametrize("how", _REDUCE)
 @given(st.lists(st.tuples(_STEPS, st.integers(0, 4)), max_size=25))
 def test_the_value_is_always_exactly_that_of_the_fresh_samples(how, history):
-    fleet = TargetSet(policy(metrics=[{"name": "m", "series": "x", "acrossPods": how}]))
+    targets = TargetSet(policy(metrics=[{"name": "m", "series": "x", "acrossPods": how}]))
     now, last = 0, {}
     for (step, pod, value), pause in history:
         now += pause
-        target = fleet.add(pod, pod)
+        target = targets.add(pod, pod)
         last.setdefault(pod, (None, now))
         if step == "record":
-            fleet.record(target, Sample({} if value is None else {"m": value}, taken_at=now))
+            targets.record(target, Sample({} if value is None else {"m": value}, taken_at=now))
             last[pod] = (value, now)
         elif step == "fail":
-            fleet.fail(target, "down")
+            targets.fail(target, "down")
         else:
-            fleet.remove(pod)
+            targets.remove(pod)
             del last[pod]
-        fleet.expire(now)
+        targets.expire(now)
         known = [Fraction(value) for value, at in last.values() if value is not None and now < at + 6]
-        reading = fleet.reading("m")
+        reading = targets.reading("m")
         assert reading.value == (float(_REDUCE[how](known)) if known else None)
         assert reading.partial == (0 < len(known) < len(last))
         assert reading.no_pods == (not last)
@@ -66,7 +65,7 @@ def test_a_failed_scrape_keeps_the_sample_until_it_is_stale():
     web = Watched()
     web.scrape("a", 0, queue=2)
     web.scrape("b", 3, queue=5)
-    web.fleet.fail(web.fleet.targets["a"], "no answer")
+    web.targets.fail(web.targets.active["a"], "no answer")
     queue = web.view.take(5.9)["queue"]
     assert (queue.value, queue.partial, queue.taken_at, queue.stale_at) == (7, False, 0, 6)
     queue = web.view.take(6)["queue"]
@@ -90,18 +89,18 @@ def test_a_silent_pod_is_not_idle_because_another_keeps_answering():
 
 
 def test_a_scrape_that_answers_after_its_pod_was_deleted_is_dropped():
-    fleet = Watched().fleet
-    target = fleet.add("a", "a")
-    fleet.remove("a")
-    fleet.record(target, Sample({"queue": 9}, taken_at=0))
-    fleet.fail(target, "down")
-    assert fleet.reading("queue").no_pods
+    targets = Watched().targets
+    target = targets.add("a", "a")
+    targets.remove("a")
+    targets.record(target, Sample({"queue": 9}, taken_at=0))
+    targets.fail(target, "down")
+    assert targets.reading("queue").no_pods
 
 
 def test_pods_that_have_not_been_listed_are_not_no_pods():
-    fleet = Watched().fleet
-    fleet.set_discovery_error("cannot list pods")
-    assert not fleet.reading("queue").no_pods
+    targets = Watched().targets
+    targets.set_discovery_error("cannot list pods")
+    assert not targets.reading("queue").no_pods
 
 
 def test_a_counter_that_moved_between_two_looks_is_not_lost():
@@ -121,7 +120,7 @@ def test_a_counter_that_moved_during_an_outage_is_not_lost_and_neither_is_the_ou
     for now in (0, 1):
         web.scrape("a", now, requests=5)
     web.view.take(1)
-    web.fleet.expire(50)
+    web.targets.expire(50)
     web.scrape("a", 101, requests=6)
     requests = web.view.take(101)["requests"]
     assert (requests.value, requests.interrupted) == (0.01, True)
@@ -131,7 +130,7 @@ def test_a_counter_that_moved_during_an_outage_is_not_lost_and_neither_is_the_ou
 def test_an_edit_keeps_the_values_and_counters_that_mean_the_same():
     web = Watched()
     web.scrape("a", 0, queue=2, running=3, requests=5)
-    web.fleet.redefine(policy(preset="vllm", metrics="[{name: queue, series: other}]"))
+    web.targets.redefine(policy(preset="vllm", metrics="[{name: queue, series: other}]"))
     readings = web.view.take(0)
     assert (readings["queue"].value, readings["running"].value) == (None, 3)
     web.scrape("a", 1, requests=7)
@@ -140,11 +139,8 @@ def test_an_edit_keeps_the_values_and_counters_that_mean_the_same():
 
 def test_a_view_merges_sources_for_each_pod():
     web = Watched()
-    shared = TargetSet(
-        policy(http={"url": "http://queue"}, metrics="[{name: backlog, value: body}]"),
-        lambda uid: web.view.changed(shared, uid),
-    )
-    web.view.bind({"web": web.fleet, "shared": shared})
+    shared = TargetSet(policy(http={"url": "http://queue"}, metrics="[{name: backlog, value: body}]"))
+    web.view.bind({"web": web.targets, "shared": shared})
     web.scrape("a", 0, queue=2)
     assert "backlog" not in web.view.pod("a").metrics
     shared.record(shared.add(SINGLE_TARGET, SINGLE_TARGET), Sample({"backlog": 8}, taken_at=0))
@@ -158,7 +154,7 @@ def test_a_view_merges_sources_for_each_pod():
 
 def test_a_name_that_two_sources_define_is_reported_and_unknown():
     web, other = Watched(), Watched(metrics="[{name: queue, series: x}]")
-    web.view.bind({"web": web.fleet, "other": other.fleet})
+    web.view.bind({"web": web.targets, "other": other.targets})
     web.scrape("a", 0, queue=2, running=1)
     assert (
         web.view.problem().message == "the MetricSources web and other both define metrics.queue; rename one"
@@ -185,28 +181,31 @@ def test_an_unknown_name_is_reported_with_the_nearest(read, message):
 
 def test_health_does_not_count_a_new_pod_or_a_first_sample_as_a_fault():
     web = Watched()
-    web.fleet.add("a", "a")
-    assert health(web.fleet) is None
+    web.targets.add("a", "a")
+    assert health(web.targets) is None
     web.scrape("b", 0)
-    assert health(web.fleet).reason == "Measuring"
+    assert health(web.targets).reason == "Measuring"
 
 
 def test_a_preset_is_unready_only_when_it_finds_nothing():
     web = Watched()
     web.scrape("a", 0, "vllm:num_requests_waiting 1")
-    assert isinstance(health(web.fleet), Ready)
+    assert isinstance(health(web.targets), Ready)
     web.scrape("a", 1, "sglang:num_queue_reqs 1")
-    assert health(web.fleet) == Waiting(
+    assert health(web.targets) == Waiting(
         "MetricUnknown", "queue is unknown: pod a: the page has no series vllm:num_requests_waiting"
     )
 
 
 def test_health_that_keeps_changing_stays_at_its_worst_until_it_has_calmed():
-    web, damper, reports = Watched(metrics=[{"name": "m", "series": "x"}]), Damper(), []
+    web, debounce, reports = Watched(metrics=[{"name": "m", "series": "x"}]), StatusDebounce(), []
+    resource = Resource(spec=Spec())
     for now in range(0, 800, 2):
         web.scrape("a", now, "x NaN" if now < 600 and now % 4 else "x 1")
-        outcome = health(web.fleet)
-        if not damper.delay(now, outcome, web.fleet) and (not reports or reports[-1][1] != outcome.reason):
+        outcome = health(web.targets)
+        if not debounce.delay(now, outcome, web.targets, resource) and (
+            not reports or reports[-1][1] != outcome.reason
+        ):
             reports.append((now, outcome.reason))
     assert [now for now, _ in reports] == [0, 2, 4, 6, 8, 10, 12, 14, 616]
     assert [reason for _, reason in reports[-2:]] == ["MetricUnknown", "Measuring"]

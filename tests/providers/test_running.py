@@ -1,9 +1,10 @@
-"""Sources at work on loopback, as the policies that name them see it."""
+"""Runs sources against loopback servers, and checks what a subscribed policy sees."""
 
 import asyncio
 import gzip
 import itertools
 import time
+from types import SimpleNamespace
 
 import pytest
 
@@ -298,23 +299,21 @@ async def test_any_number_of_hung_pods_leaves_room_for_another(rig, server):
         await eventually_async(lambda: feed.pod("a").metrics)
 
 
-async def test_costly_cel_for_the_many_pods_of_one_answer_leaves_the_event_loop_turning(
-    rig, server, monkeypatch
-):
+async def test_costly_cel_for_the_many_pods_of_one_answer_leaves_the_event_loop_turning(server):
     pods = [f"pod-{number}" for number in range(8)]
 
-    async def usage(*_):
+    async def usage(*_, **__):
         containers = [{"usage": {"cpu": "1", "memory": "1"}}]
         sample = {"timestamp": "2026-01-05T12:00:00Z", "window": "15s", "containers": containers}
-        return [{"metadata": {"name": name}, **sample} for name in pods]
+        return {"items": [{"metadata": {"name": name}, **sample} for name in pods]}
 
-    monkeypatch.setattr("rheostat.providers.resources.list_items", usage)
-    for name in pods:
-        rig.set_pod(name, server)
-    metrics = [{"name": "costly", "expression": noise.costly_rule("metrics.cpu")}]
-    rig.apply(source(resources={"selector": {}}, metrics=metrics, interval="1h"))
-    measured = {0}
-    while max(measured) < len(pods):
-        await asyncio.sleep(0)
-        measured.add(len(rig.source().fleet.fresh))
+    async with measuring(adapter=SimpleNamespace(get=usage)) as rig:
+        for name in pods:
+            rig.set_pod(name, server)
+        metrics = [{"name": "costly", "expression": noise.costly_rule("metrics.cpu")}]
+        rig.apply(source(resources={"selector": {}}, metrics=metrics, interval="1h"))
+        measured = {0}
+        while max(measured) < len(pods):
+            await asyncio.sleep(0)
+            measured.add(len(rig.source().targets.fresh))
     assert len(measured) > 2

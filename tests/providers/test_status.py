@@ -117,16 +117,16 @@ async def test_a_flapping_status_stays_at_its_worst_until_it_has_been_steady_for
     assert await reason_after(rig, 1.6) == "Measuring"
 
 
-async def test_a_source_says_why_pods_cannot_be_listed_until_they_are(rig):
-    informer = rig.pods.informer
-    informer.start = lambda: None
-    rig.apply(resources())
-    assert await reason_after(rig, 5) is None
-    for error in (ApiError(403, "no role"), ApiError(500, "no storage")):
-        informer.watch.errors["default"] = error
-        informer.state_changed()
-        assert await reason_after(rig, 2.3) == "FetchFailed"
-        assert rig.outcome().message == f"cannot list pods: {error}"
-    informer.watch.errors.clear()
-    informer.state_changed(listed="default")
-    assert await reason_after(rig, 0.3) == "NoPods"
+async def test_a_source_says_why_pods_cannot_be_listed_until_they_are(clock):
+    async with measuring(clock=clock, listed=False) as rig:
+        informer = rig.pods.informer
+        rig.apply(resources())
+        assert await reason_after(rig, 5) is None
+        for error in (ApiError(403, "no role"), ApiError(500, "no storage")):
+            informer.watch.errors["default"] = error
+            informer.state_changed()
+            assert await reason_after(rig, 2.3) == "FetchFailed"
+            assert rig.outcome().message == f"cannot list pods: {error}"
+        informer.watch.errors.clear()
+        informer.state_changed(listed="default")
+        assert await reason_after(rig, 0.3) == "NoPods"

@@ -1,4 +1,4 @@
-"""The sources' hub in the caller's own event loop, where a test can see values that status never shows."""
+"""Runs sources in the test's own event loop, where the test can see values that status never shows."""
 
 import asyncio
 import contextlib
@@ -12,32 +12,32 @@ from rheostat.kube import routers
 from rheostat.kube.client import Client
 from rheostat.kube.credentials import Credentials
 from rheostat.kube.pods import Pod, Pods
-from rheostat.providers.guard import Guard
-from rheostat.providers.hub import Sources
-from rheostat.providers.job import Surroundings
+from rheostat.providers.address_filter import AddressFilter
+from rheostat.providers.registry import SourceRegistry
+from rheostat.providers.source import SourceDependencies
 from rheostat.runtime.budget import CpuBudget
 from rheostat.runtime.clock import Clock
 from rheostat.runtime.policies import Policies
 from rheostat.runtime.process import Process
 from tests.support.waiting import eventually_async
 
-LOOPBACK = Guard(allow=["127.0.0.0/8", "::1"])
+LOOPBACK = AddressFilter(allow=["127.0.0.0/8", "::1"])
 
 
 class Measuring:
-    """Sources are handed to it directly. So are pods, unless it has a cluster to watch."""
+    """Runs the sources that a test applies to it. The test also sets the pods, unless there is a cluster."""
 
-    def __init__(self, client, namespace, guard, on_demand, clock):
+    def __init__(self, client, namespace, address_filter, on_demand, clock):
         self.namespace, self.clock = namespace, clock
         self.pods = Pods(client, [namespace])
         policies = Policies(Process(clock), client)
         policies.listed.set()
         self.routers = routers.watch(client, namespace)
-        shared = Surroundings(
-            client, self.pods, self.routers, guard, CpuBudget(clock), clock, CollectorRegistry()
+        shared = SourceDependencies(
+            client, self.pods, self.routers, address_filter, CpuBudget(clock), clock, CollectorRegistry()
         )
-        self.hub = Sources(policies, shared, on_demand=on_demand)
-        self.controller = policies.controllers["MetricSource"]
+        self.registry = SourceRegistry(policies, shared, on_demand=on_demand)
+        self.controller = self.registry.controller
         self._numbers = itertools.count(1)
 
     def apply(self, body):
@@ -53,7 +53,7 @@ class Measuring:
         self.controller.forget(key, self.controller.uids()[key])
 
     def set_pod(self, name, server, *, ready=True, terminating=False, app="web"):
-        """A pod whose UID is its name, and whose port `http` is where `server` listens."""
+        """Stores a pod whose UID is its name and whose port `http` is the server's. None deletes the pod."""
         pod = server and Pod(
             name,
             name,
@@ -68,7 +68,7 @@ class Measuring:
         self.pods.informer.store(Key(self.namespace, name), pod)
 
     def feed(self, *names, listener=lambda: None):
-        return self.hub.subscribe(self.namespace, names or ["web"], listener)
+        return self.registry.subscribe(self.namespace, names or ["web"], listener)
 
     def source(self, name="web"):
         return self.controller.runners[Key(self.namespace, name)]
@@ -99,21 +99,28 @@ class Measuring:
 
 
 @contextlib.asynccontextmanager
-async def measuring(cluster=None, *, guard=LOOPBACK, on_demand=False, clock=None, adapter=None):
+async def measuring(
+    cluster=None, *, address_filter=LOOPBACK, on_demand=False, clock=None, adapter=None, listed=True
+):
     """Yields a `Measuring`. With a cluster, it signs in as the roles do and uses that client's namespace.
 
     Without a cluster, `adapter` may stand in for the metrics APIs. It needs the `get` method of a client.
+    The pods then count as listed from the start, unless `listed` is false.
     """
     clock = clock or Clock()
     async with contextlib.AsyncExitStack() as cleanup:
         if cluster is None:
             client = SimpleNamespace(in_background=lambda: None, unqueued=lambda: adapter)
-            rig = Measuring(client, "default", guard, on_demand, clock)
-            rig.pods.informer.start = rig.pods.synced.set
-            rig.routers.start = rig.routers.synced.set
+            rig = Measuring(client, "default", address_filter, on_demand, clock)
+            for informer in (rig.pods.informer, rig.routers):
+                informer.start = lambda: None
+                if listed:
+                    informer.state_changed(listed="default")
         else:
             client = Client(await Credentials.load(str(cluster.workspace.role_kubeconfig)))
-            rig = Measuring(await cleanup.enter_async_context(client), cluster.name, guard, on_demand, clock)
+            rig = Measuring(
+                await cleanup.enter_async_context(client), cluster.name, address_filter, on_demand, clock
+            )
         try:
             yield rig
         finally:

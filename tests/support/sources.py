@@ -5,12 +5,13 @@ import re
 
 import yaml
 
-from rheostat.kinds import METRIC_SOURCE
+from rheostat.providers.builtin import PROVIDERS
+from rheostat.providers.spec import METRIC_SOURCE
 
 
 def source(name="web", uid=None, **spec):
     """A MetricSource. Without a provider, it scrapes the pods that have the label app=NAME."""
-    if not spec.keys() & {"pods", "prometheus", "http", "resources", "external", "router"}:
+    if not spec.keys() & PROVIDERS.keys():
         spec["pods"] = {"selector": {"matchLabels": {"app": name}}, "port": 8000}
     if isinstance(spec.get("metrics"), str):
         spec["metrics"] = yaml.safe_load(spec["metrics"])

@@ -9,7 +9,7 @@ import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from rheostat.api.metric_source import Reduction
+from rheostat.metrics.policy import Reduction
 from rheostat.metrics.samples import Estimate
 
 NOT_READY = "replicas that are not Ready count as the busiest pod"

@@ -7,6 +7,7 @@ only the series found are held. A wanted line that cannot be read spoils its own
 import math
 import re
 from codecs import BOM_UTF8
+from collections import Counter
 from collections.abc import Mapping
 from functools import lru_cache
 
@@ -44,6 +45,12 @@ class WantedSeries:
         self.lines = re.compile(
             rb'\n[ \t]*+(?:(%b)(?![\w:.-])|(?=\{[^\n]*?"(%b)"))([^\n]*+)' % (plain, quoted)
         )
+
+
+@lru_cache(maxsize=256)
+def wanted_series(names: tuple[str, ...]) -> WantedSeries:
+    """Returns a shared matcher for these names, because thousands of sources ask for the same few series."""
+    return WantedSeries(Counter(names))
 
 
 class Scanner:

@@ -9,7 +9,7 @@ from rheostat.cel.errors import suggestion
 from rheostat.metrics.coverage import COMPLETE, Coverage, Replicas
 from rheostat.metrics.policy import CompiledSource
 from rheostat.metrics.samples import NO_SAMPLE, Reading, Sample
-from rheostat.metrics.targets import SINGLE_TARGET, Row, TargetSet, sample_rows
+from rheostat.metrics.targets import SINGLE_TARGET, Row, TargetSet
 
 Path = Sequence[str]
 """One of `cel.Program.reads`."""
@@ -35,11 +35,11 @@ class _Extremes:
 
 
 class MergedSources:
-    """Merges fleets. A name that two of them define is unknown."""
+    """Merges sources. A name that two of them define is unknown."""
 
     def __init__(self, listener: Callable[[], object]) -> None:
         self._listener = listener
-        self._fleets: Mapping[str, TargetSet] = {}
+        self._sources: Mapping[str, TargetSet] = {}
         self._missing: Waiting | None = None
         self._clashes: frozenset[tuple[str, str]] = frozenset()
         self._only: TargetSet | None = None
@@ -49,39 +49,47 @@ class MergedSources:
         self._coverage: dict[TargetSet, tuple[int, Replicas, Coverage]] = {}
         self._checked: tuple[frozenset[Path], Waiting | None] | None = None
 
-    def bind(self, fleets: Mapping[str, TargetSet], missing: Waiting | None = None) -> None:
+    def bind(self, sources: Mapping[str, TargetSet], missing: Waiting | None = None) -> None:
         """Says which sources there are now, by name, and why any other is not there."""
-        self._fleets, self._missing, self._checked = fleets, missing, None
+        self.unbind()
+        self._sources, self._missing, self._checked = sources, missing, None
+        for source in sources.values():
+            source.subscribers += (self,)
         defined = Counter(
             (root, name)
-            for fleet in fleets.values()
-            for root, names in (("metrics", fleet.policy.metrics), ("sets", fleet.policy.sets))
+            for source in sources.values()
+            for root, names in (("metrics", source.policy.metrics), ("sets", source.policy.sets))
             for name in names
         )
         self._clashes = frozenset(name for name, count in defined.items() if count > 1)
-        first = next(iter(fleets.values()), None)
-        self._only = first if first and len(fleets) == 1 and first.policy.per_pod else None
-        self._has_pods = any(fleet.policy.per_pod for fleet in fleets.values())
+        first = next(iter(sources.values()), None)
+        self._only = first if first and len(sources) == 1 and first.policy.per_pod else None
+        self._has_pods = any(source.policy.per_pod for source in sources.values())
         self._merged.clear()
         self._coverage.clear()
         for name, extremes in self._extremes.items():
             extremes.interrupted |= defined["metrics", name] != 1
 
+    def unbind(self) -> None:
+        """Stops the notifications from the current sources."""
+        for source in self._sources.values():
+            source.subscribers = tuple(other for other in source.subscribers if other is not self)
+
     @property
     def longest_interval(self) -> float:
         """Also about how long a counter is unknown after a pod's first scrape."""
-        return max((fleet.policy.interval for fleet in self._fleets.values()), default=0.0)
+        return max((source.policy.interval for source in self._sources.values()), default=0.0)
 
-    def changed(self, fleet: TargetSet, uid: str) -> None:
-        if uid == SINGLE_TARGET or not fleet.policy.per_pod:
+    def changed(self, source: TargetSet, uid: str) -> None:
+        if uid == SINGLE_TARGET or not source.policy.per_pod:
             self._merged.clear()
         else:
             self._merged.pop(uid, None)
         if self._extremes:
-            incomplete = fleet.incomplete
-            for name, aggregate in fleet.aggregates.items():
+            incomplete = source.incomplete
+            for name, aggregate in source.aggregates.items():
                 if (extremes := self._extremes.get(name)) is not None:
-                    extremes.note(aggregate.value, bool(incomplete) or fleet.is_partial(name))
+                    extremes.note(aggregate.value, bool(incomplete) or source.is_partial(name))
         self._listener()
 
     def problem(self, reads: Iterable[Path] = ()) -> Waiting | None:
@@ -90,7 +98,7 @@ class MergedSources:
             return self._missing
         paths = frozenset(reads)
         if self._checked is None or self._checked[0] != paths:
-            policies = {name: fleet.policy for name, fleet in self._fleets.items()}
+            policies = {name: source.policy for name, source in self._sources.items()}
             self._checked = paths, check_names(policies, paths)
         return self._checked[1]
 
@@ -100,11 +108,11 @@ class MergedSources:
         `replicas` describes the workload that is scaled, so that its pods' metrics can be estimated.
         """
         readings = {}
-        for fleet in self._fleets.values():
-            fleet.expire(now)
-            coverage = self._cover(fleet, replicas) if replicas and fleet.policy.per_pod else COMPLETE
-            for name in fleet.aggregates:
-                readings[name] = fleet.reading(name, now, coverage)
+        for source in self._sources.values():
+            source.expire(now)
+            coverage = self._cover(source, replicas) if replicas and source.policy.per_pod else COMPLETE
+            for name in source.aggregates:
+                readings[name] = source.reading(name, now, coverage)
         for root, name in self._clashes:
             if root == "metrics":
                 readings[name] = Reading(why="two sources define it", interrupted=True)
@@ -116,25 +124,28 @@ class MergedSources:
             if (past := missed.get(name)) is not None and past.origin == reading.origin != "":
                 reading.lowest, reading.highest = past.lowest, past.highest
                 reading.interrupted |= past.interrupted
+        for source in self._sources.values():
+            if source.watch is not None and source.watch.error:
+                _mark_unwatched(source, readings)
         return readings
 
     def pod(self, uid: str) -> Sample:
         """The same object until the next sample. Sources without pods give their values to every pod."""
         if self._only is not None:
-            target = self._only.targets.get(uid)
+            target = self._only.active.get(uid)
             return NO_SAMPLE if target is None else target.sample
         return self._merged.get(uid if self._has_pods else SINGLE_TARGET) or self._merge(uid)
 
     def why(self, uid: str) -> str:
         """Why a source has no fresh sample for the pod, or nothing if all have one."""
-        for name, fleet in self._fleets.items():
-            if not fleet.policy.per_pod and fleet.fresh:
+        for name, source in self._sources.items():
+            if not source.policy.per_pod and source.fresh:
                 continue
             target = (
-                fleet.targets.get(uid) if fleet.policy.per_pod else next(iter(fleet.targets.values()), None)
+                source.active.get(uid) if source.policy.per_pod else next(iter(source.active.values()), None)
             )
             if target is None:
-                return fleet.discovery_error or f"the MetricSource {name} does not select the pod"
+                return source.discovery_error or f"the MetricSource {name} does not select the pod"
             if not target.fresh:
                 return target.why()
         return self._missing.message if self._missing else ""
@@ -142,28 +153,30 @@ class MergedSources:
     def explain(self, now: float) -> Sequence[Row]:
         """A row for each target of each source. All rows have the same columns."""
         rows: list[Row] = [
-            {"source": name} | row for name, fleet in self._fleets.items() for row in sample_rows(fleet, now)
+            {"source": name} | row
+            for name, source in self._sources.items()
+            for row in source.sample_rows(now)
         ]
         blank: Row = {column: "" for row in rows for column in row}
         return [blank | row for row in rows]
 
-    def _cover(self, fleet: TargetSet, replicas: Replicas) -> Coverage:
+    def _cover(self, source: TargetSet, replicas: Replicas) -> Coverage:
         """This takes a pass over the pods, so it is repeated only when they have changed."""
-        known = self._coverage.get(fleet)
-        if known is None or known[0] != fleet.revision or known[1] is not replicas:
-            known = self._coverage[fleet] = fleet.revision, replicas, Coverage.of(replicas, fleet.targets)
+        known = self._coverage.get(source)
+        if known is None or known[0] != source.revision or known[1] is not replicas:
+            known = self._coverage[source] = source.revision, replicas, Coverage.of(replicas, source.active)
         return known[2]
 
     def _merge(self, uid: str) -> Sample:
-        fleets = self._fleets.values()
-        if uid != SINGLE_TARGET and not any(uid in fleet.targets for fleet in fleets):
+        sources = self._sources.values()
+        if uid != SINGLE_TARGET and not any(uid in source.active for source in sources):
             return self.pod(
                 SINGLE_TARGET
             )  # Not kept under its own UID, since nothing would say when that pod goes.
         found = (
-            fleet.targets[uid].sample if fleet.policy.per_pod else fleet.overall()
-            for fleet in fleets
-            if uid in fleet.targets or not fleet.policy.per_pod
+            source.active[uid].sample if source.policy.per_pod else source.overall()
+            for source in sources
+            if uid in source.active or not source.policy.per_pod
         )
         samples = [sample for sample in found if sample is not NO_SAMPLE]
         self._merged[uid] = NO_SAMPLE
@@ -175,6 +188,14 @@ class MergedSources:
                 min(each.taken_at for each in samples),
             )
         return self._merged[uid]
+
+
+def _mark_unwatched(source: TargetSet, readings: Mapping[str, Reading]) -> None:
+    """Makes a source's readings partial, because the load may have moved to targets that it cannot see."""
+    for name in source.aggregates:
+        if not (reading := readings[name]).why:
+            reading.partial = reading.interrupted = True
+            reading.why = f"the {source.policy.target_kind}s cannot be watched, so there may be more of them"
 
 
 def check_names(sources: Mapping[str, CompiledSource], reads: Iterable[Path]) -> Waiting | None:

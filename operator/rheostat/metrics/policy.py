@@ -1,176 +1,137 @@
-"""Compiles a MetricSource."""
+"""Describes a source's metrics and sets, both as they are written and as they are compiled."""
 
-import hashlib
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import TYPE_CHECKING, Annotated, Literal, TypeVar
+
+from pydantic import BeforeValidator, Field, WithJsonSchema
 
 from rheostat import cel
-from rheostat.api.metric_source import PROVIDERS, Auth, MetricSource, MetricSourceSpec, MetricSpec
-from rheostat.api.rules import NUMBER, Compiler
-from rheostat.cel.errors import suggestion
-from rheostat.metrics import settings
+from rheostat.api.base import Model, Spec
+from rheostat.api.fields import Expression, Identifier
+from rheostat.api.rules import Compiler
 from rheostat.metrics.exposition import WantedSeries
-from rheostat.metrics.presets import BUILT_IN, PRESETS, Preset
 from rheostat.metrics.series import Selector, parse_selector
 
-_NUMBER_OR_NULL = ("double", "int", "null_type")
-_INTERVALS = {"pods": 2.0, "http": 2.0, "router": 1.0}
-_VALUE_SCOPE = {"body": "dyn", "now": "timestamp"}
-_EXPRESSION_SCOPE = {
-    "metrics": "map(string, double)",
-    "sets": "map(string, list(string))",
-    "now": "timestamp",
-}
+Reduction = Literal["sum", "avg", "min", "max"]
+SeriesSelectors = Annotated[
+    tuple[str, ...],
+    BeforeValidator(lambda value: (value,) if isinstance(value, str) else value),
+    Field(min_length=1, max_length=8),
+    WithJsonSchema({"x-kubernetes-preserve-unknown-fields": True}),  # A CRD cannot say "string or list".
+]
+
+
+class MetricSpec(Model):
+    """Holds the fields that an entry of `spec.metrics` has with every provider."""
+
+    name: Identifier
+    """The name that policies write after `metrics.`. It replaces a preset's metric of the same name."""
+    expression: Expression | None = None
+    """For any provider: CEL over this source's other `metrics` and its `sets`. It is evaluated for each pod,
+    before acrossPods. It may read another expression only if that one is listed earlier."""
+    counter: bool = False
+    """Treats the value as a counter and gives its rate per second. Resets are handled."""
+    if_absent: Annotated[float, Field(allow_inf_nan=False)] | None = None
+    """The value to use when the answer lacks this series or is empty. By default the metric is then
+    unknown."""
+    reduce: Reduction = "sum"
+    """How the matching series of one answer are combined."""
+    across_pods: Reduction = "sum"
+    """How the values of the pods are combined."""
+    if TYPE_CHECKING:  # old name
+        query: str | None = None  # old name
+
+
+M = TypeVar("M", bound=MetricSpec)
+
+
+class SetSpec(Model):
+    """Describes a list of names that is read from a label on a metrics page."""
+
+    name: Identifier
+    """The name that policies write after `sets.`. It replaces a preset's set of the same name."""
+    series: SeriesSelectors
+    """A series selector, or a list of them. The matching series with the greatest value is read."""
+    label: Annotated[str, Field(min_length=1, max_length=253)]
+    """The label whose comma-separated value is the set."""
 
 
 @dataclass(frozen=True, slots=True)
 class Metric:
+    """Holds one compiled metric."""
+
     spec: MetricSpec
     origin: str
-    """A digest of all that gives the metric its meaning."""
+    """This is a digest of everything that defines the metric. History is kept while it stays the same."""
     from_preset: bool = False
-    """It comes with a preset or a provider, so nobody may want it."""
+    """A metric that comes with a preset or a provider may be one that no policy reads."""
     selectors: tuple[Selector, ...] = ()
+    """On a metrics page, the first of these selectors that matches is read."""
     repeated_by: frozenset[str] = frozenset()
+    """Series that differ only in these labels are copies, and count once."""
     value: cel.Program | None = None
+    """This program takes the metric from a JSON body."""
     expression: cel.Program | None = None
-
-    @property
-    def counter(self) -> bool:
-        return self.spec.counter
+    """This program derives the metric from other metrics."""
 
 
 @dataclass(frozen=True, slots=True)
 class NameSet:
+    """Holds one compiled entry of `spec.sets`."""
+
     selectors: tuple[Selector, ...]
     label: str
 
 
 @dataclass(frozen=True, slots=True)
 class CompiledSource:
-    spec: MetricSourceSpec
+    """Holds a MetricSource that has been checked, with its defaults filled in and its CEL compiled."""
+
+    spec: Spec
     provider: str
-    auth: Auth | None
+    target_kind: str
+    """This is "pod" or "router", or empty for a source with a single target."""
     interval: float
+    timeout: float
     stale_after: float
+    tolerate_missing: int | str
     metrics: Mapping[str, Metric]
-    """In the order of evaluation: expressions come last."""
+    """The metrics are in the order of their evaluation, so expressions come last."""
     sets: Mapping[str, NameSet]
     wanted: WantedSeries
     has_rules: bool
+    """This is true if any metric evaluates CEL."""
 
     @property
     def per_pod(self) -> bool:
-        return self.provider in ("pods", "resources")
+        return self.target_kind == "pod"
 
     def tolerated(self, targets: int) -> int:
-        """How many of these targets may be silent. A percentage is rounded down."""
-        given = self.spec.tolerate_missing or 0
+        """Returns how many of this many targets may give no data. A percentage is rounded down."""
+        given = self.tolerate_missing
         return given if isinstance(given, int) else targets * int(given.removesuffix("%")) // 100
 
-
-def compile_policy(source: MetricSource) -> CompiledSource:
-    spec = source.spec
-    with Compiler(spec, _VALUE_SCOPE | _EXPRESSION_SCOPE) as compiler:
-        provider = settings.check(spec, compiler)
-        preset = BUILT_IN.get(provider) or PRESETS.get(spec.preset or "", Preset())
-        sets = {
-            each.name: NameSet(_selectors(compiler, f"spec.sets[{index}].series", each.series), each.label)
-            for listed in (preset.sets, spec.sets)
-            for index, each in enumerate(listed)
+    def measured(self, model: type[M]) -> dict[str, M]:
+        """Returns the specs of the listed metrics that are not expressions, typed as a provider's model."""
+        return {
+            name: metric.spec
+            for name, metric in self.metrics.items()
+            if isinstance(metric.spec, model) and metric.expression is None
         }
-        metrics = _Metrics(source, compiler, sets).compile(preset)
-        interval = spec.interval or _INTERVALS.get(provider, 15.0)
-        if spec.stale_after is not None and spec.stale_after <= interval:
-            compiler.refuse(
-                "spec.staleAfter", "must be longer than the interval; allow for two or three intervals"
-            )
-    readers: list[Metric | NameSet] = [*metrics.values(), *sets.values()]
-    return CompiledSource(
-        spec=spec,
-        provider=provider,
-        auth=getattr(getattr(spec, provider), "auth", None),
-        interval=interval,
-        stale_after=spec.stale_after or max(3 * interval, 2.0),
-        metrics=metrics,
-        sets=sets,
-        wanted=_wanted(tuple(selector.name for each in readers for selector in each.selectors)),
-        has_rules=any(each.value or each.expression for each in metrics.values()),
-    )
 
 
-class _Metrics:
-    def __init__(self, source: MetricSource, compiler: Compiler, sets: Mapping[str, NameSet]) -> None:
-        self._spec = source.spec
-        self._compiler = compiler
-        self._sets = sets
-        self._metrics: dict[str, Metric] = {}
-        without_auth = {name: {"auth"} for name in PROVIDERS}
-        self._place = (
-            source.metadata.uid,
-            self._spec.model_dump(include=set(PROVIDERS), exclude=without_auth),
-        )
-
-    def compile(self, preset: Preset) -> dict[str, Metric]:
-        listed = {each.name for each in self._spec.metrics}
-        for each in preset.metrics:
-            if each.name not in listed:
-                selectors = _selectors(self._compiler, "spec.preset", each.series)
-                repeated_by = frozenset() if each.counter else preset.repeated_by
-                self._metrics[each.name] = Metric(each, self._origin(each), True, selectors, repeated_by)
-        for index, each in sorted(enumerate(self._spec.metrics), key=lambda at: at[1].expression is not None):
-            self._metrics[each.name] = self._metric(f"spec.metrics[{index}]", each)
-        return self._metrics
-
-    def _metric(self, path: str, spec: MetricSpec) -> Metric:
-        if spec.expression is not None:
-            program = self._compiler.compile(f"{path}.expression", spec.expression, _EXPRESSION_SCOPE, NUMBER)
-            inputs = self._inputs(f"{path}.expression", program)
-            return Metric(spec, self._origin(spec, self._spec.variables, inputs), expression=program)
-        if spec.value is not None:
-            program = self._compiler.compile(f"{path}.value", spec.value, _VALUE_SCOPE, _NUMBER_OR_NULL)
-            return Metric(spec, self._origin(spec, self._spec.variables), value=program)
-        selectors = _selectors(self._compiler, f"{path}.series", spec.series)
-        return Metric(spec, self._origin(spec), selectors=selectors)
-
-    def _inputs(self, path: str, program: cel.Program) -> list[object]:
-        """What the expression reads, by meaning. A name that is not defined by now is refused."""
-        defined: dict[str, Mapping[str, object]] = {
-            "metrics": {name: metric.origin for name, metric in self._metrics.items()},
-            "sets": self._sets,
-        }
-        inputs: list[object] = []
-        for root, *names in sorted(read for read in program.reads if read[0] in defined):
-            if not names or names[0] in defined[root]:
-                inputs.append(defined[root][names[0]] if names else defined[root])
-            elif root == "metrics" and any(each.name == names[0] for each in self._spec.metrics):
-                self._compiler.refuse(path, f"metrics.{names[0]} must be listed before what reads it")
-            else:
-                hint = suggestion(names[0], defined[root])
-                self._compiler.refuse(path, f"this source does not define {root}.{names[0]}; {hint}")
-        return inputs
-
-    def _origin(self, spec: MetricSpec, *more: object) -> str:
-        return hashlib.blake2b(repr((self._place, spec, more)).encode(), digest_size=8).hexdigest()
-
-
-def _selectors(compiler: Compiler, path: str, texts: Sequence[str] | None) -> tuple[Selector, ...]:
+def compile_selectors(compiler: Compiler, path: str, texts: Sequence[str] | None) -> tuple[Selector, ...]:
+    """Parses series selectors, and refuses the field at `path` if one of them is malformed."""
     try:
-        return tuple(map(_selector, texts or ()))
+        return tuple(map(_cached_selector, texts or ()))
     except ValueError as error:
         compiler.refuse(path, str(error))
         return ()
 
 
-# Thousands of sources ask for the same few series.
-_selector = lru_cache(maxsize=256)(parse_selector)
-
-
-@lru_cache(maxsize=256)
-def _wanted(names: tuple[str, ...]) -> WantedSeries:
-    return WantedSeries(Counter(names))
-
+# Thousands of sources ask for the same few series, so they share the parsed selectors.
+_cached_selector = lru_cache(maxsize=256)(parse_selector)
 
 Policy = CompiledSource  # old name

@@ -3,26 +3,40 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from rheostat.api.metric_source import MetricSpec, SetSpec
+from rheostat.metrics.policy import MetricSpec, SetSpec
+
+
+class PresetMetric(MetricSpec):
+    """Describes a metric that a source has without listing it."""
+
+    series: tuple[str, ...] = ()
+    """On a metrics page, the first of these selectors that is present is read."""
 
 
 @dataclass(frozen=True)
 class Preset:
-    metrics: tuple[MetricSpec, ...] = ()
+    """Holds the metrics and sets that come with a model server's preset or with a provider."""
+
+    metrics: tuple[PresetMetric, ...] = ()
     sets: tuple[SetSpec, ...] = ()
     repeated_by: frozenset[str] = frozenset()
     """Series of a gauge that differ only in these labels are copies, and count once."""
 
+    @classmethod
+    def of(cls, *gauges: str, counters: Sequence[str] = ()) -> "Preset":
+        """Returns the preset of a provider that gives these metrics by name."""
+        return cls(tuple(PresetMetric(name=name, counter=name in counters) for name in (*gauges, *counters)))
+
 
 def _model_server(
     queue: Sequence[str], running: Sequence[str], requests: Sequence[str], kv_cache: Sequence[str]
-) -> tuple[MetricSpec, ...]:
+) -> tuple[PresetMetric, ...]:
     """Each argument lists series selectors, of which the first that is present is read."""
     return (
-        MetricSpec(name="queue", series=tuple(queue)),
-        MetricSpec(name="running", series=tuple(running)),
-        MetricSpec(name="kvCache", series=tuple(kv_cache), reduce="max", across_pods="avg"),
-        MetricSpec(name="requests", series=tuple(requests), counter=True, if_absent=0.0),
+        PresetMetric(name="queue", series=tuple(queue)),
+        PresetMetric(name="running", series=tuple(running)),
+        PresetMetric(name="kvCache", series=tuple(kv_cache), reduce="max", across_pods="avg"),
+        PresetMetric(name="requests", series=tuple(requests), counter=True, if_absent=0.0),
     )
 
 
@@ -59,15 +73,3 @@ PRESETS = {
         )
     ),
 }
-
-RESOURCES = Preset(tuple(MetricSpec(name=name) for name in ("cpu", "cpuRequest", "memory", "memoryRequest")))
-ROUTER = Preset(
-    (
-        MetricSpec(name="waiting"),
-        MetricSpec(name="inFlight"),
-        MetricSpec(name="arrivals", counter=True),
-        MetricSpec(name="late", counter=True),
-    )
-)
-BUILT_IN = {"resources": RESOURCES, "router": ROUTER}
-"""The metrics that these providers always give."""

@@ -4,13 +4,12 @@ import json
 import math
 from collections.abc import Callable, Collection, Mapping
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from rheostat import cel
-from rheostat.api.metric_source import Reduction
 from rheostat.cel.limits import StepLimit
 from rheostat.metrics.exposition import Page, scan
-from rheostat.metrics.policy import CompiledSource, Metric, NameSet
+from rheostat.metrics.policy import CompiledSource, Metric, NameSet, Reduction
 from rheostat.metrics.samples import FetchError, Sample
 from rheostat.metrics.series import UNREADABLE, Labels, Selector, Series
 
@@ -33,6 +32,13 @@ _REDUCE: dict[Reduction, Callable[[Collection[float]], float]] = {
 }
 _NOTHING: Any = {}
 """Shared by all samples that have no sets or no unknowns, and never changed."""
+
+
+class SampleTime(NamedTuple):
+    """Says when an answer arrived. These are the last two arguments of a `Sampler`'s methods."""
+
+    now: float
+    date: datetime | None
 
 
 class Sampler:

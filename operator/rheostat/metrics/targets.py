@@ -3,15 +3,22 @@
 import math
 from bisect import bisect_left, insort
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Protocol
 
 from rheostat.api.explanation import Cell
-from rheostat.api.metric_source import Reduction
 from rheostat.metrics.coverage import COMPLETE, Coverage, estimate
-from rheostat.metrics.policy import CompiledSource
+from rheostat.metrics.policy import CompiledSource, Reduction
 from rheostat.metrics.sampler import FIRST_SAMPLE, STARTING, Sampler
 from rheostat.metrics.samples import NO_SAMPLE, Reading, Sample
+
+if TYPE_CHECKING:
+    from rheostat.metrics.merged import MergedSources
+
+Row = dict[str, Cell]
+
+NOT_MEASURED = "not measured yet"
 
 _WARM_UP = 3
 """The number of intervals for which a new pod may be idle only because it is new."""
@@ -47,9 +54,9 @@ class ScrapeTarget:
     def why(self, metric: str = "") -> str:
         """Why it has no fresh sample, or none with this metric."""
         if self.fresh:
-            cause = self.sample.unknown.get(metric, "not measured yet")
+            cause = self.sample.unknown.get(metric, NOT_MEASURED)
         else:
-            cause = self.error or ("its last answer is stale" if self.tried else "not measured yet")
+            cause = self.error or ("its last answer is stale" if self.tried else NOT_MEASURED)
         return f"{self.kind} {self.name}: {cause}" if self.name else cause
 
     def is_awaited(self, metric: str) -> bool:
@@ -58,12 +65,19 @@ class ScrapeTarget:
         return cause == STARTING or (self.new and (cause == FIRST_SAMPLE or not self.tried))
 
 
+class Watch(Protocol):
+    """Is the informer through which a source finds its targets."""
+
+    @property
+    def error(self) -> Exception | None: ...
+
+
 class TargetSet:
     """Recording a sample costs the same for any number of targets. `changed(uid)` follows each change."""
 
-    def __init__(self, policy: CompiledSource, changed: Callable[[str], object] = lambda uid: None) -> None:
+    def __init__(self, policy: CompiledSource, revised: Callable[[str], object] = lambda uid: None) -> None:
         self.policy = policy
-        self.targets: dict[str, ScrapeTarget] = {}
+        self.active: dict[str, ScrapeTarget] = {}
         self.draining: dict[str, ScrapeTarget] = {}
         """Former targets that are shutting down. They count only in the high estimate."""
         self.discovery_error = ""
@@ -78,7 +92,9 @@ class TargetSet:
         self.awaited: dict[str, dict[ScrapeTarget, None]] = {}
         """For each metric, the targets that are too new to give a value."""
         self.aggregates: dict[str, Aggregate] = {}
-        self._changed = changed
+        self.subscribers: tuple[MergedSources, ...] = ()
+        self.watch: Watch | None = None
+        self._on_revision = revised
         self._recount()
 
     @property
@@ -89,12 +105,21 @@ class TargetSet:
     @property
     def incomplete(self) -> str:
         """Why every value may leave something out, if it may."""
-        sole = self.targets.get(SINGLE_TARGET)
+        sole = self.active.get(SINGLE_TARGET)
         return self.discovery_error or (sole.sample.incomplete if sole else "")
+
+    @property
+    def all_tried(self) -> bool:
+        """Returns whether discovery has ended, and every target has answered or failed since."""
+        return self.discovery_error != NOT_MEASURED and not self.untried
+
+    @property
+    def targets(self) -> dict[str, ScrapeTarget]:  # old name
+        return self.active  # old name
 
     def overall(self) -> Sample:
         """Returns the values of a source without pods, which a DispatchPolicy sees for every pod."""
-        if (sole := self.targets.get(SINGLE_TARGET)) is not None or not self.fresh:
+        if (sole := self.active.get(SINGLE_TARGET)) is not None or not self.fresh:
             return sole.sample if sole else NO_SAMPLE
         values = {
             name: aggregate.value
@@ -106,17 +131,16 @@ class TargetSet:
     def is_partial(self, name: str) -> bool:
         """Whether more targets lack this metric than `tolerateMissing` allows."""
         lacking = self.lacking[name]
-        return bool(lacking) and len(lacking) > self.policy.tolerated(len(self.targets))
+        return bool(lacking) and len(lacking) > self.policy.tolerated(len(self.active))
 
     def add(self, uid: str, name: str, now: float = 0.0, *, new: bool = False) -> ScrapeTarget:
-        if uid not in self.targets:
+        if uid not in self.active:
             self.draining.pop(uid, None)
-            kind = "router" if self.policy.provider == "router" else "pod"
-            target = self.targets[uid] = ScrapeTarget(uid, name, now, new, kind)
+            target = self.active[uid] = ScrapeTarget(uid, name, now, new, self.policy.target_kind)
             self.untried.add(target)
             self._classify(target)
             self._revised(uid)
-        return self.targets[uid]
+        return self.active[uid]
 
     def drain(self, uid: str, until: float) -> None:
         """Takes a target out of the values, and keeps its latest sample for the high estimate.
@@ -124,7 +148,7 @@ class TargetSet:
         A server usually stops answering scrapes before it has finished its work. So that sample does not go
         stale: it counts until the target is removed, or at the latest `until` then.
         """
-        if (target := self.targets.get(uid)) is not None:
+        if (target := self.active.get(uid)) is not None:
             sample = target.sample
             self._take_out(target)
             target.sample, target.drained_at = sample, until
@@ -132,11 +156,21 @@ class TargetSet:
             self._revised(uid)
 
     def remove(self, uid: str) -> None:
-        if (target := self.targets.get(uid)) is not None:
+        if (target := self.active.get(uid)) is not None:
             self._take_out(target)
         elif self.draining.pop(uid, None) is None:
             return
         self._revised(uid)
+
+    def keep_only(self, uids: Collection[str]) -> None:
+        for uid in {*self.active, *self.draining}.difference(uids):
+            self.remove(uid)
+
+    def clear(self) -> None:
+        """Removes all targets, and goes back to the state before discovery."""
+        self.watch = None
+        self.set_discovery_error(NOT_MEASURED)
+        self.keep_only(())
 
     def set_discovery_error(self, why: str) -> None:
         if why != self.discovery_error:
@@ -145,11 +179,11 @@ class TargetSet:
 
     def record(self, target: ScrapeTarget, sample: Sample) -> None:
         """Samples must come in order of time. One from a target that has been removed is dropped."""
-        if self.targets.get(target.uid) is not target:
+        if self.active.get(target.uid) is not target:
             if self.draining.get(target.uid) is target:
                 target.sample = replace(sample, metrics={**target.sample.metrics, **sample.metrics})
                 target.answered_at = sample.taken_at
-                self._changed(target.uid)
+                self._notify(target.uid)
             return
         was_well = target.fresh and not target.error and target not in self.untried
         last = target.sample
@@ -163,12 +197,13 @@ class TargetSet:
             or sample.metrics.keys() != last.metrics.keys()
         ):
             self._classify(target)
-            self.revision += 1
-        self._changed(target.uid)
+            self._revised(target.uid)
+        else:
+            self._notify(target.uid)
 
     def fail(self, target: ScrapeTarget, error: str) -> None:
         """The last sample stays until it is stale."""
-        if self.targets.get(target.uid) is target and (error != target.error or target in self.untried):
+        if self.active.get(target.uid) is target and (error != target.error or target in self.untried):
             self.untried.discard(target)
             target.error = error
             self._classify(target)
@@ -187,7 +222,7 @@ class TargetSet:
         kept = {name for name, each in self.policy.metrics.items() if each.origin in origins}
         same_sets = {name for name, each in policy.sets.items() if self.policy.sets.get(name) == each}
         self.policy = policy
-        for target in (*self.targets.values(), *self.draining.values()):
+        for target in (*self.active.values(), *self.draining.values()):
             target.new = False
             target.sampler.retain(origins)
             if not kept:
@@ -200,7 +235,7 @@ class TargetSet:
                     unknown={name: why for name, why in target.sample.unknown.items() if name in kept},
                 )
         self.fresh = OrderedDict.fromkeys(target for target in self.fresh if target.fresh)
-        self.untried = set(self.targets.values())
+        self.untried = set(self.active.values())
         self._recount()
         self.revision += 1
 
@@ -212,8 +247,8 @@ class TargetSet:
             reading.partial = value is not None
             reading.why = silent.why(name) if silent and not self.discovery_error else self.incomplete
         elif value is None:
-            reading.no_pods = not self.targets
-            reading.why = "the sum is too large" if self.targets else "no selected pod has been Ready"
+            reading.no_pods = not self.active
+            reading.why = "the sum is too large" if self.active else "no selected pod has been Ready"
         elif coverage.unready and self._are_all_new(now):
             reading.partial, reading.why = True, "only pods that have just become Ready are measured"
         if self.fresh:
@@ -233,12 +268,36 @@ class TargetSet:
         reading.interrupted = bool(reading.why)
         return reading
 
+    def value_rows(self) -> list[Row]:
+        """Returns a row for each metric, for `rheostat explain`."""
+        readings = {name: self.reading(name) for name in self.policy.metrics}
+        return [
+            {"metric": name, "value": reading.value, "partial": reading.partial, "why": reading.why}
+            for name, reading in readings.items()
+        ]
+
+    def sample_rows(self, now: float) -> list[Row]:
+        """Returns a row for each target. Columns are named as in CEL, so a metric cannot hide a column."""
+        return [
+            {
+                **({target.kind: target.name} if target.name else {}),
+                "ageSeconds": None if target.answered_at is None else round(now - target.answered_at, 3),
+                **{f"metrics.{name}": target.sample.metrics.get(name) for name in self.policy.metrics},
+                **{
+                    f"sets.{name}": ",".join(target.sample.sets[name]) if name in target.sample.sets else None
+                    for name in self.policy.sets
+                },
+                "error": target.error if target.uid in self.active else "it is shutting down",
+            }
+            for target in sorted((*self.active.values(), *self.draining.values()), key=lambda pod: pod.name)
+        ]
+
     def _are_all_new(self, now: float) -> bool:
         """Whether traffic may not have found any pod yet, as after all of them were replaced at once."""
         return all(pod.new and now - pod.added_at < _WARM_UP * self.policy.interval for pod in self.fresh)
 
     def _take_out(self, target: ScrapeTarget) -> None:
-        del self.targets[target.uid]
+        del self.active[target.uid]
         self._set(target, NO_SAMPLE)
         self.untried.discard(target)
         for silent in (*self.lacking.values(), *self.awaited.values()):
@@ -274,7 +333,7 @@ class TargetSet:
         }
         self.lacking = {name: OrderedDict() for name in self.aggregates}
         self.awaited = {name: {} for name in self.aggregates}
-        for target in self.targets.values():
+        for target in self.active.values():
             self._classify(target)
             for name, aggregate in self.aggregates.items():
                 if name in target.sample.metrics:
@@ -282,7 +341,12 @@ class TargetSet:
 
     def _revised(self, uid: str) -> None:
         self.revision += 1
-        self._changed(uid)
+        self._on_revision(uid)
+        self._notify(uid)
+
+    def _notify(self, uid: str) -> None:
+        for subscriber in self.subscribers:
+            subscriber.changed(self, uid)
 
 
 _SHIFT = 1074
@@ -323,33 +387,3 @@ def _exact(value: float | None) -> int:
         return 0
     numerator, denominator = value.as_integer_ratio()
     return numerator << (_SHIFT + 1 - denominator.bit_length())
-
-
-Row = dict[str, Cell]
-
-
-def value_rows(fleet: TargetSet) -> list[Row]:
-    readings = {name: fleet.reading(name) for name in fleet.policy.metrics}
-    return [
-        {"metric": name, "value": each.value, "partial": each.partial, "why": each.why}
-        for name, each in readings.items()
-    ]
-
-
-def sample_rows(fleet: TargetSet, now: float) -> list[Row]:
-    """Columns are named as CEL reads them, so that no metric can take the name of another column."""
-    return [
-        {
-            **({target.kind: target.name} if target.name else {}),
-            "ageSeconds": None if target.answered_at is None else round(now - target.answered_at, 3),
-            **{f"metrics.{name}": target.sample.metrics.get(name) for name in fleet.policy.metrics},
-            **{
-                f"sets.{name}": ",".join(target.sample.sets[name]) if name in target.sample.sets else None
-                for name in fleet.policy.sets
-            },
-            "error": target.error if target.uid in fleet.targets else "it is shutting down",
-        }
-        for target in sorted(
-            (*fleet.targets.values(), *fleet.draining.values()), key=lambda target: target.name
-        )
-    ]

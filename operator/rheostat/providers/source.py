@@ -1,222 +1,187 @@
-"""The runtime object of a MetricSource: runs its provider, ages its samples and reports its health."""
+"""Runs one MetricSource: starts its provider, expires its samples and reports its status."""
 
 import asyncio
 import math
-from collections.abc import Callable, Collection, Coroutine
-from typing import Any, Protocol
+from dataclasses import dataclass
+
+from prometheus_client import CollectorRegistry
 
 from rheostat.api.explanation import Explanation
-from rheostat.api.metric_source import MetricSource, MetricSourceStatus, Targets
-from rheostat.api.status import Outcome, Problem, Waiting
+from rheostat.api.status import Outcome
+from rheostat.kube.client import Client
+from rheostat.kube.pods import Pods
+from rheostat.kube.routers import RouterLeases
 from rheostat.kube.waiting import Trigger
-from rheostat.metrics.health import Damper, health
 from rheostat.metrics.policy import CompiledSource
-from rheostat.metrics.targets import TargetSet, sample_rows, value_rows
-from rheostat.providers import external, http, pods, prometheus, resources, router
-from rheostat.providers.job import Counts, Job, Surroundings
-from rheostat.providers.keyring import Keyring
-from rheostat.runtime.budget import THROTTLED
+from rheostat.metrics.targets import NOT_MEASURED, TargetSet
+from rheostat.providers.address_filter import AddressFilter
+from rheostat.providers.interface import FetchCounts, Provider, ProviderContext
+from rheostat.providers.poller import ScrapeScheduler
+from rheostat.providers.secrets import SecretLoader
+from rheostat.providers.spec import MetricSource, MetricSourceStatus, TargetCounts
+from rheostat.providers.status import StatusDebounce, health
+from rheostat.runtime.budget import THROTTLED, CpuBudget
+from rheostat.runtime.clock import Clock
 from rheostat.runtime.runner import Applied, Runner
 
-PROVIDERS: dict[str, Callable[[Job, Any], Coroutine[Any, Any, None]]] = {
-    "pods": pods.measure,
-    "prometheus": prometheus.measure,
-    "http": http.measure,
-    "resources": resources.measure,
-    "external": external.measure,
-    "router": router.measure,
-}
-"""By the field of the spec that holds the settings, which each is given."""
-
-_STARTING = "not measured yet"
 _REPORT_GAP = 0.2
-_FIRST_REPORT = 2.0
-"""Seconds that a new or edited source waits for its slowest target before it reports on the others."""
+"""Judging health takes a pass over all targets, so it is done at most this often."""
 
 
-class Subscriber(Protocol):
-    def changed(self, fleet: TargetSet, uid: str) -> None: ...
+@dataclass(frozen=True, slots=True)
+class SourceDependencies:
+    """Holds what all sources of a process share."""
+
+    client: Client
+    pods: Pods
+    routers: RouterLeases
+    address_filter: AddressFilter
+    budget: CpuBudget
+    clock: Clock
+    registry: CollectorRegistry
 
 
-class Source(Runner):
+class SourceRunner(Runner):
+    """Is the runtime object of a MetricSource. Samples do not pass through it.
+
+    Polls record them in `targets`, which notifies the subscribers. With `on_demand`, the provider runs only
+    while there are subscribers, and no status is reported.
+    """
+
     def __init__(
         self,
         applied: Applied[MetricSource, CompiledSource],
-        surroundings: Surroundings,
-        subscribers: Callable[[], Collection[Subscriber]],
+        dependencies: SourceDependencies,
+        scheduler: ScrapeScheduler,
         *,
         on_demand: bool,
     ) -> None:
-        self.counts = Counts()
+        self.counts = FetchCounts()
         self.tried = False
-        """Each target has been tried once. New pods and edits do not undo that."""
-        self._started_at = surroundings.clock.monotonic()
-        self.fleet = TargetSet(applied.policy, self._changed)
-        self.fleet.discovery_error = _STARTING
-        self.reconsider = Trigger()
-        """Call it when the subscribers have changed."""
-        self._applied, self._surroundings = applied, surroundings
-        self._subscribers, self._on_demand = subscribers, on_demand
-        self.account = surroundings.budget.account(applied.resource.metadata.namespace, self.reconsider)
-        self._job: Job | None = None
+        """This becomes true when every target has been tried once. New pods and edits do not reset it."""
+        self.targets = TargetSet(applied.policy, self._targets_revised)
+        self.targets.discovery_error = NOT_MEASURED
+        self.requeue = Trigger()
+        """This makes `run` look at the source again, for example after its subscribers have changed."""
+        self.account = dependencies.budget.account(applied.resource.metadata.namespace, self.requeue)
+        self._applied, self._dependencies, self._scheduler = applied, dependencies, scheduler
+        self._clock, self._on_demand = dependencies.clock, on_demand
+        self._secrets: SecretLoader | None = None
         self._task: asyncio.Task[None] | None = None
-        self._timer: asyncio.TimerHandle | None = None
-        self._revision = -1
-        self._settled = False
-        self._reported_at = -math.inf
-        self._damper = Damper()
-
-    @property
-    def now(self) -> float:
-        return self._surroundings.clock.monotonic()
-
-    @property
-    def unwatched(self) -> str:
-        """What the source's targets are, if the watch of them is failing."""
-        if self.fleet.policy.per_pod and self._surroundings.pods.informer.error:
-            return "pods"
-        return (
-            "routers" if self.fleet.policy.provider == "router" and self._surroundings.routers.error else ""
-        )
+        self._expiry_timer: asyncio.TimerHandle | None = None
+        self._judged_at = -math.inf
+        self._debounce = StatusDebounce()
 
     async def run(self) -> None:
         try:
             while True:
                 self._start_or_stop()
-                await self.reconsider.wait(self._report() or self.account.throttled_for or None)
+                await self.requeue.wait(self._report() or self.account.throttled_for or None)
         finally:
             self._stop()
 
     def edited(self) -> None:
         self._stop()
-        if self._applied.policy.provider != self.fleet.policy.provider:
-            self._clear()
-        self.fleet.redefine(self._applied.policy)
-        self._rearm()
-        self.reconsider()
+        if self._applied.policy.provider != self.targets.policy.provider:
+            self.targets.clear()
+        self.targets.redefine(self._applied.policy)
+        self._set_expiry_timer()
+        self.requeue()
 
     def close(self) -> None:
         self._stop()
-        if self._timer is not None:
-            self._timer.cancel()
+        if self._expiry_timer is not None:
+            self._expiry_timer.cancel()
 
     def explain(self) -> Explanation:
-        now, fleet = self._surroundings.clock.monotonic(), self.fleet
-        fleet.expire(now)
+        now, targets = self._clock.monotonic(), self.targets
+        targets.expire(now)
         outcome = self._outcome()
         summary = [
-            f"{len(fleet.fresh)} of {len(fleet.targets)} targets have a fresh sample.",
+            f"{len(targets.fresh)} of {len(targets.active)} targets have a fresh sample.",
             *([f"{outcome.reason}: {outcome.message}."] if outcome else []),
         ]
-        return Explanation(summary, {"Metrics": value_rows(fleet), "Samples": sample_rows(fleet, now)})
+        return Explanation(summary, {"Metrics": targets.value_rows(), "Samples": targets.sample_rows(now)})
 
     def _start_or_stop(self) -> None:
         if self._task is not None and self._task.done():
             self._task.result()  # A provider ends only by failing. The controller reports that and retries.
-        wanted = not self._on_demand or bool(self._subscribers())
+        wanted = not self._on_demand or bool(self.targets.subscribers)
         if wanted and self._task is None:
-            policy, namespace = self._applied.policy, self._applied.resource.metadata.namespace
-            keyring = Keyring(
-                self._surroundings.client.in_background(), namespace, policy.auth, self.reconsider
-            )
-            self._job = Job(
-                policy, namespace, self.fleet, keyring, self.counts, self._surroundings, self.account
-            )
-            self._task = asyncio.create_task(_work(self._job))
-            self._task.add_done_callback(self.reconsider)
-            self._settled, self._started_at, self._damper = (
-                False,
-                self._surroundings.clock.monotonic(),
-                Damper(),
-            )
+            self._start()
         elif not wanted and self._task is not None:
             self._stop()
-            self._clear()
+            self.targets.clear()
             self.tried = False
+
+    def _start(self) -> None:
+        shared, resource = self._dependencies, self._applied.resource
+        namespace, (_, provider) = resource.metadata.namespace, resource.spec.provider()
+        self._secrets = SecretLoader(shared.client.in_background(), namespace, provider, self.requeue)
+        context = ProviderContext(
+            policy=self._applied.policy,
+            namespace=namespace,
+            targets=self.targets,
+            secrets=self._secrets,
+            counts=self.counts,
+            account=self.account,
+            client=shared.client,
+            pods=shared.pods,
+            routers=shared.routers,
+            address_filter=shared.address_filter,
+            clock=shared.clock,
+            scheduler=self._scheduler,
+        )
+        self._task = asyncio.create_task(_run_provider(provider, context))
+        self._task.add_done_callback(self.requeue)
+        self._judged_at, self._debounce = -math.inf, StatusDebounce()
 
     def _stop(self) -> None:
         if self._task is not None:
             self._task.cancel()
-        self._task = self._job = None
+        self._task = self._secrets = None
 
-    def _clear(self) -> None:
-        self.fleet.set_discovery_error(_STARTING)
-        for uid in (*self.fleet.targets, *self.fleet.draining):
-            self.fleet.remove(uid)
+    def _targets_revised(self, uid: str) -> None:
+        if self._expiry_timer is None:
+            self._set_expiry_timer()
+        self.tried = self.tried or self.targets.all_tried
+        self.requeue()
 
-    def _changed(self, uid: str) -> None:
-        fleet = self.fleet
-        if self._timer is None:
-            self._rearm()
-        if fleet.revision != self._revision:
-            self._revision = fleet.revision
-            self.tried = self.tried or self._has_tried_all()
-            self.reconsider()
-        for subscriber in self._subscribers():
-            subscriber.changed(fleet, uid)
-
-    def _has_tried_all(self) -> bool:
-        return self.fleet.discovery_error != _STARTING and not self.fleet.untried
-
-    def _rearm(self) -> None:
-        """One timer serves all pods, and is not moved by each sample: it fires early and is set again."""
-        if self._timer is not None:
-            self._timer.cancel()
-        delay = max(self.fleet.stale_at - self._surroundings.clock.monotonic(), 0.001)
-        self._timer = asyncio.get_running_loop().call_later(delay, self._expire) if self.fleet.fresh else None
+    def _set_expiry_timer(self) -> None:
+        """Sets one timer for the oldest sample. A new sample does not move it, so it may fire early."""
+        if self._expiry_timer is not None:
+            self._expiry_timer.cancel()
+        delay = max(self.targets.stale_at - self._clock.monotonic(), 0.001)
+        loop = asyncio.get_running_loop()
+        self._expiry_timer = loop.call_later(delay, self._expire) if self.targets.fresh else None
 
     def _expire(self) -> None:
-        self.fleet.expire(self._surroundings.clock.monotonic())
-        self._rearm()
+        self.targets.expire(self._clock.monotonic())
+        self._set_expiry_timer()
 
     def _outcome(self) -> Outcome | None:
-        if self._job is not None and self._job.keyring.problem is not None:
-            return self._job.keyring.problem
-        if self.account.throttled_for:
-            return THROTTLED
-        if self.fleet.discovery_error:
-            return (
-                None
-                if self.fleet.discovery_error == _STARTING
-                else Waiting("FetchFailed", self.fleet.discovery_error)
-            )
-        return health(self.fleet)
+        if self._secrets is not None and self._secrets.problem is not None:
+            return self._secrets.problem
+        return THROTTLED if self.account.throttled_for else health(self.targets)
 
     def _report(self) -> float | None:
-        """Returns how soon to try again, if the report has to wait."""
-        now, fleet = self._surroundings.clock.monotonic(), self.fleet
-        if self._job is None or self._on_demand:
+        """Reports the status. If the report has to wait, returns the seconds until the next try."""
+        now, targets = self._clock.monotonic(), self.targets
+        if self._task is None or self._on_demand:
             return None
-        if now < self._reported_at + _REPORT_GAP:  # Judging health takes a pass over the pods.
-            return self._reported_at + _REPORT_GAP - now
-        self._reported_at, outcome = now, self._outcome()
-        if not self._settled and (wait := self._started_at + self._patience(outcome) - now) > 0:
+        if now < self._judged_at + _REPORT_GAP:
+            return self._judged_at + _REPORT_GAP - now
+        self._judged_at, outcome = now, self._outcome()
+        if wait := self._debounce.delay(now, outcome, targets, self._applied.resource):
             return wait
         if outcome is not None:
-            if wait := self._damper.delay(now, outcome, fleet):
-                return wait
-            self._settled = True
-            targets = Targets(total=len(fleet.targets), fresh=len(fleet.fresh))
-            self._applied.report(outcome, MetricSourceStatus(targets=targets))
+            counts = TargetCounts(total=len(targets.active), fresh=len(targets.fresh))
+            self._applied.report(outcome, MetricSourceStatus(targets=counts))
         return None
 
-    def _patience(self, outcome: Outcome | None) -> float:
-        """How long after the start the first report may be held back, so that a restart changes no status."""
-        resource, fleet = self._applied.resource, self.fleet
-        policy, status = fleet.policy, resource.status
-        restarted = status.observed_generation == resource.metadata.generation
-        if not self._has_tried_all():
-            return policy.interval + policy.spec.timeout + 1 if restarted else _FIRST_REPORT
-        was_ready = restarted and any(
-            each.type == "Ready" and each.status == "True" for each in status.conditions
-        )
-        troubled = isinstance(outcome, Problem) or len(fleet.fresh) < len(fleet.targets)
-        # Without the restart, the last samples would have lasted this long.
-        return min(policy.stale_after, 60) if was_ready and troubled else 0
 
-
-async def _work(job: Job) -> None:
-    await job.keyring.load()
+async def _run_provider(provider: Provider, context: ProviderContext) -> None:
+    await context.secrets.load()
     async with asyncio.TaskGroup() as tasks:
-        tasks.create_task(job.keyring.keep_current())
-        await PROVIDERS[job.policy.provider](job, getattr(job.policy.spec, job.policy.provider))
+        tasks.create_task(context.secrets.keep_current())
+        await provider.run(context)

@@ -1,8 +1,9 @@
-"""Tests of a MetricSource: these answers give these metrics."""
+"""Runs the policy tests of a MetricSource, which check the metrics that given answers produce."""
 
 import contextlib
 from collections.abc import Iterator
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, cast
 
 from pydantic import Field, TypeAdapter, ValidationError
 
@@ -13,21 +14,26 @@ from rheostat.authoring.testing import rig
 from rheostat.authoring.testing.rig import Amount, BadStep, Explained, Mismatch, Rig, Span, Step
 from rheostat.authoring.validation import Loaded
 from rheostat.metrics.policy import CompiledSource
-from rheostat.metrics.sampler import SeriesByMetric, parse_json
-from rheostat.metrics.samples import FetchError, Sample
+from rheostat.metrics.sampler import SampleTime, SeriesByMetric, parse_json
+from rheostat.metrics.samples import FetchError
 from rheostat.metrics.series import Series
 from rheostat.metrics.targets import SINGLE_TARGET, ScrapeTarget, TargetSet
+from rheostat.providers.spec import MetricSourceSpec
 
 _AMOUNTS = TypeAdapter(list[Amount])
 
 
 class Expect(Model):
+    """Holds what a step expects of the source's metrics and sets."""
+
     metrics: dict[str, Amount] = Field(default_factory=dict)
     partial: list[str] = Field(default_factory=list)
     sets: dict[str, list[str]] = Field(default_factory=dict)
 
 
 class SourceStep(Step):
+    """Describes one round of fetches: what each target answers, and what should result."""
+
     after: Span | None = None
     answer: Any = None
     pods: dict[str, Any] | None = None
@@ -36,34 +42,30 @@ class SourceStep(Step):
 
 
 class SourceRig(Rig[SourceStep]):
+    """Plays a test's steps through the same sampler and target set that a running source uses."""
+
     step = SourceStep
 
     def __init__(self, subject: Loaded, shelf: Shelf) -> None:
         super().__init__(subject, shelf)
         self._policy: CompiledSource = subject.policy
-        self._fleet = TargetSet(self._policy)
+        _, self._provider = cast(MetricSourceSpec, subject.resource.spec).provider()
+        self._targets = TargetSet(self._policy)
         self._answers: dict[str, Any] | None = None
 
     def play(self, step: SourceStep) -> Iterator[Mismatch]:
-        fleet, expect = self._fleet, step.expect
+        targets, expect = self._targets, step.expect
         running = self._answers is not None
         if running:
             self.clock += self._policy.interval if step.after is None else step.after
         self._answers = self._answers_of(step)
-        for gone in fleet.targets.keys() - self._answers.keys():
-            fleet.remove(gone)
+        targets.keep_only(self._answers)
         for name, answer in self._answers.items():
-            target = fleet.add(name, name, self.clock, new=running)
-            try:
-                fleet.record(
-                    target, self._read(target, answer, (f"{target.kind}s", name) if name else ("answer",))
-                )
-            except FetchError as error:
-                fleet.fail(target, str(error))
-        fleet.expire(self.clock)
-        readings = {name: fleet.reading(name) for name in self._policy.metrics}
+            self._record(targets.add(name, name, self.clock, new=running), answer)
+        targets.expire(self.clock)
+        readings = {name: targets.reading(name) for name in self._policy.metrics}
         yield from rig.compare_entries(
-            "metrics", expect.metrics, {name: each.value for name, each in readings.items()}
+            "metrics", expect.metrics, {name: reading.value for name, reading in readings.items()}
         )
         rig.require_known(("expect", "partial"), expect.partial, readings)
         named = {*expect.metrics, *expect.partial} or readings.keys()
@@ -72,35 +74,50 @@ class SourceRig(Rig[SourceStep]):
             yield Mismatch(("partial",), sorted(expect.partial), partial)
         sets = {
             name: sorted(
-                {member for each in fleet.targets.values() for member in each.sample.sets.get(name, ())}
+                {member for pod in targets.active.values() for member in pod.sample.sets.get(name, ())}
             )
             for name in self._policy.sets
         }
         yield from rig.compare_entries(
-            "sets", {name: sorted(each) for name, each in expect.sets.items()}, sets
+            "sets", {name: sorted(members) for name, members in expect.sets.items()}, sets
         )
 
     def explain(self) -> Explained:
-        told = Explained()
+        explained = Explained()
         for name in self._policy.metrics:
-            if (reading := self._fleet.reading(name)).why:
-                told.reasons.append(
+            if (reading := self._targets.reading(name)).why:
+                explained.reasons.append(
                     f"metrics.{name} is {'partial' if reading.partial else 'unknown'}: {reading.why}"
                 )
-        for target in self._fleet.targets.values():
+        for target in self._targets.active.values():
             bindings = {"metrics": target.sample.metrics, "sets": target.sample.sets, "now": self.now}
-            if self._policy.provider == "http":
+            if any(metric.value for metric in self._policy.metrics.values()):
                 with contextlib.suppress(FetchError):
                     bindings["body"] = parse_json(rig.as_bytes((self._answers or {})[target.name]))
             for name, metric in self._policy.metrics.items() if target.fresh else ():
                 subject = f" of {target.kind} {target.name}" if target.name else ""
-                told.trace(f"metric {name}{subject}", metric.expression or metric.value, bindings)
-        return told
+                explained.trace(f"metric {name}{subject}", metric.expression or metric.value, bindings)
+        return explained
+
+    def _record(self, target: ScrapeTarget, given: Any) -> None:
+        answer = _Answer(
+            given, (f"{target.kind}s", target.name) if target.name else ("answer",), self._policy
+        )
+        try:
+            if given is None:
+                raise FetchError("it does not answer")
+            time = SampleTime(self.clock, self.now)
+            self._targets.record(
+                target, self._provider.read_scripted(self._policy, target.sampler, answer, time)
+            )
+        except FetchError as error:
+            self._targets.fail(target, str(error))
 
     def _answers_of(self, step: SourceStep) -> dict[str, Any]:
+        """Returns each target's answer. A step that gives none repeats those of the step before."""
         given = "answer" in step.model_fields_set
         if step.routers is not None:
-            if given or step.pods is not None or self._policy.provider != "router":
+            if given or step.pods is not None or self._policy.target_kind != "router":
                 raise BadStep(("routers",), "give `answer` alone, or `routers` alone for a router source")
             return step.routers
         if step.pods is not None:
@@ -113,33 +130,38 @@ class SourceRig(Rig[SourceStep]):
             raise BadStep((), "the first step needs `answer` or `pods`")
         return self._answers
 
-    def _read(self, target: ScrapeTarget, answer: Any, path: Path) -> Sample:
-        policy, sampler = self._policy, target.sampler
-        if answer is None:
-            raise FetchError("it does not answer")
-        if policy.provider == "http":
-            return sampler.read_json(policy, rig.as_bytes(answer), self.clock, self.now)
-        if policy.provider != "pods":
-            return sampler.read(policy, self._found(answer, path), self.clock, self.now)
-        if not isinstance(answer, str):
-            raise BadStep(path, "must be the text of a metrics page; start it with | and indent its lines")
-        return sampler.read_page(policy, rig.as_bytes(answer), self.clock, self.now)
 
-    def _found(self, answer: Any, path: Path) -> SeriesByMetric:
-        asked = [name for name, each in self._policy.metrics.items() if each.expression is None]
-        if not isinstance(answer, dict):
+@dataclass(frozen=True)
+class _Answer:
+    """Converts one target's answer in a test into the form that the provider reads."""
+
+    given: Any
+    path: Path
+    policy: CompiledSource
+
+    def body(self) -> bytes:
+        return rig.as_bytes(self.given)
+
+    def page(self) -> bytes:
+        if not isinstance(self.given, str):
             raise BadStep(
-                path, f"must be a map from metrics to numbers, such as {{{next(iter(asked), 'queue')}: 3}}"
+                self.path, "must be the text of a metrics page; start it with | and indent its lines"
             )
-        rig.require_known(path, answer, asked)
-        found: dict[str, Series] = {}
-        for name in asked:
-            given = answer.get(name)
-            try:
-                values = _AMOUNTS.validate_python(given if isinstance(given, list) else [given])
-            except ValidationError:
-                raise BadStep((*path, name), "must be a number, or a list with one for each series") from None
-            found[name] = {
-                (("#", str(index)),): each for index, each in enumerate(values) if each is not None
-            }
-        return found
+        return self.body()
+
+    def numbers(self) -> SeriesByMetric:
+        asked = [name for name, metric in self.policy.metrics.items() if metric.expression is None]
+        if not isinstance(self.given, dict):
+            example = next(iter(asked), "queue")
+            raise BadStep(self.path, f"must be a map from metrics to numbers, such as {{{example}: 3}}")
+        rig.require_known(self.path, self.given, asked)
+        return {name: self._series(name, self.given.get(name)) for name in asked}
+
+    def _series(self, name: str, given: Any) -> Series:
+        try:
+            values = _AMOUNTS.validate_python(given if isinstance(given, list) else [given])
+        except ValidationError:
+            raise BadStep(
+                (*self.path, name), "must be a number, or a list with one for each series"
+            ) from None
+        return {(("#", str(index)),): value for index, value in enumerate(values) if value is not None}

@@ -7,9 +7,9 @@ import pytest
 from yarl import URL
 
 from rheostat.metrics.samples import FetchError
-from rheostat.providers.endpoint import Endpoint
-from rheostat.providers.guard import Guard
-from rheostat.providers.keyring import ANONYMOUS
+from rheostat.providers.address_filter import AddressFilter
+from rheostat.providers.auth import ANONYMOUS
+from rheostat.providers.http_client import HttpClient
 from rheostat.runtime.budget import CpuBudget
 from rheostat.runtime.clock import Clock
 from tests.support.exporter import Exporter, response
@@ -19,9 +19,9 @@ ZIPPED = gzip.compress(b"x 1\n")
 CHUNKED = {"content_length": None, "transfer_encoding": "chunked"}
 
 
-async def fetch(url, times=1, guard=LOOPBACK):
-    with contextlib.closing(Endpoint.of_json(URL(url), guard)) as endpoint:
-        return [await endpoint.read(ANONYMOUS, CpuBudget(Clock()).account("test")) for _ in range(times)][-1]
+async def fetch(url, times=1, address_filter=LOOPBACK):
+    with contextlib.closing(HttpClient.of_json(URL(url), address_filter)) as client:
+        return [await client.read(ANONYMOUS, CpuBudget(Clock()).account("test")) for _ in range(times)][-1]
 
 
 @pytest.mark.parametrize(
@@ -97,12 +97,12 @@ async def test_a_late_answer_is_never_taken_for_the_next():
         return str(number)
 
     async with Exporter(numbered) as server:
-        with contextlib.closing(Endpoint.of_json(URL(server.url), LOOPBACK)) as endpoint:
+        with contextlib.closing(HttpClient.of_json(URL(server.url), LOOPBACK)) as client:
             with pytest.raises(TimeoutError):
-                await asyncio.wait_for(endpoint.read(ANONYMOUS, CpuBudget(Clock()).account("test")), 0.3)
+                await asyncio.wait_for(client.read(ANONYMOUS, CpuBudget(Clock()).account("test")), 0.3)
             release.set()
             assert (
-                await endpoint.read(ANONYMOUS, CpuBudget(Clock()).account("test"))
+                await client.read(ANONYMOUS, CpuBudget(Clock()).account("test"))
                 == str(len(server.requests)).encode()
             )
 
@@ -118,9 +118,12 @@ async def test_follows_no_redirect():
 async def test_judges_the_address_that_would_be_dialled(host):
     async with Exporter("1") as server:
         with pytest.raises(FetchError, match="--allow-address"):
-            await fetch(f"http://{host}:{server.port}", guard=Guard())
+            await fetch(f"http://{host}:{server.port}", address_filter=AddressFilter())
         assert not server.connections
-        assert await fetch(f"http://localhost:{server.port}", guard=Guard(allow=["127.0.0.1"])) == b"1"
+        assert (
+            await fetch(f"http://localhost:{server.port}", address_filter=AddressFilter(allow=["127.0.0.1"]))
+            == b"1"
+        )
 
 
 async def test_says_that_a_port_is_closed(free_port):

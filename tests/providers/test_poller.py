@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rheostat.providers.timetable import Poll, Timetable, next_due
+from rheostat.providers.poller import Periodic, ScrapeScheduler, next_due
 from rheostat.runtime.clock import Clock
 from tests.support.waiting import eventually_async
 
@@ -32,9 +32,18 @@ def test_polls_of_one_phase_fall_into_step_wherever_they_began(interval, first, 
     assert beats == pytest.approx(round(beats), abs=1e-4)
 
 
+class Poll(Periodic):
+    def __init__(self, scheduler, interval, work):
+        super().__init__(scheduler, interval, 0)
+        self._work = work
+
+    async def attempt(self):
+        return await self._work()
+
+
 async def test_a_closed_poll_is_never_started_again_whatever_it_was_doing():
-    timetable, attempts = (
-        Timetable(Clock()),
+    scheduler, attempts = (
+        ScrapeScheduler(Clock()),
         dict.fromkeys(["unstarted", "waiting", "hung", "itself", "open"], 0),
     )
 
@@ -47,7 +56,7 @@ async def test_a_closed_poll_is_never_started_again_whatever_it_was_doing():
                 polls[name].close()
             return True
 
-        return Poll(timetable, 0.01, 0, attempt)
+        return Poll(scheduler, 0.01, attempt)
 
     tasks = asyncio.all_tasks()
     polls = {name: poll(name) for name in attempts}
@@ -69,13 +78,13 @@ async def test_a_closed_poll_is_never_started_again_whatever_it_was_doing():
 
 
 async def test_a_crowd_that_is_due_at_once_starts_over_many_turns_of_the_loop():
-    timetable, started, most = Timetable(Clock()), [], 0
+    scheduler, started, most = ScrapeScheduler(Clock()), [], 0
 
     async def hang():
         started.append(None)
         await asyncio.Future()
 
-    polls = [Poll(timetable, 0.05, 0, hang) for _ in range(500)]
+    polls = [Poll(scheduler, 0.05, hang) for _ in range(500)]
     time.sleep(0.11)  # noqa: ASYNC251 (a busy loop)
     while (before := len(started)) < len(polls):
         await asyncio.sleep(0)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from rheostat.providers.guard import Guard
+from rheostat.providers.address_filter import AddressFilter
 
 
 @pytest.mark.parametrize(
@@ -13,21 +13,21 @@ from rheostat.providers.guard import Guard
     ],
 )
 def test_loopback_and_link_local_are_refused_however_they_are_written(address):
-    assert not Guard().permits(address)
+    assert not AddressFilter().permits(address)
 
 
 @pytest.mark.parametrize("address", ["10.0.0.1", "192.0.2.1", "fd00::1", "2001:db8::1", "::ffff:10.0.0.1"])
 def test_other_addresses_are_permitted(address):
-    assert Guard().permits(address)
+    assert AddressFilter().permits(address)
 
 
 def test_the_most_specific_network_decides_and_deny_wins_a_tie():
-    guard = Guard(
+    address_filter = AddressFilter(
         allow=["10.0.0.0/8", "127.0.0.1", "192.0.2.0/24"], deny=["0.0.0.0/0", "10.1.0.0/16", "192.0.2.0/24"]
     )
     addresses = ["10.2.0.1", "10.1.0.1", "127.0.0.1", "127.0.0.2", "192.0.2.1", "198.51.100.1"]
-    assert list(filter(guard.permits, addresses)) == ["10.2.0.1", "127.0.0.1"]
+    assert list(filter(address_filter.permits, addresses)) == ["10.2.0.1", "127.0.0.1"]
 
 
 def test_allowing_everything_does_not_open_loopback():
-    assert not Guard(allow=["0.0.0.0/0"]).permits("127.0.0.1")
+    assert not AddressFilter(allow=["0.0.0.0/0"]).permits("127.0.0.1")

@@ -1,0 +1,166 @@
+"""Defines a source's `auth` settings, and builds credentials from the Secrets that they refer to.
+
+Nothing here is tied to one protocol. A provider that does not speak HTTP takes the TLS context, and reads
+the raw value of any `SecretKey` in its settings from `SourceCredentials.values`.
+"""
+
+import base64
+import re
+import ssl
+import tempfile
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Annotated
+
+from pydantic import Field
+
+from rheostat.api.base import Model, Rule, exactly_one
+from rheostat.api.fields import ObjectName, keyed_by
+from rheostat.api.status import ProblemError, Waiting
+
+_HEADER_VALUE = re.compile(rb"[\t\x20-\x7e\x80-\xff]{1,16384}")
+
+
+class SecretKey(Model):
+    """Refers to one value in a Secret."""
+
+    name: ObjectName
+    """The name of a Secret in this namespace. The Secret must have the label rheostat.dev/use: "true"."""
+    key: Annotated[str, Field(pattern=r"^[-._a-zA-Z0-9]+$", max_length=253)]
+    """The key in that Secret."""
+
+
+class BasicAuth(Model):
+    """Refers to a user's name and password."""
+
+    username: SecretKey
+    """The Secret key that holds the user's name."""
+    password: SecretKey
+    """The Secret key that holds the password."""
+
+
+class Header(Model):
+    """Describes one extra HTTP header."""
+
+    cel_rules = (exactly_one("value", "valueFrom"),)
+
+    name: Annotated[str, Field(pattern=r"^[-A-Za-z0-9_]+$", max_length=128)]
+    """The header's name."""
+    value: Annotated[str, Field(pattern=r"^[ -~]*$", max_length=1024)] | None = None
+    """The header's value, if it is not secret. A tenant's name is an example."""
+    value_from: SecretKey | None = None
+    """The Secret key that holds the header's value."""
+
+
+class ClientCertificate(Model):
+    """Refers to a Secret of the type kubernetes.io/tls."""
+
+    name: ObjectName
+    """The name of a Secret in this namespace that has the keys tls.crt and tls.key, and the label
+    rheostat.dev/use: "true"."""
+
+
+class Auth(Model):
+    """Holds the credentials and the TLS settings of a provider."""
+
+    cel_rules = (Rule("!(has(self.bearerToken) && has(self.basic))", "give bearerToken or basic, not both"),)
+
+    bearer_token: SecretKey | None = None
+    """The Secret key that holds a token, which is sent as `Authorization: Bearer`."""
+    basic: BasicAuth | None = None
+    """The user's name and password for HTTP basic authentication."""
+    headers: Annotated[tuple[Header, ...], Field(max_length=16), keyed_by("name")] = ()
+    """Extra headers to send with each request."""
+    ca: SecretKey | None = None
+    """The Secret key that holds the PEM certificates to trust. They replace the system's certificates."""
+    client_certificate: ClientCertificate | None = None
+    """The certificate to present to the server."""
+    server_name: ObjectName | None = None
+    """The name to expect in the server's certificate. The default is the URL's host or the pod's IP
+    address."""
+
+
+SecretValues = Mapping[SecretKey, bytes]
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class SourceCredentials:
+    """Holds what a provider needs in order to connect. It is replaced whenever a Secret's value changes."""
+
+    values: SecretValues = field(default_factory=dict)
+    headers: dict[str, str] = field(default_factory=dict)
+    tls: ssl.SSLContext | None = None
+    """This is None if the system's certificates are to be trusted and no certificate is presented."""
+    server_name: str | None = None
+
+    @classmethod
+    def build(cls, auth: Auth | None, values: SecretValues) -> "SourceCredentials":
+        """Raises ProblemError if a value cannot be used as `auth` says."""
+        if auth is None:
+            return cls(values)
+        return cls(values, _headers(auth, values), _tls(auth, values), auth.server_name)
+
+
+ANONYMOUS = SourceCredentials()
+
+
+def secret_keys(settings: object) -> Iterator[SecretKey]:
+    """Yields every reference to a Secret in a provider's settings, at any depth."""
+    if isinstance(settings, SecretKey):
+        yield settings
+    elif isinstance(settings, ClientCertificate):
+        yield from (SecretKey(name=settings.name, key=key) for key in ("tls.crt", "tls.key"))
+    elif isinstance(settings, Model | tuple):
+        for part in settings if isinstance(settings, tuple) else vars(settings).values():
+            yield from secret_keys(part)
+
+
+def invalid_secret(message: str) -> ProblemError:
+    return ProblemError(Waiting("SecretInvalid", message))
+
+
+def _headers(auth: Auth, values: SecretValues) -> dict[str, str]:
+    def text(reference: SecretKey) -> str:
+        value = values[reference].strip()  # `echo` and editors add a newline.
+        if not _HEADER_VALUE.fullmatch(value):
+            raise invalid_secret(
+                f"the key {reference.key} of the Secret {reference.name} must hold one line of up to 16 KiB"
+            )
+        return value.decode("latin-1")
+
+    headers = {
+        header.name.title(): text(header.value_from) if header.value_from else header.value or ""
+        for header in auth.headers
+    }
+    if auth.bearer_token:
+        headers["Authorization"] = f"Bearer {text(auth.bearer_token)}"
+    if auth.basic:
+        pair = b":".join(values[key].rstrip(b"\r\n") for key in (auth.basic.username, auth.basic.password))
+        headers["Authorization"] = f"Basic {base64.b64encode(pair).decode()}"
+    return headers
+
+
+def _tls(auth: Auth, values: SecretValues) -> ssl.SSLContext | None:
+    if auth.ca is None and auth.client_certificate is None:
+        return None
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+    if auth.ca is None:
+        context.load_default_certs()
+    else:
+        try:
+            context.load_verify_locations(cadata=values[auth.ca].decode("ascii", errors="ignore"))
+        except (ssl.SSLError, ValueError):
+            message = f"the key {auth.ca.key} of the Secret {auth.ca.name} is no PEM certificate"
+            raise invalid_secret(message) from None
+    if secret := auth.client_certificate:
+        try:
+            with tempfile.NamedTemporaryFile() as file:  # The ssl module reads a key only from a file.
+                file.write(b"\n".join(values[key] for key in secret_keys(secret)))
+                file.flush()
+                context.load_cert_chain(file.name, password="")
+        except ssl.SSLError:
+            raise invalid_secret(
+                f"tls.crt and tls.key of the Secret {secret.name} are not a certificate and its plain key"
+            ) from None
+    return context

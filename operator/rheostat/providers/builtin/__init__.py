@@ -1,0 +1,29 @@
+"""Registers the providers. A field of `ProviderFields` is all that a new provider needs outside its file."""
+
+from typing import get_args
+
+from rheostat.api.base import Model
+from rheostat.providers.builtin.external import ExternalProvider
+from rheostat.providers.builtin.http import HttpProvider
+from rheostat.providers.builtin.pods import PodsProvider
+from rheostat.providers.builtin.prometheus import PrometheusProvider
+from rheostat.providers.builtin.resources import ResourcesProvider
+from rheostat.providers.builtin.router import RouterProvider
+from rheostat.providers.interface import Provider
+
+
+class ProviderFields(Model):
+    """Holds the fields of a MetricSource's spec that choose its provider. A source sets exactly one."""
+
+    pods: PodsProvider | None = PodsProvider.field()
+    prometheus: PrometheusProvider | None = PrometheusProvider.field()
+    http: HttpProvider | None = HttpProvider.field()
+    resources: ResourcesProvider | None = ResourcesProvider.field()
+    external: ExternalProvider | None = ExternalProvider.field()
+    router: RouterProvider | None = RouterProvider.field()
+
+
+PROVIDERS: dict[str, type[Provider]] = {
+    field.alias or name: get_args(field.annotation)[0] for name, field in ProviderFields.model_fields.items()
+}
+"""Each provider's class, by the name that a manifest uses for it."""

@@ -1,0 +1,144 @@
+"""The `pods` provider. Each pod has a poll and a connection of its own, so one that hangs delays no other."""
+
+import asyncio
+import re
+from dataclasses import replace
+from typing import TYPE_CHECKING, Annotated, Literal, cast
+
+from pydantic import Field
+
+from rheostat.api.fields import IntOrString
+from rheostat.api.rules import Compiler
+from rheostat.api.selectors import LabelSelector
+from rheostat.metrics.exposition import Page, Scanner
+from rheostat.metrics.policy import (
+    CompiledSource,
+    Metric,
+    MetricSpec,
+    NameSet,
+    SeriesSelectors,
+    compile_selectors,
+)
+from rheostat.metrics.sampler import Sampler, SampleTime
+from rheostat.metrics.samples import Sample
+from rheostat.metrics.series import NAME
+from rheostat.metrics.targets import ScrapeTarget
+from rheostat.providers.auth import Auth
+from rheostat.providers.http_client import HttpClient, check_auth
+from rheostat.providers.interface import Provider, ProviderContext, ScriptedAnswer
+from rheostat.providers.poller import Poll
+
+if TYPE_CHECKING:
+    from rheostat.kube.pods import Pod
+
+_PORT_NAME = r"(?=.*[a-z])[a-z0-9]([-a-z0-9]{0,13}[a-z0-9])?"
+_ACCEPT_PLAIN = "text/plain;version=0.0.4,*/*;q=0.1"
+_ACCEPT_UTF8 = (
+    "text/plain;version=1.0.0;escaping=allow-utf-8,"
+    "text/plain;version=0.0.4;escaping=allow-utf-8;q=0.9,*/*;q=0.1"
+)
+
+
+class SeriesMetric(MetricSpec):
+    """Describes a metric that is read from a pod's metrics page."""
+
+    series: SeriesSelectors | None = None
+    """a series selector, such as http_requests_total{status=~"5.."}, or a list of them. The first one that is
+    present is read."""
+
+
+class PodsProvider(Provider):
+    """Scrapes a Prometheus or OpenMetrics page from each pod."""
+
+    default_interval = 2.0
+    metric_model = SeriesMetric
+    target_kind = "pod"
+    allows_sets = True
+
+    selector: LabelSelector
+    """Selects the pods to scrape, in this namespace. A pod counts from the time that it is first Ready."""
+    port: IntOrString
+    """The port to scrape, as a number or as the name of a container's port."""
+    path: Annotated[str, Field(pattern=r"^/[!-~]*$", max_length=2048)] = "/metrics"
+    """The path of the page, with a query if it needs one."""
+    scheme: Literal["http", "https"] = "http"
+    """Whether to use TLS."""
+    auth: Auth | None = None
+    """Credentials and TLS settings."""
+
+    def check(self, compiler: Compiler, path: str) -> None:
+        if not (0 < self.port < 65536 if isinstance(self.port, int) else re.fullmatch(_PORT_NAME, self.port)):
+            compiler.refuse(
+                f"{path}.port", "must be a number from 1 to 65535, without quotes, or a container port's name"
+            )
+        check_auth(compiler, f"{path}.auth", self.auth, secure=self.scheme == "https")
+
+    def compile_metric(self, compiler: Compiler, path: str, metric: Metric) -> Metric:
+        series = cast(SeriesMetric, metric.spec).series
+        return replace(metric, selectors=compile_selectors(compiler, f"{path}.series", series))
+
+    async def run(self, context: ProviderContext) -> None:
+        accept = _accept_header(context.policy)
+        polls: dict[ScrapeTarget, _PodPoll] = {}
+
+        def changed(target: ScrapeTarget, pod: "Pod | None") -> None:
+            address = (pod.ip or "", pod.port(self.port) or 0) if pod else None
+            if target in polls and polls[target].http.address != address:
+                polls.pop(target).close()
+            if address is None or target in polls:
+                return
+            if not address[1]:
+                context.targets.fail(target, f"it has no port named {self.port}")
+                return
+            http = HttpClient(address, self.path, accept, secure=self.scheme == "https", address_filter=None)
+            polls[target] = _PodPoll(context, target, http)
+
+        try:
+            async with context.pod_targets(self.selector, changed):
+                await asyncio.Future()
+        finally:
+            for poll in polls.values():
+                poll.close()
+
+    def read_scripted(
+        self, policy: CompiledSource, sampler: Sampler, answer: ScriptedAnswer, time: SampleTime
+    ) -> Sample:
+        return sampler.read_page(policy, answer.page(), *time)
+
+
+class _PodPoll(Poll[Page]):
+    """Scrapes one pod at one address."""
+
+    __slots__ = ("http",)
+
+    def __init__(self, context: ProviderContext, target: ScrapeTarget, http: HttpClient) -> None:
+        super().__init__(context, (target,))
+        self.http = http
+
+    async def fetch(self) -> Page:
+        scanner = Scanner(self.context.policy.wanted)
+        await self.http.stream(self.context.secrets.credentials, scanner.feed, self.context.account)
+        return scanner.finish()
+
+    def read(self, target: ScrapeTarget, answer: Page, time: SampleTime) -> Sample:
+        return target.sampler.read_page(self.context.policy, answer, *time)
+
+    def close(self) -> None:
+        super().close()
+        self.http.close()
+
+
+def _accept_header(policy: CompiledSource) -> str:
+    """Asks for UTF-8 names only if the source uses one. Otherwise exporters turn dots into underscores."""
+    readers: list[Metric | NameSet] = [*policy.metrics.values(), *policy.sets.values()]
+    names = [
+        *policy.wanted.uses,
+        *(
+            matcher.label
+            for reader in readers
+            for selector in reader.selectors
+            for matcher in selector.matchers
+        ),
+        *(name_set.label for name_set in policy.sets.values()),
+    ]
+    return _ACCEPT_PLAIN if all(re.fullmatch(NAME, name) for name in names) else _ACCEPT_UTF8

@@ -1,0 +1,373 @@
+"""A small HTTP/1.1 client that fetches one URL again and again over a connection that it keeps.
+
+A general client takes more CPU than the rest of a scrape, and more memory than all else that is kept for a
+pod. This one only sends GET requests and follows no redirects. It hands the body over in pieces as it
+arrives, so a large page is never held whole. It charges that work to the source's CPU account.
+"""
+
+import asyncio
+import contextlib
+import os
+import re
+import ssl
+import zlib
+from collections.abc import Callable, Iterator
+from functools import cache
+from importlib.metadata import version
+from typing import Annotated, cast
+
+import httptools
+from pydantic import Field
+from yarl import URL
+
+from rheostat.api.rules import Compiler
+from rheostat.kube.waiting import Trigger
+from rheostat.metrics.exposition import PAGE_LIMIT
+from rheostat.metrics.sampler import JSON_LIMIT
+from rheostat.metrics.samples import FetchError
+from rheostat.providers.address_filter import AddressFilter
+from rheostat.providers.auth import Auth, SourceCredentials
+from rheostat.runtime.budget import Account
+
+JSON = "application/json"
+HttpUrl = Annotated[str, Field(pattern=r"^https?://", max_length=2048)]
+Sink = Callable[[bytes], None]
+"""Takes the next piece of a body, and raises FetchError when the body is too large."""
+
+_USER_AGENT = f"rheostat/{version('rheostat')}"
+_OWN_HEADERS = {"host", "connection", "content-length", "transfer-encoding", "accept-encoding", "upgrade"}
+_WORTH_COMPRESSING = 2**18
+"""For a body that is smaller than this, gzip costs both ends more than it saves."""
+_FALLBACK_AFTER = 1.0
+"""The client waits this many seconds for one of a host's addresses before it tries the next."""
+_BACKLOG = 4
+"""When this many reads wait to be parsed, the client stops reading from the socket."""
+_WORK_PER_TURN = 0.005
+"""After this many CPU seconds on one answer, the client asks the CPU budget for another turn."""
+_HEAD_LIMIT = 2**16
+_WIRE_LIMIT = 2 * PAGE_LIMIT
+_PIECE = 2**18
+_CUT_SHORT = "the answer was cut short"
+_ADVICE = {
+    3: "redirects are not followed, so give the final address",
+    401: "check auth",
+    403: "check auth",
+    404: "check the path",
+}
+
+
+class HttpError(FetchError):
+    """Reports an answer whose status is neither 200 nor 204."""
+
+    def __init__(self, status: int) -> None:
+        advice = _ADVICE.get(status) or _ADVICE.get(status // 100)
+        super().__init__(f"the server answered HTTP {status}" + (f"; {advice}" if advice else ""))
+        self.status = status
+
+
+class _UnansweredError(FetchError):
+    """Reports a connection that closed before any byte came. The server may just have closed an idle one."""
+
+    def __init__(self) -> None:
+        super().__init__("the server closed the connection without answering; check the TLS settings")
+
+
+class HttpClient:
+    """Fetches one URL. Leave out the address filter only for an IP address that Kubernetes gave."""
+
+    __slots__ = ("_accept", "_connection", "_credentials", "_filter", "_large", "_path", "_secure", "address")
+
+    def __init__(
+        self,
+        address: tuple[str, int],
+        path: str,
+        accept: str,
+        *,
+        secure: bool,
+        address_filter: AddressFilter | None,
+    ) -> None:
+        self.address, self._path, self._accept = address, path, accept
+        self._secure, self._filter = secure, address_filter
+        self._connection: _Connection | None = None
+        self._credentials: SourceCredentials | None = None
+        self._large = True
+
+    @classmethod
+    def of_json(cls, url: URL, address_filter: AddressFilter) -> "HttpClient":
+        """Returns a client for a URL that a source's author wrote, and that answers with JSON."""
+        address = url.raw_host or "", url.port or 0
+        return cls(
+            address, url.raw_path_qs, JSON, secure=url.scheme == "https", address_filter=address_filter
+        )
+
+    async def stream(self, credentials: SourceCredentials, sink: Sink, account: Account) -> None:
+        """Passes the body to `sink` in pieces, or raises FetchError. The caller sets the time limit."""
+        if credentials is not self._credentials:
+            self.close()  # The connection was made with other certificates.
+            self._credentials = credentials
+        request, size = self._request(credentials), None
+        if self._connection is not None:
+            with contextlib.suppress(_UnansweredError):
+                size = await self._connection.get(request, sink, account)
+        if size is None:
+            self._connection = await self._connect(credentials)
+            size = await self._connection.get(request, sink, account)
+        self._large = size > _WORTH_COMPRESSING
+
+    async def read(self, credentials: SourceCredentials, account: Account) -> bytes:
+        """Returns the whole body, up to the limit for JSON."""
+        body = bytearray()
+
+        def collect(piece: bytes) -> None:
+            if len(body) + len(piece) > JSON_LIMIT:
+                raise FetchError(f"the answer is larger than the limit of {JSON_LIMIT // 2**20} MiB")
+            body.extend(piece)
+
+        await self.stream(credentials, collect, account)
+        return bytes(body)
+
+    def close(self) -> None:
+        if self._connection is not None:
+            self._connection.close()
+
+    def _request(self, credentials: SourceCredentials) -> bytes:
+        host, port = self.address
+        authority = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+        headers = {
+            "Host": authority.removesuffix(":443" if self._secure else ":80"),
+            "User-Agent": _USER_AGENT,
+            "Accept": self._accept,
+            "Accept-Encoding": "gzip" if self._large else "identity",
+        }
+        lines = [f"{name}: {value}\r\n" for name, value in (headers | credentials.headers).items()]
+        return f"GET {self._path} HTTP/1.1\r\n{''.join(lines)}\r\n".encode("latin-1")
+
+    async def _connect(self, credentials: SourceCredentials) -> "_Connection":
+        *others, last = (
+            self.address[:1] if self._filter is None else await self._filter.resolve(*self.address)
+        )
+        for ip in others:
+            with contextlib.suppress(FetchError, TimeoutError):
+                async with asyncio.timeout(_FALLBACK_AFTER):
+                    return await self._dial(ip, credentials)
+        return await self._dial(last, credentials)
+
+    async def _dial(self, ip: str, credentials: SourceCredentials) -> "_Connection":
+        host, port = self.address
+        try:
+            _, connection = await asyncio.get_running_loop().create_connection(
+                _Connection,
+                ip,
+                port,
+                ssl=(credentials.tls or _system_tls()) if self._secure else None,
+                server_hostname=(credentials.server_name or host.rstrip(".")) if self._secure else None,
+            )
+        except ssl.SSLCertVerificationError as error:
+            raise FetchError(
+                f"the server's certificate is not trusted ({error.verify_message.rstrip('.')}); "
+                "check auth.ca and auth.serverName"
+            ) from None
+        except ssl.SSLError as error:
+            raise FetchError(f"TLS failed ({error.reason}); check the scheme and auth") from None
+        except OSError as error:
+            cause = os.strerror(error.errno).lower() if error.errno else "the connection was closed"
+            raise FetchError(f"cannot connect to port {port}: {cause}") from None
+        return connection
+
+
+@cache
+def _system_tls() -> ssl.SSLContext:
+    return ssl.create_default_context()
+
+
+class _Connection(asyncio.Protocol):
+    """Carries one request at a time over a socket, and applies backpressure to the server."""
+
+    __slots__ = ("_arrived", "_broken", "_expecting", "_transport", "_unread")
+
+    def __init__(self) -> None:
+        self._transport: asyncio.Transport | None = None
+        self._unread: list[bytes] = []
+        self._arrived = Trigger()
+        self._expecting = self._broken = False
+
+    async def get(self, request: bytes, sink: Sink, account: Account) -> int:
+        """Sends a request and returns the size of the body. A failure or a cancellation closes the socket."""
+        if self._transport is None or self._transport.is_closing():
+            raise _UnansweredError
+        response, reusable, worked = _Response(), False, 0.0
+        self._expecting = True
+        try:
+            self._transport.write(request)
+            while not response.complete:
+                pieces = await self._receive(response)
+                while _take_piece(pieces, sink, account):
+                    if (worked := worked + account.last_charge) > _WORK_PER_TURN:
+                        await account.turn()
+                        worked = 0.0
+            response.finish()
+            reusable = response.keep_alive and not self._unread
+            return response.size
+        finally:
+            self._expecting = False
+            response.release()
+            if not reusable:
+                self.close()
+
+    def close(self) -> None:
+        self._unread.clear()
+        if self._transport is not None:
+            self._transport.abort()
+            self._transport = None
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+
+    def data_received(self, data: bytes) -> None:
+        if not self._expecting:
+            self.close()  # Otherwise this data would be read as the answer to the next request.
+        elif self._transport is not None:
+            self._unread.append(data)
+            self._arrived()
+            if len(self._unread) == _BACKLOG:
+                self._transport.pause_reading()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._transport, self._broken = None, exc is not None
+        self._arrived()
+
+    async def _receive(self, response: "_Response") -> Iterator[bytes]:
+        """Waits for the next read, and returns its pieces, which are decoded as they are taken."""
+        while not self._unread and self._transport is not None:
+            await self._arrived.wait()
+        if not self._unread:
+            if not response.received:
+                raise _UnansweredError
+            response.closed(cleanly=not self._broken)
+            return iter(())
+        data = self._unread.pop(0)
+        if len(self._unread) == _BACKLOG - 1 and self._transport and not self._transport.is_closing():
+            self._transport.resume_reading()
+        return response.feed(data)
+
+
+def _take_piece(pieces: Iterator[bytes], sink: Sink, account: Account) -> bool:
+    """Decodes the next piece and passes it to the sink. Returns whether there was one."""
+    with account:
+        for piece in pieces:
+            sink(piece)
+            return True
+    return False
+
+
+class _Response:
+    """Turns the bytes of one response into the pieces of its body. llhttp calls the `on_` methods."""
+
+    def __init__(self) -> None:
+        self.complete = self.keep_alive = False
+        self.received = 0
+        self.size = 0
+        """This is the decompressed size of the body so far."""
+        self._parser = httptools.HttpResponseParser(self)
+        self._status = 0
+        self._headers: dict[bytes, bytes] = {}
+        self._chunks: list[bytes] = []
+        self._gzip: zlib._Decompress | None = None
+        self._tail = b""
+
+    def feed(self, data: bytes) -> Iterator[bytes]:
+        """Parses one read and yields its part of the body in small pieces, however well it was compressed."""
+        self.received += len(data)
+        try:
+            self._parser.feed_data(data)
+        except (httptools.HttpParserError, httptools.HttpParserUpgrade):
+            raise FetchError("the answer is not HTTP/1.1; check the port and the scheme") from None
+        if self.received > (_WIRE_LIMIT if self._status else _HEAD_LIMIT):
+            raise FetchError("the answer, or its header, is larger than the limit")
+        if self._status not in (0, 200, 204):
+            raise HttpError(self._status)
+        body = b"".join(self._chunks)
+        self._chunks.clear()
+        for piece in self._decoded(body):
+            self.size += len(piece)
+            self._tail = (self._tail + piece[-16:])[-16:]
+            yield piece
+
+    def closed(self, *, cleanly: bool) -> None:
+        """Handles the end of the connection, which completes a body only if it has no other framing."""
+        if not (cleanly and self._status) or self._headers.keys() & {b"content-length", b"transfer-encoding"}:
+            raise FetchError(_CUT_SHORT)
+        self.complete = True
+
+    def finish(self) -> None:
+        """Raises FetchError if a gzip stream or an OpenMetrics page lacks its end marker."""
+        is_open_metrics = self._headers.get(b"content-type", b"").startswith(b"application/openmetrics-text")
+        if (self._gzip and not self._gzip.eof) or (is_open_metrics and b"# EOF" not in self._tail):
+            raise FetchError(_CUT_SHORT)
+
+    def release(self) -> None:
+        """Breaks the cycle with the parser, so that no scrape leaves work for the garbage collector."""
+        del self._parser
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        if not self._status:
+            self._headers[name.lower()] = value
+
+    def on_headers_complete(self) -> None:
+        if not self._status and (status := self._parser.get_status_code()) >= 200:
+            self._status = status
+
+    def on_body(self, chunk: bytes) -> None:
+        if not self.complete:
+            self._chunks.append(chunk)
+
+    def on_message_complete(self) -> None:
+        self.keep_alive = not self.complete and self._parser.should_keep_alive()
+        self.complete = bool(self._status)
+
+    def _decoded(self, data: bytes) -> Iterator[bytes]:
+        encoding = self._headers.get(b"content-encoding", b"identity").strip().lower()
+        if encoding == b"identity":
+            yield data
+            return
+        if encoding not in (b"gzip", b"x-gzip"):
+            raise FetchError("the answer is compressed with something other than gzip")
+        try:
+            while data:
+                if self._gzip is None or self._gzip.eof:
+                    self._gzip = zlib.decompressobj(16 + zlib.MAX_WBITS)
+                yield self._gzip.decompress(data, _PIECE)
+                data = self._gzip.unused_data or self._gzip.unconsumed_tail
+        except zlib.error:
+            raise FetchError("the answer is not valid gzip") from None
+
+
+def check_url(compiler: Compiler, path: str, text: str, auth: Auth | None) -> None:
+    """Checks the `url` and `auth` fields of the provider at `path`."""
+    try:
+        url = URL(text)
+        usable = bool(url.port) and re.fullmatch(r"[-\w.:]+", url.raw_host or "", re.ASCII) is not None
+    except ValueError:
+        usable = False
+    if not usable:
+        compiler.refuse(
+            f"{path}.url", "is not a URL; write one like http://queue.jobs:8080/stats or https://[fd00::1]"
+        )
+    elif url.user is not None or url.password is not None:
+        compiler.refuse(
+            f"{path}.url", "must not hold credentials; put them in a Secret and name it in auth.basic"
+        )
+    check_auth(compiler, f"{path}.auth", auth, secure=text.startswith("https"))
+
+
+def check_auth(compiler: Compiler, path: str, auth: Auth | None, *, secure: bool) -> None:
+    """Refuses TLS settings without TLS, and headers that would be sent twice."""
+    if auth is None:
+        return
+    if not secure and (auth.ca or auth.client_certificate or auth.server_name):
+        compiler.refuse(path, "ca, clientCertificate and serverName need https")
+    taken = _OWN_HEADERS | ({"authorization"} if auth.bearer_token or auth.basic else set())
+    for index, header in enumerate(auth.headers):
+        if header.name.lower() in taken:
+            compiler.refuse(f"{path}.headers[{index}].name", f"{header.name} is set already; leave it out")
+        taken.add(header.name.lower())

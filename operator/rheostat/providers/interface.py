@@ -1,0 +1,191 @@
+"""Defines what a provider is, and what it is given while it runs.
+
+A provider is one way of measuring, such as scraping pods or querying Prometheus. Its class is the model of
+its settings in a MetricSource's spec, and it also holds its behaviour. The CRD, `rheostat validate`,
+`rheostat test` and the running source all learn about the provider from that class.
+
+Every command that reads a policy imports every provider's file. A provider must therefore import a slow
+library, such as a client or `rheostat.kube.client`, only inside the function that uses it.
+"""
+
+import contextlib
+import inspect
+import random
+from abc import abstractmethod
+from collections.abc import AsyncIterator, Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol
+
+from pydantic import Field
+
+from rheostat.api.base import Model
+from rheostat.api.durations import format_duration
+from rheostat.api.rules import Compiler, Declarations
+from rheostat.api.selectors import LabelSelector
+from rheostat.kube.waiting import Trigger
+from rheostat.metrics.policy import CompiledSource, Metric, MetricSpec
+from rheostat.metrics.presets import Preset
+from rheostat.metrics.sampler import Sampler, SampleTime, SeriesByMetric
+from rheostat.metrics.samples import Sample
+from rheostat.metrics.targets import SINGLE_TARGET, ScrapeTarget, TargetSet
+
+if TYPE_CHECKING:
+    from rheostat.kube.client import Client
+    from rheostat.kube.informer import Informer
+    from rheostat.kube.pods import Pod, Pods, Selection
+    from rheostat.kube.routers import RouterLeases
+    from rheostat.providers.address_filter import AddressFilter
+    from rheostat.providers.poller import ScrapeScheduler
+    from rheostat.providers.secrets import SecretLoader
+    from rheostat.runtime.budget import Account
+    from rheostat.runtime.clock import Clock
+
+_POLLS_PER_PHASE = 8
+"""This many pods of a source are scraped at one moment and share a decision. More would cause a burst."""
+
+
+class ScriptedAnswer(Protocol):
+    """Gives the answer that a step of a policy test has written down, in the form that a provider reads."""
+
+    def numbers(self) -> SeriesByMetric:
+        """Returns the answer as a map from each measured metric to its series."""
+
+    def page(self) -> bytes:
+        """Returns the answer as the text of a metrics page."""
+
+    def body(self) -> bytes:
+        """Returns the answer as the body of a JSON response."""
+
+
+class Provider(Model):
+    """Is the base of every provider. A subclass's fields are its settings, and its docstring goes in the CRD.
+
+    Each `SecretKey` among the settings is loaded and kept current, and a field named `auth` may be edited
+    without losing the source's history.
+    """
+
+    default_interval: ClassVar[float] = 15.0
+    metric_model: ClassVar[type[MetricSpec]] = MetricSpec
+    """A subclass adds the provider's optional fields to an entry of `spec.metrics`. The first added field
+    says what to measure, and the others are allowed only together with it."""
+    built_in: ClassVar[Preset] = Preset()
+    """The metrics that the provider gives without being asked."""
+    target_kind: ClassVar[str] = ""
+    """This is "pod" or "router" if the provider measures several targets, and empty if it has only one."""
+    allows_sets: ClassVar[bool] = False
+    cel_scope: ClassVar[Declarations] = {}
+    """The names that CEL in the provider's own metric fields may read."""
+
+    @classmethod
+    def field(cls) -> Any:
+        """Returns the field of the spec that registers this provider."""
+        interval = format_duration(cls.default_interval)
+        return Field(None, description=f"{inspect.getdoc(cls)} The default interval is {interval}.")
+
+    def check(self, compiler: Compiler, path: str) -> None:
+        """Refuses settings that are wrong in a way that the CRD's schema cannot express."""
+
+    def compile_metric(self, compiler: Compiler, path: str, metric: Metric) -> Metric:
+        """Checks the provider's fields of one metric, and returns the metric with what they compile to."""
+        return metric
+
+    @abstractmethod
+    async def run(self, context: "ProviderContext") -> None:
+        """Measures until it is cancelled, usually by running a `Poll`."""
+
+    def read_scripted(
+        self, policy: CompiledSource, sampler: Sampler, answer: ScriptedAnswer, time: SampleTime
+    ) -> Sample:
+        """Returns the sample for an answer in a policy test. By default the test gives plain numbers."""
+        return sampler.read(policy, answer.numbers(), *time)
+
+
+@dataclass(slots=True)
+class FetchCounts:
+    """Counts a source's fetches over its whole life, for Rheostat's own metrics."""
+
+    fetches: int = 0
+    errors: int = 0
+
+
+@dataclass(slots=True)
+class ProviderContext:
+    """Holds all that a provider uses while it runs. An edit of the source replaces the context."""
+
+    policy: CompiledSource
+    namespace: str
+    targets: TargetSet
+    secrets: "SecretLoader"
+    counts: FetchCounts
+    account: "Account"
+    client: "Client"
+    pods: "Pods"
+    routers: "RouterLeases"
+    address_filter: "AddressFilter"
+    """Every host that a source's author names must be resolved through this filter."""
+    clock: "Clock"
+    scheduler: "ScrapeScheduler"
+    _polls: int = 0
+    _phase: float = 0.0
+
+    def next_phase(self) -> float:
+        """Returns the offset within the interval at which a new poll should fetch."""
+        if self._polls % _POLLS_PER_PHASE == 0:
+            self._phase = random.uniform(0, self.policy.interval)
+        self._polls += 1
+        return self._phase
+
+    def single_target(self) -> list[ScrapeTarget]:
+        """Adds the only target of a source that measures neither pods nor routers, and returns it."""
+        target = self.targets.add(SINGLE_TARGET, SINGLE_TARGET, self.clock.monotonic())
+        self.targets.set_discovery_error("")
+        return [target]
+
+    async def discover_with(self, informer: "Informer[Any]", description: str) -> None:
+        """Starts the informer that finds the targets, and waits for its first list.
+
+        While that list fails, the source reports why. If the watch fails later, the values are partial.
+        """
+        self.targets.watch = informer
+        informer.start()
+        await informer.synced_or_failed.wait()
+        informer.changes.subscribe(changed := Trigger(), None)
+        try:
+            while not informer.synced.is_set():
+                if informer.error is not None:
+                    self.targets.set_discovery_error(f"cannot list {description}: {informer.error}")
+                await changed.wait()
+        finally:
+            informer.changes.unsubscribe(changed)
+
+    @contextlib.asynccontextmanager
+    async def pod_targets(
+        self, selector: LabelSelector, listener: "Callable[[ScrapeTarget, Pod | None], None]"
+    ) -> "AsyncIterator[Selection]":
+        """Keeps the targets equal to the selected pods that have been Ready.
+
+        `listener` is called for each target at the start and whenever its pod changes, and with None when the
+        pod is gone. A pod that stops being Ready stays a target, because overload must not take it out of a
+        sum. A terminating pod is still measured, as a draining target.
+        """
+        targets = self.targets
+
+        def changed(old: "Pod | None", pod: "Pod | None", *, new: bool = True) -> None:
+            uid = pod.uid if pod else old.uid if old else ""
+            target = targets.active.get(uid) or targets.draining.get(uid)
+            if pod and pod.ip and (pod.was_ready or target):
+                target = target or targets.add(uid, pod.name, self.clock.monotonic(), new=new)
+                if pod.terminating:
+                    targets.drain(uid, self.clock.monotonic() + pod.grace_period)
+                listener(target, pod)
+            elif target:
+                listener(target, None)
+                targets.remove(uid)
+
+        await self.discover_with(self.pods.informer, "pods")
+        with contextlib.closing(self.pods.select(self.namespace, selector, changed)) as selection:
+            for pod in selection.pods.values():
+                changed(None, pod, new=False)
+            targets.keep_only({pod.uid for pod in selection.pods.values()})
+            targets.set_discovery_error("")
+            yield selection

@@ -1,0 +1,131 @@
+"""Keeps the running MetricSources of one process, and shares them among the policies that name them."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+from prometheus_client import Metric
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from rheostat.api.base import Key
+from rheostat.api.status import Problem, Waiting
+from rheostat.kube.waiting import KeyedNotifier
+from rheostat.metrics.merged import MergedSources
+from rheostat.providers.poller import ScrapeScheduler
+from rheostat.providers.source import SourceDependencies, SourceRunner
+from rheostat.providers.spec import METRIC_SOURCE
+from rheostat.runtime.policies import Policies
+
+
+class SourceRegistry(Collector):
+    """Starts a runner for each MetricSource, hands out subscriptions, and publishes the sources' own metrics.
+
+    Create it before `policies.start()`. With `on_demand`, a source measures only while it has subscribers.
+    """
+
+    def __init__(
+        self, policies: Policies, dependencies: SourceDependencies, *, on_demand: bool = False
+    ) -> None:
+        scheduler = ScrapeScheduler(dependencies.clock)
+        self.controller = policies.add(
+            METRIC_SOURCE, lambda applied: SourceRunner(applied, dependencies, scheduler, on_demand=on_demand)
+        )
+        self.changes: KeyedNotifier[Key] = KeyedNotifier()
+        """This notifies a source's key after the source has been created, edited or deleted."""
+        self.controller.listen(self.changes.notify)
+        self._clock = dependencies.clock
+        dependencies.registry.register(self)
+
+    def subscribe(
+        self, namespace: str, names: Sequence[str], listener: Callable[[], object]
+    ) -> "Subscription":
+        """Subscribes a policy to the named sources, which need not exist yet.
+
+        `listener` is called after each sample, and after one of the sources is created, edited or deleted.
+        """
+        return Subscription(self, [Key(namespace, name) for name in dict.fromkeys(names)], listener)
+
+    def find(self, keys: Sequence[Key]) -> tuple[dict[str, SourceRunner], Waiting | None]:
+        """Returns those of the sources that are running, by name, and why the first other one is not."""
+        running = self.controller.runners
+        missing = next((self._why_missing(key) for key in keys if key not in running), None)
+        return {key.name: running[key] for key in keys if key in running}, missing
+
+    def collect(self) -> Iterator[Metric]:
+        """Yields the sources' own metrics. They are computed on request, so a fetch does no work for them.
+
+        One family is built at a time, so that thousands of sources do not block the event loop for long.
+        """
+        now = self._clock.monotonic()
+        for kind, name, description, value in _FAMILIES:
+            family = kind(f"rheostat_source_{name}", description, labels=("namespace", "source"))
+            for key, source in self.controller.runners.items():
+                family.add_metric(key, value(source, now))
+            yield family
+
+    def _why_missing(self, key: Key) -> Waiting:
+        outcome = self.controller.outcome(key)
+        if outcome is None:
+            return Waiting("SourceNotFound", f"this namespace has no MetricSource {key.name}")
+        if isinstance(outcome, Problem):
+            return Waiting("SourceInvalid", f"the MetricSource {key.name} is invalid; see its status")
+        return Waiting("SourceSuspended", f"the MetricSource {key.name} is suspended")
+
+
+class Subscription(MergedSources):
+    """Gives one policy the metrics of the sources that it names, and follows them as they come and go."""
+
+    def __init__(self, registry: SourceRegistry, keys: Sequence[Key], listener: Callable[[], object]) -> None:
+        super().__init__(listener)
+        self._registry, self._keys = registry, keys
+        self._runners: Sequence[SourceRunner] = ()
+        registry.changes.subscribe(self._source_changed, *keys)
+        self._attach()
+
+    @property
+    def tried(self) -> bool:
+        """Returns whether every source that exists has tried each of its targets once."""
+        return all(runner.tried for runner in self._runners)
+
+    @property
+    def throttled_for(self) -> float:
+        """Returns the seconds for which a source still counts as throttled, which slows the policy too."""
+        return max((runner.account.throttled_for for runner in self._runners), default=0.0)
+
+    def close(self) -> None:
+        """Stops the notifications. A source that runs on demand stops if this was its last subscriber."""
+        self._registry.changes.unsubscribe(self._source_changed)
+        self.unbind()
+        for runner in self._runners:
+            runner.requeue()
+
+    def _attach(self) -> None:
+        runners, missing = self._registry.find(self._keys)
+        self._runners = tuple(runners.values())
+        self.bind({name: runner.targets for name, runner in runners.items()}, missing)
+        for runner in self._runners:
+            runner.requeue()
+
+    def _source_changed(self) -> None:
+        self._attach()
+        self._listener()
+
+
+def _sample_age(source: SourceRunner, now: float) -> float:
+    targets = source.targets.active.values()
+    return now - min((target.answered_at or target.added_at for target in targets), default=now)
+
+
+_Gauge = GaugeMetricFamily
+_Counter = CounterMetricFamily
+_FAMILIES: tuple[tuple[type[_Gauge | _Counter], str, str, Callable[[SourceRunner, float], float]], ...] = (
+    (_Gauge, "sample_age_seconds", "The longest time that a target has gone without a sample.", _sample_age),
+    (_Gauge, "targets", "The targets that are measured.", lambda source, _: len(source.targets.active)),
+    (
+        _Gauge,
+        "fresh_targets",
+        "The targets with a fresh sample.",
+        lambda source, _: len(source.targets.fresh),
+    ),
+    (_Counter, "scrapes", "All fetches, including failed ones.", lambda source, _: source.counts.fetches),
+    (_Counter, "scrape_errors", "The fetches that failed.", lambda source, _: source.counts.errors),
+)

@@ -1,0 +1,261 @@
+"""Defines the MetricSource resource, and compiles it.
+
+The model is assembled from the registered providers. Each one adds its settings to the spec, and its own
+fields to the entries of `spec.metrics`. Nothing in this file depends on a particular provider.
+"""
+
+import hashlib
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from pydantic import Field, create_model
+from pydantic.alias_generators import to_camel, to_snake
+
+from rheostat import cel
+from rheostat.api.base import Column, Names, Observed, Resource, Rule, Spec, Status, exactly_one
+from rheostat.api.errors import FieldError, Invalid
+from rheostat.api.fields import Between, Duration, IntOrString, keyed_by
+from rheostat.api.kind import Kind
+from rheostat.api.rules import NUMBER, Compiler
+from rheostat.cel.errors import suggestion
+from rheostat.metrics.exposition import wanted_series
+from rheostat.metrics.policy import CompiledSource, Metric, MetricSpec, NameSet, SetSpec, compile_selectors
+from rheostat.metrics.presets import PRESETS, Preset
+from rheostat.providers.builtin import PROVIDERS, ProviderFields
+from rheostat.providers.interface import Provider
+
+_METRIC_FIELDS = {
+    name: [field for field in provider.metric_model.model_fields if field not in MetricSpec.model_fields]
+    for name, provider in PROVIDERS.items()
+}
+"""The fields that each provider adds to a metric. The first one says what to measure."""
+_EXPRESSION_SCOPE = {
+    "metrics": "map(string, double)",
+    "sets": "map(string, list(string))",
+    "now": "timestamp",
+}
+_VARIABLE_SCOPE = {
+    name: declared for provider in PROVIDERS.values() for name, declared in provider.cel_scope.items()
+} | _EXPRESSION_SCOPE
+
+
+def _combined_metric_model() -> type[MetricSpec]:
+    """Returns a subclass of every provider's metric model, because a CRD has one schema for all metrics.
+
+    If several providers declare a field of the same name, it has the first one's type and all descriptions.
+    """
+    fields: dict[str, Any] = {}
+    for name, provider in PROVIDERS.items():
+        for field in _METRIC_FIELDS[name]:
+            declared = provider.metric_model.model_fields[field]
+            annotation, earlier = fields.get(field, (declared.rebuild_annotation(), Field(description="")))
+            description = f"{earlier.description} For `{name}`: {declared.description}".strip()
+            fields[field] = annotation, Field(None, description=description)
+    models = dict.fromkeys(PROVIDERS[name].metric_model for name, added in _METRIC_FIELDS.items() if added)
+    return create_model("AnyMetricSpec", __base__=tuple(reversed(models)), **fields)
+
+
+if TYPE_CHECKING:
+    AnyMetricSpec = MetricSpec
+else:
+    AnyMetricSpec = _combined_metric_model()
+
+
+class MetricSourceSpec(ProviderFields, Spec):
+    """Says what a source measures, with which provider, and how often."""
+
+    cel_rules = (
+        exactly_one(*PROVIDERS),
+        Rule("!has(self.preset) || has(self.pods)", "a preset needs the pods provider", field="preset"),
+    )
+
+    interval: Annotated[Duration, Between("50ms", "24h")] | None = None
+    """How often to measure. Each provider has its own default."""
+    timeout: Annotated[Duration, Between("10ms", "5m")] = 5.0
+    """How long to wait for an answer."""
+    stale_after: Annotated[Duration, Between("50ms", "72h")] | None = None
+    """How long after the last successful fetch its values become unknown. The default is three intervals,
+    and at least 2s."""
+    # A default in the CRD would add the field to stored sources, which an older release then refuses.
+    tolerate_missing: IntOrString | None = None
+    """How many pods may give no data without blocking a scale-down, as a count or as a percentage such as
+    10%. Each of them counts as the busiest pod that answers. The default is 0."""
+    preset: Literal["vllm", "sglang", "triton"] | None = None
+    """Defines the metrics queue, running, kvCache and requests for a model server. The vllm preset also
+    defines the set adapters."""
+    metrics: Annotated[tuple[AnyMetricSpec, ...], Field(max_length=64), keyed_by("name")] = ()
+    """The numbers that policies read as `metrics.<name>`."""
+    sets: Annotated[tuple[SetSpec, ...], Field(max_length=16), keyed_by("name")] = ()
+    """For `pods`: lists of names that a DispatchPolicy reads as `target.sets.<name>`."""
+
+    def provider(self) -> tuple[str, Provider]:
+        """Returns the name and the settings of the provider. Raises `Invalid` unless there is exactly one."""
+        given = [(name, found) for name in PROVIDERS if (found := getattr(self, to_snake(name))) is not None]
+        if len(given) != 1:
+            raise Invalid([FieldError("spec", f"give exactly one of {', '.join(PROVIDERS)}")])
+        return given[0]
+
+
+class TargetCounts(Observed):
+    """Counts the targets of a source, for its status."""
+
+    total: int
+    """The number of selected pods that have been Ready, or of live routers. It is 1 for other providers."""
+    fresh: int
+    """The number of targets whose last sample is not stale."""
+
+
+class MetricSourceStatus(Status):
+    """Holds what the operator reports about a source. Live values are left out, to avoid constant writes."""
+
+    live_fields = ("targets",)
+
+    targets: TargetCounts | None = None
+    """How many targets are being measured."""
+
+
+class MetricSource(Resource):
+    """Measures something, such as a workload's pods or a queue, and names the numbers that policies read."""
+
+    names = Names("metricsources", "msrc")
+    columns = (
+        Column("Targets", ".status.targets.total", "integer"),
+        Column("Fresh", ".status.targets.fresh", "integer"),
+    )
+
+    spec: MetricSourceSpec
+    status: MetricSourceStatus = MetricSourceStatus()
+
+
+def compile_source(source: MetricSource) -> CompiledSource:
+    """Checks a source and compiles its selectors and CEL. Raises `Invalid` with every mistake found."""
+    spec = source.spec
+    with Compiler(spec, _VARIABLE_SCOPE) as compiler:
+        name, provider = spec.provider()
+        _check(compiler, spec, name, provider)
+        preset = provider.built_in if provider.built_in.metrics else PRESETS.get(spec.preset or "", Preset())
+        sets = {
+            entry.name: NameSet(
+                compile_selectors(compiler, f"spec.sets[{index}].series", entry.series), entry.label
+            )
+            for entries in (preset.sets, spec.sets)
+            for index, entry in enumerate(entries)
+        }
+        metrics = _MetricCompiler(source, compiler, sets).compile(preset)
+        interval = spec.interval or provider.default_interval
+        if spec.stale_after is not None and spec.stale_after <= interval:
+            compiler.refuse(
+                "spec.staleAfter", "must be longer than the interval; allow for two or three intervals"
+            )
+    readers: list[Metric | NameSet] = [*metrics.values(), *sets.values()]
+    return CompiledSource(
+        spec=spec,
+        provider=name,
+        target_kind=provider.target_kind,
+        interval=interval,
+        timeout=spec.timeout,
+        stale_after=spec.stale_after or max(3 * interval, 2.0),
+        tolerate_missing=spec.tolerate_missing or 0,
+        metrics=metrics,
+        sets=sets,
+        wanted=wanted_series(tuple(selector.name for reader in readers for selector in reader.selectors)),
+        has_rules=any(metric.value or metric.expression for metric in metrics.values()),
+    )
+
+
+METRIC_SOURCE = Kind(MetricSource, compile_source)
+
+
+def _check(compiler: Compiler, spec: MetricSourceSpec, name: str, provider: Provider) -> None:
+    """Refuses the mistakes that the CRD's schema cannot express."""
+    for index, metric in enumerate(spec.metrics):
+        _check_metric(compiler, f"spec.metrics[{index}]", metric, name)
+    if not (spec.metrics or spec.sets or spec.preset or provider.built_in.metrics):
+        compiler.refuse(
+            "spec.metrics", "there is nothing to measure; list a metric, or for pods give a preset"
+        )
+    given, path = 0 if spec.tolerate_missing is None else spec.tolerate_missing, "spec.tolerateMissing"
+    if not (given >= 0 if isinstance(given, int) else re.fullmatch(r"([1-9]?[0-9]|100)%", given)):
+        compiler.refuse(path, "must be a count such as 2, without quotes, or a whole percentage such as 10%")
+    elif given and not provider.target_kind:
+        *others, last = (other for other, candidate in PROVIDERS.items() if candidate.target_kind)
+        compiler.refuse(path, f"needs a provider with several targets: {', '.join(others)} or {last}")
+    if spec.sets and not provider.allows_sets:
+        compiler.refuse("spec.sets", "sets need the pods provider")
+    provider.check(compiler, f"spec.{name}")
+
+
+def _check_metric(compiler: Compiler, path: str, metric: MetricSpec, provider: str) -> None:
+    """Requires either the provider's own fields or an expression, and refuses other providers' fields."""
+    own = [to_camel(field) for field in _METRIC_FIELDS[provider]]
+    allowed = [*own[:1], "expression"]
+    given = {to_camel(field) for field, value in vars(metric).items() if value is not None}
+    declared = {name: list(map(to_camel, fields)) for name, fields in _METRIC_FIELDS.items() if fields}
+    foreign = [main for main, *_ in declared.values() if main in given and main not in own]
+    if foreign:
+        compiler.refuse(f"{path}.{foreign[0]}", f"with the {provider} provider, give {' or '.join(allowed)}")
+    elif len(given.intersection(allowed)) != 1:
+        compiler.refuse(path, f"give {'either ' * (len(allowed) > 1)}{' or '.join(allowed)}")
+    unexplained = given.difference(own if allowed[0] in given else ())
+    for name, (main, *options) in declared.items():
+        for option in options:
+            if option in unexplained and main not in foreign:
+                compiler.refuse(f"{path}.{option}", f"goes only with `{main}`, for the {name} provider")
+    if metric.expression is not None and (metric.counter or metric.if_absent is not None):
+        field = "counter" if metric.counter else "ifAbsent"
+        compiler.refuse(f"{path}.{field}", "does not apply to an expression; set it on the metrics it reads")
+
+
+class _MetricCompiler:
+    """Compiles the metrics of one source in the order of their evaluation, and gives each one its origin."""
+
+    def __init__(self, source: MetricSource, compiler: Compiler, sets: Mapping[str, NameSet]) -> None:
+        self._spec, self._compiler, self._sets = source.spec, compiler, sets
+        self._metrics: dict[str, Metric] = {}
+        name, self._provider = source.spec.provider()
+        self._identity = source.metadata.uid, name, self._provider.model_dump(exclude={"auth"})
+
+    def compile(self, preset: Preset) -> dict[str, Metric]:
+        listed = {metric.name for metric in self._spec.metrics}
+        for offered in preset.metrics:
+            if offered.name not in listed:
+                selectors = compile_selectors(self._compiler, "spec.preset", offered.series)
+                repeated_by = frozenset() if offered.counter else preset.repeated_by
+                self._metrics[offered.name] = Metric(
+                    offered, self._origin(offered), True, selectors, repeated_by
+                )
+        for index, spec in sorted(
+            enumerate(self._spec.metrics), key=lambda item: item[1].expression is not None
+        ):
+            self._metrics[spec.name] = self._metric(f"spec.metrics[{index}]", spec)
+        return self._metrics
+
+    def _metric(self, path: str, spec: MetricSpec) -> Metric:
+        if spec.expression is not None:
+            program = self._compiler.compile(f"{path}.expression", spec.expression, _EXPRESSION_SCOPE, NUMBER)
+            inputs = self._inputs(f"{path}.expression", program)
+            return Metric(spec, self._origin(spec, self._spec.variables, inputs), expression=program)
+        metric = self._provider.compile_metric(self._compiler, path, Metric(spec, self._origin(spec)))
+        return replace(metric, origin=self._origin(spec, self._spec.variables)) if metric.value else metric
+
+    def _inputs(self, path: str, program: cel.Program) -> list[object]:
+        """Returns the definitions of what an expression reads. Refuses a name that is not defined yet."""
+        defined: dict[str, Mapping[str, object]] = {
+            "metrics": {name: metric.origin for name, metric in self._metrics.items()},
+            "sets": self._sets,
+        }
+        inputs: list[object] = []
+        for root, *names in sorted(read for read in program.reads if read[0] in defined):
+            if not names or names[0] in defined[root]:
+                inputs.append(defined[root][names[0]] if names else defined[root])
+            elif root == "metrics" and any(metric.name == names[0] for metric in self._spec.metrics):
+                self._compiler.refuse(path, f"metrics.{names[0]} must be listed before what reads it")
+            else:
+                hint = suggestion(names[0], defined[root])
+                self._compiler.refuse(path, f"this source does not define {root}.{names[0]}; {hint}")
+        return inputs
+
+    def _origin(self, spec: MetricSpec, *inputs: object) -> str:
+        return hashlib.blake2b(repr((self._identity, spec, inputs)).encode(), digest_size=8).hexdigest()

@@ -6,7 +6,6 @@ from collections import Counter
 
 import pytest
 
-from rheostat.runtime import budget as budgeting
 from rheostat.runtime.budget import BURST, CAPACITY, CpuBudget
 from rheostat.runtime.clock import Clock
 
@@ -14,7 +13,7 @@ from rheostat.runtime.clock import Clock
 class Core:
     def __init__(self):
         self.now = self.cpu = 0.0
-        self.budget = CpuBudget(Clock(lambda: self.now, cpu=lambda: self.cpu))
+        self.budget = CpuBudget(Clock(lambda: self.now, cpu=lambda: self.cpu), longest_sleep=0)
         self.used = Counter()
         self.longest_turn = 0.0
 
@@ -55,8 +54,7 @@ class Core:
 
 
 @pytest.fixture
-def core(monkeypatch):
-    monkeypatch.setattr(budgeting, "_LONGEST_SLEEP", 0)
+def core():
     return Core()
 
 

@@ -1,1 +1,1 @@
-"""Talking to the API server, in raw JSON: client, informers, leadership, status and Events."""
+"""Talks to the API server in raw JSON. It has the client, the informer and the objects that roles share."""

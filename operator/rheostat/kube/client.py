@@ -1,4 +1,8 @@
-"""Requests to the API server. Callers meet one kind of failure, `ApiError`, and retry as suits them."""
+"""Sends requests to the API server. Every failure is an `ApiError`, and each caller does its own retries.
+
+A process has one connection pool. `gated`, `in_background` and `unqueued` return views of the same client
+that differ in whether they may write and in how their requests queue.
+"""
 
 import asyncio
 import contextlib
@@ -17,12 +21,12 @@ from rheostat.kube.credentials import Credentials
 FIELD_MANAGER = "rheostat"
 TIMEOUT = 15.0
 WATCH_SECONDS = 30
-"""The server ends each watch after this long, so one that stays open and silent is soon found out."""
+"""The server ends each watch after this long, so one that stays open and silent is soon noticed."""
 WATCH_TIMEOUT = WATCH_SECONDS + 5
 METADATA_LIST = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
 
 _PAGE = 250
-"""A page is parsed in one go, while the event loop waits, and this many pods are already megabytes."""
+"""The event loop waits while a page is parsed, and this many pods are already megabytes."""
 _CONCURRENT_REQUESTS = 32
 _LONGEST_DEFERENCE = 5.0
 _JSON = "application/json"
@@ -31,7 +35,7 @@ Params = Mapping[str, str]
 
 
 class ApiError(Exception):
-    """`status` is the HTTP status, or 0 when there was no answer."""
+    """Reports a failed request. `status` is the HTTP status, or 0 if there was no answer."""
 
     def __init__(self, status: int, message: str, retry_after: float | None = None) -> None:
         super().__init__(message)
@@ -48,12 +52,14 @@ class ApiError(Exception):
 
 
 class NotLeader(ApiError):
+    """Reports a write that was not sent, because this replica is a standby."""
+
     def __init__(self) -> None:
         super().__init__(0, "this replica is not the leader")
 
 
 class _Traffic:
-    """What all views of one client share."""
+    """Limits the concurrent requests of a client and its views, and lets background requests go last."""
 
     def __init__(self) -> None:
         self.slots = asyncio.Semaphore(_CONCURRENT_REQUESTS)
@@ -82,7 +88,7 @@ class _Traffic:
 
 
 class Client:
-    """Paths come from `Collection.path`. A 429 is retried as the server asks, within the request's time."""
+    """Sends requests to paths from `Collection.path`. It retries a 429 within the request's timeout."""
 
     def __init__(self, credentials: Credentials) -> None:
         self.credentials = credentials
@@ -98,7 +104,7 @@ class Client:
         await self._session.close()
 
     def gated(self, may_write_for: Callable[[], float]) -> "Client":
-        """A view whose writes end, with `NotLeader` or a timeout, when these seconds run out."""
+        """Returns a view whose writes fail, with `NotLeader` or a timeout, once these seconds run out."""
         view = copy.copy(self)
         view._may_write_for = may_write_for
         return view
@@ -108,13 +114,13 @@ class Client:
         return self._may_write_for() > 0
 
     def in_background(self) -> "Client":
-        """A view whose requests let all others go first. Its user bounds how many it makes at once."""
+        """Returns a view whose requests let all others go first. Its user must limit their number."""
         view = copy.copy(self)
         view._turn = self._traffic.deferring
         return view
 
     def unqueued(self) -> "Client":
-        """A view for the few requests that must never wait for others, such as a Lease's renewal."""
+        """Returns a view for requests that must never wait for others, such as a Lease's renewal."""
         view = copy.copy(self)
         view._turn = contextlib.nullcontext
         return view
@@ -143,7 +149,7 @@ class Client:
             query["continue"] = page["metadata"]["continue"]
 
     async def count(self, path: str) -> int:
-        """The size of a collection, for the price of one object. Too low if the server does not tell."""
+        """Returns the size of a collection by listing one object. It is too low if the server omits it."""
         page = await self.request("GET", path, params={"limit": "1"}, headers={"Accept": METADATA_LIST})
         return len(page.get("items") or ()) + int(page["metadata"].get("remainingItemCount", 0))
 
@@ -154,14 +160,14 @@ class Client:
         return await self.request("PUT", path, body=body, timeout=timeout)
 
     async def patch(self, path: str, patch: Json | list[Json]) -> Json:
-        """A merge patch, or given a list a JSON patch. Either can set `resourceVersion` as a precondition."""
+        """Sends a list as a JSON patch, and an object as a merge patch."""
         flavour = "json" if isinstance(patch, list) else "merge"
         return await self.request(
             "PATCH", path, body=patch, headers={"Content-Type": f"application/{flavour}-patch+json"}
         )
 
     async def delete(self, path: str, preconditions: Params | None = None) -> None:
-        """An object that is gone already counts as deleted."""
+        """Deletes an object. It is not an error if the object is gone already."""
         try:
             await self.request("DELETE", path, body={"preconditions": dict(preconditions or {})})
         except ApiError as error:
@@ -194,10 +200,10 @@ class Client:
                     wait = error.retry_after
                     if wait is None or not retry_throttled or clock() + wait >= deadline:
                         raise
-                await asyncio.sleep(wait)  # Keeps its turn, so that the others slow down too.
+                await asyncio.sleep(wait)  # The request keeps its slot, so that the others slow down too.
 
     async def watch(self, path: str, params: Params) -> AsyncIterator[Json]:
-        """The events of one watch request, bookmarks included, until the server ends it."""
+        """Yields the events of one watch request, including bookmarks, until the server ends it."""
         query = {
             **params,
             "watch": "true",

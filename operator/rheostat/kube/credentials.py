@@ -1,9 +1,9 @@
 """Finds the cluster as kubectl does, and makes HTTP sessions that authenticate to it."""
 
+import asyncio
 import logging
 import os
 import ssl
-import time
 from importlib.metadata import version
 from pathlib import Path
 
@@ -19,21 +19,23 @@ _REFUSED = 401
 
 
 class NoCluster(Exception):
-    pass
+    """Reports that there is no usable kubeconfig or ServiceAccount."""
 
 
 class Credentials:
+    """Holds the API server's address and our credentials, and reads them again after a 401."""
+
     def __init__(self, kubeconfig: str | None, context: str | None) -> None:
         self._kubeconfig = kubeconfig
         self._context = context
         self._configuration = Configuration()
         self._loaded_at = 0.0
         self.namespace = "default"
-        """The context's namespace, or the pod's own."""
+        """This is the namespace of the kubeconfig's context, or that of our own pod."""
 
     @classmethod
     async def load(cls, kubeconfig: str | None = None, context: str | None = None) -> "Credentials":
-        """From `kubeconfig`, else $KUBECONFIG, else the pod's ServiceAccount, else ~/.kube/config."""
+        """Uses the first of `kubeconfig`, $KUBECONFIG, the pod's ServiceAccount and ~/.kube/config."""
         kubeconfig = kubeconfig or os.environ.get("KUBECONFIG")
         if not kubeconfig and (context or "KUBERNETES_SERVICE_HOST" not in os.environ):
             kubeconfig = "~/.kube/config"
@@ -54,7 +56,7 @@ class Credentials:
         )
 
     async def _read(self) -> None:
-        self._loaded_at = time.monotonic()
+        self._loaded_at = asyncio.get_running_loop().time()
         configuration = Configuration()
         try:
             if self._kubeconfig is None:
@@ -65,7 +67,7 @@ class Credentials:
                     self._kubeconfig, self._context, configuration, persist_config=False
                 )
                 self.namespace = loader.current_context["context"].get("namespace") or "default"
-            _tls(configuration)  # So that a damaged certificate is named here.
+            _tls(configuration)  # This reports a damaged certificate now, with its cause.
         except (config.ConfigException, OSError, yaml.YAMLError, TypeError, KeyError, ValueError) as error:
             source = self._kubeconfig or "the pod's ServiceAccount"
             raise NoCluster(f"cannot find a cluster in {source} ({error}); set KUBECONFIG") from error
@@ -74,7 +76,7 @@ class Credentials:
     async def _authenticate(
         self, request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
     ) -> aiohttp.ClientResponse:
-        """Takes the token for each request, so that a session outlives any one token."""
+        """Adds the current token to each request, so that a session survives token rotation."""
         try:
             token = await self._configuration.get_api_key_with_prefix("BearerToken")
         except config.ConfigException as error:  # Callers retry only what looks like a failed connection.
@@ -83,7 +85,7 @@ class Credentials:
             request.headers["Authorization"] = token.strip()
         request.server_hostname = self._configuration.tls_server_name
         response = await send(request)
-        if response.status == _REFUSED and time.monotonic() - self._loaded_at > 1:
+        if response.status == _REFUSED and asyncio.get_running_loop().time() - self._loaded_at > 1:
             try:
                 await self._read()
             except NoCluster as error:

@@ -52,6 +52,8 @@ class ListWatch:
         """Starts to feed an informer. No whole objects are kept, so the collection is listed again for it."""
         if not self.feeds(informer):
             self._informers += (informer,)
+            if self.errors:
+                informer.state_changed()
             self._cancel()
             name = f"watch {self.collection.plural}"
             self._tasks = [asyncio.create_task(self._follow(scope), name=name) for scope in self.namespaces]

@@ -1,7 +1,7 @@
-"""How `rheostat explain` asks a role: through a short-lived Lease, which the role answers in place.
+"""Defines how `rheostat explain` asks a role: it creates a short-lived Lease, and the role answers in it.
 
 Both ends talk only to the API server, so RBAC alone decides who may ask, and no role opens a port for it.
-A question lives in its policy's namespace and names the policy's UID, which takes the right to read it.
+A request is in its policy's namespace and names the policy's UID, which only a reader of the policy knows.
 """
 
 import hashlib
@@ -14,7 +14,7 @@ from rheostat.api.explanation import Cell, Explanation
 from rheostat.api.status import shorten
 
 LABEL = "rheostat.dev/explain"
-"""Its value is who is asked: `operator`, `router`, or one node's `agent_of`."""
+"""The value of this label says who is asked: `operator`, `router`, or the result of `agent_of`."""
 PREFIX = "rheostat-explain-"
 MOST_ROWS = 1000
 MOST_BYTES = 200_000
@@ -27,6 +27,8 @@ _TEXT_LIMIT = 1000
 
 @dataclass(frozen=True, slots=True)
 class Question:
+    """Holds one request for the explanation of a policy."""
+
     asked: str
     kind: str
     name: str
@@ -36,12 +38,12 @@ class Question:
 
 
 def agent_of(node: str) -> str:
-    """A node's name can be too long for a label."""
+    """Returns the label value for a node's agent. It is a hash, as a node's name can be too long."""
     return f"agent-{hashlib.sha256(node.encode()).hexdigest()[:32]}"
 
 
 def to_lease(question: Question, node: str | None) -> Json:
-    """The node is spelled out for the admission policy that keeps an agent to its own."""
+    """Returns the Lease for a request. It names the node, so that only that node's agent may answer."""
     owner = {"apiVersion": API_VERSION, "kind": question.kind, "name": question.name, "uid": question.uid}
     metadata = {"generateName": PREFIX, "labels": {LABEL: question.asked}, "ownerReferences": [owner]}
     return {"metadata": metadata | ({"annotations": {_NODE: node}} if node else {})}
@@ -62,31 +64,31 @@ def read_question(lease: Json) -> Question | None:
     )
 
 
-def answer_patch(question: Question, told: Explanation, by: str) -> Json:
-    """Of several routers, the first to write is the one that answers."""
+def answer_patch(question: Question, explanation: Explanation, by: str) -> Json:
+    """Returns the patch that answers a request. If several routers send one, only the first succeeds."""
     rows = MOST_ROWS
-    while len(text := json.dumps({"answeredBy": by, **_cut(told, rows)})) > MOST_BYTES and rows:
+    while len(text := json.dumps({"answeredBy": by, **_cut(explanation, rows)})) > MOST_BYTES and rows:
         rows //= 2
     return {"metadata": {"resourceVersion": question.resource_version, "annotations": {_ANSWER: text}}}
 
 
 def read_answer(lease: Json) -> Json | None:
-    """`answeredBy`, `summary` and `tables`."""
+    """Returns the answer, which has `answeredBy`, `summary` and `tables`, or None if there is none yet."""
     text = lease["metadata"].get("annotations", {}).get(_ANSWER)
     return None if text is None else dict(json.loads(text))
 
 
-def _cut(told: Explanation, most: int) -> Json:
+def _cut(explanation: Explanation, most: int) -> Json:
     notes = [
         f"{title}: the first {most} of {len(rows)} rows."
-        for title, rows in told.tables.items()
+        for title, rows in explanation.tables.items()
         if len(rows) > most
     ]
     return {
-        "summary": [shorten(line, _TEXT_LIMIT) for line in (*told.summary[:20], *notes)],
+        "summary": [shorten(line, _TEXT_LIMIT) for line in (*explanation.summary[:20], *notes)],
         "tables": {
             title: [{column: _plain(cell) for column, cell in row.items()} for row in rows[:most]]
-            for title, rows in told.tables.items()
+            for title, rows in explanation.tables.items()
         },
     }
 

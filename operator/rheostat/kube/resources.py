@@ -1,4 +1,4 @@
-"""Where each kind of object lives in the API."""
+"""Builds the API paths of each kind of object."""
 
 from dataclasses import dataclass
 from urllib.parse import quote
@@ -8,6 +8,8 @@ from rheostat.api.base import API_VERSION, Json, Key, Resource
 
 @dataclass(frozen=True)
 class Collection:
+    """Names all objects of one kind, such as the pods."""
+
     api_version: str
     plural: str
 
@@ -21,7 +23,7 @@ class Collection:
 
 
 def group_path(api_version: str) -> str:
-    """Also the discovery document of that group and version."""
+    """Returns the path of an API group and version, which is also that of its discovery document."""
     return f"/{'apis' if '/' in api_version else 'api'}/{quote(api_version)}"
 
 

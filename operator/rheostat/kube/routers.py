@@ -1,4 +1,4 @@
-"""What each router tells the operator, on a Lease of its own in Rheostat's namespace."""
+"""Defines what each router tells the operator, on a Lease of its own in Rheostat's namespace."""
 
 import ipaddress
 from typing import Literal
@@ -14,33 +14,35 @@ from rheostat.kube.resources import LEASES
 LABEL = f"{GROUP}/router"
 ANNOTATION = f"{GROUP}/router"
 PORTS = range(20000, 30000)
-"""Below the node ports and below the ports that Linux gives to outgoing connections."""
+"""These are below the node ports, and below the ports that Linux gives to outgoing connections."""
 
 
 def tag(uid: str) -> str:
-    """Enough of a policy's UID to tell who has a port, and short enough that all ports fit in a Lease."""
+    """Returns the start of a policy's UID. It is short so that the owners of all ports fit in one Lease."""
     return uid[:8]
 
 
 def load_path(lease: str) -> str:
-    """Where a router reports its load. Its Lease's random name keeps tenants' own sources from asking."""
+    """Returns the path of a router's load report. The Lease's random name hides it from tenants' sources."""
     return f"/load/{lease}"
 
 
 class Announcement(Observed):
+    """Describes one router: its addresses, its open ports and the policies that are short of capacity."""
+
     version: Literal[1] = 1
     addresses: tuple[IPvAnyAddress, ...]
-    """One for each IP family."""
+    """There is one address for each IP family."""
     ports: dict[int, str]
-    """Those that it listens on, each with the tag of the policy that it serves there."""
+    """This maps each open port to the tag of the policy that the router serves there."""
     has_picker: bool = True
     draining: bool = False
     host: str = ""
     health_port: int | None = None
     queueing: frozenset[str] = frozenset()
-    """The tags of the policies whose work waits for a pod."""
+    """These are the tags of the policies whose work waits for a pod."""
     throttled: frozenset[str] = frozenset()
-    """The tags of the policies that are short of CPU."""
+    """These are the tags of the policies that are short of CPU."""
 
     @classmethod
     def read(cls, lease: Json) -> "Announcement":
@@ -48,14 +50,12 @@ class Announcement(Observed):
 
     @property
     def local(self) -> bool:
-        """Outside a cluster: no EndpointSlice may hold a loopback address."""
+        """This is true for a router outside a cluster. No EndpointSlice may list its loopback address."""
         return all(address.is_loopback for address in self.addresses)
 
     def address(self, family: str) -> str | None:
         kind = ipaddress.IPv6Address if family == "IPv6" else ipaddress.IPv4Address
-        return next(
-            (str(each) for each in self.addresses if type(each) is kind and not each.is_loopback), None
-        )
+        return next((str(ip) for ip in self.addresses if type(ip) is kind and not ip.is_loopback), None)
 
 
 RouterLeases = Informer[tuple[Lease, Announcement]]

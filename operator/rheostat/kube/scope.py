@@ -1,7 +1,7 @@
-"""Which of the namespaces that a role was told to watch it can watch.
+"""Finds out which of its configured namespaces a role is allowed to watch.
 
-A deleted namespace takes Rheostat's Role with it. Waiting for that one would keep a role that starts from
-ever turning Ready, and so stop the policies of all the others.
+Deleting a namespace also deletes Rheostat's Role there. A process that waited for such a namespace would
+never become Ready, and the policies of all other namespaces would stop.
 """
 
 import asyncio
@@ -21,7 +21,7 @@ _CHECKS_BEFORE_GIVING_UP = 8
 
 
 async def watchable(client: Client, home: str, watched: Sequence[str]) -> list[str]:
-    """`home`, and those of `watched` that are not known to be forbidden. Empty means all namespaces."""
+    """Returns `home` and the watched namespaces that are not forbidden. An empty list means all."""
     if not watched:
         return []
     refused = await _refused(client, home, watched) or set()
@@ -33,7 +33,7 @@ async def watchable(client: Client, home: str, watched: Sequence[str]) -> list[s
 async def until_changed(
     client: Client, home: str, watched: Sequence[str], watching: Sequence[str], every: float
 ) -> None:
-    """Returns once a namespace that was left out is open, or another has stayed forbidden for long."""
+    """Returns once a namespace that was left out is allowed, or another has long been forbidden."""
     left_out, failed_checks = set(watched) - set(watching), 0
     while failed_checks < _CHECKS_BEFORE_GIVING_UP:
         await asyncio.sleep(every * random.uniform(0.5, 1.5))
@@ -44,7 +44,7 @@ async def until_changed(
 
 
 async def _refused(client: Client, home: str, watched: Sequence[str]) -> set[str] | None:
-    """None if the fault is not one of single namespaces."""
+    """Returns the forbidden namespaces, or None if a request failed for any other reason."""
     refused = set()
     for namespace in dict.fromkeys((home, *watched)):
         try:

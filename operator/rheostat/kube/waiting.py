@@ -24,7 +24,7 @@ class Trigger:
         self._waiter: asyncio.Future[None] | None = None
 
     def __call__(self, *_: object) -> None:
-        """Takes and ignores any arguments, so that it can be passed as a listener."""
+        """Asks for another pass. It ignores any arguments, so that it can be passed as a listener."""
         self._pending = True
         if self._waiter is not None and not self._waiter.done():
             self._waiter.set_result(None)
@@ -35,6 +35,7 @@ class Trigger:
             self._due_in = seconds
 
     async def wait(self, timeout: float | None = None) -> None:
+        """Returns once the trigger has been called, a scheduled pass is due, or the timeout has passed."""
         timeout, self._due_in = self._due_in if timeout is None else min(timeout, self._due_in), math.inf
         if not self._pending:
             loop = asyncio.get_running_loop()

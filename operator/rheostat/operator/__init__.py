@@ -1,1 +1,1 @@
-"""The operator role. Every replica watches, measures and serves webhooks; only the leader writes."""
+"""The operator role. It measures, scales, dispatches pods, validates policies and writes their status."""

@@ -1,1 +1,1 @@
-"""What the three roles share: the process, the reconcile skeleton and its feed from kopf."""
+"""Provides what the three roles share: the process, its clock and CPU budget, and the reconcile loop."""

@@ -1,4 +1,4 @@
-"""The one CPU budget of a process, shared fairly between namespaces.
+"""Shares the CPU of one process fairly between namespaces.
 
 All work that a policy causes, such as reading an answer or evaluating its rules, runs on the process's event
 loop. So do the Lease renewals, the webhooks and the probes. Each piece of a policy's work is bounded by its
@@ -30,21 +30,21 @@ from rheostat.runtime.clock import Clock
 T = TypeVar("T")
 
 CAPACITY = 0.75
-"""The part of a core that the policies of all namespaces may use together."""
+"""The policies of all namespaces together may use this part of a core."""
 BURST = 0.25
-"""The debt, in CPU seconds, past which a namespace's work waits."""
+"""A namespace's work waits once it owes more than this many CPU seconds."""
 OVERDRAFT = 2.0
-"""The debt past which even work that cannot wait is refused."""
+"""Past this debt, work that cannot wait is refused."""
 
 _LONG_WORK = 0.01
 _LONG_WORK_PRICE = 4
 """Work that holds the event loop for longer delays everyone, so the excess is charged this many times."""
 _WORK_PER_LOOP_TURN = 0.02
 _MOST_WORK_PER_LOOP_TURN = 0.5
-"""Past this, work that cannot wait is refused too, as when many pods are judged at once."""
+"""Once one turn of the event loop has used this much, work that cannot wait is refused too."""
 _WOKEN_AT_ONCE = 256
 _LONGEST_SLEEP = 0.05
-"""A share grows when another namespace has paid its debt, so a waiting namespace is looked at this often."""
+"""A share grows when another namespace has paid its debt, so a waiting one is checked this often."""
 
 _NOTICEABLE_WAIT = 0.05
 _THROTTLED_AFTER = 2.0
@@ -58,11 +58,13 @@ THROTTLED = Waiting(
 
 
 class _Namespace:
+    """Holds the debt and the waiting work of one namespace."""
+
     __slots__ = ("__weakref__", "in_debt", "paid_at", "thread", "waiters")
 
     def __init__(self) -> None:
         self.paid_at = 0.0
-        """The value of the budget's `_paid` at which this namespace owes nothing."""
+        """The namespace owes nothing once the budget's `_paid` has reached this value."""
         self.in_debt = False
         self.thread = asyncio.Lock()
         self.waiters: deque[Trigger] = deque()
@@ -71,15 +73,16 @@ class _Namespace:
 class CpuBudget:
     """Keeps the namespaces' debts, and lets their waiting work run in turn."""
 
-    def __init__(self, clock: Clock) -> None:
+    def __init__(self, clock: Clock, longest_sleep: float = _LONGEST_SLEEP) -> None:
+        self._longest_sleep = longest_sleep
         self.clock = clock.monotonic
         self.cpu_clock = clock.cpu
         self._namespaces: WeakValueDictionary[str, _Namespace] = WeakValueDictionary()
         self._paid = 0.0
-        """What has been paid off so far for a namespace that was always in debt."""
+        """This is the total that has been paid off for a namespace that has always been in debt."""
         self._paid_until = self.clock()
         self._debtors: list[tuple[float, int, _Namespace]] = []
-        """A heap by `paid_at`. An entry's key may be out of date, and is corrected when it comes up."""
+        """This is a heap by `paid_at`. An entry's key may be too low, and is corrected at the top."""
         self._waiting: dict[_Namespace, None] = {}
         self._order = itertools.count()
         self._spent_this_turn = 0.0
@@ -115,7 +118,7 @@ class CpuBudget:
         return self.debt(namespace) > (BURST / 2 if stalling else limit)
 
     async def wait(self, namespace: _Namespace, *, first: bool) -> None:
-        """Waiters are woken in batches, and each looks whether those before it have left it room."""
+        """Waits for a turn. Waiters are woken in batches, so each one checks that there is still room."""
         woken = Trigger()
         namespace.waiters.insert(0 if first else len(namespace.waiters), woken)
         if namespace not in self._waiting:
@@ -175,17 +178,17 @@ class CpuBudget:
             self._wake_in(0)
         elif self._waiting:
             excess = min(namespace.paid_at for namespace in self._waiting) - self._paid - BURST
-            self._wake_in(min(excess * len(self._debtors) / CAPACITY + 0.002, _LONGEST_SLEEP))
+            self._wake_in(min(excess * len(self._debtors) / CAPACITY + 0.002, self._longest_sleep))
 
 
 class Account:
-    """One policy's use of the budget. As a context manager, it charges the work of a block."""
+    """Charges one policy's work to its namespace. As a context manager, it charges the work of a block."""
 
     __slots__ = ("_began", "_budget", "_delayed", "_first_delay", "_last_delay", "_namespace", "last_charge")
 
     def __init__(self, budget: CpuBudget, namespace: _Namespace, delayed: Callable[[], object]) -> None:
         self.last_charge = 0.0
-        """The CPU seconds of the latest block."""
+        """This is the number of CPU seconds that the latest block used."""
         self._budget = budget
         self._namespace = namespace
         self._delayed = delayed
@@ -206,7 +209,7 @@ class Account:
 
     @property
     def throttled_for(self) -> float:
-        """The seconds for which the policy's status should still say that it is throttled, or 0.
+        """The policy's status should say that it is throttled for this many more seconds.
 
         A single delay, as after a burst of edits, is not reported.
         """
@@ -248,7 +251,7 @@ class Account:
                 self._budget.charge(self._namespace, seconds)
 
     def refuses(self, debt: float = OVERDRAFT) -> bool:
-        """Whether work that cannot wait must be left undone, because the namespace owes more than `debt`."""
+        """Returns whether to refuse work that cannot wait, because the namespace owes more than `debt`."""
         refused = self._budget.is_overdrawn(self._namespace, debt)
         if refused:
             self._note_delay(self._budget.clock())

@@ -1,8 +1,12 @@
-"""The reconcile skeleton of every kind in every role: compile, then start, edit or stop a runner."""
+"""Reconciles the policies of one kind: it compiles each one, and starts, edits or stops its runner.
+
+Every kind in every role uses this one controller. A *runner* is the object that does a policy's work. The
+controller keeps it running, turns what it raises or reports into a status, and stops it when the policy is
+deleted, suspended or made invalid.
+"""
 
 import asyncio
 import logging
-import time
 from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -16,7 +20,8 @@ from rheostat.api.errors import Invalid
 from rheostat.api.status import Outcome, ProblemError, Ready, Report, Stalled, Waiting
 from rheostat.kinds import Kind, P, R
 from rheostat.kube.resources import Collection, key_of
-from rheostat.kube.waiting import Backoff
+from rheostat.kube.waiting import Backoff, KeyedNotifier
+from rheostat.runtime.clock import Clock
 from rheostat.runtime.events import Subject
 from rheostat.runtime.runner import Applied, Runner
 from rheostat.runtime.status import StatusRecord, StatusWriter
@@ -31,6 +36,8 @@ _TOMBSTONES = 4096
 
 @dataclass(slots=True)
 class _Entry(Generic[R, P]):
+    """Holds what the controller knows about one policy."""
+
     record: StatusRecord
     generation: int = -1
     applied: Applied[R, P] | None = None
@@ -38,31 +45,35 @@ class _Entry(Generic[R, P]):
 
 
 class Controller(Generic[R, P, N]):
-    """Is told what an object is now, or that it is gone. Without `status` it writes nothing."""
+    """Keeps a runner for each valid policy of one kind. It writes status only if it has a `StatusWriter`."""
 
     def __init__(
         self,
         kind: Kind[R, P],
         start: Callable[[Applied[R, P]], N],
-        go: asyncio.Event,
+        listed: asyncio.Event,
         status: StatusWriter | None,
+        clock: Clock,
     ) -> None:
+        self.changes: KeyedNotifier[Key] = KeyedNotifier()
+        """This notifies a policy's key after the policy has been created, edited or deleted."""
+        self._clock = clock
         self.kind = kind
         self.collection = Collection.of(kind.model)
         self.runners: dict[Key, N] = {}
         self._start = start
-        self._go = go
+        self._listed = listed
         self._status = status
         self._entries: dict[Key, _Entry[R, P]] = {}
-        self._gone: OrderedDict[str, None] = OrderedDict()
+        self._listedne: OrderedDict[str, None] = OrderedDict()
         self._listeners: list[Callable[[Key], object]] = []
 
     def listen(self, listener: Callable[[Key], object]) -> None:
-        """Called, for the life of the process, after a policy has come, been edited or gone."""
+        """Calls `listener` after any policy has been created, edited or deleted."""
         self._listeners.append(listener)
 
     def outcome(self, key: Key) -> Outcome | None:
-        """The latest report on a policy. For one that exists and has no runner, it says why."""
+        """Returns the latest report on a policy. If the policy has no runner, the report says why."""
         entry = self._entries.get(key)
         return entry.record.report.outcome if entry and entry.record.report else None
 
@@ -71,7 +82,7 @@ class Controller(Generic[R, P, N]):
         return entry.record.subject.uid if entry else None
 
     def uids(self, namespace: str = "") -> dict[Key, str]:
-        """Of one namespace, or of all."""
+        """Returns the UIDs of the policies in one namespace, or in all."""
         entries = self._entries.items()
         return {key: entry.record.subject.uid for key, entry in entries if namespace in ("", key.namespace)}
 
@@ -83,9 +94,9 @@ class Controller(Generic[R, P, N]):
         )
 
     def apply(self, body: Json, load: Callable[[], tuple[R, P]] | None = None) -> None:
-        """`load` gives what compiling this body came to, if the caller has done that already."""
+        """Takes a policy as it is now. If the caller has compiled it, `load` returns or raises the result."""
         key, metadata = key_of(body), body["metadata"]
-        if metadata["uid"] in self._gone:
+        if metadata["uid"] in self._listedne:
             return
         if key in self._entries and self._entries[key].record.subject.uid != metadata["uid"]:
             self.forget(key, self._entries[key].record.subject.uid)
@@ -105,9 +116,9 @@ class Controller(Generic[R, P, N]):
             self._status.sync(entry.record)
 
     def forget(self, key: Key, uid: str) -> None:
-        self._gone[uid] = None  # kopf may still hold older events of it.
-        if len(self._gone) > _TOMBSTONES:
-            self._gone.popitem(last=False)
+        self._listedne[uid] = None  # kopf may still deliver older events for this object.
+        if len(self._listedne) > _TOMBSTONES:
+            self._listedne.popitem(last=False)
         entry = self._entries.get(key)
         if entry is None or entry.record.subject.uid != uid:
             return
@@ -146,7 +157,7 @@ class Controller(Generic[R, P, N]):
             return
         entry.record.report = None
         applied = Applied(resource, policy, lambda report: None, partial(self._post, entry.record.subject))
-        # A runner that was stopped may still report while it unwinds; that must not count.
+        # A runner that was stopped may still report while it is being cancelled. That is ignored.
         applied._report = lambda report: self._report(entry, report) if entry.applied is applied else None
         entry.applied = applied
         runner = self.runners[key] = self._start(applied)
@@ -165,10 +176,10 @@ class Controller(Generic[R, P, N]):
             log.info("stopped", extra={"kind": self.kind.name, "policy": str(key)})
 
     async def _keep_running(self, applied: Applied[R, P], runner: N) -> None:
-        await self._go.wait()
+        await self._listed.wait()
         backoff = Backoff()
         while True:
-            started = time.monotonic()
+            started = self._clock.monotonic()
             try:
                 await runner.run()
                 return
@@ -176,7 +187,7 @@ class Controller(Generic[R, P, N]):
                 applied.report(error.problem)
             except Exception as error:
                 applied.report(Waiting("InternalError", self._log_failure(applied.resource.key, error)))
-            if time.monotonic() - started > 30:
+            if self._clock.monotonic() - started > 30:
                 backoff.reset()
             await asyncio.sleep(backoff.delay())
 
@@ -199,9 +210,10 @@ class Controller(Generic[R, P, N]):
                 listener(key)
             except Exception as error:
                 self._log_failure(key, error)
+        self.changes.notify(key)
 
     def _log_failure(self, key: Key, error: Exception) -> str:
-        """Returns what status may say. The error's own text could hold a Secret or a fetched body."""
+        """Logs an error and returns a message for status. The error's own text could contain a Secret."""
         log.error("internal error", exc_info=error, extra={"kind": self.kind.name, "policy": str(key)})
         return f"Rheostat failed with {type(error).__name__}; its log has the details"
 
@@ -213,5 +225,5 @@ def _with_status(resource: R, body: Json) -> R:
 def _stored_status(like: Status, body: Json) -> Status:
     try:
         return like.model_validate(body.get("status", {}))
-    except ValidationError:  # Written by someone else; the next report replaces it.
+    except ValidationError:  # Someone else wrote it, and the next report replaces it.
         return type(like)()

@@ -27,7 +27,7 @@ _QUEUED = 4096
 
 @dataclass(frozen=True)
 class Subject:
-    """The object that an Event is about."""
+    """Names the object that an Event is about."""
 
     api_version: str
     kind: str
@@ -37,6 +37,8 @@ class Subject:
 
 @dataclass(frozen=True)
 class Event:
+    """Describes one Event. Equal values are repeats of each other."""
+
     subject: Subject
     reason: str
     message: str
@@ -45,6 +47,8 @@ class Event:
 
 @dataclass
 class _Series:
+    """Counts the repeats of one Event, and has its name once it has been written."""
+
     count: int = 0
     queued_at: float = -_REPEAT_AFTER
     name: str | None = None
@@ -77,7 +81,7 @@ def _remember(recent: OrderedDict[K, V], key: K, value: V) -> V:
 
 
 class Events:
-    """Best effort: an Event is dropped on a standby, when the queue is full and when its write fails."""
+    """Posts Events in the background. It drops one on a standby, if the queue is full or if a write fails."""
 
     def __init__(self, client: Client, component: str, clock: Clock) -> None:
         self._clock = clock

@@ -1,4 +1,4 @@
-"""Answers the questions that `rheostat explain` puts to this role."""
+"""Answers the requests that `rheostat explain` sends to this role. `kube/questions.py` has their format."""
 
 import asyncio
 import logging
@@ -12,19 +12,19 @@ from rheostat.kube.client import ApiError, Client
 from rheostat.kube.informer import Informer, ListWatch
 from rheostat.kube.questions import Question
 from rheostat.kube.resources import LEASES
-from rheostat.kube.waiting import Trigger
 from rheostat.runtime.clock import Clock
 from rheostat.runtime.policies import Policies
+from rheostat.runtime.workqueue import WorkQueue
 
 log = logging.getLogger(__name__)
 
 _GAP = 0.2
-"""Seconds between two answers, so that asking cannot take the time that the policies need."""
+"""Two answers are this many seconds apart, so that requests cannot take the time that policies need."""
 _LIFETIME = 120.0
 
 
 class Explainer:
-    """`asked` is this role's value of the label. The operator also deletes forgotten questions."""
+    """Answers the requests whose label has the value `asked`. The operator also deletes abandoned ones."""
 
     def __init__(
         self,
@@ -36,60 +36,55 @@ class Explainer:
         home: str,
         namespaces: Sequence[str],
     ) -> None:
-        self._clock = clock
         self._client = client.in_background()
         self._policies = policies
         self._asked = asked
+        self._clock = clock
         self._home = home
-        self._trigger = Trigger()
         self._seen_at: dict[Key, float] = {}
+        self._queue = WorkQueue(self._serve_namespace, workers=1, longest_delay=1)
         labels = questions.LABEL if asked == "operator" else f"{questions.LABEL}={asked}"
-        self._questions = Informer(
-            ListWatch(client, LEASES, namespaces=namespaces, labels=labels), questions.read_question
-        )
+        watch = ListWatch(client, LEASES, namespaces=namespaces, labels=labels)
+        self._questions = Informer(watch, questions.read_question)
         self._questions.listen(self._changed)
 
     async def run(self) -> None:
         await self._policies.listed.wait()
         self._questions.start()
-        while True:
-            # One for each namespace in turn, so that none can crowd out the others.
-            due = {
-                key.namespace: key for key in self._seen_at if self._client.may_write and self._is_due(key)
-            }
-            for key in due.values():
-                try:
-                    await self._attend(key)
-                except ApiError as error:
-                    if not error.conflict and not error.not_found:
-                        log.warning("cannot answer the question in Lease %s: %s", key, error)
-                        await asyncio.sleep(2)
-                await asyncio.sleep(_GAP)
-            if not due:
-                await self._trigger.wait(1 if self._seen_at else None)
+        await self._queue.run()
 
     def _changed(self, key: Key, _: Question | None, new: Question | None) -> None:
         if new is None:
             del self._seen_at[key]
         else:
             self._seen_at.setdefault(key, self._clock.monotonic())
-            self._trigger()
+            self._queue.add(key.namespace)
+
+    async def _serve_namespace(self, namespace: str) -> bool:
+        """Handles one request and then lets other namespaces go first, so that none is crowded out."""
+        pending = [key for key in self._seen_at if key.namespace == namespace]
+        if self._client.may_write and (key := next(filter(self._is_due, reversed(pending)), None)):
+            try:
+                await self._attend(key)
+            except ApiError as error:
+                if not error.conflict and not error.not_found:
+                    log.warning("cannot answer the question in Lease %s: %s", key, error)
+                    await asyncio.sleep(2)
+            await asyncio.sleep(_GAP)
+            self._queue.add(namespace)
+        return not pending
 
     def _is_due(self, key: Key) -> bool:
         question = self._questions.items[key]
         if self._is_abandoned(key):
             return self._asked == "operator"
-        return (
-            question.asked == self._asked
-            and not question.answered
-            and self._policy(key, question) is not None
-        )
+        return question.asked == self._asked and not question.answered and bool(self._policy(key, question))
 
     def _is_abandoned(self, key: Key) -> bool:
         return self._clock.monotonic() - self._seen_at[key] > _LIFETIME
 
     def _policy(self, key: Key, question: Question) -> Key | None:
-        """A question reaches only its own namespace, and a cluster-scoped policy only from Rheostat's."""
+        """Returns the policy that a request may see. A cluster-scoped one is seen only from our namespace."""
         controller = self._policies.controllers.get(question.kind)
         if controller is None:
             return None
@@ -99,11 +94,9 @@ class Explainer:
         return policy if allowed else None
 
     async def _attend(self, key: Key) -> None:
-        question = self._questions.items.get(key)
-        if question is None:
-            return
+        question = self._questions.items[key]
         if self._is_abandoned(key):
-            # A finalizer can keep it there, and it would then be deleted five times a second for ever.
+            # If a finalizer keeps the Lease, it must not be deleted again five times a second.
             self._seen_at[key] = self._clock.monotonic()
             await self._client.delete(LEASES.path(*key), {"resourceVersion": question.resource_version})
         elif (policy := self._policy(key, question)) is not None:
@@ -117,8 +110,8 @@ class Explainer:
             outcome = controller.outcome(policy)
             return Explanation([f"{outcome.reason}: {outcome.message}."] if outcome else [])
         try:
-            told: Explanation = runner.explain()
+            explanation: Explanation = runner.explain()
         except Exception:
             log.exception("internal error", extra={"kind": kind, "policy": str(policy)})
             return Explanation(["Rheostat failed to explain this policy; its log has the details."])
-        return told
+        return explanation

@@ -1,4 +1,4 @@
-"""Leadership by Lease.
+"""Elects one operator replica as the leader, by a Lease.
 
 No two clocks are compared. A standby takes over once the Lease has not changed for its whole duration on
 the standby's own clock. The leader counts two thirds of that from before it sent its last renewal, so it
@@ -25,6 +25,8 @@ log = logging.getLogger(__name__)
 
 
 class Leadership:
+    """Competes for the Lease, and says for how long this replica may still write."""
+
     def __init__(self, client: Client, lease: Key, duration: float, clock: Clock) -> None:
         self.watch = ListWatch(
             client, LEASES, namespaces=[lease.namespace], fields=f"metadata.name={lease.name}"
@@ -46,11 +48,11 @@ class Leadership:
         return self.remaining() > 0
 
     def remaining(self) -> float:
-        """The seconds for which this replica may still write."""
+        """Returns the seconds for which this replica may still write."""
         return self._deadline - self._clock.uptime()
 
     def listen(self, listener: Callable[[], object]) -> None:
-        """Called, for the life of the process, when this replica starts or stops leading."""
+        """Calls `listener` whenever this replica starts or stops leading."""
         self._listeners.append(listener)
 
     async def run(self) -> None:
@@ -87,11 +89,11 @@ class Leadership:
         await self._write(
             spec | {"renewTime": micro_time(self._clock.now()), "leaseDurationSeconds": self._duration}
         )
-        self._announce()  # If the deadline passed meanwhile, listeners hear of the gap.
+        self._announce()  # If the deadline passed meanwhile, listeners learn of the gap.
         self._deadline = sent_at + self._duration * 2 / 3
 
     def _is_free(self, spec: Json) -> bool:
-        """A Lease that has vanished is waited for too, since its holder may not know that yet."""
+        """Returns whether the Lease may be taken. Even a deleted one must expire first."""
         released = self._lease is not None and not spec.get("holderIdentity")
         duration: float = spec.get("leaseDurationSeconds", self._duration)
         return released or self._clock.uptime() - self._changed_at >= duration

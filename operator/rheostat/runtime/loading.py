@@ -1,4 +1,4 @@
-"""Compiles a policy at its namespace's expense, for the webhook and for the controllers."""
+"""Compiles a policy for the webhook or for a controller, and charges the CPU time to its namespace."""
 
 import json
 from functools import partial
@@ -8,7 +8,7 @@ from rheostat.kinds import Kind, P, R
 from rheostat.runtime.budget import CpuBudget
 
 _LARGE = 2048
-"""The length of a spec, as JSON, past which compiling it may hold up the event loop noticeably."""
+"""A spec that is longer than this as JSON may block the event loop noticeably while it is compiled."""
 
 
 def is_large(body: Json) -> bool:
@@ -16,7 +16,7 @@ def is_large(body: Json) -> bool:
 
 
 async def load(budget: CpuBudget, kind: Kind[R, P], body: Json) -> tuple[R, P]:
-    """Raises `Invalid`. A policy does not queue behind the costly work that it may be about to mend."""
+    """Compiles a policy or raises `Invalid`. It goes first, because the edit may make the policy cheaper."""
     account = budget.account(body.get("metadata", {}).get("namespace", ""))
     if is_large(body):
         return await account.in_thread(partial(kind.load, body))

@@ -1,4 +1,4 @@
-"""Logs as one JSON object a line, on standard error. `extra` becomes fields."""
+"""Writes logs to standard error, as one JSON object on each line."""
 
 import logging
 

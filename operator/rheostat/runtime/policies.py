@@ -28,11 +28,11 @@ log = logging.getLogger(__name__)
 
 _PRUNE_EVERY = 30.0
 _IDENTITY: Any = "rheostat"
-"""Unused without peering, but kopf's default needs an entry in /etc/passwd."""
+"""kopf does not use this without peering, but its default value needs an entry in /etc/passwd."""
 
 
 class Policies:
-    """The controllers of one process. `add` each kind, then `start`."""
+    """Holds the controllers of one process. A role calls `add` for each kind, and then `start`."""
 
     def __init__(
         self,
@@ -43,7 +43,7 @@ class Policies:
     ) -> None:
         self.controllers: dict[str, Controller[Any, Any, Any]] = {}
         self.listed = asyncio.Event()
-        """Set once every policy that existed at the start is known. kopf's `ready_flag` does not say that."""
+        """This is set once every existing policy is known, which kopf's `ready_flag` does not promise."""
         self._process = process
         self._client = client
         self._namespaces = tuple(namespaces)
@@ -52,16 +52,18 @@ class Policies:
         self._compiling = asyncio.Lock()
 
     def add(self, kind: Kind[R, P], start: Callable[[Applied[R, P]], N]) -> Controller[R, P, N]:
-        controller = self.controllers[kind.name] = Controller(kind, start, self.listed, self._status)
+        controller = self.controllers[kind.name] = Controller(
+            kind, start, self.listed, self._status, self._process.clock
+        )
         return controller
 
     def start(self) -> None:
-        self._process.ready_when("policies", self.listed.is_set)
+        self._process.ready_after("policies", self.listed.wait())
         self._process.spawn("kopf", self._keep_kopf_running())
         self._process.spawn("pruning", self._keep_pruning())
 
     async def _keep_kopf_running(self) -> None:
-        """kopf gives up on some errors, a deleted CRD among them. Runners go on while it starts again."""
+        """Restarts kopf, which gives up on errors such as a deleted CRD. The runners go on meanwhile."""
         backoff = Backoff(longest=5)
         while True:
             try:
@@ -75,10 +77,10 @@ class Policies:
 
     async def _missing_kinds(self) -> list[str]:
         discovered = await self._client.find(group_path(API_VERSION)) or {"resources": []}
-        return sorted(self.controllers.keys() - {each["kind"] for each in discovered["resources"]})
+        return sorted(self.controllers.keys() - {entry["kind"] for entry in discovered["resources"]})
 
     async def _run_kopf(self) -> None:
-        """Unlike `kopf.operator`, this ends kopf's own tasks and leaves all others alone."""
+        """Runs kopf until it fails. Unlike `kopf.operator`, it then cancels only kopf's own tasks."""
         stop = asyncio.Event()
         try:
             tasks = await kopf.spawn_tasks(
@@ -108,7 +110,7 @@ class Policies:
 
         @kopf.on.login(registry=registry)
         async def login(**_: Any) -> kopf.AiohttpSession:
-            # kopf never takes back credentials that met a 401. A new session is new credentials to it.
+            # kopf never reuses credentials after a 401, but it takes a new session for new credentials.
             await asyncio.sleep(min(next(logins), 1))
             credentials = self._client.credentials
             return kopf.AiohttpSession(server=credentials.server, aiohttp_session=credentials.session())
@@ -139,7 +141,7 @@ class Policies:
         if not self.listed.is_set():
             if loading.is_large(body):
                 async with self._compiling:
-                    await asyncio.sleep(0)  # Probes are answered between one such policy and the next.
+                    await asyncio.sleep(0)  # This lets probes be answered between large policies.
             return partial(controller.kind.load, body)
         compiled: asyncio.Future[tuple[R, P]] = asyncio.get_running_loop().create_future()
         try:
@@ -149,7 +151,7 @@ class Policies:
         return compiled.result
 
     async def _keep_pruning(self) -> None:
-        """When kopf lists anew after a broken watch, it says nothing of what was deleted meanwhile."""
+        """Finds deleted policies. After a broken watch, kopf lists again but reports no deletions."""
         while True:
             complete = True
             for controller in self.controllers.values():
@@ -169,11 +171,11 @@ class Policies:
     async def _prune(self, controller: Controller[Any, Any, Any], namespace: str) -> bool:
         """Returns whether the controller knows every object that exists.
 
-        Counting is far cheaper than listing, and enough: once kopf has caught up, a deleted one is a surplus.
+        It lists them only if their number differs from the known one, because counting is far cheaper.
         """
         path = controller.collection.path(namespace)
         at_least = await self._client.unqueued().count(path)
-        known = controller.uids(namespace)  # First: what arrives during the list may be missing from it.
+        known = controller.uids(namespace)  # A policy that arrives during the list may be missing from it.
         if len(known) < at_least or (len(known) == at_least and self.listed.is_set()):
             return len(known) == at_least
         existing: dict[Key, str] = {}
@@ -188,7 +190,7 @@ class Policies:
 def _settings() -> kopf.OperatorSettings:
     settings = kopf.OperatorSettings()
     settings.posting.enabled = False
-    settings.scanning.disabled = True  # So that no role needs to read CRDs.
+    settings.scanning.disabled = True  # No role then needs the right to read CRDs.
     settings.process.ultimate_exiting_timeout = None
     settings.networking.error_backoffs = itertools.repeat(2.0)
     settings.networking.connect_timeout = TIMEOUT

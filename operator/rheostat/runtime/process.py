@@ -1,4 +1,4 @@
-"""The life of a role's process: logs, long-lived tasks, /healthz, /readyz, /metrics, signals and exit."""
+"""Runs a role's process: its logs, long-lived tasks, /healthz, /readyz, /metrics, signals and exit."""
 
 import asyncio
 import contextlib
@@ -29,15 +29,17 @@ _RENDERING_PAUSE = 0.002
 
 
 class CannotStart(Exception):
-    """A cause that the user can mend, so it is logged without a traceback."""
+    """Reports a start-up failure that the user can fix. It is logged without a traceback."""
 
 
 class Process:
+    """Holds what a process has once: its clock, CPU budget, metrics registry, tasks and health server."""
+
     def __init__(self, clock: Clock) -> None:
         self.clock = clock
         self.registry = prometheus_client.REGISTRY
         self.stopping = asyncio.Event()
-        """Set by SIGTERM or SIGINT, or when a long-lived task has failed."""
+        """This is set by SIGTERM or SIGINT, and when a long-lived task has failed."""
         self.budget = CpuBudget(clock)
         self.health = web.Application()
         """A role may add routes until it calls `serve(process.health, ...)`."""
@@ -51,7 +53,7 @@ class Process:
         self._servers = contextlib.AsyncExitStack()
 
     def spawn(self, name: str, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        """Runs `work` until exit. If it fails the process exits, since half a role is worse than none."""
+        """Runs `work` until exit. If it fails, the process exits so that it is restarted."""
         task = asyncio.create_task(work, name=name)
         self._tasks.add(task)
         task.add_done_callback(self._ended)
@@ -79,7 +81,7 @@ class Process:
     async def serve(
         self, app: web.Application, host: str, port: int, tls: ssl.SSLContext | None = None
     ) -> None:
-        """Serves until exit. An empty `host` is every address of both families."""
+        """Serves an application until exit. An empty `host` means every IPv4 and IPv6 address."""
         app.on_response_prepare.append(self._hang_up_if_stopping)
         runner = web.AppRunner(app, access_log=None, shutdown_timeout=2)
         await runner.setup()
@@ -90,12 +92,12 @@ class Process:
             raise CannotStart(f"cannot listen on port {port}: {error.strerror}") from error
 
     def claim_signals(self) -> None:
-        """kopf installs its own handlers whenever it starts, so this is called again after that."""
+        """Installs the signal handlers. kopf replaces them whenever it starts, so this is called again."""
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, self.stopping.set)
 
     async def _hang_up_if_stopping(self, _: web.Request, response: web.StreamResponse) -> None:
-        """Else a caller keeps using its connection until the exit cuts it, and a POST is not sent again."""
+        """Closes each connection after its answer, so that the exit does not cut a POST in the middle."""
         if self.stopping.is_set():
             response.force_close()
             response.headers["Connection"] = "close"
@@ -116,7 +118,7 @@ class Process:
 
     async def _live(self, role: "Role") -> int:
         self.claim_signals()
-        self.spawn("collecting", memory.keep_collecting())
+        self.spawn("collecting", memory.keep_collecting(self.clock))
         async with Client(await Credentials.load()) as client:
             try:
                 await role(self, client)
@@ -132,11 +134,11 @@ class Process:
 
 
 Role = Callable[[Process, Client], Awaitable[None]]
-"""Sets a role up, waits for `process.stopping`, drains and returns. What still runs is then cancelled."""
+"""A role starts its parts, waits for `process.stopping`, drains and returns. Its tasks are then cancelled."""
 
 
 def run(role: Role, log_level: str) -> int:
-    """Returns the exit code."""
+    """Runs a role until it stops, and returns the exit code."""
     logs.configure(log_level)
     prometheus_client.disable_created_metrics()  # type: ignore[no-untyped-call]
     memory.tune()
@@ -151,12 +153,14 @@ def run(role: Role, log_level: str) -> int:
 
 
 async def _alive(_: web.Request) -> web.Response:
-    """Answering shows that the event loop turns. The API server being away is no reason to restart."""
+    """Answers while the event loop runs. An unreachable API server is no reason to restart the process."""
     return web.Response(text="ok\n")
 
 
 @dataclass(frozen=True)
 class _Family(Collector):
+    """Lets one metric family be rendered by itself."""
+
     family: prometheus_client.Metric
 
     def collect(self) -> list[prometheus_client.Metric]:
@@ -164,7 +168,7 @@ class _Family(Collector):
 
 
 async def _metrics(_: web.Request) -> web.Response:
-    """Lets other work go on between large families, so a collector must not yield while it walks a dict."""
+    """Renders /metrics. Other work runs between large families, so a collector must not yield in a loop."""
     _TASKS.set(len(asyncio.all_tasks()))
     parts = []
     for family in prometheus_client.REGISTRY.collect():

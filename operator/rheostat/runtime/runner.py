@@ -1,4 +1,4 @@
-"""The runtime object of one resource, and its view of that resource."""
+"""Defines the runner of one policy, and the view that it has of that policy."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -12,49 +12,51 @@ from rheostat.kinds import P, R
 
 
 class _PostEvent(Protocol):
+    """Posts an Event about the policy."""
+
     def __call__(self, reason: str, message: str, *, warning: bool = False) -> None: ...
 
 
 @dataclass(slots=True)
 class Applied(Generic[R, P]):
-    """A valid resource that is not suspended. The controller keeps `resource` and `policy` current."""
+    """Holds a valid policy that is not suspended. The controller keeps `resource` and `policy` current."""
 
     resource: R
-    """With its status as last stored, which is how a restarted or standby replica learns of it."""
+    """Its status is the one that was last stored, so a restarted or standby replica can read it here."""
     policy: P
     _report: Callable[[Report], None]
     event: _PostEvent
 
     def report(self, outcome: Outcome, status: Status | None = None) -> None:
-        """Says how the current generation is doing. Call it on every pass: only changes are written.
+        """Reports how the current generation is doing. Only changes are written, so every pass may call it.
 
-        Say nothing until something is known, so that a restart does not make a healthy status flap.
+        A runner should not report until it knows something, or a restart would make a healthy status flap.
         """
         self._report(Report(outcome, status))
 
 
 class Runner(ABC):
-    """Lives from when a resource is applied until it is deleted, suspended or made invalid.
+    """Does the work of one policy, from when it is applied until it is deleted, suspended or made invalid.
 
-    An edit does not replace it, so it can keep whatever history still applies.
+    An edit does not replace the runner, so it can keep whatever history still applies.
     """
 
     @abstractmethod
     async def run(self) -> None:
         """Works until cancelled. It starts once every policy of every kind has its runner.
 
-        If it raises, that is reported (an `Problem` as itself) and it is called again after a delay.
+        If it raises an error, the controller reports that and calls it again after a delay.
         """
 
     @abstractmethod
     def edited(self) -> None:
-        """The spec has changed. A report is due, even if nothing else changes."""
+        """Takes a changed spec. The runner must then report again, even if nothing else changes."""
 
     def observed(self) -> None:  # noqa: B027 (optional)
-        """The stored status has changed."""
+        """Takes a change of the stored status."""
 
     def close(self) -> None:  # noqa: B027 (optional)
-        """The policy has stopped, and `run` is being cancelled. Not called when the process exits."""
+        """Releases what the runner holds when the policy stops. A process exit does not call it."""
 
     @abstractmethod
     def explain(self) -> Explanation: ...

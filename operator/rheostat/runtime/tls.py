@@ -1,4 +1,4 @@
-"""Self-signed serving certificates, and a TLS server context whose certificate can change."""
+"""Creates self-signed serving certificates, and a TLS server context whose certificate can be replaced."""
 
 import ipaddress
 import ssl
@@ -13,12 +13,12 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 CLOCK_SKEW = timedelta(hours=1)
-"""How long before its making a certificate is valid."""
+"""A certificate is valid from this long before it was created."""
 
 
 @dataclass(frozen=True)
 class KeyPair:
-    """Both in PEM. Clients trust the certificate itself, so there is no authority's key to guard."""
+    """Holds a certificate and its key, in PEM. Clients trust the certificate itself, so there is no CA."""
 
     certificate: bytes
     key: bytes
@@ -50,14 +50,14 @@ def _alternative_name(host: str) -> x509.GeneralName:
 
 
 class ServerTls:
-    """New connections get the pair last given to `use`. Open ones are not disturbed."""
+    """Serves new connections with the key pair that was last given to `use`. Open ones are not affected."""
 
     def __init__(self) -> None:
         self.pair: KeyPair | None = None
         self.context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
 
     def use(self, pair: KeyPair) -> None:
-        """Raises `ssl.SSLError`, and changes nothing, if the pair is not one."""
+        """Switches to a key pair. If it is invalid, this raises `ssl.SSLError` and changes nothing."""
         if pair == self.pair:
             return
         with tempfile.NamedTemporaryFile() as file:  # The ssl module reads only files.

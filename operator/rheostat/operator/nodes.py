@@ -25,9 +25,8 @@ _AGENT_DOWN = PolicyReport(reason="AgentDown", message="the agent's pod is not R
 
 def install(context: Context) -> None:
     """Adds the ResourcePlugin kind to the operator."""
-    context.policies.add(
-        RESOURCE_PLUGIN, partial(_PluginStatusRunner, _AgentWatches(context.client, context.namespace))
-    )
+    agents = _AgentWatches(context.client, context.namespace)
+    context.policies.add(RESOURCE_PLUGIN, partial(_PluginStatusRunner, agents))
 
 
 def _node_if_down(pod: Json) -> str | None:
@@ -37,11 +36,9 @@ def _node_if_down(pod: Json) -> str | None:
     that is starting for the first time does not count as down.
     """
     status = pod.get("status", {})
-    conditions = {
-        condition["type"] for condition in status.get("conditions", ()) if condition["status"] == "True"
-    }
+    met = {condition["type"] for condition in status.get("conditions", ()) if condition["status"] == "True"}
     restarted = any(container.get("restartCount") for container in status.get("containerStatuses", ()))
-    down = "Ready" not in conditions and ("ContainersReady" in conditions or restarted)
+    down = "Ready" not in met and ("ContainersReady" in met or restarted)
     return pod["spec"].get("nodeName") if down else None
 
 

@@ -34,14 +34,14 @@ def install_dispatcher(context: Context, sources: Sources, fronts: Fronts) -> No
             return PodRunner(dependencies, cast("Applied[DispatchPolicy, CompiledPodDispatch]", applied))
         return RequestFront(fronts, sources, applied)
 
-    context.policies.add(DISPATCH_POLICY, partial(DispatchRunner, start))
+    context.policies.add(DISPATCH_POLICY, partial(DelegatingRunner, start))
     context.webhooks.router.add_post("/dispatch", admission.webhook(dispatcher.admit))
     process.spawn("pod reviews", dispatcher.pods.keep_reviewing())
     process.ready_after("the schedulers' backlog", dispatcher.until_settled(context.policies.listed))
     process.registry.register(DispatchMetrics(dispatcher, process.clock))
 
 
-class DispatchRunner(Runner):
+class DelegatingRunner(Runner):
     """Delegates to the runner for pods or to the one for requests.
 
     An edit can turn a policy for pods into one for requests, or the reverse. The controller keeps one runner

@@ -194,10 +194,8 @@ class PodRunner(Runner):
         health, outcome = self._assess(now)
         report = outcome, health.status
         self._applied.report(*report)
-        self._next_report = now + (
-            _STATUS_CHECK_SECONDS if report == self._reported else _STATUS_WRITE_SECONDS
-        )
-        self._reported = report
+        pause = _STATUS_CHECK_SECONDS if report == self._reported else _STATUS_WRITE_SECONDS
+        self._reported, self._next_report = report, now + pause
         deadline = min(lease_deadline, self._dispatcher.backlog.next_expiry, self._failure_ends)
         for reason, message in health.warnings():
             self._applied.event(reason, message, warning=True)

@@ -9,7 +9,7 @@ import signal
 import sys
 from pathlib import Path
 
-from rheostat.sandbox import SandboxError, installation, roles
+from rheostat.sandbox import SandboxError, roles
 from rheostat.sandbox.client import ApiError, Client
 from rheostat.sandbox.sandbox import Options, Sandbox
 
@@ -22,7 +22,7 @@ class Guest(Sandbox):
         if not (kubeconfig.exists() and Client(kubeconfig).answers("/readyz")):
             raise SandboxError(f"start the cluster first: python -m tests.support.keep {kubeconfig.parent}")
         self.client = self._cleanup.enter_context(contextlib.closing(Client(kubeconfig)))
-        installation.install(self.client)
+        roles.install(self.client)
         with contextlib.suppress(ApiError):  # The new operator must not wait for the last one's Lease.
             self.client.delete("Lease", "rheostat-operator", namespace=roles.NAMESPACE)
         for role in self.options.roles:

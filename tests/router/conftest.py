@@ -7,8 +7,10 @@ import uvloop
 from aiohttp import web
 
 
-def pytest_asyncio_loop_factories():
-    """The router runs on uvloop, whose transports differ from asyncio's in details that matter here."""
+def pytest_asyncio_loop_factories(item):
+    """Runs the tests on uvloop, as the router runs, except that virtual time needs asyncio's own loop."""
+    if item.get_closest_marker("looptime"):
+        return {"asyncio": asyncio.new_event_loop}
     return {"uvloop": uvloop.new_event_loop}
 
 

@@ -10,7 +10,6 @@ import tracemalloc
 import aiohttp
 import pytest
 
-from rheostat.router import balancer as balancing
 from rheostat.router.http_proxy import HttpProxy
 from tests.support import routing
 from tests.support.waiting import eventually_async
@@ -123,7 +122,7 @@ async def test_a_whole_url_as_the_target_still_goes_to_the_pod(routed):
     assert b'"target": "/x?y"' in await exchange(routed[0], request)
 
 
-async def test_connections_are_kept_on_both_sides(routed, http, monkeypatch):
+async def test_connections_are_kept_on_both_sides(routed, http):
     url, _, _ = routed
     peers = [(await (await http.get(url)).json())["peer"] for _ in range(10)]
     assert len(set(peers)) < 5
@@ -172,7 +171,7 @@ async def test_a_caller_that_hangs_up_leaves_the_queue(serve):
     writer.write(b"GET / HTTP/1.1\r\nHost: x\r\n\r\n")
     await eventually_async(lambda: len(balancer.queue) == 1)
     writer.close()
-    await eventually_async(lambda: (len(balancer.queue), balancer.activity.open) == (0, 0))
+    await eventually_async(lambda: (len(balancer.queue), balancer.stats.activity.open) == (0, 0))
 
 
 @pytest.mark.parametrize("filters", [(), ("request.model == ''",)], ids=["streamed", "buffered"])
@@ -185,9 +184,9 @@ async def test_a_refused_request_goes_whole_to_another_pod(serve, new_pod, http,
     assert balancer.pool.load("dead") == 0
 
 
-async def test_a_pod_that_keeps_refusing_gives_502(serve, http, free_port, monkeypatch):
-    monkeypatch.setattr(balancing, "_SHUN_SECONDS", 0.01)
-    answer = await http.get(await serve(routing.balancer(pods={"dead": f"127.0.0.1:{free_port()}"})))
+async def test_a_pod_that_keeps_refusing_gives_502(serve, http, free_port):
+    balancer = routing.balancer(pods={"dead": f"127.0.0.1:{free_port()}"}, limits={"ejection_seconds": 0.01})
+    answer = await http.get(await serve(balancer))
     assert (answer.status, (await answer.json())["error"]["message"]) == (502, "the pod refuses connections")
 
 
@@ -220,12 +219,11 @@ async def test_an_offer_of_h2c_is_declined_and_its_body_arrives(routed):
     assert b"h2c" not in answer
 
 
-async def test_only_a_body_that_a_rule_reads_is_limited(serve, new_pod, http, monkeypatch):
-    monkeypatch.setattr(balancing, "BODY_LIMIT", 1000)
+async def test_only_a_body_that_a_rule_reads_is_limited(serve, new_pod, http):
     pods = {name: (await new_pod(name)).address for name in "ab"}
     reading, blind = (
-        await serve(routing.balancer(BY_MODEL, pods=pods)),
-        await serve(routing.balancer(pods=pods)),
+        await serve(routing.balancer(BY_MODEL, pods=pods, limits={"body_bytes": 1000})),
+        await serve(routing.balancer(pods=pods, limits={"body_bytes": 1000})),
     )
     for name in "abba":
         assert (await (await http.post(reading, json={"model": name})).json())["pod"] == name
@@ -315,15 +313,20 @@ async def test_a_callers_close_code_reaches_the_pod(serve, new_pod, http):
     assert pod.close_code == 4002
 
 
-async def test_a_stream_outlives_its_pod_leaving_and_the_keepalive(routed, http):
-    url, pod, balancer = routed
+async def test_a_stream_outlives_its_pod_leaving_and_the_keepalive(listen, new_pod, http):
+    pod = await new_pod("a")
+    balancer = routing.balancer(pods={"a": pod.address})
+    proxy = HttpProxy(balancer)
+    url = f"http://127.0.0.1:{await listen(proxy.server)}"
+    await (await http.get(url)).read()
     answer = await http.get(f"{url}/events")
-    balancer.leave("a")
-    await asyncio.sleep(1.1)
+    balancer.pool.leave("a")
+    proxy._upstreams.expire(0)
     for _ in range(3):
         pod.proceed.release()
     assert (await answer.read()).count(b"data") == 3
-    await eventually_async(lambda: balancer.load.in_flight == 0)
+    await proxy.close()
+    assert balancer.stats.load.in_flight == 0
 
 
 @pytest.mark.parametrize(
@@ -359,8 +362,9 @@ async def test_an_upload_that_is_under_way_when_the_proxy_closes_is_finished(lis
     reader, writer = await connect(f":{await listen(proxy.server)}")
     writer.write(b"POST / HTTP/1.1\r\nHost: x\r\nContent-Length: 6\r\n\r\none")
     await eventually_async(lambda: pod.requests == 1)
+    idle, _writer = await connect(f":{await listen(proxy.server)}")
     closing = asyncio.create_task(proxy.close())
-    await asyncio.sleep(0.01)
+    assert await idle.read() == b""
     writer.write(b"two")
     assert b'"size": 6' in await reader.read()
     await closing
@@ -382,7 +386,7 @@ async def test_a_malformed_chunk_in_an_answer_ends_the_request(serve, listen):
     writer.write(b"GET / HTTP/1.1\r\nHost: x\r\n\r\n")
     await reader.readuntil(b"half\r\n")
     proceed.set()
-    assert (await asyncio.wait_for(reader.read(), 30), balancer.load.in_flight) == (b"", 0)
+    assert (await asyncio.wait_for(reader.read(), 30), balancer.stats.load.in_flight) == (b"", 0)
     writer.close()
 
 
@@ -423,7 +427,7 @@ async def test_buffered_bodies_are_not_kept_while_their_answers_are_awaited(serv
             )
         await eventually_async(lambda: len(pods) == 12)
         assert tracemalloc.get_traced_memory()[0] < 8 * 2**20
-        assert balancer.load.in_flight == 12
+        assert balancer.stats.load.in_flight == 12
     finally:
         tracemalloc.stop()
         for writer in callers + pods:

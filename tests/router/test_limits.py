@@ -10,12 +10,9 @@ import tracemalloc
 import aiohttp
 import pytest
 
-from rheostat.api.base import Key
 from rheostat.api.wake import Wake
 from rheostat.router.activator import Activity
 from rheostat.router.http_proxy import HttpProxy
-from rheostat.router.load import Load
-from rheostat.router.tcp_proxy import HoldingProxy
 from tests.support import routing
 from tests.support.waiting import eventually_async
 
@@ -55,11 +52,11 @@ async def test_waiting_bodies_may_have_128_mib_together(serve, http):
     balancer = routing.balancer(READS_BODY)
     url, body = await serve(balancer), bytes(16 * MIB)
     waiting = [asyncio.create_task(post(http, url, body)) for _ in range(8)]
-    await eventually_async(lambda: balancer.activity.waiting == 8)
+    await eventually_async(lambda: balancer.stats.activity.waiting == 8)
     assert await post(http, url, b"x") == 429
-    for each in waiting:
-        each.cancel()
-    await eventually_async(lambda: balancer.buffered == 0)
+    for call in waiting:
+        call.cancel()
+    await eventually_async(lambda: balancer.bodies.used == 0)
 
 
 async def test_a_body_is_counted_for_what_it_takes_once_parsed(serve, http):
@@ -67,7 +64,7 @@ async def test_a_body_is_counted_for_what_it_takes_once_parsed(serve, http):
     url = await serve(balancer)
     assert await asyncio.wait_for(post(http, url, dense(15 * MIB)), 20) == 413
     waiting = asyncio.create_task(post(http, url, dense(2 * MIB)))
-    await eventually_async(lambda: balancer.activity.waiting == 1)
+    await eventually_async(lambda: balancer.stats.activity.waiting == 1)
     assert await asyncio.wait_for(post(http, url, dense(MIB)), 20) == 429
     waiting.cancel()
 
@@ -115,7 +112,7 @@ async def test_headers_may_have_16_kb_each_and_be_128(serve, listen, http, fits,
     url = await serve(
         routing.balancer(pods={"a": f"127.0.0.1:{await listen(accept_anything, streams=True)}"})
     )
-    assert [(await http.get(url, headers=each)).status for each in (fits, too_much)] == [204, 400]
+    assert [(await http.get(url, headers=sent)).status for sent in (fits, too_much)] == [204, 400]
 
 
 async def test_4096_connections_are_held_and_one_more_is_closed(listen):
@@ -123,24 +120,24 @@ async def test_4096_connections_are_held_and_one_more_is_closed(listen):
     if most < 9000:
         pytest.skip("it takes 9,000 open files")
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    holder = HoldingProxy(Key("test", "crowd"), Wake(service="s"), Activity(), Load(), lambda _: ())
-    port = await listen(lambda: holder.protocol("80"))
+    proxy = routing.holding_proxy(Wake(service="s"), Activity(), lambda _: ())
+    port = await listen(lambda: proxy.protocol("80"))
     with contextlib.ExitStack() as callers:
         for count in range(1, 4097):
             callers.enter_context(socket.create_connection(("127.0.0.1", port))).sendall(bytes(4096))
-            while holder.held < count:  # noqa: ASYNC110 (the next turn of the loop accepts it)
+            while proxy.held < count:  # noqa: ASYNC110 (the next turn of the loop accepts it)
                 await asyncio.sleep(0)
         reader, writer = await asyncio.open_connection("127.0.0.1", port)
-        assert (await reader.read(), holder.held) == (b"", 4096)
+        assert (await reader.read(), proxy.held) == (b"", 4096)
         writer.close()
-        for each in tuple(holder.callers):
-            each.transport.abort()
-    await eventually_async(lambda: not holder.held)
+        for caller in tuple(proxy.callers):
+            caller.transport.abort()
+    await eventually_async(lambda: not proxy.held)
 
 
-async def test_a_connection_past_the_limit_is_closed_and_the_others_are_served(serve, new_pod, monkeypatch):
-    monkeypatch.setattr("rheostat.router.http_proxy.CONNECTION_LIMIT", 2)
-    url = await serve(routing.balancer(pods={"a": (await new_pod("a")).address}))
+async def test_a_connection_past_the_limit_is_closed_and_the_others_are_served(serve, new_pod):
+    pods = {"a": (await new_pod("a")).address}
+    url = await serve(routing.balancer(pods=pods, limits={"http_connections": 2}))
 
     async def connect_and_ask():
         reader, writer = await asyncio.open_connection("127.0.0.1", int(url.rpartition(":")[2]))

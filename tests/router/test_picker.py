@@ -7,12 +7,14 @@ import json
 
 import grpc
 import pytest
+from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
+from grpc_health.v1.health_pb2_grpc import HealthStub
 
-from rheostat.router import balancer as balancing
 from rheostat.router.picker import SERVICE, EndpointPicker
 from tests.support import envoy, routing
 from tests.support.waiting import eventually_async
 
+SERVING, NOT_SERVING = HealthCheckResponse.SERVING, HealthCheckResponse.NOT_SERVING
 BY_MODEL = "request.model in ['', target.name]"
 BY_HEADER = "request.headers[?'x-pod'].orValue(target.name) == target.name"
 
@@ -26,7 +28,7 @@ class Gateway:
         self.pods = {name: await self._new_pod(name) for name in "ab"}
         addresses = {name: pod.address for name, pod in self.pods.items()}
         self.balancer = routing.balancer(*filters, pods=addresses, **settings)
-        picker = EndpointPicker(self.balancer, lambda: True)
+        picker = EndpointPicker(self.balancer, asyncio.Event())
         port = await picker.listen("127.0.0.1", 0, tls=options.get("tls", True))
         self._stack.push_async_callback(picker.close, 0)
         running = envoy.asking(f"127.0.0.1:{port}", by_metadata=by_metadata and addresses.values(), **options)
@@ -36,7 +38,7 @@ class Gateway:
         return await asyncio.open_connection("127.0.0.1", int(self.url.rpartition(":")[2]))
 
     async def until_unloaded(self):
-        await eventually_async(lambda: self.balancer.load.in_flight == len(self.balancer.queue) == 0)
+        await eventually_async(lambda: self.balancer.stats.load.in_flight == len(self.balancer.queue) == 0)
 
 
 @pytest.fixture
@@ -93,9 +95,9 @@ async def test_a_subset_hint_narrows_the_choice_and_one_with_no_pod_gives_503(ga
         assert (answer.status, "subset" in await answer.text()) == (503, True)
 
 
-async def test_refusals_reach_the_client(gateway, http, monkeypatch):
-    monkeypatch.setattr(balancing, "BODY_LIMIT", 1000)
-    await gateway.start(BY_MODEL, priority="request.path == '/batch' ? -1 : 0", queue={"timeout": "50ms"})
+async def test_refusals_reach_the_client(gateway, http):
+    priority = "request.path == '/batch' ? -1 : 0"
+    await gateway.start(BY_MODEL, priority=priority, queue={"timeout": "50ms"}, limits={"body_bytes": 1000})
     shed = await http.post(f"{gateway.url}/batch?x=1", json={"model": "none"})
     assert (shed.status, shed.headers["Retry-After"], (await shed.json())["error"]["code"]) == (429, "1", 429)
     assert (await http.post(gateway.url, json={"model": "none"})).status == 503
@@ -119,22 +121,38 @@ async def test_a_stream_is_load_until_it_ends_or_its_client_hangs_up(gateway, ht
     await gateway.until_unloaded()
 
 
-async def test_grpc_health_follows_readiness():
-    ready = False
-    picker = EndpointPicker(routing.balancer(), lambda: ready)
+@pytest.fixture
+async def health():
+    """Yields a picker, the event that stops its router, and a client of its health service."""
+    stopping = asyncio.Event()
+    picker = EndpointPicker(routing.balancer(), stopping)
     port = await picker.listen("127.0.0.1", 0, tls=False)
-    serving, not_serving = b"\x08\x01", b"\x08\x02"
-
-    def named(service):
-        return b"\n%c%s" % (len(service), service.encode())
-
     async with grpc.aio.insecure_channel(f"127.0.0.1:{port}", [("grpc.enable_http_proxy", 0)]) as channel:
-        check = channel.unary_unary("/grpc.health.v1.Health/Check")
-        watch = channel.unary_stream("/grpc.health.v1.Health/Watch")(b"")
-        assert [await check(named("liveness")), await check(named("readiness"))] == [serving, not_serving]
-        assert await watch.read() == not_serving
-        ready = True
-        assert [await check(named(SERVICE)), await watch.read()] == [serving, serving]
-        with pytest.raises(grpc.aio.AioRpcError, match="NOT_FOUND"):
-            await check(named("other"))
+        yield picker, stopping, HealthStub(channel)
     await picker.close(0)
+
+
+async def test_grpc_health_stays_live_but_is_not_ready_once_the_router_stops(health):
+    _, stopping, client = health
+
+    async def statuses():
+        names = ("liveness", "", "readiness", "inference-extension", SERVICE)
+        return [(await client.Check(HealthCheckRequest(service=name))).status for name in names]
+
+    watch = client.Watch(HealthCheckRequest())
+    assert (await statuses(), (await watch.read()).status) == ([SERVING] * 5, SERVING)
+    stopping.set()
+    assert (await watch.read()).status == NOT_SERVING
+    assert await statuses() == [SERVING] + [NOT_SERVING] * 4
+    with pytest.raises(grpc.aio.AioRpcError, match="NOT_FOUND"):
+        await client.Check(HealthCheckRequest(service="other"))
+
+
+async def test_a_health_watch_hears_that_the_picker_closes_and_does_not_delay_that(health):
+    picker, _, client = health
+    watches = [client.Watch(HealthCheckRequest(service=name)) for name in ("readiness", "liveness", "other")]
+    first = [(await watch.read()).status for watch in watches]
+    assert first == [SERVING, SERVING, HealthCheckResponse.SERVICE_UNKNOWN]
+    await asyncio.wait_for(picker.close(), 30)
+    assert (await watches[0].read()).status == NOT_SERVING
+    assert [await watch.read() for watch in watches] == [grpc.aio.EOF] * 3

@@ -6,35 +6,33 @@ from collections import defaultdict
 
 import pytest
 
-from rheostat.api.base import Key
 from rheostat.api.wake import Wake
-from rheostat.router import tcp_proxy as holding
 from rheostat.router.activator import Activity
-from rheostat.router.load import Load
-from rheostat.router.tcp_proxy import HoldingProxy, is_ignored
+from rheostat.router.tcp_proxy import is_ignored
+from tests.support import routing
 from tests.support.waiting import eventually_async
 
 SCRAPE = b"GET /metrics HTTP/1.1\r\nHost: x\r\n\r\n"
 
 
-class Front:
-    def __init__(self, listen, **wake):
+class WakePort:
+    def __init__(self, listen, limits=None, **wake):
         self.listen = listen
         self.activity = Activity()
         self.pods = defaultdict(list)
-        self.holder = HoldingProxy(
-            Key("test", "holder"), Wake(service="s", **wake), self.activity, Load(), self.pods.__getitem__
+        self.proxy = routing.holding_proxy(
+            Wake(service="s", **wake), self.activity, self.pods.__getitem__, **(limits or {})
         )
 
     async def call(self, first=b"", port="80"):
-        bound = await self.listen(lambda: self.holder.protocol(port))
+        bound = await self.listen(lambda: self.proxy.protocol(port))
         reader, writer = await asyncio.open_connection("127.0.0.1", bound)
         writer.write(first)
         return reader, writer
 
     async def add_pod(self, handler, port="80"):
         self.pods[port].append(("127.0.0.1", await self.listen(handler, streams=True)))
-        self.holder.pods_changed()
+        self.proxy.pods_changed()
 
     async def until_waiting(self, count):
         await eventually_async(lambda: self.activity.waiting == count)
@@ -48,14 +46,14 @@ async def echo(reader, writer):
 
 
 async def test_a_connection_is_held_until_a_pod_is_ready_and_loses_no_byte(listen):
-    front, sent = Front(listen), random.Random(1).randbytes(3_000_000)
-    reader, writer = await front.call(sent)
+    wake_port, sent = WakePort(listen), random.Random(1).randbytes(3_000_000)
+    reader, writer = await wake_port.call(sent)
     writer.write_eof()
-    await front.until_waiting(1)
-    await front.add_pod(echo)
+    await wake_port.until_waiting(1)
+    await wake_port.add_pod(echo)
     assert await reader.read() == sent
     await eventually_async(
-        lambda: (front.activity.open, front.holder.held, front.holder.callers) == (0, 0, set())
+        lambda: (wake_port.activity.open, wake_port.proxy.held, wake_port.proxy.callers) == (0, 0, set())
     )
 
 
@@ -67,11 +65,11 @@ async def test_two_ports_wake_and_work_when_the_server_speaks_first(listen):
 
         return greet
 
-    front = Front(listen)
-    calls = {port: await front.call(port=port) for port in ("25", "3306")}
-    await front.until_waiting(2)
+    wake_port = WakePort(listen)
+    calls = {port: await wake_port.call(port=port) for port in ("25", "3306")}
+    await wake_port.until_waiting(2)
     for port in calls:
-        await front.add_pod(greeting(f"this is {port}\n".encode()), port)
+        await wake_port.add_pod(greeting(f"this is {port}\n".encode()), port)
     for port, (reader, writer) in calls.items():
         assert await reader.readline() == f"this is {port}\n".encode()
         writer.write(b"hello\n")
@@ -84,11 +82,11 @@ async def test_a_caller_that_has_finished_sending_still_gets_its_answer(listen, 
         writer.write(b"got " + await reader.read())
         writer.close()
 
-    front = Front(listen)
-    reader, writer = await front.call(first)
+    wake_port = WakePort(listen)
+    reader, writer = await wake_port.call(first)
     writer.write_eof()
-    await front.until_waiting(1)
-    await front.add_pod(answer)
+    await wake_port.until_waiting(1)
+    await wake_port.add_pod(answer)
     assert await reader.read() == b"got " + first
 
 
@@ -99,9 +97,9 @@ async def test_a_pod_that_has_finished_sending_still_hears_the_caller(listen):
         writer.write_eof()
         heard.set_result(await reader.read())
 
-    front = Front(listen)
-    await front.add_pod(listener)
-    reader, writer = await front.call(b"one ")
+    wake_port = WakePort(listen)
+    await wake_port.add_pod(listener)
+    reader, writer = await wake_port.call(b"one ")
     assert await reader.read() == b""
     writer.write(b"two")
     writer.close()
@@ -110,50 +108,49 @@ async def test_a_pod_that_has_finished_sending_still_hears_the_caller(listen):
 
 @pytest.mark.parametrize("joined", [False, True])
 async def test_a_side_that_does_not_read_slows_the_other(listen, joined):
-    front, stay = Front(listen), asyncio.Event()
+    wake_port, stay = WakePort(listen), asyncio.Event()
     if joined:
-        await front.add_pod(lambda reader, writer: stay.wait())
-    _, writer = await front.call()
+        await wake_port.add_pod(lambda reader, writer: stay.wait())
+    _, writer = await wake_port.call()
     sent = 0
     with pytest.raises(TimeoutError):  # noqa: PT012
         while sent < 256 * 2**20:
             writer.write(bytes(2**20))
             sent += 2**20
             await asyncio.wait_for(writer.drain(), 0.3)
-    (caller,) = front.holder.callers
+    (caller,) = wake_port.proxy.callers
     assert len(caller.early_data) <= 2048
     stay.set()
     writer.transport.abort()
 
 
 async def test_a_scrape_of_a_sleeper_is_refused_and_wakes_nothing(listen):
-    front = Front(listen)
-    reader, _ = await front.call(SCRAPE)
+    wake_port = WakePort(listen)
+    reader, _ = await wake_port.call(SCRAPE)
     assert (await reader.read()).startswith(b"HTTP/1.1 503")
-    assert not front.activity.needs_renewal
-    assert not front.activity.needs_wake
+    assert not wake_port.activity.needs_renewal
+    assert not wake_port.activity.needs_wake
 
 
-async def test_a_scrape_that_arrives_in_pieces_is_still_one(listen, monkeypatch):
-    monkeypatch.setattr(holding, "FIRST_BYTES_WAIT", 60)
-    front = Front(listen)
-    reader, writer = await front.call(SCRAPE[:7])
-    await eventually_async(lambda: any(caller.early_data for caller in front.holder.callers))
+async def test_a_scrape_that_arrives_in_pieces_is_still_one(listen):
+    wake_port = WakePort(listen, {"silence_seconds": 60})
+    reader, writer = await wake_port.call(SCRAPE[:7])
+    await eventually_async(lambda: any(caller.early_data for caller in wake_port.proxy.callers))
     writer.write(SCRAPE[7:])
     assert (await reader.read()).startswith(b"HTTP/1.1 503")
-    assert not front.activity.needs_renewal
+    assert not wake_port.activity.needs_renewal
 
 
 async def test_scrapes_of_a_ready_pod_pass_but_only_other_requests_on_their_connection_are_activity(listen):
-    front = Front(listen)
-    await front.add_pod(echo)
-    reader, writer = await front.call(SCRAPE)
+    wake_port = WakePort(listen)
+    await wake_port.add_pod(echo)
+    reader, writer = await wake_port.call(SCRAPE)
     writer.write(SCRAPE)
     assert await reader.readexactly(2 * len(SCRAPE)) == 2 * SCRAPE
-    assert not front.activity.needs_renewal
+    assert not wake_port.activity.needs_renewal
     writer.write(b"GET /work HTTP/1.1\r\n\r\n")
     await reader.readline()
-    assert front.activity.open == 1
+    assert wake_port.activity.open == 1
 
 
 @pytest.mark.parametrize(
@@ -174,33 +171,32 @@ def test_only_a_get_of_the_very_path_is_ignored(start, ignored):
 
 
 async def test_the_timeout_closes_the_connection_and_the_wake_goes_on(listen):
-    front = Front(listen, timeout="100ms", ignore_paths=())
-    reader, _ = await front.call()
+    wake_port = WakePort(listen, timeout="100ms", ignore_paths=())
+    reader, _ = await wake_port.call()
     assert await reader.read() == b""
-    assert (front.activity.waiting, front.activity.needs_wake) == (0, True)
+    assert (wake_port.activity.waiting, wake_port.activity.needs_wake) == (0, True)
 
 
 async def test_a_pod_that_is_ready_before_it_listens_is_tried_again(listen, free_port):
-    front, port = Front(listen), free_port()
-    front.pods["80"].append(("127.0.0.1", port))
-    reader, _ = await front.call(b"hello\n")
-    await front.until_waiting(1)
+    wake_port, port = WakePort(listen), free_port()
+    wake_port.pods["80"].append(("127.0.0.1", port))
+    reader, _ = await wake_port.call(b"hello\n")
+    await wake_port.until_waiting(1)
     await listen(echo, streams=True, port=port)
     assert await reader.readline() == b"hello\n"
 
 
-async def test_past_the_limit_a_connection_is_closed_and_a_reset_makes_room(listen, monkeypatch):
-    monkeypatch.setattr(holding, "HELD_LIMIT", 2)
-    front = Front(listen)
-    calls = [await front.call(b"hello\n") for _ in range(2)]
-    await front.until_waiting(2)
-    reader, _ = await front.call()
+async def test_past_the_limit_a_connection_is_closed_and_a_reset_makes_room(listen):
+    wake_port = WakePort(listen, {"held_connections": 2})
+    calls = [await wake_port.call(b"hello\n") for _ in range(2)]
+    await wake_port.until_waiting(2)
+    reader, _ = await wake_port.call()
     assert await reader.read() == b""
     leaver = calls[0][1]
     leaver.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
     leaver.close()
-    await eventually_async(lambda: (front.holder.held, front.activity.open) == (1, 1))
-    await front.add_pod(echo)
+    await eventually_async(lambda: (wake_port.proxy.held, wake_port.activity.open) == (1, 1))
+    await wake_port.add_pod(echo)
     assert await calls[1][0].readline() == b"hello\n"
 
 
@@ -209,11 +205,11 @@ async def test_a_connection_that_the_pod_has_closed_is_no_activity_while_a_pool_
         writer.write(await reader.readline())
         writer.close()
 
-    front = Front(listen)
-    await front.add_pod(answer_and_close)
-    reader, writer = await front.call(b"hello\n")
+    wake_port = WakePort(listen)
+    await wake_port.add_pod(answer_and_close)
+    reader, writer = await wake_port.call(b"hello\n")
     assert await reader.read() == b"hello\n"
-    assert (front.activity.open, len(front.holder.callers)) == (0, 1)
+    assert (wake_port.activity.open, len(wake_port.proxy.callers)) == (0, 1)
     writer.close()
-    await eventually_async(lambda: not front.holder.callers)
-    assert front.activity.open == 0
+    await eventually_async(lambda: not wake_port.proxy.callers)
+    assert wake_port.activity.open == 0

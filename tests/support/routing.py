@@ -1,8 +1,7 @@
 """The router's parts without a cluster around them, and policies and calls for tests on one."""
 
-import secrets
-
 import urllib3
+from prometheus_client import CollectorRegistry
 
 from rheostat.api.base import Key, Spec
 from rheostat.api.requests import Requests
@@ -11,7 +10,10 @@ from rheostat.dispatch.backends import TARGET
 from rheostat.dispatch.choice import ChoiceRules, CompiledFilter
 from rheostat.dispatch.requests import SCOPE, compile_requests
 from rheostat.router.balancer import Balancer
-from rheostat.router.load import Load
+from rheostat.router.limits import RouterLimits
+from rheostat.router.load import Load, RequestStats
+from rheostat.router.metrics import RouterMetrics
+from rheostat.router.tcp_proxy import HoldingProxy
 from rheostat.runtime.budget import CpuBudget
 from rheostat.runtime.clock import Clock
 from tests.support.waiting import eventually
@@ -31,18 +33,26 @@ def rules(*filters, score=None, soft=(), **requests):
         return compile_requests(compiler, "test", spec, chosen), spec.queue
 
 
-def balancer(*filters, pods=None, account=None, **settings):
-    """`pods` maps names to addresses."""
-    made = Balancer(
-        Key("test", secrets.token_hex(4)),
-        *rules(*filters, **settings),
-        lambda: None,
-        account or CpuBudget(Clock()).account("test"),
-        Load(),
-    )
+def balancer(*filters, pods=None, account=None, clock=None, limits=None, **settings):
+    """Returns a balancer with these rules. `pods` maps the names of its backends to their addresses."""
+    clock = clock or Clock()
+    stats = RequestStats(Key("test", "test"), Load(clock), RouterMetrics(CollectorRegistry()))
+    account = account or CpuBudget(clock).account("test")
+    made = Balancer(*rules(*filters, **settings), stats, account, clock, RouterLimits(**(limits or {})))
     for name, address in (pods or {}).items():
-        made.join(name, {}, address)
+        join(made, name, address)
     return made
+
+
+def join(balancer, name, address):
+    """Adds a backend as the discovery of pods does, and returns it."""
+    balancer.queue.notify()
+    return balancer.pool.join(name, {}, address)
+
+
+def holding_proxy(wake, activity, addresses, **limits):
+    metrics, load = RouterMetrics(CollectorRegistry()), Load(Clock())
+    return HoldingProxy(Key("test", "test"), wake, activity, load, addresses, metrics, RouterLimits(**limits))
 
 
 def policy(name="llama", app=None, requests=None, **spec):

@@ -26,10 +26,11 @@ TARGET = cel.Struct(
 class Backend:
     """`view` is `target` as CEL sees it. It is kept current, so that a choice has nothing to build."""
 
-    __slots__ = ("load", "name", "seed", "view")
+    __slots__ = ("address", "load", "name", "seed", "view")
 
     def __init__(self, name: str, labels: Mapping[str, str] | None = None, load: int = 0) -> None:
         self.name = name
+        self.address = ""
         self.load = load
         self.seed = digest(name)
         self.view: dict[str, Any] = {
@@ -49,15 +50,15 @@ class Backend:
 class Reservation:
     """One unit of a backend's load, until it is released. Releasing twice is harmless."""
 
-    __slots__ = ("_pool", "backend")
+    __slots__ = ("_backend", "_pool")
 
     def __init__(self, pool: "BackendPool", backend: Backend) -> None:
         self._pool: BackendPool | None = pool
-        self.backend = backend
+        self._backend = backend
 
     def release(self) -> None:
         if self._pool is not None:
-            self._pool._add(self.backend, -1)
+            self._pool._add(self._backend, -1)
             self._pool = None
 
 
@@ -68,10 +69,10 @@ class BackendPool:
         self._known: dict[str, Backend] = {}
         self.live: dict[str, Backend] = {}
 
-    def join(self, name: str, labels: Mapping[str, str]) -> Backend:
+    def join(self, name: str, labels: Mapping[str, str], address: str = "") -> Backend:
         """Makes a backend live, or updates its labels."""
         backend = self.live[name] = self._named(name)
-        backend.view["labels"] = labels
+        backend.view["labels"], backend.address = labels, address
         return backend
 
     def leave(self, name: str) -> None:

@@ -23,6 +23,9 @@ class RuleFailed(Exception):
         self.rule = rule
 
 
+Tolerate = Callable[[RuleFailed], None]
+
+
 @dataclass(frozen=True)
 class CompiledFilter:
     name: str
@@ -89,7 +92,7 @@ def choose(
     *,
     key: str = "",
     bounded: bool = False,
-    tolerate: Callable[[RuleFailed], None] | None = None,
+    tolerate: Tolerate | None = None,
 ) -> Backend | None:
     """The best backend, or None if none passes the filters.
 
@@ -108,7 +111,7 @@ def explain(
     *,
     key: str = "",
     bounded: bool = False,
-    tolerate: Callable[[RuleFailed], None] | None = None,
+    tolerate: Tolerate | None = None,
 ) -> Choice:
     """The choice that `choose` makes, with each backend's result."""
     candidates = list(backends)
@@ -132,7 +135,7 @@ class _Evaluation:
 
     rules: ChoiceRules
     bindings: dict[str, Any]
-    tolerate: Callable[[RuleFailed], None] | None
+    tolerate: Tolerate | None
     results: dict[str, BackendResult] | None = None
     last_resort: dict[Backend, str] = field(default_factory=dict)
     steps: StepLimit = field(default_factory=StepLimit)
@@ -165,9 +168,8 @@ class _Evaluation:
         best = max(scores)
         if scores.count(best) == 1:
             return candidates[scores.index(best)]
-        return random.choice(
-            [backend for backend, score in zip(candidates, scores, strict=True) if score == best]
-        )
+        tied = [backend for backend, score in zip(candidates, scores, strict=True) if score == best]
+        return random.choice(tied)
 
     def _filter(self, rule: CompiledFilter, candidates: list[Backend]) -> list[Backend]:
         answers = self._evaluate(f"the filter {rule.name}", rule.program, candidates)

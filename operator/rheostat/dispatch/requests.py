@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
+from collections.abc import Collection, Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
@@ -15,7 +15,7 @@ from rheostat.api.explanation import Cell, Explanation
 from rheostat.api.requests import Requests
 from rheostat.api.rules import NUMBER, Compiler
 from rheostat.dispatch.backends import Backend
-from rheostat.dispatch.choice import Choice, ChoiceRules, RuleFailed, explain
+from rheostat.dispatch.choice import Choice, ChoiceRules, RuleFailed, Tolerate, explain
 from rheostat.metrics.samples import Sample
 
 REQUEST = cel.Struct(
@@ -33,8 +33,6 @@ SCOPE: Mapping[str, cel.TypeLike] = {"request": REQUEST, "now": "timestamp"}
 
 _FROM_BODY = frozenset({"model", "prompt", "body"})
 _SERVICE_NAME = r"[a-z][-a-z0-9]{0,62}"
-
-Tolerate = Callable[[RuleFailed], None]
 
 
 def read_request(method: str, path: str, headers: Iterable[tuple[str, str]], body: bytes = b"") -> Json:

@@ -1,10 +1,19 @@
-"""Tells the operator that a target has work, and raises a target from zero without waiting for it."""
+"""Wakes a ScalingWindow's target from zero, and tells the operator that the target has work.
+
+The proxies and the picker count their connections and requests in an `Activity`. The `Activator` acts on
+those counts in two ways:
+
+- While the target has any work, it renews the target's sleep Lease. The operator does not scale a target to
+  zero while that Lease is fresh.
+- While work waits for a pod, it reads the target's replica count, and raises the count if it is zero. The
+  router writes `/scale` itself, so a wake needs no running operator.
+"""
 
 import asyncio
 import logging
 import math
-import time
-from datetime import UTC, datetime
+
+from prometheus_client import Counter
 
 from rheostat.api.base import Key
 from rheostat.api.scaling_window import ScalingWindow
@@ -13,29 +22,31 @@ from rheostat.kube import sleep
 from rheostat.kube.client import ApiError, Client
 from rheostat.kube.scale import Scalable, Scale, discover, read_scale, write_scale
 from rheostat.kube.waiting import Backoff, Trigger
-from rheostat.router import metrics as telemetry
+from rheostat.runtime.clock import Clock
 from rheostat.runtime.runner import Applied
 from rheostat.scaling.policy import Policy
+from rheostat.scaling.sleep import wake_count
 
 log = logging.getLogger(__name__)
 
-_LOOK_EVERY = 0.5
-"""While work waits, and no more often. The operator may have decided on zero just before that work came."""
+_CHECK_SECONDS = 0.5
+"""The count is read again this often while work waits, because the operator may have decided on zero just
+before that work arrived."""
 _RENEWALS_PER_LEASE = 3
 
 
 class Activity:
-    """Fronts count their connections and requests here, and the waker acts on the counts."""
+    """Counts the connections and requests that this router has for one ScalingWindow's target."""
 
     def __init__(self) -> None:
         self.open = 0
-        """Connections and requests that have begun and not ended, the waiting ones included."""
+        """This counts the connections and requests that have begun and not ended, including waiting ones."""
         self.waiting = 0
-        """Those that have no pod yet."""
+        """This counts those that have no pod yet."""
         self.needs_renewal = False
-        """Work has begun since the Lease was last renewed, however briefly."""
+        """This is true if work has begun since the Lease was last renewed, even if it has ended again."""
         self.needs_wake = False
-        """Work has waited since the count was last seen above zero. If it gives up, the wake goes on."""
+        """This is true if work has waited since the count was last seen above zero, even if it gave up."""
         self.changed = Trigger()
 
     def begin(self) -> None:
@@ -58,20 +69,31 @@ class Activity:
 
 
 class Activator:
-    def __init__(self, client: Client, applied: Applied[ScalingWindow, Policy], activity: Activity) -> None:
+    """Turns one ScalingWindow's activity into renewals of its sleep Lease and, at zero, into a wake."""
+
+    def __init__(
+        self,
+        client: Client,
+        clock: Clock,
+        applied: Applied[ScalingWindow, Policy],
+        activity: Activity,
+        wakes: Counter,
+    ) -> None:
         self.problem = ""
+        """This is the error of the latest pass, which `rheostat explain` shows."""
         self._client = client
+        self._clock = clock
         self._applied = applied
         self._activity = activity
+        self._wakes = wakes
         self._scalables: dict[tuple[str, str], Scalable] = {}
-        self._look_at = self._renew_at = -math.inf
-        self._wakes = telemetry.WAKES.labels(*applied.resource.key)
+        self._check_at = self._renew_at = -math.inf
 
     async def run(self) -> None:
         backoff = Backoff(first=0.05, longest=2)
         while True:
             try:
-                wait = await self._pass()
+                wait = await self._reconcile()
             except (ApiError, ProblemError) as error:
                 if str(error) != self.problem and not (isinstance(error, ApiError) and error.conflict):
                     self.problem = str(error)
@@ -82,32 +104,38 @@ class Activator:
             backoff.reset()
             await self._activity.changed.wait(wait)
 
-    async def _pass(self) -> float | None:
-        """Returns the seconds until the next one is due, if one is."""
-        activity = self._activity
+    async def _reconcile(self) -> float | None:
+        """Wakes and renews as far as that is due. Returns the seconds until more is due, or None."""
         if not self._may_act():
-            activity.needs_renewal = activity.needs_wake = False
+            self._activity.needs_renewal = self._activity.needs_wake = False
             return None
-        must_look = (activity.waiting or activity.needs_wake) and time.monotonic() >= self._look_at
-        must_renew = (activity.open or activity.needs_renewal) and time.monotonic() >= self._renew_at
-        if must_look or must_renew:
-            scale = await self._read()
-            steps = [self._raise(scale)] if must_look else []
+        now = self._clock.monotonic()
+        must_check, must_renew = (deadline <= now for deadline in self._deadlines())
+        if must_check or must_renew:
+            scale = await self._read_scale()
+            steps = [self._wake(scale)] if must_check else []
             steps += [self._renew(scale)] if must_renew else []
-            for outcome in await asyncio.gather(*steps, return_exceptions=True):
-                if outcome is not None:
-                    raise outcome
-        due = [self._look_at] if activity.waiting or activity.needs_wake else []
-        due += [self._renew_at] if activity.open or activity.needs_renewal else []
-        return min(due) - time.monotonic() if due else None
+            for error in await asyncio.gather(*steps, return_exceptions=True):
+                if error is not None:
+                    raise error
+        due = min(self._deadlines())
+        return None if due == math.inf else due - self._clock.monotonic()
+
+    def _deadlines(self) -> tuple[float, float]:
+        """Returns when to check the count and when to renew the Lease. Either may be infinite."""
+        activity = self._activity
+        return (
+            self._check_at if activity.waiting or activity.needs_wake else math.inf,
+            self._renew_at if activity.open or activity.needs_renewal else math.inf,
+        )
 
     def _may_act(self) -> bool:
-        """The operator has seen the policy, and has not found that something else owns its target."""
+        """Returns whether the operator has seen the policy, and found no other owner of its target."""
         resource = self._applied.resource
-        conditions = {each.type for each in resource.status.conditions}
+        conditions = {condition.type for condition in resource.status.conditions}
         return not resource.spec.dry_run and bool(conditions) and "Stalled" not in conditions
 
-    async def _read(self) -> Scale:
+    async def _read_scale(self) -> Scale:
         resource = self._applied.resource
         target = resource.spec.target
         kind = (target.api_version, target.kind)
@@ -116,24 +144,25 @@ class Activator:
         key = Key(resource.metadata.namespace, target.name)
         return await read_scale(self._client, self._scalables[kind], key)
 
-    async def _raise(self, scale: Scale) -> None:
-        """With rules, to the least that they can ask. The operator takes it from there."""
+    async def _wake(self, scale: Scale) -> None:
+        """Raises a count of zero. A policy with rules wakes to its minimum, and its rules add the rest."""
         if not scale.replicas:
             spec = self._applied.resource.spec
             lease = None if spec.rules else await sleep.find_lease(self._client, scale)
-            count = (lease and lease.replicas) or max(spec.min_replicas, 1)
+            count = wake_count(spec, lease.replicas if lease else None)
             await write_scale(self._client, scale, count)
             self._wakes.inc()
             log.info("woke %s to %d", scale.key, count, extra={"policy": str(self._applied.resource.key)})
         self._activity.needs_wake = False
-        self._look_at = time.monotonic() + _LOOK_EVERY
+        self._check_at = self._clock.monotonic() + _CHECK_SECONDS
 
     async def _renew(self, scale: Scale) -> None:
+        """Renews the sleep Lease. Renewals come four times in `idle.for`, but 0.3 to 10 seconds apart."""
         idle = self._applied.resource.spec.idle
         period = min(max(idle.for_ / 4, 0.3), 10.0) if idle else 2.0
-        began, self._activity.needs_renewal = time.monotonic(), False
+        began, self._activity.needs_renewal = self._clock.monotonic(), False
         try:
-            await sleep.renew(self._client, scale, math.ceil(period * _RENEWALS_PER_LEASE), datetime.now(UTC))
+            await sleep.renew(self._client, scale, math.ceil(period * _RENEWALS_PER_LEASE), self._clock.now())
         except ApiError:
             self._activity.needs_renewal = True
             raise

@@ -1,105 +1,93 @@
-"""Keeps a policy's balancer supplied with its Ready pods and their latest samples."""
+"""The pods that one DispatchPolicy can send requests to, with their addresses and latest metrics."""
 
-import asyncio
-from collections.abc import Sequence
-from dataclasses import dataclass
-from datetime import UTC, datetime
+from collections.abc import Collection
 
-from rheostat.api.base import Key
-from rheostat.api.explanation import Explanation
-from rheostat.api.requests import Requests
-from rheostat.dispatch.backends import Backend
+from rheostat.api.dispatch_policy import DispatchPolicy
+from rheostat.dispatch.backends import Backend, BackendPool
 from rheostat.dispatch.requests import RequestRules
-from rheostat.kube.pods import Pod, host_port
+from rheostat.kube.pods import Pod, Pods, host_port
+from rheostat.kube.waiting import Listener
 from rheostat.metrics.samples import Sample
-from rheostat.router import metrics as telemetry
-from rheostat.router.activator import Activity
-from rheostat.router.balancer import Balancer
-from rheostat.router.load import Load
-from rheostat.router.runners import Context
+from rheostat.providers.hub import Sources
+from rheostat.runtime.clock import Clock
 
 
-@dataclass(slots=True)
-class _Member:
-    uid: str
-    target: Backend
-    sample: Sample | None = None
+class Ejections:
+    """Keeps pods that have refused a connection out of the choice for a while.
+
+    Such a pod has no load, so it would otherwise be the first choice of every request.
+    """
+
+    def __init__(self, clock: Clock, seconds: float) -> None:
+        self._clock = clock
+        self._seconds = seconds
+        self._ends_at: dict[str, float] = {}
+
+    def eject(self, pod: str) -> None:
+        self._ends_at[pod] = self._clock.monotonic() + self._seconds
+
+    def filter(self, backends: Collection[Backend]) -> Collection[Backend]:
+        """Returns the backends that are not ejected now."""
+        if not self._ends_at:
+            return backends
+        now = self._clock.monotonic()
+        self._ends_at = {pod: ends_at for pod, ends_at in self._ends_at.items() if ends_at > now}
+        return [backend for backend in backends if backend.name not in self._ends_at]
 
 
-class Backends:
+class BackendDiscovery:
+    """Keeps a pool filled with the Ready pods that one version of a policy selects, and with their samples.
+
+    It calls `changed` after each change that may give a waiting request a backend.
+    """
+
     def __init__(
-        self, context: Context, key: Key, spec: Requests, sources: Sequence[str], rules: RequestRules
+        self, pool: BackendPool, policy: DispatchPolicy, pods: Pods, sources: Sources, changed: Listener
     ) -> None:
-        self.spec = spec
-        account = context.budget.account(key.namespace)
-        self.balancer = Balancer(key, rules, spec.queue, self._refresh, account, Load(context.announce))
-        self.feed = context.sources.subscribe(key.namespace, sources, self._sampled)
-        self._context = context
-        self._namespace = key.namespace
-        self._members: dict[str, _Member] = {}
+        namespace, spec = policy.key.namespace, policy.spec.requests
+        assert spec is not None
+        self._pool = pool
+        self._port = spec.port
+        self._changed = changed
         self._outdated = True
-        self._selection = context.pods.select(key.namespace, spec.selector, self._pod_changed)
-        self.configure(spec, sources, rules)
-        telemetry.UNMEASURED.labels(*key).set_function(self._count_unknown)
+        self._copied: dict[str, Sample] = {}
+        """This holds the sample that was last copied into each backend."""
+        self.subscription = sources.subscribe(namespace, policy.spec.sources, self._mark_outdated)
+        self._selection = pods.select(namespace, spec.selector, self._on_pod)
+        for name in pool.live.keys() | self._selection.pods.keys():
+            self._update(name, self._selection.pods.get(name))
 
-    def configure(self, spec: Requests, sources: Sequence[str], rules: RequestRules) -> None:
-        """Loads, and the requests that wait, are kept."""
-        context, namespace = self._context, self._namespace
-        self.spec = spec
-        self.balancer.configure(rules, spec.queue)
-        self.balancer.activity = context.activity(Key(namespace, spec.wake)) if spec.wake else Activity()
-        old_feed, self.feed = self.feed, context.sources.subscribe(namespace, sources, self._sampled)
-        old_feed.close()
-        self._selection.close()
-        self._selection = context.pods.select(namespace, spec.selector, self._pod_changed)
-        for name in self._members.keys() | self._selection.pods.keys():
-            self._set(name, self._selection.pods.get(name))
-
-    async def finish(self) -> None:
-        """Requests that wait when the policy goes may still get a pod."""
-        while len(self.balancer.queue):  # noqa: ASYNC110 (it ends with the queue's timeout)
-            await asyncio.sleep(0.1)
-        self.feed.close()
+    def close(self) -> None:
+        self.subscription.close()
         self._selection.close()
 
-    def explain(self) -> Explanation:
-        self._refresh()
-        balancer = self.balancer
-        summary = [f"It has {balancer.load.in_flight} requests in flight and {len(balancer.queue)} waiting."]
-        if balancer.last_failure:
-            summary.append(f"On a request, {balancer.last_failure}")
-        told = balancer.rules.describe(balancer.last_request, balancer.pool.live.values(), datetime.now(UTC))
-        return Explanation([*summary, *told.summary], told.tables)
-
-    def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
-        if pod := new or old:
-            self._set(pod.name, new)
-
-    def _set(self, name: str, pod: Pod | None) -> None:
-        port = pod.port(self.spec.port) if pod and pod.ready and not pod.terminating else None
-        if pod and pod.ip and port:
-            self._members[name] = _Member(
-                pod.uid, self.balancer.join(name, pod.labels, host_port(pod.ip, port))
-            )
-            self._outdated = True
-        elif self._members.pop(name, None):
-            self.balancer.leave(name)
-
-    def _sampled(self) -> None:
-        self._outdated = True
-        self.balancer.reconsider()
-
-    def _refresh(self) -> None:
-        """Samples are taken over when a choice needs them, so a policy with no traffic costs nothing here."""
+    def refresh(self) -> None:
+        """Copies new samples into the backends. Only a choice calls it, so an idle policy costs nothing."""
         if self._outdated:
-            self._outdated, latest = False, self.feed.pod
-            for member in self._members.values():
-                if (sample := latest(member.uid)) is not member.sample:
-                    member.sample = sample
-                    member.target.measure(sample.metrics, sample.sets)
+            self._outdated, latest, pods = False, self.subscription.pod, self._selection.pods
+            for name, backend in self._pool.live.items():
+                if (sample := latest(pods[name].uid)) is not self._copied.get(name):
+                    self._copied[name] = sample
+                    backend.measure(sample.metrics, sample.sets)
 
-    def _count_unknown(self) -> int:
-        return sum(
-            self.balancer.rules.has_unknown_metrics(self.feed.pod(each.uid))
-            for each in self._members.values()
-        )
+    def count_unknown(self, rules: RequestRules) -> int:
+        """Returns the number of backends for which a metric that the rules read is unknown."""
+        latest, pods = self.subscription.pod, self._selection.pods
+        return sum(rules.has_unknown_metrics(latest(pods[name].uid)) for name in self._pool.live)
+
+    def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
+        if pod := new or old:
+            self._update(pod.name, new)
+
+    def _update(self, name: str, pod: Pod | None) -> None:
+        self._copied.pop(name, None)
+        port = pod.port(self._port) if pod and pod.ready and not pod.terminating else None
+        if pod and pod.ip and port:
+            self._pool.join(name, pod.labels, host_port(pod.ip, port))
+            self._mark_outdated()
+        else:
+            self._pool.leave(name)
+
+    def _mark_outdated(self) -> None:
+        self._outdated = True
+        self._changed()

@@ -1,71 +1,76 @@
-"""Gives each request of one policy a pod, at once or after a wait. The proxy and the picker both ask here."""
+"""Assigns each request of one DispatchPolicy to a pod. The HTTP proxy and the endpoint picker both use it.
+
+`Balancer.acquire` takes a request through three steps:
+
+1. If the policy's namespace has used up its share of the router's CPU, the request waits for its turn.
+2. The `Chooser` evaluates the policy's rules, and picks the best backend that passes the filters.
+3. If none passes, the request waits in the `WaitQueue`, which tries again whenever a backend changes.
+
+Choosing a backend and adding to its load happen with no `await` between them. Each request of a burst
+therefore sees the load of those before it, and the burst spreads over the pods before any metric has moved.
+"""
 
 import asyncio
-import contextlib
 import logging
-import time
-from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
+from collections.abc import Callable, Collection, Hashable
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from random import Random
 
-from rheostat.api.base import Json, Key
-from rheostat.api.requests import Queue as QueueSettings
-from rheostat.dispatch.backends import Backend, BackendPool, Reservation
+from rheostat.api.base import Json
+from rheostat.api.explanation import Explanation
+from rheostat.api.requests import Queue
+from rheostat.dispatch.backends import Backend, BackendPool
 from rheostat.dispatch.choice import ChoiceRules, RuleFailed, choose
 from rheostat.dispatch.queue import KeyedQueue
-from rheostat.dispatch.requests import RequestRules, parsing_cost
+from rheostat.dispatch.requests import RequestRules
 from rheostat.kube.waiting import Trigger
-from rheostat.router import metrics as telemetry
-from rheostat.router.activator import Activity
-from rheostat.router.limits import Refused
-from rheostat.router.load import Load
+from rheostat.router.backends import Ejections
+from rheostat.router.limits import DEFAULT_LIMITS, BodyBudget, RouterLimits
+from rheostat.router.load import RequestStats
 from rheostat.runtime.budget import BURST, Account
+from rheostat.runtime.clock import Clock
 
 log = logging.getLogger(__name__)
 
-BODY_LIMIT = 16 * 2**20
-"""Of one body that a rule reads."""
-BUFFER_LIMIT = 128 * 2**20
-"""Of all the bodies of one policy that have no pod yet."""
-
 _SLOW_CHOICE = 0.01
-"""The CPU seconds past which it is a policy's rules that are costly, and not its amount of traffic."""
-_AWAITING_CPU = 1024
-"""This many requests may wait for their namespace's turn, or as many as the queue takes."""
+"""A choice that takes more CPU seconds than this shows that the rules are costly, and not the traffic."""
+_CPU_WAITERS = 1024
+"""This many requests may wait for CPU, or as many as the queue's limit if that is higher."""
 _NO_CPU = "the namespace has used up its share of the router's CPU"
-_BY_LOAD = RequestRules(ChoiceRules(), None, None)
-_SHUN_SECONDS = 1.0
+_LEAST_LOADED = RequestRules(ChoiceRules(), None, None)
 _RECHECK_SECONDS = 0.25
+"""Waiting requests are retried this often even with no change, since a rule may read `now` and an ejection
+may end."""
 _LONGEST_PASS = 0.1
-"""The seconds after which serving the queue, which may have a line for each request, lets other work run."""
+"""A pass over the queue may evaluate the rules for every request, so it stops after this many seconds."""
 
 
 @dataclass(eq=False, slots=True)
 class PendingRequest:
-    """One request, over all its attempts."""
+    """Holds what the balancer knows about one request, over all the attempts to send it."""
 
-    request: Json
+    view: Json
+    """This is the value of `request` in CEL."""
     subset: frozenset[str] | None = None
-    """The addresses, with or without ports, to which a gateway has narrowed the choice."""
-    key: str = ""
+    """A gateway may limit the choice to these addresses, which may lack their ports."""
+    affinity_key: str = ""
+    priority: float = 0.0
     deadline: float | None = None
-    arrived: bool = False
+    counted: bool = False
 
 
 class Assignment:
-    """A request's hold on a pod, for the length of a `with` block."""
+    """Counts a request as load on its pod, and as activity, until the `with` block ends."""
 
     __slots__ = ("_activity", "_balancer", "_reservation", "address", "pod")
 
-    def __init__(self, balancer: "Balancer", reservation: Reservation, address: str) -> None:
-        self.pod = reservation.backend.name
-        self.address = address
+    def __init__(self, backend: Backend, balancer: "Balancer") -> None:
+        self.pod, self.address = backend.name, backend.address
         self._balancer = balancer
-        self._reservation = reservation
-        self._activity = balancer.activity
+        self._reservation = balancer.pool.reserve(backend.name)
+        self._activity = balancer.stats.activity
         self._activity.begin()
-        balancer.load.in_flight += 1
+        balancer.stats.load.in_flight += 1
 
     def __enter__(self) -> "Assignment":
         return self
@@ -73,260 +78,256 @@ class Assignment:
     def __exit__(self, *_: object) -> None:
         self._reservation.release()
         self._activity.end()
-        self._balancer.load.in_flight -= 1
-        self._balancer.reconsider()
+        self._balancer.stats.load.in_flight -= 1
+        self._balancer.queue.notify()
+
+
+class Chooser:
+    """Evaluates a policy's rules for a request. A rule that fails is recorded, and the request goes on."""
+
+    def __init__(
+        self, rules: RequestRules, pool: BackendPool, ejections: Ejections, stats: RequestStats
+    ) -> None:
+        self.rules = rules
+        self.last_failure: str | None = None
+        self.refresh: Callable[[], None] = lambda: None
+        """This brings the backends' metrics up to date. It runs before each choice."""
+        self._pool = pool
+        self._ejections = ejections
+        self._stats = stats
+        self._random = Random()
+
+    def candidates(self, subset: frozenset[str] | None) -> Collection[Backend]:
+        """Returns the backends that are not ejected and, if a gateway has sent a subset, are in it."""
+        backends = self._ejections.filter(self._pool.live.values())
+        return backends if subset is None else [backend for backend in backends if _is_in(subset, backend)]
+
+    def choose(self, rules: RequestRules, request: PendingRequest, bindings: Json) -> Backend | None:
+        """Returns the best backend for the request, or None if none passes the filters."""
+        self.refresh()
+        candidates, key = self.candidates(request.subset), request.affinity_key
+        return choose(
+            rules.rules, candidates, bindings, self._random, key=key, bounded=True, tolerate=self.tolerate
+        )
+
+    def needs(self, request: PendingRequest) -> Hashable:
+        """Returns a key that two requests share if the same backends would pass the filters for both."""
+        return self.rules.needs(request.view), request.subset
+
+    def tolerate(self, failure: RuleFailed) -> None:
+        """Counts a rule's failure. Only the first one since the policy was last edited is logged."""
+        self._stats.rule_failures.inc()
+        if self.last_failure is None:
+            log.warning("on a request, %s", failure, extra={"policy": str(self._stats.key)})
+        self.last_failure = str(failure)
 
 
 _Waiter = tuple[PendingRequest, asyncio.Future[Assignment]]
 
 
-class Balancer:
-    """`rules`, `settings` and `activity` follow the policy. `refresh` runs before each choice."""
+class WaitQueue:
+    """Holds the requests for which no backend has room, within the policy's queue limit and timeout.
+
+    `assign` tries to give a request a backend. `needs` groups the requests that would get the same answer.
+    """
 
     def __init__(
         self,
-        key: Key,
-        rules: RequestRules,
-        settings: QueueSettings,
-        refresh: Callable[[], None],
+        spec: Queue,
+        assign: Callable[[PendingRequest], Assignment | None],
+        needs: Callable[[PendingRequest], Hashable],
+        stats: RequestStats,
         account: Account,
-        load: Load,
+        clock: Clock,
     ) -> None:
-        self.account = account
-        self.load = load
-        self.rules = rules
-        self.settings = settings
-        self.activity = Activity()
-        self.pool = BackendPool()
-        self.addresses: dict[str, str] = {}
-        self.queue: KeyedQueue[_Waiter] = KeyedQueue()
-        self.buffered = 0
-        self.last_failure: str | None = None
-        self.last_request: Json | None = None
-        self._key = key
-        self._refresh = refresh
-        self._random = Random()
-        self._slow = False
-        self._awaiting_cpu = 0
-        self._shunned: dict[str, float] = {}
-        self._serving: asyncio.Task[None] | None = None
-        self._changed = Trigger()
-        self._due = False
-        self._outcomes = telemetry.outcomes(
-            telemetry.REQUESTS, key, "dispatched shed full timeout unavailable too_large abandoned"
-        )
-        self._queue_time = telemetry.QUEUE_TIME.labels(*key)
-        self._rule_failures = telemetry.RULE_FAILURES.labels(*key)
-        self.pod_failures = telemetry.POD_FAILURES.labels(*key)
-        telemetry.IN_FLIGHT.labels(*key).set_function(lambda: load.in_flight)
-        telemetry.QUEUED.labels(*key).set_function(lambda: len(self.queue))
+        self.spec = spec
+        self.is_due = False
+        """This is true when a backend has changed since the waiting requests were last tried."""
+        self._assign, self._needs = assign, needs
+        self._stats = stats
+        self._account = account
+        self._clock = clock
+        self._waiters: KeyedQueue[_Waiter] = KeyedQueue()
+        self._trigger = Trigger()
+        self._task: asyncio.Task[None] | None = None
 
-    def configure(self, rules: RequestRules, settings: QueueSettings) -> None:
-        self.rules, self.settings, self.last_failure = rules, settings, None
-        self._slow = False
-        self.queue.regroup(lambda waiter: self._needs(waiter[0]))
-        self.reconsider()
+    def __len__(self) -> int:
+        return len(self._waiters)
 
-    def join(self, pod: str, labels: Mapping[str, str], address: str) -> Backend:
-        self.addresses[pod] = address
-        self.reconsider()
-        return self.pool.join(pod, labels)
+    def configure(self, spec: Queue) -> None:
+        """Applies an edit of the policy, whose filters may now read other parts of a request."""
+        self.spec = spec
+        self._waiters.regroup(lambda waiter: self._needs(waiter[0]))
+        self.notify()
 
-    def leave(self, pod: str) -> None:
-        self.pool.leave(pod)
-        self.addresses.pop(pod, None)
+    def notify(self) -> None:
+        """Has the waiting requests tried again soon."""
+        if self._task is not None:
+            self.is_due = True
+            self._trigger()
 
-    def eject(self, pod: str) -> None:
-        """A pod that refuses connections has no load, and would otherwise be every request's first choice."""
-        self._shunned[pod] = time.monotonic() + _SHUN_SECONDS
-        self.pod_failures.inc()
+    def has_ahead(self, request: PendingRequest) -> bool:
+        """Returns whether a waiting request has the same needs and at least the same priority."""
+        return self._task is not None and self._waiters.has_ahead(request.priority, self._needs(request))
 
-    @contextlib.contextmanager
-    def buffering(self) -> Iterator[Callable[[int], None]]:
-        """Gives a function to call with the size of each chunk. Past a limit it raises `Refused`."""
-        size = 0
+    def time_left(self, request: PendingRequest) -> float:
+        """Returns the seconds for which the request may still wait. All its waits share one timeout."""
+        now = self._clock.monotonic()
+        request.deadline = request.deadline or now + self.spec.timeout
+        return request.deadline - now
 
-        def grow(more: int) -> None:
-            nonlocal size
-            size += more
-            self.buffered += more
-            if size > BODY_LIMIT:
-                raise self._refuse(413, "too_large", f"the body is larger than {BODY_LIMIT >> 20} MiB")
-            if self.buffered > BUFFER_LIMIT:
-                raise self._refuse(429, "full", "too many large requests are waiting")
-
-        try:
-            yield grow
-        finally:
-            self.buffered -= size
-
-    @contextlib.contextmanager
-    def parsing(self, body: bytes) -> Iterator[None]:
-        """Enter it before a body is parsed, for as long as the result is kept. It may raise `Refused`."""
-        cost = parsing_cost(body)
-        if len(body) + cost > BUFFER_LIMIT:
-            raise self._refuse(413, "too_large", "the body holds too many JSON values")
-        if self.buffered + cost > BUFFER_LIMIT:
-            raise self._refuse(429, "full", "too many large requests are waiting")
-        self.buffered += cost
-        try:
-            yield
-        finally:
-            self.buffered -= cost
-
-    async def acquire(self, demand: PendingRequest) -> Assignment:
-        """Raises `Refused`. Enter the assignment before the next `await`."""
-        self.last_request = demand.request
-        self.load.arrivals += not demand.arrived
-        demand.arrived = True
-        rules = await self._affordable_rules(demand) if self.account.must_wait else self.rules
-        if self._due and not self._slow:
-            self._serve()
-        with self.account:
-            bindings = self._bindings(demand)
-            demand.key, priority = (
-                rules.affinity_key(bindings, self._tolerate),
-                rules.priority_of(bindings, self._tolerate),
-            )
-            behind = len(self.queue) and self.queue.has_ahead(priority, self._needs(demand))
-            assignment = None if behind else self._place(rules, demand, bindings)
-        if rules is not _BY_LOAD:
-            self._slow = self.account.last_charge > _SLOW_CHOICE
-        assignment = assignment or await self._wait(demand, priority)
-        self._outcomes["dispatched"].inc()
-        return assignment
-
-    def reconsider(self) -> None:
-        """Something has changed that may let a waiting request through."""
-        if len(self.queue):
-            self._due = True
-            self._changed()
-
-    async def _affordable_rules(self, demand: PendingRequest) -> RequestRules:
-        """In a namespace that has used up its CPU, slow rules fail, and quick ones wait for their turn."""
-        if self._slow and self.account.refuses(BURST):
-            self._tolerate(RuleFailed("a rule", f"{_NO_CPU}; simplify the rules"))
-            return _BY_LOAD
-        if self.account.throttled_for:
-            self.load.note_queue()
-        if self._awaiting_cpu >= max(self.settings.limit, _AWAITING_CPU):
-            self.load.refuse()
-            raise self._refuse(429, "full", _NO_CPU)
-        self._awaiting_cpu += 1
-        try:
-            async with asyncio.timeout(self._time_left(demand)):
-                await self.account.turn()
-        except TimeoutError:
-            self.load.refuse()
-            raise self._refuse(503, "timeout", _NO_CPU) from None
-        finally:
-            self._awaiting_cpu -= 1
-        return self.rules
-
-    def _time_left(self, demand: PendingRequest) -> float:
-        now = time.monotonic()
-        demand.deadline = demand.deadline or now + self.settings.timeout
-        return demand.deadline - now
-
-    def _bindings(self, demand: PendingRequest) -> Json:
-        return {"request": demand.request, "now": datetime.now(UTC)}
-
-    def _needs(self, demand: PendingRequest) -> Hashable:
-        return self.rules.needs(demand.request), demand.subset
-
-    def _place(self, rules: RequestRules, demand: PendingRequest, bindings: Json) -> Assignment | None:
-        self._refresh()
-        targets = self._candidates(demand)
-        target = choose(
-            rules.rules,
-            targets,
-            bindings,
-            self._random,
-            key=demand.key,
-            bounded=True,
-            tolerate=self._tolerate,
-        )
-        if target is None:
-            return None
-        return Assignment(self, self.pool.reserve(target.name), self.addresses[target.name])
-
-    def _candidates(self, demand: PendingRequest) -> Collection[Backend]:
-        targets: Collection[Backend] = self.pool.live.values()
-        if self._shunned:
-            now = time.monotonic()
-            self._shunned = {pod: until for pod, until in self._shunned.items() if until > now}
-            targets = [each for each in targets if each.name not in self._shunned]
-        if (subset := demand.subset) is not None:
-            targets = [
-                each for each in targets if not subset.isdisjoint(_spellings(self.addresses[each.name]))
-            ]
-        return targets
-
-    async def _wait(self, demand: PendingRequest, priority: float) -> Assignment:
-        if demand.subset is not None and not self._candidates(demand):
-            raise self._refuse(503, "unavailable", "no pod of the gateway's subset is Ready")
-        if priority < 0:
-            self.load.refuse()
-            raise self._refuse(429, "shed", "no pod has room, and a request of this priority does not wait")
-        if len(self.queue) >= self.settings.limit:
-            self.load.refuse()
-            raise self._refuse(429, "full", "no pod has room, and the queue is full")
-        activity, timed_out = self.activity, False
-        granted: asyncio.Future[Assignment] = asyncio.get_running_loop().create_future()
-        self.queue.add((demand, granted), priority, self._needs(demand))
-        self._serving = self._serving or asyncio.create_task(self._keep_serving())
+    async def wait(self, request: PendingRequest) -> Assignment:
+        """Waits until a backend has room for the request, or raises `Refused`."""
+        stats, activity, timed_out = self._stats, self._stats.activity, False
+        if request.priority < 0:
+            message = "no pod has room, and a request of this priority does not wait"
+            raise stats.refuse_for_overload(429, "shed", message)
+        if len(self) >= self.spec.limit:
+            raise stats.refuse_for_overload(429, "full", "no pod has room, and the queue is full")
+        assigned: asyncio.Future[Assignment] = asyncio.get_running_loop().create_future()
+        self._waiters.add((request, assigned), request.priority, self._needs(request))
+        self._task = self._task or asyncio.create_task(self._keep_serving())
         activity.begin()
         activity.begin_waiting()
-        self.load.begin_wait(demand)
+        stats.load.begin_wait(request)
         try:
-            async with asyncio.timeout(self._time_left(demand)):
-                return await granted
+            async with asyncio.timeout(self.time_left(request)):
+                return await assigned
         except BaseException as error:
-            self.queue.discard((demand, granted))
-            if granted.done() and not granted.cancelled():
-                granted.result().__exit__()  # It was given a pod in the very turn in which it gave up.
+            self._waiters.discard((request, assigned))
+            if assigned.done() and not assigned.cancelled():
+                assigned.result().__exit__()  # The request got a pod in the loop turn in which it gave up.
             if timed_out := isinstance(error, TimeoutError):
-                raise self._refuse(503, "timeout", "no pod had room in time") from None
-            self._outcomes["abandoned"].inc()
+                raise stats.refuse(503, "timeout", "no pod had room in time") from None
+            stats.outcomes["abandoned"].inc()
             raise
         finally:
             activity.end_waiting()
             activity.end()
-            self._queue_time.observe(self.load.end_wait(demand, refused=timed_out))
+            stats.queue_time.observe(stats.load.end_wait(request, refused=timed_out))
+
+    async def until_empty(self) -> None:
+        while self._task is not None:
+            await asyncio.wait([self._task])
+
+    def serve(self) -> None:
+        """Offers the waiting requests to the backends, in order of priority and then of arrival."""
+        self.is_due, stop_at = False, self._clock.monotonic() + _LONGEST_PASS
+        with self._account:
+            self._waiters.serve(lambda waiter: self._try(*waiter, stop_at))
 
     async def _keep_serving(self) -> None:
         try:
-            while len(self.queue):
-                # Time alone can change the answer: a rule may read `now`, and a shunned pod comes back.
-                await self._changed.wait(_RECHECK_SECONDS)
-                await self.account.turn()
-                self._serve()
+            while len(self):
+                await self._trigger.wait(_RECHECK_SECONDS)
+                await self._account.turn()
+                self.serve()
         finally:
-            self._serving = None
+            self._task, self.is_due = None, False
 
-    def _serve(self) -> None:
-        self._due, until = False, time.monotonic() + _LONGEST_PASS
+    def _try(self, request: PendingRequest, assigned: asyncio.Future[Assignment], stop_at: float) -> bool:
+        if self._clock.monotonic() > stop_at:
+            self._trigger()
+        elif not assigned.done() and (assignment := self._assign(request)):
+            assigned.set_result(assignment)
+        return assigned.done()
+
+
+class Balancer:
+    """Assigns one policy's requests to its backends, at once or after a wait."""
+
+    def __init__(
+        self,
+        rules: RequestRules,
+        queue: Queue,
+        stats: RequestStats,
+        account: Account,
+        clock: Clock,
+        limits: RouterLimits = DEFAULT_LIMITS,
+    ) -> None:
+        self.stats = stats
+        self.account = account
+        self.clock = clock
+        self.limits = limits
+        self.bodies = BodyBudget(limits, stats.refuse)
+        self.pool = BackendPool()
+        self._ejections = Ejections(clock, limits.ejection_seconds)
+        self.chooser = Chooser(rules, self.pool, self._ejections, stats)
+        self.queue = WaitQueue(queue, self._try_again, self.chooser.needs, stats, account, clock)
+        self._last_request: Json | None = None
+        """`rheostat explain` shows where this request would go now."""
+        self._awaiting_cpu = 0
+        self._rules_are_slow = False
+
+    def configure(self, rules: RequestRules, queue: Queue) -> None:
+        """Applies an edit of the policy. The loads and the waiting requests are kept."""
+        self.chooser.rules, self.chooser.last_failure, self._rules_are_slow = rules, None, False
+        self.queue.configure(queue)
+
+    def eject(self, pod: str) -> None:
+        """Records that a pod has refused a connection, and sends it no requests for a while."""
+        self._ejections.eject(pod)
+        self.stats.pod_failures.inc()
+
+    async def acquire(self, request: PendingRequest) -> Assignment:
+        """Returns an assignment, which must be entered before the next `await`, or raises `Refused`."""
+        chooser, queue = self.chooser, self.queue
+        self._last_request = request.view
+        self.stats.load.arrivals += not request.counted
+        request.counted = True
+        rules = await self._wait_for_cpu(request) if self.account.must_wait else chooser.rules
+        if queue.is_due and not self._rules_are_slow:
+            queue.serve()  # Requests that already wait get any new room first.
         with self.account:
-            self.queue.serve(lambda waiter: self._grant(until, waiter))
+            bindings = {"request": request.view, "now": self.clock.now()}
+            request.affinity_key = rules.affinity_key(bindings, chooser.tolerate)
+            request.priority = rules.priority_of(bindings, chooser.tolerate)
+            backend = None if queue.has_ahead(request) else chooser.choose(rules, request, bindings)
+        if rules is not _LEAST_LOADED:
+            self._rules_are_slow = self.account.last_charge > _SLOW_CHOICE
+        if backend is None and request.subset is not None and not chooser.candidates(request.subset):
+            raise self.stats.refuse(503, "unavailable", "no pod of the gateway's subset is Ready")
+        assignment = Assignment(backend, self) if backend else await queue.wait(request)
+        self.stats.outcomes["dispatched"].inc()
+        return assignment
 
-    def _grant(self, until: float, waiter: _Waiter) -> bool:
-        demand, granted = waiter
-        if time.monotonic() > until:
-            self._changed()
-        elif not granted.done() and (assignment := self._place(self.rules, demand, self._bindings(demand))):
-            granted.set_result(assignment)
-        return granted.done()
+    def explain(self) -> Explanation:
+        chooser = self.chooser
+        chooser.refresh()
+        summary = [f"It has {self.stats.load.in_flight} requests in flight and {len(self.queue)} waiting."]
+        if chooser.last_failure:
+            summary.append(f"On a request, {chooser.last_failure}")
+        choice = chooser.rules.describe(self._last_request, self.pool.live.values(), self.clock.now())
+        return Explanation([*summary, *choice.summary], choice.tables)
 
-    def _refuse(self, status: int, outcome: str, message: str) -> Refused:
-        self._outcomes[outcome].inc()
-        return Refused(status, message)
+    async def _wait_for_cpu(self, request: PendingRequest) -> RequestRules:
+        """Returns the rules to use in a namespace that has used up its CPU, or raises `Refused`.
 
-    def _tolerate(self, failure: RuleFailed) -> None:
-        self._rule_failures.inc()
-        if self.last_failure is None:
-            log.warning("on a request, %s", failure, extra={"policy": str(self._key)})
-        self.last_failure = str(failure)
+        Slow rules are replaced at once by a choice by load. Quick rules are never skipped, so the request
+        waits for its namespace's turn.
+        """
+        if self._rules_are_slow and self.account.refuses(BURST):
+            self.chooser.tolerate(RuleFailed("a rule", f"{_NO_CPU}; simplify the rules"))
+            return _LEAST_LOADED
+        if self.account.throttled_for:
+            self.stats.load.mark_queueing()
+        if self._awaiting_cpu >= max(self.queue.spec.limit, _CPU_WAITERS):
+            raise self.stats.refuse_for_overload(429, "full", _NO_CPU)
+        self._awaiting_cpu += 1
+        try:
+            async with asyncio.timeout(self.queue.time_left(request)):
+                await self.account.turn()
+        except TimeoutError:
+            raise self.stats.refuse_for_overload(503, "timeout", _NO_CPU) from None
+        finally:
+            self._awaiting_cpu -= 1
+        return self.chooser.rules
+
+    def _try_again(self, request: PendingRequest) -> Assignment | None:
+        bindings = {"request": request.view, "now": self.clock.now()}
+        backend = self.chooser.choose(self.chooser.rules, request, bindings)
+        return Assignment(backend, self) if backend else None
 
 
-def _spellings(address: str) -> tuple[str, str]:
-    return address, address.rpartition(":")[0].strip("[]")
+def _is_in(subset: frozenset[str], backend: Backend) -> bool:
+    return backend.address in subset or backend.address.rpartition(":")[0].strip("[]") in subset

@@ -5,6 +5,7 @@ import contextlib
 import io
 import logging
 from collections.abc import AsyncIterator, Callable
+from typing import Any
 
 import aiohttp
 from aiohttp import StreamReader, WSCloseCode, WSMsgType, web
@@ -13,6 +14,7 @@ from multidict import CIMultiDict, CIMultiDictProxy, istr
 from yarl import URL
 
 from rheostat.dispatch.requests import read_request
+from rheostat.kube.waiting import Trigger
 from rheostat.router.balancer import Assignment, Balancer, PendingRequest
 from rheostat.router.limits import Refused
 from rheostat.router.upstream import (
@@ -26,14 +28,9 @@ from rheostat.router.upstream import (
 )
 
 log = logging.getLogger(__name__)
-# A caller's malformed request gets 400. aiohttp would also log it, with a traceback that quotes its headers.
-log.addFilter(lambda record: not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError)))
 
-REFUSALS = 3
+_REFUSALS = 3
 """How often one pod may refuse one request before the caller gets 502."""
-CONNECTION_LIMIT = 16_384
-"""Callers of one policy in one router, so that they cannot use up the files of all the others."""
-
 _KEEPALIVE = 3630.0
 """Longer than any gateway's own, so that it is the gateway that closes an idle connection."""
 _BODY_TIMEOUT = 60.0
@@ -59,7 +56,7 @@ _HOP_BY_HOP = tuple(
 _FRAMING = ("content-length", "host")
 """A caller cannot have these dropped by naming them in Connection."""
 
-MESSAGE_LIMIT = 16 * 2**20
+_MESSAGE_LIMIT = 16 * 2**20
 _REFUSAL_LIMIT = 64 * 1024
 """A pod's refusal with a longer body is passed on without it."""
 
@@ -67,20 +64,44 @@ _Socket = web.WebSocketResponse | aiohttp.ClientWebSocketResponse
 
 
 class _Server(web.Server):
+    """Adds a limit on connections to aiohttp's server, and calls `changed` when one opens or closes."""
+
+    def __init__(self, limit: int, changed: Callable[[], object], **options: Any) -> None:
+        super().__init__(**options)
+        self.open: set[web.RequestHandler] = set()
+        self._limit = limit
+        self._changed = changed
+
     def connection_made(self, handler: web.RequestHandler, transport: asyncio.Transport) -> None:
         super().connection_made(handler, transport)
-        if len(self._connections) > CONNECTION_LIMIT:
+        self.open.add(handler)
+        self._changed()
+        if len(self.open) > self._limit:
             asyncio.get_running_loop().call_soon(transport.abort)
+
+    def connection_lost(self, handler: web.RequestHandler, exc: BaseException | None = None) -> None:
+        super().connection_lost(handler, exc)
+        self.open.discard(handler)
+        self._changed()
+
+
+def _is_worth_logging(record: logging.LogRecord) -> bool:
+    """Drops aiohttp's log of a malformed request, which gets 400. Its traceback would quote the headers."""
+    return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError))
 
 
 class HttpProxy:
     def __init__(self, balancer: Balancer, is_draining: Callable[[], bool] = bool) -> None:
         self._balancer = balancer
         self._is_draining = is_draining
-        self._upstreams = ConnectionPool()
+        self._upstreams = ConnectionPool(balancer.clock)
         self._busy: set[web.RequestHandler] = set()
+        self._connections_changed = Trigger()
+        log.addFilter(_is_worth_logging)
         self.server = _Server(
-            self._handle,
+            balancer.limits.http_connections,
+            self._connections_changed,
+            handler=self._handle,
             handler_cancellation=True,
             auto_decompress=False,
             access_log=None,
@@ -97,11 +118,10 @@ class HttpProxy:
         aiohttp's own shutdown stops reading, which would strand uploads and WebSockets.
         """
         self._is_draining = lambda: True
-        while connections := self.server.connections:
-            for connection in connections:
-                if connection not in self._busy:
-                    connection.force_close()
-            await asyncio.sleep(0.05)
+        while self.server.open or self._busy:
+            for connection in self.server.open - self._busy:
+                connection.force_close()
+            await self._connections_changed.wait()
         self._upstreams.expire(0)
 
     async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
@@ -112,6 +132,7 @@ class HttpProxy:
             return web.Response(status=refused.status, body=refused.body, headers=refused.headers)
         finally:
             self._busy.discard(request.protocol)
+            self._connections_changed()
 
     async def _dispatch(self, request: web.BaseRequest) -> web.StreamResponse:
         balancer = self._balancer
@@ -123,15 +144,15 @@ class HttpProxy:
         if request.headers.get("Expect", "").lower() == "100-continue" and request.version >= (1, 1):
             await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
             request.writer.output_size = 0  # As aiohttp's own handler does: the response has not begun.
-        demand, read = PendingRequest({}), [b""]  # In a list, for `_send_once` to take it out.
+        pending, read = PendingRequest({}), [b""]  # In a list, for `_send_once` to take it out.
         body: Body | StreamReader
-        if balancer.rules.reads_body and request.body_exists:
-            with balancer.buffering() as grow:
+        if balancer.chooser.rules.reads_body and request.body_exists:
+            with balancer.bodies.buffering() as grow:
                 read[0] = await _read_body(request, grow)
                 body = read[0] if len(read[0]) <= _SMALL_BODY else _send_once(read)
-                assignment = await self._acquire(demand, request, path, read[0])
+                assignment = await self._acquire(pending, request, path, read[0])
         else:
-            assignment = await self._acquire(demand, request, path, read[0])
+            assignment = await self._acquire(pending, request, path, read[0])
             body = request.content if request.body_exists else b""
         refusals: list[str] = []
         while True:
@@ -141,18 +162,18 @@ class HttpProxy:
                 except Unreachable:
                     balancer.eject(assignment.pod)
             refusals.append(assignment.pod)
-            if refusals.count(assignment.pod) == REFUSALS:
+            if refusals.count(assignment.pod) == _REFUSALS:
                 raise Refused(502, "the pod refuses connections")
-            assignment = await self._acquire(demand, request, path, read[0])
+            assignment = await self._acquire(pending, request, path, read[0])
 
     async def _acquire(
-        self, demand: PendingRequest, request: web.BaseRequest, path: str, body: bytes
+        self, pending: PendingRequest, request: web.BaseRequest, path: str, body: bytes
     ) -> Assignment:
         """A parsed body can be many times its size, so it is not kept while the request is at a pod."""
-        with self._balancer.parsing(body) if body else contextlib.nullcontext():
-            demand.request = read_request(request.method, path, request.headers.items(), body)
-            assignment = await self._balancer.acquire(demand)
-        demand.request = {}
+        with self._balancer.bodies.parsing(body) if body else contextlib.nullcontext():
+            pending.view = read_request(request.method, path, request.headers.items(), body)
+            assignment = await self._balancer.acquire(pending)
+        pending.view = {}
         return assignment
 
     async def _exchange(
@@ -167,11 +188,10 @@ class HttpProxy:
                 body = body.read_nowait() if body.is_eof() else body.iter_any()
             sent = _forwarded_headers(request)
             sent.setdefault("Host", assignment.address)
-            return await self._relay_response(
-                request, *await connection.request(request.method, path, sent, body)
-            )
+            head, payload = await connection.request(request.method, path, sent, body)
+            return await self._relay_response(request, head, payload)
         except EXCHANGE_ERRORS:
-            self._balancer.pod_failures.inc()
+            self._balancer.stats.pod_failures.inc()
             raise Refused(502, "the pod gave no valid answer") from None
         finally:
             if connection is not None:
@@ -198,7 +218,7 @@ class HttpProxy:
                 await response.write(chunk)
         except EXCHANGE_ERRORS:
             if payload.exception() is not None:
-                self._balancer.pod_failures.inc()
+                self._balancer.stats.pod_failures.inc()
             if request.transport is not None:
                 request.transport.close()  # With no last chunk, so that half an answer is not taken for one.
         return response
@@ -277,13 +297,13 @@ async def _relay_websocket(request: web.BaseRequest, url: str) -> web.StreamResp
                 headers=_without(_forwarded_headers(request), "sec-websocket-", "content-length"),
                 protocols=offered,
                 autoping=False,
-                max_msg_size=MESSAGE_LIMIT,
+                max_msg_size=_MESSAGE_LIMIT,
             )
         except _UpgradeRefused as declined:
             return declined.response
         protocols = [pod.protocol] if pod.protocol else ()
         caller = web.WebSocketResponse(
-            protocols=protocols, autoping=False, compress=False, max_msg_size=MESSAGE_LIMIT
+            protocols=protocols, autoping=False, compress=False, max_msg_size=_MESSAGE_LIMIT
         )
         try:
             await caller.prepare(request)

@@ -2,23 +2,27 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from abc import abstractmethod
+from collections.abc import Callable, Coroutine, Mapping
 from typing import Any, NamedTuple
 
 from rheostat.kube import routers
+from rheostat.kube.waiting import Trigger
+from rheostat.router.load import Load
+from rheostat.runtime.runner import Runner
 
 log = logging.getLogger(__name__)
 
-RETRY = 2.0
+_RETRY_SECONDS = 2.0
 
-Close = Callable[[], None]
+Close = Callable[[], object]
 
 
 class ListenerSpec(NamedTuple):
     """A port is opened anew when any of this changes."""
 
     name: str
-    serves: object = None
+    owner: object = None
     tls: bool = False
 
 
@@ -28,62 +32,86 @@ class Listeners:
         self.bound: dict[int, str] = {}
         """Each port with the tag of its policy."""
         self.changed = changed
-        self.finishing: set[asyncio.Task[None]] = set()
+        self._draining: set[asyncio.Task[None]] = set()
 
     async def tcp(self, port: int, protocol: Callable[[], asyncio.BaseProtocol]) -> Close:
         loop = asyncio.get_running_loop()
         return (await loop.create_server(protocol, self.host or None, port, backlog=4096)).close
 
-    def finish(self, work: Coroutine[Any, Any, None]) -> None:
+    def drain(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         """Lets the connections of a closed port end in their own time. A draining router waits for that."""
         task = asyncio.create_task(work)
-        self.finishing.add(task)
-        task.add_done_callback(self.finishing.discard)
+        self._draining.add(task)
+        task.add_done_callback(self._draining.discard)
+        return task
+
+    async def until_drained(self, timeout: float) -> None:
+        if self._draining and (await asyncio.wait(self._draining, timeout=timeout))[1]:
+            log.warning("closing the connections that are still open after --drain-timeout")
 
 
-class PolicyPorts:
-    """One policy's ports. `listen` opens one, or raises `OSError`."""
+class RouterRunner(Runner):
+    """Is the base of the router's runners. It opens and closes one policy's ports as the policy changes."""
 
-    def __init__(
-        self, listeners: Listeners, uid: str, listen: Callable[[int, ListenerSpec], Awaitable[Close]]
-    ) -> None:
+    def __init__(self, listeners: Listeners, uid: str) -> None:
+        self.tag = routers.tag(uid)
+        self.load: Load | None = None
+        """This counts the policy's requests or connections. It is None while the router takes none."""
         self._listeners = listeners
-        self._tag = routers.tag(uid)
-        self._listen = listen
+        self._trigger = Trigger()
         self._open: dict[int, tuple[ListenerSpec, Close]] = {}
         self._failed: set[int] = set()
-        self._closed = False
+        self._stopped = False
 
-    def describe(self) -> str:
+    @property
+    @abstractmethod
+    def prepared(self) -> bool:
+        """Whether the runner knows enough to take traffic. A new router is Ready once all its runners do."""
+
+    @abstractmethod
+    def wanted_ports(self) -> Mapping[int, ListenerSpec]: ...
+
+    @abstractmethod
+    async def listen(self, port: int, listener: ListenerSpec) -> Close:
+        """Opens one port and returns the function that closes it, or raises `OSError`."""
+
+    async def run(self) -> None:
+        while True:
+            await self._reconcile(self.wanted_ports())
+            await self._trigger.wait(_RETRY_SECONDS if self._failed else None)
+
+    def observed(self) -> None:
+        self._trigger()
+
+    def stop_listening(self) -> None:
+        """Closes all ports for good. The connections that are open are still served."""
+        self._stopped = True
+        for port in tuple(self._open):
+            self._close_port(port)
+
+    def describe_ports(self) -> str:
         ports = ", ".join(f"{port} ({listener.name})" for port, (listener, _) in self._open.items())
         return f"This router listens on {ports or 'no port'} for the policy."
 
-    async def reconcile(self, wanted: Mapping[int, ListenerSpec]) -> float | None:
-        """Returns the seconds after which to try again, if a port could not be opened."""
+    async def _reconcile(self, wanted: Mapping[int, ListenerSpec]) -> None:
         for port in [port for port, (listener, _) in self._open.items() if wanted.get(port) != listener]:
             self._close_port(port)
         failed = set()
         for port, listener in wanted.items():
-            if port in self._open or port not in routers.PORTS or self._closed:
+            if port in self._open or port not in routers.PORTS or self._stopped:
                 continue
             try:
-                self._open[port] = (listener, await self._listen(port, listener))
+                self._open[port] = (listener, await self.listen(port, listener))
             except OSError as error:
                 failed.add(port)
                 if port not in self._failed:
                     log.warning("cannot listen on port %d: %s", port, error)
                 continue
-            self._listeners.bound[port] = self._tag
+            self._listeners.bound[port] = self.tag
             self._listeners.changed()
+            if self._stopped:  # The runner was stopped while the port was being opened.
+                self._close_port(port)
         self._failed = failed
-        if self._closed:
-            self.close()
-        return RETRY if failed else None
-
-    def close(self) -> None:
-        self._closed = True
-        for port in tuple(self._open):
-            self._close_port(port)
 
     def _close_port(self, port: int) -> None:
         self._open.pop(port)[1]()

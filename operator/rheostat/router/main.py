@@ -4,26 +4,31 @@ import asyncio
 import contextlib
 import importlib.util
 import logging
+import secrets
 import socket
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from ipaddress import IPv4Address, IPv6Address
 
-from rheostat.api.base import Key
+from rheostat.api.base import Json, Key
 from rheostat.kinds import DISPATCH_POLICY, SCALING_WINDOW
 from rheostat.kube import routers, scope
-from rheostat.kube.client import Client
+from rheostat.kube.client import ApiError, Client
+from rheostat.kube.leases import micro_time
 from rheostat.kube.pods import Pods
+from rheostat.kube.resources import LEASES
 from rheostat.kube.routers import Announcement
 from rheostat.kube.services import Services
+from rheostat.kube.waiting import Trigger
 from rheostat.providers.guard import Guard
 from rheostat.providers.hub import Sources
 from rheostat.providers.job import Surroundings
-from rheostat.router import load
-from rheostat.router.announcer import Announcer
-from rheostat.router.listeners import Listeners
-from rheostat.router.runners import Context, DispatchRunner, RouterRunner, WindowRunner
+from rheostat.router.listeners import Listeners, RouterRunner
+from rheostat.router.load import Load, report_load
+from rheostat.router.metrics import RouterMetrics
+from rheostat.router.runners import DispatchRunner, RouterDependencies, WindowRunner
+from rheostat.runtime.clock import Clock
 from rheostat.runtime.explaining import Explainer
 from rheostat.runtime.policies import Policies
 from rheostat.runtime.process import Process
@@ -32,6 +37,60 @@ log = logging.getLogger(__name__)
 
 _LONGEST_PREPARATION = 30.0
 """A policy whose source cannot even be tried must not keep the router from serving the others."""
+_DURATION = 10
+_RENEW_EVERY = 2.5
+_LEAST_GAP = 0.1
+
+
+class Announcer:
+    """A Lease's name is never used twice, so a router that has died is told from its successor."""
+
+    def __init__(
+        self, client: Client, clock: Clock, namespace: str, announcement: Callable[[], Announcement]
+    ) -> None:
+        self.changed = Trigger()
+        self.name = f"rheostat-router-{secrets.token_hex(5)}"
+        self._client = client.unqueued()
+        self._clock = clock
+        self._key = Key(namespace, self.name)
+        self._announcement = announcement
+
+    async def run(self) -> None:
+        while True:
+            wait = _RENEW_EVERY
+            try:
+                async with asyncio.timeout(_DURATION / 2):
+                    await self._announce()
+            except (ApiError, TimeoutError) as error:
+                log.warning("cannot renew Lease %s: %s", self._key, str(error) or "no answer")
+                wait = 1
+            await asyncio.sleep(_LEAST_GAP)
+            await self.changed.wait(wait)
+
+    async def leave(self) -> None:
+        with contextlib.suppress(ApiError, TimeoutError):
+            async with asyncio.timeout(2):
+                await self._client.delete(LEASES.path(*self._key))
+
+    async def _announce(self) -> None:
+        lease: Json = {
+            "metadata": {
+                "name": self._key.name,
+                "labels": {routers.LABEL: "true"},
+                "annotations": {routers.ANNOTATION: self._announcement().model_dump_json()},
+            },
+            "spec": {
+                "holderIdentity": socket.gethostname(),
+                "renewTime": micro_time(self._clock.now()),
+                "leaseDurationSeconds": _DURATION,
+            },
+        }
+        try:
+            await self._client.patch(LEASES.path(*self._key), lease)
+        except ApiError as error:
+            if not error.not_found:
+                raise
+            await self._client.create(LEASES.path(self._key.namespace), lease)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,25 +108,22 @@ class Options:
 async def route(options: Options, process: Process, client: Client) -> None:
     namespace = options.namespace or client.credentials.namespace
     namespaces = await scope.watchable(client, namespace, options.watched)
-    policies, pods, prepared = (
-        Policies(process, client, namespaces),
-        Pods(client, namespaces),
-        asyncio.Event(),
-    )
+    policies, pods = Policies(process, client, namespaces), Pods(client, namespaces)
+    check_prepared = Trigger()
 
     def announcement() -> Announcement:
         return Announcement(
             addresses=options.addresses,
-            ports=context.listeners.bound,
-            has_picker=context.has_picker,
+            ports=listeners.bound,
+            has_picker=has_picker,
             draining=process.stopping.is_set(),
             host=socket.gethostname(),
             health_port=options.health_port,
             queueing=frozenset(runner.tag for runner in runners() if runner.load and runner.load.queueing),
-            throttled=frozenset(runner.tag for runner in runners() if runner.throttled),
+            throttled=frozenset(runner.tag for runner in dispatchers.runners.values() if runner.throttled),
         )
 
-    announcer = Announcer(client, namespace, announcement)
+    announcer = Announcer(client, process.clock, namespace, announcement)
     shared = Surroundings(
         client,
         pods,
@@ -77,42 +133,58 @@ async def route(options: Options, process: Process, client: Client) -> None:
         process.clock,
         process.registry,
     )
-    context = Context(
+    listeners, has_picker = Listeners(options.host, announcer.changed), _has_picker()
+    deps = RouterDependencies(
         client=client,
+        clock=process.clock,
+        budget=process.budget,
         pods=pods,
         services=Services(client, namespaces),
         sources=Sources(policies, shared, on_demand=True),
-        listeners=Listeners(options.host, announcer.changed),
-        has_picker=_has_picker(),
+        listeners=listeners,
+        metrics=RouterMetrics(process.registry),
+        has_picker=has_picker,
         stopping=process.stopping,
-        budget=process.budget,
-        announce=announcer.changed,
+        check_prepared=check_prepared,
     )
-    windows = policies.add(SCALING_WINDOW, partial(WindowRunner, context))
-    dispatchers = policies.add(DISPATCH_POLICY, partial(DispatchRunner, context))
+    windows = policies.add(SCALING_WINDOW, partial(WindowRunner, deps))
+    dispatchers = policies.add(DISPATCH_POLICY, partial(DispatchRunner, deps))
 
     def runners() -> list[RouterRunner]:
         return [*windows.runners.values(), *dispatchers.runners.values()]
 
-    def load_of(kind: str, key: Key) -> load.Load | None:
+    def load_of(kind: str, key: Key) -> Load | None:
         runner = (windows.runners if kind == SCALING_WINDOW.name else dispatchers.runners).get(key)
         return runner.load if runner else None
 
-    async def announce_once_prepared() -> None:
-        await _prepare(policies, runners)
-        prepared.set()
+    async def open_ports_once_pods_are_listed() -> None:
+        await pods.synced.wait()
+        for runner in runners():
+            runner.observed()
+        check_prepared()
+
+    async def until_prepared() -> None:
+        await policies.listed.wait()
+        windows.listen(check_prepared)
+        dispatchers.listen(check_prepared)
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_LONGEST_PREPARATION):
+                while not all(runner.prepared for runner in runners()):
+                    await check_prepared.wait()
+
+    async def announce_once_ready() -> None:
+        await process.until_ready()
         log.info("ready")
         await announcer.run()
 
-    process.ready_when("pods and sources", prepared.is_set)
-    process.health.router.add_get(routers.load_path(announcer.name), partial(load.answer, load_of))
+    process.spawn("listing pods", open_ports_once_pods_are_listed())
+    process.ready_after("pods and sources", until_prepared())
+    process.health.router.add_get(routers.load_path(announcer.name), partial(report_load, load_of))
     policies.start()
     await process.serve(process.health, options.host, options.health_port)
-    process.spawn(
-        "explaining",
-        Explainer(client, policies, "router", process.clock, home=namespace, namespaces=namespaces).run(),
-    )
-    announcing = process.spawn("announcing", announce_once_prepared())
+    explainer = Explainer(client, policies, "router", process.clock, home=namespace, namespaces=namespaces)
+    process.spawn("explaining", explainer.run())
+    announcing = process.spawn("announcing", announce_once_ready())
 
     await process.stopping.wait()
     announcer.changed()
@@ -120,29 +192,17 @@ async def route(options: Options, process: Process, client: Client) -> None:
     for runner in runners():
         runner.stop_listening()
     announcing.cancel()
-    await asyncio.gather(announcer.leave(), _drain(context.listeners, options.drain_timeout))
+    await asyncio.gather(announcer.leave(), listeners.until_drained(options.drain_timeout))
 
 
 def _has_picker() -> bool:
     try:
-        found = all(importlib.util.find_spec(name) for name in ("grpc", "envoy.service.ext_proc"))
+        found = all(map(importlib.util.find_spec, ("grpc", "grpc_health", "envoy.service.ext_proc")))
     except ImportError:
         found = False
     if not found:
         log.warning(
-            "there is no endpoint picker, as grpcio or xds-protos is missing: install rheostat[envoy]"
+            "there is no endpoint picker, as grpcio, grpcio-health-checking or xds-protos is missing: "
+            "install rheostat[envoy]"
         )
     return found
-
-
-async def _prepare(policies: Policies, runners: Callable[[], list[RouterRunner]]) -> None:
-    await policies.listed.wait()
-    with contextlib.suppress(TimeoutError):
-        async with asyncio.timeout(_LONGEST_PREPARATION):
-            while not all(runner.prepared for runner in runners()):  # noqa: ASYNC110 (plain properties)
-                await asyncio.sleep(0.05)
-
-
-async def _drain(listeners: Listeners, timeout: float) -> None:
-    if listeners.finishing and (await asyncio.wait(listeners.finishing, timeout=timeout))[1]:
-        log.warning("closing the connections that are still open after --drain-timeout")

@@ -6,21 +6,21 @@ the `envoy` extra.
 
 import asyncio
 import functools
-from collections.abc import Callable
-from datetime import UTC, datetime, timedelta
+from collections.abc import Callable, Iterable
+from datetime import timedelta
 from typing import Any
 
 import grpc
 from envoy.config.core.v3.base_pb2 import HeaderValueOption
 from envoy.extensions.filters.http.ext_proc.v3.processing_mode_pb2 import ProcessingMode
 from envoy.service.ext_proc.v3.external_processor_pb2 import ProcessingRequest, ProcessingResponse
-from google.protobuf.wrappers_pb2 import Int32Value, StringValue
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc  # type: ignore[import-untyped,unused-ignore]
 
 from rheostat.dispatch.requests import read_request
 from rheostat.kube.pods import host_port
-from rheostat.router.balancer import BODY_LIMIT, Assignment, Balancer, PendingRequest
+from rheostat.router.balancer import Assignment, Balancer, PendingRequest
 from rheostat.router.limits import Refused
-from rheostat.runtime.tls import KeyPair, self_signed
+from rheostat.runtime.tls import self_signed
 
 SERVICE = "envoy.service.ext_proc.v3.ExternalProcessor"
 DESTINATION = "x-gateway-destination-endpoint"
@@ -28,8 +28,9 @@ DESTINATION = "x-gateway-destination-endpoint"
 _SUBSET_NAMESPACE, _SUBSET = "envoy.lb.subset_hint", "x-gateway-destination-endpoint-subset"
 _CHUNK = 62_000
 """Envoy asks that a streamed chunk stay under 64 kB."""
-_HEALTH_NAMES = ("", "liveness", "readiness", "inference-extension", SERVICE)
-_SERVING, _NOT_SERVING = 1, 2
+_READINESS_NAMES = ("", "readiness", "inference-extension", SERVICE)
+_LAST_STATUS_SECONDS = 0.5
+"""A health watch stays open for this long after the picker closes, to send its last status."""
 _CONTINUE = {
     part: ProcessingResponse(**{part: {}}).SerializeToString()
     for side in ("request", "response")
@@ -37,46 +38,66 @@ _CONTINUE = {
 }
 
 
+class _HealthService(health.aio.HealthServicer):  # type: ignore[misc]
+    """Answers gRPC health checks. Unlike its base, it ends its watches, so that they do not delay a drain."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.closed = asyncio.Event()
+
+    async def report(self, status: str, names: Iterable[str]) -> None:
+        for name in names:
+            await self.set(name, health_pb2.HealthCheckResponse.ServingStatus.Value(status))
+
+    async def Watch(self, request: Any, context: Any) -> None:  # noqa: N802 (gRPC's name)
+        watch = asyncio.create_task(super().Watch(request, context))
+        try:
+            await self.closed.wait()
+            await asyncio.wait([watch], timeout=_LAST_STATUS_SECONDS)
+        finally:
+            watch.cancel()
+
+
 class EndpointPicker:
-    def __init__(self, balancer: Balancer, is_ready: Callable[[], bool]) -> None:
+    """Serves ext_proc and gRPC health on one port. Its readiness fails once `stopping` is set."""
+
+    def __init__(self, balancer: Balancer, stopping: asyncio.Event) -> None:
         self._balancer = balancer
-        self._is_ready = is_ready
+        self._stopping = stopping
+        self._health = _HealthService()
+        self._readiness: asyncio.Task[None] | None = None
+        largest_message = balancer.limits.body_bytes + 2**20
         self._server = grpc.aio.server(
-            options=[("grpc.so_reuseport", 0), ("grpc.max_receive_message_length", BODY_LIMIT + 2**20)]
+            options=[("grpc.so_reuseport", 0), ("grpc.max_receive_message_length", largest_message)]
         )
         process = grpc.stream_stream_rpc_method_handler(self._process, ProcessingRequest.FromString)
-        # The health messages have one field each, so these two wrappers are the same bytes.
-        codec = (StringValue.FromString, Int32Value.SerializeToString)
-        health = {
-            "Check": grpc.unary_unary_rpc_method_handler(self._check, *codec),
-            "Watch": grpc.unary_stream_rpc_method_handler(self._watch, *codec),
-        }
         self._server.add_generic_rpc_handlers(
-            [
-                grpc.method_handlers_generic_handler(SERVICE, {"Process": process}),
-                grpc.method_handlers_generic_handler("grpc.health.v1.Health", health),
-            ]
+            [grpc.method_handlers_generic_handler(SERVICE, {"Process": process})]
         )
-        self._closing = False
+        health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
 
     async def listen(self, host: str, port: int, *, tls: bool) -> int:
         address = host_port(host or "::", port)
         try:
             if tls:
-                pair = _key_pair()
+                pair = self_signed(["rheostat-router"], self._balancer.clock.now(), timedelta(days=3650))
                 credentials = grpc.ssl_server_credentials([(pair.key, pair.certificate)])
                 port = self._server.add_secure_port(address, credentials)
             else:
                 port = self._server.add_insecure_port(address)
         except RuntimeError as error:
             raise OSError(f"cannot bind {address}") from error
+        await self._health.report("SERVING", ("liveness", *_READINESS_NAMES))
         await self._server.start()
+        self._readiness = asyncio.create_task(self._fail_readiness_when_stopping())
         return port
 
     async def close(self, grace: float = 24 * 3600) -> None:
         """Stops listening at once, and returns when the open streams have ended."""
-        self._closing = True
-        await self._server.stop(grace)
+        self._health.closed.set()
+        await asyncio.gather(self._health.report("NOT_SERVING", _READINESS_NAMES), self._server.stop(grace))
+        if self._readiness is not None:
+            self._readiness.cancel()
 
     async def _process(self, _: object, context: Any) -> None:
         first = await context.read()
@@ -84,7 +105,7 @@ class EndpointPicker:
             return
         if not first.HasField("request_headers"):
             await context.abort(grpc.StatusCode.FAILED_PRECONDITION, "set request_header_mode to SEND")
-        stream = _Stream(context, first)
+        stream = _ProcessingStream(context, first)
         try:
             with await stream.pick(self._balancer) as assignment:
                 await stream.send_destination(assignment)
@@ -94,27 +115,12 @@ class EndpointPicker:
         except EOFError:
             pass
 
-    def _health(self, name: str) -> int:
-        return _SERVING if name == "liveness" or (self._is_ready() and not self._closing) else _NOT_SERVING
-
-    async def _check(self, request: Any, context: Any) -> Any:
-        if request.value not in _HEALTH_NAMES:
-            await context.abort(grpc.StatusCode.NOT_FOUND, "unknown service")
-        return Int32Value(value=self._health(request.value))
-
-    async def _watch(self, request: Any, context: Any) -> None:
-        unknown_service, said = 3, None
-        while True:
-            health = self._health(request.value) if request.value in _HEALTH_NAMES else unknown_service
-            if health != said:
-                await context.write(Int32Value(value=health))
-                said = health
-            if self._closing:
-                return
-            await asyncio.sleep(0.5)
+    async def _fail_readiness_when_stopping(self) -> None:
+        await self._stopping.wait()
+        await self._health.report("NOT_SERVING", _READINESS_NAMES)
 
 
-class _Stream:
+class _ProcessingStream:
     def __init__(self, context: Any, first: Any) -> None:
         self._context = context
         self._first = first
@@ -130,12 +136,12 @@ class _Stream:
 
     async def pick(self, balancer: Balancer) -> Assignment:
         head = self._first.request_headers
-        if not (balancer.rules.reads_body and self._duplex["request_body"]) or head.end_of_stream:
-            return await balancer.acquire(self._demand())
-        with balancer.buffering() as grow:
+        if not (balancer.chooser.rules.reads_body and self._duplex["request_body"]) or head.end_of_stream:
+            return await balancer.acquire(self._pending_request())
+        with balancer.bodies.buffering() as grow:
             self._body = await self._read_body(grow)
-            with balancer.parsing(self._body):
-                return await balancer.acquire(self._demand())
+            with balancer.bodies.parsing(self._body):
+                return await balancer.acquire(self._pending_request())
 
     async def send_destination(self, assignment: Assignment) -> None:
         await self._context.write(_destination(assignment.address))
@@ -170,7 +176,7 @@ class _Stream:
                 return b"".join(chunks)
         raise EOFError
 
-    def _demand(self) -> PendingRequest:
+    def _pending_request(self) -> PendingRequest:
         pseudo, headers = {}, []
         for header in self._first.request_headers.headers.headers:
             name, value = header.key, header.raw_value.decode(errors="replace") or header.value
@@ -225,9 +231,5 @@ def _set_headers(mutation: Any, headers: dict[str, str]) -> None:
         )
 
 
-@functools.cache
-def _key_pair() -> KeyPair:
-    return self_signed(["rheostat-router"], datetime.now(UTC), timedelta(days=3650))
-
-
-Picker = EndpointPicker  # old name
+def Picker(balancer: Balancer, _: object) -> EndpointPicker:  # old name  # noqa
+    return EndpointPicker(balancer, asyncio.Event())

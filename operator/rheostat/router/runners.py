@@ -1,8 +1,11 @@
-"""What the router gives each of its runners, and what it asks of them."""
+"""The router's runners: one for each ScalingWindow, and one for each DispatchPolicy.
+
+A runner connects a policy to the parts that serve its traffic. The operator allocates the policy's ports
+and writes them to `status.routerPorts`. The runner listens on them as soon as it knows the policy's pods.
+"""
 
 import asyncio
 import importlib
-from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
@@ -11,256 +14,251 @@ from weakref import WeakValueDictionary
 from rheostat.api.base import Key
 from rheostat.api.dispatch_policy import DispatchPolicy
 from rheostat.api.explanation import Explanation
-from rheostat.api.requests import PICKER, PROXY
+from rheostat.api.requests import PICKER, PROXY, Requests
 from rheostat.api.scaling_window import ScalingWindow
 from rheostat.api.wake import Wake
 from rheostat.dispatch.policy import AnyPolicy
 from rheostat.dispatch.requests import RequestRules
-from rheostat.kube import routers
 from rheostat.kube.client import Client
 from rheostat.kube.pods import Pods
 from rheostat.kube.services import ServicePods, Services
-from rheostat.kube.waiting import Trigger
 from rheostat.providers.hub import Sources
-from rheostat.router import metrics as telemetry
 from rheostat.router.activator import Activator, Activity
-from rheostat.router.backends import Backends
+from rheostat.router.backends import BackendDiscovery
+from rheostat.router.balancer import Balancer
 from rheostat.router.http_proxy import HttpProxy
-from rheostat.router.listeners import Close, Listeners, ListenerSpec, PolicyPorts
-from rheostat.router.load import Load
+from rheostat.router.listeners import Close, Listeners, ListenerSpec, RouterRunner
+from rheostat.router.load import Load, RequestStats
+from rheostat.router.metrics import RouterMetrics
 from rheostat.router.tcp_proxy import Address, HoldingProxy
 from rheostat.runtime.budget import CpuBudget
-from rheostat.runtime.runner import Applied, Runner
+from rheostat.runtime.clock import Clock
+from rheostat.runtime.runner import Applied
 from rheostat.scaling.policy import Policy
 
 
-@dataclass(frozen=True)
-class Context:
+@dataclass(frozen=True, kw_only=True)
+class RouterDependencies:
+    """Holds what all the runners of one router share."""
+
     client: Client
+    clock: Clock
+    budget: CpuBudget
     pods: Pods
     services: Services
     sources: Sources
     listeners: Listeners
+    metrics: RouterMetrics
     has_picker: bool
     stopping: asyncio.Event
-    budget: CpuBudget
-    announce: Callable[[], object]
-    """Has the router's Lease written soon, with what it should now tell the operator."""
+    check_prepared: Callable[[], object]
+    """A runner calls this when it may have become `prepared`."""
     _activities: WeakValueDictionary[Key, Activity] = field(default_factory=WeakValueDictionary)
 
     def activity(self, window: Key) -> Activity:
-        """The same object for a ScalingWindow and for those that name it, whichever comes first."""
+        """Returns the activity that a ScalingWindow shares with the DispatchPolicies that name it."""
         return self._activities.setdefault(window, Activity())
 
 
-class RouterRunner(Runner):
-    """A policy for which the router takes traffic. `tag` stands for it in the router's Lease."""
-
-    tag: str
-
-    @property
-    @abstractmethod
-    def load(self) -> Load | None:
-        """Its counts of requests or connections, or None if the router takes none for it."""
-
-    @property
-    def throttled(self) -> bool:
-        return False
-
-    @property
-    @abstractmethod
-    def prepared(self) -> bool:
-        """Whether it knows enough to take traffic. A new router is not Ready before all are."""
-
-    @abstractmethod
-    def stop_listening(self) -> None:
-        """Takes no more connections, and goes on serving those that it has."""
-
-
 class WindowRunner(RouterRunner):
-    """It runs without `wake` too, since a DispatchPolicy may name any ScalingWindow."""
+    """Runs a ScalingWindow's activator and, if the policy has `wake`, its holding proxy.
 
-    def __init__(self, context: Context, applied: Applied[ScalingWindow, Policy]) -> None:
-        self.tag = routers.tag(applied.resource.metadata.uid)
-        self._context = context
+    The activator runs without `wake` too, because a DispatchPolicy may name any ScalingWindow.
+    """
+
+    def __init__(self, deps: RouterDependencies, applied: Applied[ScalingWindow, Policy]) -> None:
+        super().__init__(deps.listeners, applied.resource.metadata.uid)
+        self._deps = deps
         self._applied = applied
         self._key = applied.resource.key
-        self._trigger = Trigger()
-        self._activity = context.activity(self._key)
-        self._activator = Activator(context.client, applied, self._activity)
-        self._holder: HoldingProxy | None = None
-        self._behind = ServicePods(context.services, context.pods, self._pods_changed)
-        self._ports = PolicyPorts(context.listeners, applied.resource.metadata.uid, self._listen)
+        self._activity = deps.activity(self._key)
+        wakes = deps.metrics.wakes.labels(*self._key)
+        self._activator = Activator(deps.client, deps.clock, applied, self._activity, wakes)
+        self._proxy: HoldingProxy | None = None
+        self._service_pods = ServicePods(deps.services, deps.pods, self._on_pods)
         self.edited()
 
     @property
     def prepared(self) -> bool:
-        return self._wake is None or self._behind.synced
-
-    @property
-    def load(self) -> Load | None:
-        return self._holder.load if self._holder and self._wake else None
-
-    def edited(self) -> None:
-        if (wake := self._wake) is not None:
-            self._holder = self._holder or HoldingProxy(
-                self._key, wake, self._activity, Load(self._context.announce), self._backends
-            )
-            self._holder.wake = wake
-            self._behind.follow(Key(self._key.namespace, wake.service))
-        self.observed()
-
-    def observed(self) -> None:
-        self._trigger()
-        self._activity.changed()
-
-    def stop_listening(self) -> None:
-        self._ports.close()
-        self._context.listeners.finish(self._finish())
-
-    def close(self) -> None:
-        self.stop_listening()
-        telemetry.forget(telemetry.OF_WAKING, self._key)
-
-    def explain(self) -> Explanation:
-        activity = self._activity
-        summary = [
-            self._ports.describe(),
-            f"It has {activity.open} connections and requests, of which {activity.waiting} wait for a pod.",
-        ]
-        return Explanation(
-            summary + ([f"It cannot wake: {self._activator.problem}"] if self._activator.problem else [])
-        )
+        return self._wake is None or self._service_pods.synced
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._activator.run())
-            while True:
-                stored = self._applied.resource.status.router_ports if self._wake and self.prepared else None
-                retry = await self._ports.reconcile(
-                    {each.port: ListenerSpec(each.name) for each in stored or ()}
-                )
-                await self._trigger.wait(retry if self.prepared else 0.05)
+            await super().run()
+
+    def edited(self) -> None:
+        deps, key, wake = self._deps, self._key, self._wake
+        if wake is not None:
+            if self._proxy is None:
+                load = Load(deps.clock, self._listeners.changed)
+                self._proxy = HoldingProxy(key, wake, self._activity, load, self._addresses, deps.metrics)
+            self._proxy.wake = wake
+            self._service_pods.follow(Key(key.namespace, wake.service))
+        self.load = self._proxy.load if self._proxy and wake else None
+        self.observed()
+
+    def observed(self) -> None:
+        super().observed()
+        self._activity.changed()
+
+    def stop_listening(self) -> None:
+        super().stop_listening()
+        self._listeners.drain(self._drain())
+
+    def close(self) -> None:
+        self.stop_listening()
+        self._deps.metrics.remove_window(self._key)
+
+    def explain(self) -> Explanation:
+        activity, problem = self._activity, self._activator.problem
+        summary = [
+            self.describe_ports(),
+            f"It has {activity.open} connections and requests, of which {activity.waiting} wait for a pod.",
+        ]
+        return Explanation(summary + ([f"It cannot wake: {problem}"] if problem else []))
 
     @property
     def _wake(self) -> Wake | None:
         spec = self._applied.resource.spec
         return None if spec.dry_run else spec.wake
 
-    async def _listen(self, port: int, listener: ListenerSpec) -> Close:
-        assert self._holder is not None
-        return await self._context.listeners.tcp(port, partial(self._holder.protocol, listener.name))
+    def wanted_ports(self) -> dict[int, ListenerSpec]:
+        stored = self._applied.resource.status.router_ports if self._wake and self.prepared else None
+        return {allocated.port: ListenerSpec(allocated.name) for allocated in stored or ()}
 
-    def _backends(self, port: str) -> list[Address]:
-        service = self._behind.service
+    async def listen(self, port: int, listener: ListenerSpec) -> Close:
+        assert self._proxy is not None
+        return await self._listeners.tcp(port, partial(self._proxy.protocol, listener.name))
+
+    def _addresses(self, port: str) -> list[Address]:
+        """Returns the addresses of the Ready pods behind one port of the policy's Service."""
+        service = self._service_pods.service
         return [
             (pod.ip, number)
-            for each in (service.ports if service else ())
-            if str(each.port) == port and each.protocol == "TCP"
-            for pod in self._behind.ready()
-            if pod.ip and (number := pod.port(each.target))
+            for service_port in (service.ports if service else ())
+            if str(service_port.port) == port and service_port.protocol == "TCP"
+            for pod in self._service_pods.ready()
+            if pod.ip and (number := pod.port(service_port.target))
         ]
 
-    def _pods_changed(self) -> None:
-        if self._holder is not None:
-            self._holder.pods_changed()
+    def _on_pods(self) -> None:
+        if self._proxy is not None:
+            self._proxy.pods_changed()
+        if self.prepared:
+            self._trigger()
+            self._deps.check_prepared()
 
-    async def _finish(self) -> None:
-        """Connections that are held when the policy goes are still served, once the operator has woken it."""
-        while self._holder is not None and self._holder.callers:
-            await asyncio.wait([each.closed for each in self._holder.callers])
-        self._behind.follow(None)
+    async def _drain(self) -> None:
+        """Follows the pods until the last connection has ended.
+
+        The operator wakes the target of a policy that has stopped, so held connections are still served.
+        """
+        while self._proxy is not None and self._proxy.callers:
+            await asyncio.wait([caller.closed for caller in self._proxy.callers])
+        self._service_pods.follow(None)
 
 
 class DispatchRunner(RouterRunner):
-    """It does nothing for a policy that dispatches pods, or for a dry run."""
+    """Runs a DispatchPolicy's balancer, HTTP proxy and endpoint picker.
 
-    def __init__(self, context: Context, applied: Applied[DispatchPolicy, AnyPolicy]) -> None:
-        self.tag = routers.tag(applied.resource.metadata.uid)
-        self._context = context
+    It does nothing for a policy that dispatches pods, or for a dry run.
+    """
+
+    def __init__(self, deps: RouterDependencies, applied: Applied[DispatchPolicy, AnyPolicy]) -> None:
+        super().__init__(deps.listeners, applied.resource.metadata.uid)
+        self._deps = deps
         self._applied = applied
-        self._trigger = Trigger()
-        self._backends: Backends | None = None
-        self._ports = PolicyPorts(context.listeners, applied.resource.metadata.uid, self._listen)
+        self._key = applied.resource.key
+        self._balancer: Balancer | None = None
+        self._discovery: BackendDiscovery | None = None
         self.edited()
 
     @property
     def prepared(self) -> bool:
-        return self._backends is None or (self._context.pods.synced.is_set() and self._backends.feed.tried)
-
-    @property
-    def load(self) -> Load | None:
-        return self._backends.balancer.load if self._backends else None
+        discovery = self._discovery
+        return discovery is None or (self._deps.pods.synced.is_set() and discovery.subscription.tried)
 
     @property
     def throttled(self) -> bool:
-        return self._backends is not None and self._backends.balancer.account.throttled_for > 0
+        return self._balancer is not None and self._balancer.account.throttled_for > 0
 
     def edited(self) -> None:
-        resource, rules = self._applied.resource, self._applied.policy
-        spec = resource.spec
+        deps, spec, rules = self._deps, self._applied.resource.spec, self._applied.policy
         if spec.requests is None or not isinstance(rules, RequestRules) or spec.dry_run:
-            self._retire_backends()
-        elif self._backends is None:
-            self._backends = Backends(self._context, resource.key, spec.requests, spec.sources, rules)
+            self._stop_balancer()
         else:
-            self._backends.configure(spec.requests, spec.sources, rules)
+            if self._balancer is None:
+                self.load = Load(deps.clock, self._listeners.changed)
+                stats = RequestStats(self._key, self.load, deps.metrics)
+                account = deps.budget.account(self._key.namespace)
+                self._balancer = Balancer(rules, spec.requests.queue, stats, account, deps.clock)
+            self._configure(self._balancer, spec.requests, rules)
         self._trigger()
-
-    def observed(self) -> None:
-        self._trigger()
-
-    def stop_listening(self) -> None:
-        self._ports.close()
 
     def close(self) -> None:
-        self._ports.close()
-        self._retire_backends()
+        self.stop_listening()
+        self._stop_balancer()
 
     def explain(self) -> Explanation:
-        if self._backends is None:
+        if self._balancer is None:
             return Explanation(["Routers have no part in this policy."])
-        told = self._backends.explain()
-        return Explanation([self._ports.describe(), *told.summary], told.tables)
+        explanation = self._balancer.explain()
+        return Explanation([self.describe_ports(), *explanation.summary], explanation.tables)
 
-    async def run(self) -> None:
-        while True:
-            if self._backends is not None:
-                await self._context.pods.synced.wait()
-            await self._trigger.wait(await self._ports.reconcile(self._wanted_ports()))
-
-    def _wanted_ports(self) -> dict[int, ListenerSpec]:
-        if self._backends is None:
+    def wanted_ports(self) -> dict[int, ListenerSpec]:
+        resource, spec = self._applied.resource, self._applied.resource.spec.requests
+        if self._balancer is None or spec is None or not self._deps.pods.synced.is_set():
             return {}
-        listeners = {PROXY: ListenerSpec(PROXY, self._backends)}
-        if self._context.has_picker:
-            listeners[PICKER] = ListenerSpec(PICKER, self._backends, self._backends.spec.picker.tls)
-        stored = self._applied.resource.status.router_ports or ()
-        return {each.port: listeners[each.name] for each in stored if each.name in listeners}
+        specs = {PROXY: ListenerSpec(PROXY, self._balancer)}
+        if self._deps.has_picker:
+            specs[PICKER] = ListenerSpec(PICKER, self._balancer, spec.picker.tls)
+        stored = resource.status.router_ports or ()
+        return {allocated.port: specs[allocated.name] for allocated in stored if allocated.name in specs}
 
-    async def _listen(self, port: int, listener: ListenerSpec) -> Close:
-        if self._backends is None:
+    async def listen(self, port: int, listener: ListenerSpec) -> Close:
+        if self._balancer is None:
             raise OSError("the policy has stopped")
-        balancer, listeners = self._backends.balancer, self._context.listeners
+        balancer, listeners = self._balancer, self._listeners
         if listener.name == PICKER:
-            # It needs an extra and much memory, and loads too slowly to do that on the event loop.
+            # The picker is imported only when it is needed, because it is optional and takes much memory.
+            # The import is too slow for the event loop.
             await asyncio.to_thread(importlib.import_module, "rheostat.router.picker")
             from rheostat.router.picker import EndpointPicker
 
-            picker = EndpointPicker(balancer, lambda: not self._context.stopping.is_set())
+            picker = EndpointPicker(balancer, self._deps.stopping)
             await picker.listen(listeners.host, port, tls=listener.tls)
-            return lambda: listeners.finish(picker.close())
-        proxy = HttpProxy(balancer, self._context.stopping.is_set)
+            return lambda: listeners.drain(picker.close())
+        proxy = HttpProxy(balancer, self._deps.stopping.is_set)
         stop_listening = await listeners.tcp(port, proxy.server)
 
         def close() -> None:
             stop_listening()
-            listeners.finish(proxy.close())
+            listeners.drain(proxy.close())
 
         return close
 
-    def _retire_backends(self) -> None:
-        if self._backends is not None:
-            telemetry.forget(telemetry.OF_REQUESTS, self._applied.resource.key)
-            self._context.listeners.finish(self._backends.finish())
-            self._backends = None
+    def _configure(self, balancer: Balancer, spec: Requests, rules: RequestRules) -> None:
+        """Applies the current spec. The backends keep their loads, and the waiting requests stay."""
+        deps, key, replaced = self._deps, self._key, self._discovery
+
+        def changed() -> None:
+            balancer.queue.notify()
+            deps.check_prepared()
+
+        discovery = BackendDiscovery(balancer.pool, self._applied.resource, deps.pods, deps.sources, changed)
+        if replaced is not None:
+            replaced.close()  # This comes second, so that a source that both use does not stop in between.
+        self._discovery, balancer.chooser.refresh = discovery, discovery.refresh
+        balancer.stats.activity = deps.activity(Key(key.namespace, spec.wake)) if spec.wake else Activity()
+        balancer.configure(rules, spec.queue)
+        deps.metrics.queued.labels(*key).set_function(lambda: len(balancer.queue))
+        deps.metrics.unknown_pods.labels(*key).set_function(lambda: discovery.count_unknown(rules))
+
+    def _stop_balancer(self) -> None:
+        """Follows the pods until the queue is empty, so that the waiting requests may still get one."""
+        if self._balancer is not None and (discovery := self._discovery) is not None:
+            self._deps.metrics.remove_dispatch_policy(self._key)
+            draining = self._listeners.drain(self._balancer.queue.until_empty())
+            draining.add_done_callback(lambda _: discovery.close())
+            self._balancer = self._discovery = self.load = None

@@ -10,23 +10,19 @@ from typing import cast
 
 from rheostat.api.base import Key
 from rheostat.api.wake import Wake
-from rheostat.router import metrics as telemetry
 from rheostat.router.activator import Activity
+from rheostat.router.limits import DEFAULT_LIMITS, RouterLimits
 from rheostat.router.load import Load
+from rheostat.router.metrics import RouterMetrics, outcome_counters
 
-EARLY_LIMIT = 2048
+_EARLY_LIMIT = 2048
 """Bytes read from a connection that has no partner yet. The rest waits in the kernel."""
 
 _SCRATCH = memoryview(bytearray(128 * 1024))  # Shared: each read is copied out before the next begins.
 _KEEPALIVE = (("TCP_KEEPIDLE", 60), ("TCP_KEEPINTVL", 20), ("TCP_KEEPCNT", 3))
 
-HELD_LIMIT = 4096
-"""Connections of one ScalingWindow that may wait in one router."""
-FIRST_BYTES_WAIT = 0.5
-"""How long a silent caller may still turn out to be an ignored GET. Then it is waiting for the server."""
-
 _CONNECT_TIMEOUT = 2.0
-_RETRY = 0.1
+_RETRY_SECONDS = 0.1
 _HEAD_LIMIT = 64 * 1024
 _REFUSAL = b"HTTP/1.1 503 Service Unavailable\r\nContent-Length: 0\r\nConnection: close\r\n\r\n"
 
@@ -75,13 +71,13 @@ class SplicedConnection(asyncio.BufferedProtocol):
         enable_keepalive(transport)
 
     def get_buffer(self, sizehint: int) -> memoryview:
-        return _SCRATCH if self._partner else _SCRATCH[: max(EARLY_LIMIT - len(self.early_data), 1)]
+        return _SCRATCH if self._partner else _SCRATCH[: max(_EARLY_LIMIT - len(self.early_data), 1)]
 
     def buffer_updated(self, nbytes: int) -> None:
         chunk = bytes(_SCRATCH[:nbytes])
         if self._partner is None:
             self.early_data += chunk
-            if len(self.early_data) >= EARLY_LIMIT:
+            if len(self.early_data) >= _EARLY_LIMIT:
                 self.transport.pause_reading()
         elif not self._partner.transport.is_closing():
             self._partner.transport.write(chunk)
@@ -127,7 +123,7 @@ def is_ignored(start: bytes, paths: Sequence[str]) -> bool | None:
 
 
 class HoldingProxy:
-    """The connections of one ScalingWindow. `backends` gives the Ready pods behind a port of its Service."""
+    """The connections of one ScalingWindow. `addresses` gives the Ready pods behind a port of its Service."""
 
     def __init__(
         self,
@@ -135,28 +131,27 @@ class HoldingProxy:
         wake: Wake,
         activity: Activity,
         load: Load,
-        backends: Callable[[str], Sequence[Address]],
+        addresses: Callable[[str], Sequence[Address]],
+        metrics: RouterMetrics,
+        limits: RouterLimits = DEFAULT_LIMITS,
     ) -> None:
         self.wake = wake
         self.load = load
         self.callers: set[SplicedConnection] = set()
         self._searches: set[asyncio.Task[str]] = set()
-        self._activity = activity
-        self._backends = backends
+        self.activity = activity
+        self._addresses = addresses
+        self.limits = limits
         self._pods_changed = asyncio.Event()
-        self._outcomes = telemetry.outcomes(
-            telemetry.CONNECTIONS, key, "joined ignored full timeout abandoned"
-        )
-        self._hold_time = telemetry.HOLD_TIME.labels(*key)
-        telemetry.HELD.labels(*key).set_function(lambda: self.held)
+        self._outcomes = outcome_counters(metrics.connections, key, "joined ignored full timeout abandoned")
+        self._hold_time = metrics.hold_time.labels(*key)
+        metrics.held.labels(*key).set_function(lambda: self.held)
 
     def protocol(self, port: str) -> asyncio.BaseProtocol:
         """For a connection to the router port that stands in for this port of the Service."""
-        return _CallerConnection(
-            self._activity, self.load, self.wake.ignore_paths, partial(self._accept, port)
-        )
+        return _CallerConnection(self, port)
 
-    def pods_changed(self, *_: object) -> None:
+    def pods_changed(self) -> None:
         self._pods_changed.set()
         self._pods_changed = asyncio.Event()
 
@@ -164,23 +159,23 @@ class HoldingProxy:
     def held(self) -> int:
         return len(self._searches)
 
-    def _accept(self, port: str, caller: "_CallerConnection") -> None:
-        if self.held >= HELD_LIMIT:
+    def accept(self, caller: "_CallerConnection") -> None:
+        if self.held >= self.limits.held_connections:
             self._outcomes["full"].inc()
             self.load.refuse()
             caller.transport.abort()
             return
-        search = asyncio.create_task(self._find_pod(port, caller))
+        search = asyncio.create_task(self._find_pod(caller))
         self._searches.add(search)
         search.add_done_callback(partial(self._search_ended, caller))
         self.callers.add(caller)
         caller.closed.add_done_callback(lambda _: self.callers.discard(caller))
         caller.closed.add_done_callback(lambda _: search.cancel())
 
-    async def _find_pod(self, port: str, caller: "_CallerConnection") -> str:
+    async def _find_pod(self, caller: "_CallerConnection") -> str:
         try:
             async with asyncio.timeout(self.wake.timeout):
-                pod = await self._connect(port) or await self._hold(port, caller)
+                pod = await self._connect(caller.port) or await self._hold(caller)
         except TimeoutError:
             return "timeout"
         if pod is None:
@@ -195,29 +190,29 @@ class HoldingProxy:
             caller.transport.close()
         self._outcomes["abandoned" if search.cancelled() else search.result()].inc()
 
-    async def _hold(self, port: str, caller: "_CallerConnection") -> SplicedConnection | None:
+    async def _hold(self, caller: "_CallerConnection") -> SplicedConnection | None:
         """None for a caller that is to wake nothing."""
         await caller.classified.wait()
         if not caller.counted:
             return None
-        self._activity.begin_waiting()
+        self.activity.begin_waiting()
         self.load.begin_wait(caller)
         try:
             while True:
                 changed = self._pods_changed
-                if pod := await self._connect(port):
+                if pod := await self._connect(caller.port):
                     return pod
                 # A pod can be Ready a moment before it listens, and nothing says when it does.
                 with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout(_RETRY if self._backends(port) else None):
+                    async with asyncio.timeout(_RETRY_SECONDS if self._addresses(caller.port) else None):
                         await changed.wait()
         finally:
-            self._activity.end_waiting()
+            self.activity.end_waiting()
             self._hold_time.observe(self.load.end_wait(caller))
 
     async def _connect(self, port: str) -> SplicedConnection | None:
-        backends = self._backends(port)
-        for address in random.sample(backends, min(len(backends), 3)):
+        addresses = self._addresses(port)
+        for address in random.sample(addresses, min(len(addresses), 3)):
             with contextlib.suppress(OSError):
                 async with asyncio.timeout(_CONNECT_TIMEOUT):
                     _, pod = await asyncio.get_running_loop().create_connection(SplicedConnection, *address)
@@ -228,21 +223,14 @@ class HoldingProxy:
 class _CallerConnection(SplicedConnection):
     """A connection is activity from when it is anything but ignored GETs, until the pod has finished."""
 
-    def __init__(
-        self,
-        activity: Activity,
-        load: Load,
-        ignored: Sequence[str],
-        accept: Callable[["_CallerConnection"], None],
-    ) -> None:
+    def __init__(self, proxy: HoldingProxy, port: str) -> None:
         super().__init__()
+        self.port = port
         self.counted = False
         self.classified = asyncio.Event()
-        self._activity = activity
-        self._load = load
+        self._proxy = proxy
         self._in_flight = False
-        self._ignored = ignored
-        self._accept = accept
+        self._ignored = proxy.wake.ignore_paths
         self._unclassified = b""
         self._silence_timer: asyncio.TimerHandle | None = None
 
@@ -261,10 +249,11 @@ class _CallerConnection(SplicedConnection):
         super().connection_made(transport)
         if self._ignored:
             self.on_data = self._classify
-            self._silence_timer = asyncio.get_running_loop().call_later(FIRST_BYTES_WAIT, self._count)
+            wait = self._proxy.limits.silence_seconds
+            self._silence_timer = asyncio.get_running_loop().call_later(wait, self._count)
         else:
             self._count()
-        self._accept(self)
+        self._proxy.accept(self)
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
@@ -278,19 +267,19 @@ class _CallerConnection(SplicedConnection):
 
     def _touch(self, chunk: bytes) -> None:
         if chunk:
-            self._activity.begin()
-            self._activity.end()
+            self._proxy.activity.begin()
+            self._proxy.activity.end()
 
     def _uncount(self) -> None:
         self._mark_classified()
         if self.counted:
             self.counted = False
-            self._activity.end()
+            self._proxy.activity.end()
             self._recount()
 
     def _recount(self) -> None:
         in_flight = self.counted and self.joined
-        self._load.in_flight += in_flight - self._in_flight
+        self._proxy.load.in_flight += in_flight - self._in_flight
         self._in_flight = in_flight
 
     def _classify(self, chunk: bytes) -> None:
@@ -313,8 +302,8 @@ class _CallerConnection(SplicedConnection):
 
     def _count(self) -> None:
         self.counted, self.on_data, self._unclassified = True, None, b""
-        self._activity.begin()
-        self._load.arrivals += 1
+        self._proxy.activity.begin()
+        self._proxy.load.arrivals += 1
         self._recount()
         self._mark_classified()
 

@@ -7,7 +7,6 @@ rewrite its target and headers, and send it again after a pod had hung up on it.
 import asyncio
 import contextlib
 import re
-import time
 from collections.abc import AsyncIterable
 
 from aiohttp import ClientError, ClientPayloadError, StreamReader
@@ -17,6 +16,7 @@ from aiohttp.streams import EofStream
 from multidict import CIMultiDict
 
 from rheostat.router.tcp_proxy import enable_keepalive
+from rheostat.runtime.clock import Clock
 
 LINE_LIMIT = 16 * 1024
 """Of a request or status line, and of each header."""
@@ -116,13 +116,14 @@ class UpstreamConnection:
 class ConnectionPool:
     """Idle connections by address. The most recent is used first, so that the others expire."""
 
-    def __init__(self) -> None:
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
         self._idle: dict[str, list[UpstreamConnection]] = {}
         self._sweep: asyncio.TimerHandle | None = None
 
     async def take(self, address: str) -> UpstreamConnection:
         """Raises `Unreachable`. The connection is to be given back, whatever becomes of it."""
-        idle, oldest = self._idle.get(address), time.monotonic() - _KEEPALIVE
+        idle, oldest = self._idle.get(address), self._clock.monotonic() - _KEEPALIVE
         while idle:
             connection = idle.pop()
             if connection.idle_since > oldest and connection.reusable:
@@ -144,13 +145,13 @@ class ConnectionPool:
         if not connection.reusable:
             connection.close()
             return
-        connection.idle_since = time.monotonic()
+        connection.idle_since = self._clock.monotonic()
         self._idle.setdefault(address, []).append(connection)
         if self._sweep is None:
             self._sweep = asyncio.get_running_loop().call_later(_KEEPALIVE, self.expire)
 
     def expire(self, age: float = _KEEPALIVE) -> None:
-        oldest, idle, self._idle = time.monotonic() - age, self._idle, {}
+        oldest, idle, self._idle = self._clock.monotonic() - age, self._idle, {}
         for address, connections in idle.items():
             for connection in connections:
                 if connection.idle_since > oldest:

@@ -1,4 +1,4 @@
-"""Routers and operators that come and go, in one private sandbox that each test leaves as it was found."""
+"""Starts and stops routers and operators in one private sandbox, which each test leaves as it found it."""
 
 import itertools
 import subprocess
@@ -35,7 +35,7 @@ def namespace(sandbox):
 
 @pytest.fixture
 def new_router(sandbox):
-    """What a router advertises only goes into slices, which nothing in a sandbox follows."""
+    """Starts routers. Their advertised addresses only go into slices, which nothing in a sandbox follows."""
     started = []
 
     def start(*flags):
@@ -49,9 +49,9 @@ def new_router(sandbox):
 
 def endpoints(namespace, name="app"):
     return {
-        each["addresses"][0]: each["conditions"]["ready"]
+        endpoint["addresses"][0]: endpoint["conditions"]["ready"]
         for found in namespace.list("EndpointSlice", f"{OURS},kubernetes.io/service-name={name}")
-        for each in found["endpoints"]
+        for endpoint in found["endpoints"]
     }
 
 

@@ -47,7 +47,7 @@ def test_the_openai_client_streams_a_completion_through_the_proxy_and_through_en
     eventually(lambda: router_metric(namespace, "pods_unknown") == 0)
     addresses = namespace.status(KIND, "llama")["addresses"]
     ports = namespace.get("Service", "llama")["spec"]["ports"]
-    assert [(each["name"], each["port"]) for each in ports] == [("proxy", 80), ("picker", 9002)]
+    assert [(port["name"], port["port"]) for port in ports] == [("proxy", 80), ("picker", 9002)]
 
     with envoy.asking(addresses["picker"]) as gateway:
         for url in (f"http://{addresses['proxy']}", gateway.urls["http"]):

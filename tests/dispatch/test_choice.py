@@ -11,7 +11,7 @@ from rheostat.dispatch.choice import ChoiceRules, CompiledFilter, RuleFailed, ch
 
 
 def rules(*filters, score=None):
-    """A filter that starts with `soft ` is one."""
+    """Compiles the filters and the score. A filter whose text starts with `soft ` is a soft filter."""
     scope = {"target": TARGET}
     return ChoiceRules(
         tuple(

@@ -15,7 +15,7 @@ def pytest_asyncio_loop_factories(item):
 
 
 class Pod:
-    """An HTTP server that says what it was sent. Other behaviours go by path."""
+    """Serves HTTP as a pod would. It describes each request, unless the path selects another behaviour."""
 
     def __init__(self, name):
         self.name = name

@@ -1,4 +1,4 @@
-"""When the activator reads the count, wakes the target and renews the sleep Lease, on virtual time."""
+"""Pins, on virtual time, when the activator reads the count, wakes the target and renews its Lease."""
 
 import asyncio
 import itertools

@@ -39,7 +39,7 @@ async def routed(serve, new_pod):
 
 @pytest.fixture
 def scripted(serve, listen):
-    """A proxy to a pod that answers every request with these bytes, and hangs up."""
+    """Starts proxies to a pod that answers every request with the given bytes and then disconnects."""
 
     async def start(answer, heard=None):
         async def reply(reader, writer):

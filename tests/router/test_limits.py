@@ -38,7 +38,7 @@ async def post(http, url, body):
 
 
 def dense(size):
-    """JSON that takes dozens of times its size once it is parsed."""
+    """Returns JSON that takes dozens of times its size in memory once it is parsed."""
     item = b"[" * 50 + b"]" * 50 + b","
     return b'{"a": [' + item * (size // len(item)) + b"0]}"
 

@@ -1,4 +1,4 @@
-"""The picker, as a real Envoy drives it."""
+"""Tests the endpoint picker behind a real Envoy."""
 
 import asyncio
 import contextlib

@@ -1,4 +1,4 @@
-"""A real Envoy with one worker, configured in Python."""
+"""Runs a real Envoy with one worker, and builds its configuration."""
 
 import contextlib
 import json
@@ -12,7 +12,7 @@ from rheostat.sandbox.process import Component
 
 DESTINATION = "x-gateway-destination-endpoint"
 SUBSET_HEADER = "x-test-subset"
-"""Envoy turns this header, a list with commas, into a subset hint."""
+"""Envoy turns this header, a comma-separated list of addresses, into a subset hint."""
 
 _HINT = f"""
 function envoy_on_request(handle)
@@ -41,12 +41,15 @@ def cluster(name, addresses, **settings):
 
 
 def balancing(addresses, policy="ROUND_ROBIN"):
-    """Envoy choosing by itself."""
+    """Runs an Envoy that balances over the addresses with one of its own policies."""
     return running([cluster("pods", addresses, lb_policy=policy)])
 
 
 def asking(picker, *, tls=True, bodies="FULL_DUPLEX_STREAMED", by_metadata=(), hints=False):
-    """Envoy asking an endpoint picker. It obeys the header, or given the pods `by_metadata`, the metadata."""
+    """Runs an Envoy that asks an endpoint picker.
+
+    It follows the destination header. If `by_metadata` lists the pods, it follows the metadata instead.
+    """
     http2 = typed(
         "upstreams.http.v3.HttpProtocolOptions", explicit_http_config={"http2_protocol_options": {}}
     )
@@ -110,8 +113,8 @@ def _bootstrap(port, clusters, filters):
         http_protocol_options={"enable_trailers": True},
         route_config={"virtual_hosts": [{"name": "all", "domains": ["*"], "routes": [route]}]},
         http_filters=[
-            {"name": each["@type"], "typed_config": each}
-            for each in (*filters, typed("filters.http.router.v3.Router"))
+            {"name": config["@type"], "typed_config": config}
+            for config in (*filters, typed("filters.http.router.v3.Router"))
         ],
     )
     listener = {

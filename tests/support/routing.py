@@ -1,4 +1,4 @@
-"""The router's parts without a cluster around them, and policies and calls for tests on one."""
+"""Builds the router's parts without a cluster, and the policies and calls for tests on a cluster."""
 
 import urllib3
 from prometheus_client import CollectorRegistry
@@ -56,7 +56,7 @@ def holding_proxy(wake, activity, addresses, **limits):
 
 
 def policy(name="llama", app=None, requests=None, **spec):
-    """A DispatchPolicy for the requests of the pods with the label app=NAME."""
+    """Returns a DispatchPolicy that routes requests to the pods with the label app=NAME."""
     requests = {"selector": {"matchLabels": {"app": app or name}}, "port": 8000, **(requests or {})}
     return {
         "apiVersion": "rheostat.dev/v1alpha1",
@@ -72,7 +72,7 @@ def service(name="app", ports=({"port": 80, "targetPort": 8000},), **spec):
 
 
 def sleeper(name="app", wake=None, **spec):
-    """A ScalingWindow for the Deployment and Service of its name, which only connections keep awake."""
+    """Returns a ScalingWindow for the Deployment and Service of this name. Only connections keep it awake."""
     spec = {
         "target": {"name": name},
         "idle": {"when": "true", "for": "1s"},
@@ -92,7 +92,7 @@ def address(namespace, kind, name, purpose):
 
 
 def call(address, path="/v1/models", **options):
-    """One request on a connection of its own. With `json`, it is a POST."""
+    """Sends one request on a new connection. It is a POST if `json` is given, and otherwise a GET."""
     method = "POST" if "json" in options else "GET"
     with urllib3.PoolManager(retries=False, timeout=60) as pool:
         return pool.request(method, f"http://{address}{path}", **options)

@@ -1,4 +1,10 @@
-"""The things that work is sent to, and how much each has been given."""
+"""The backends that work is sent to, their loads, and the affinity of keys to them.
+
+A backend is a pod for a request, or a scheduler for a pod. CEL rules see it as `target`.
+
+Affinity uses rendezvous hashing: processes that know the same backends send a key to the same one, with no
+coordination. Processes of two releases run side by side during an upgrade, so the hash must never change.
+"""
 
 from collections.abc import Mapping, Sequence
 from hashlib import blake2b
@@ -9,7 +15,7 @@ from rheostat import cel
 _PRIME = 2**61 - 1
 _LOAD_FACTOR = 1.25
 _LOAD_SLACK = 2
-"""Without it, a key's second request would already move on from an otherwise idle fleet."""
+"""Without this allowance, a key's second request would already spill over in an otherwise idle fleet."""
 
 TARGET = cel.Struct(
     "Target",
@@ -24,7 +30,10 @@ TARGET = cel.Struct(
 
 
 class Backend:
-    """`view` is `target` as CEL sees it. It is kept current, so that a choice has nothing to build."""
+    """Holds the name, load and metrics of one place that work can be sent to.
+
+    `view` is the value of `target` in CEL. It is kept up to date, so that a choice has nothing to build.
+    """
 
     __slots__ = ("address", "load", "name", "seed", "view")
 
@@ -42,13 +51,13 @@ class Backend:
         }
 
     def measure(self, metrics: Mapping[str, float], sets: Mapping[str, Sequence[str]]) -> None:
-        """Replaces what is known. Leave out whatever is unknown or stale."""
+        """Replaces the backend's metrics and sets. The caller leaves out any that are unknown or stale."""
         self.view["metrics"] = dict(metrics)
         self.view["sets"] = {name: list(members) for name, members in sets.items()}
 
 
 class Reservation:
-    """One unit of a backend's load, until it is released. Releasing twice is harmless."""
+    """Holds one unit of a backend's load until it is released. Releasing it twice is harmless."""
 
     __slots__ = ("_backend", "_pool")
 
@@ -63,14 +72,14 @@ class Reservation:
 
 
 class BackendPool:
-    """Targets by name. One that leaves with work in flight keeps its load, in case it comes back."""
+    """Keeps backends by name. One that leaves with work in flight keeps its load, in case it comes back."""
 
     def __init__(self) -> None:
         self._known: dict[str, Backend] = {}
         self.live: dict[str, Backend] = {}
 
     def join(self, name: str, labels: Mapping[str, str], address: str = "") -> Backend:
-        """Makes a backend live, or updates its labels."""
+        """Makes a backend live, or updates its labels and address."""
         backend = self.live[name] = self._named(name)
         backend.view["labels"], backend.address = labels, address
         return backend
@@ -81,7 +90,10 @@ class BackendPool:
             self._add(backend, 0)
 
     def reserve(self, name: str) -> Reservation:
-        """Call it in the same step as `choose`, with no `await` between, or a burst lands on one backend."""
+        """Adds one to a backend's load.
+
+        There must be no `await` between `choose` and this call, or a whole burst goes to one backend.
+        """
         backend = self._named(name)
         self._add(backend, 1)
         return Reservation(self, backend)
@@ -102,18 +114,22 @@ class BackendPool:
 
 
 def digest(text: str) -> int:
+    """Returns a hash of the text that is the same in every process and is never zero."""
     hashed = blake2b(text.encode(errors="surrogatepass"), digest_size=8).digest()
     return int.from_bytes(hashed) % (_PRIME - 1) + 1
 
 
 def preferred_backend(key: str, backends: Sequence[Backend]) -> Backend:
-    """Removing a backend moves only the keys that it had."""
+    """Returns the backend that a key hashes to. Removing a backend moves only the keys that it had."""
     point = digest(key)
     weights = [backend.seed * point % _PRIME for backend in backends]
     return backends[weights.index(max(weights))]
 
 
 def within_load_bound(backends: Sequence[Backend]) -> list[Backend]:
-    """Those not far above the mean load, which the least loaded never is. A hot key spills past the rest."""
+    """Returns the backends whose load is not far above the mean, so that a hot key spills over to others.
+
+    The result always includes the least loaded backend.
+    """
     bound = _LOAD_FACTOR * sum([backend.load for backend in backends]) / len(backends) + _LOAD_SLACK
     return [backend for backend in backends if backend.load <= bound]

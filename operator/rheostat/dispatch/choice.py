@@ -1,6 +1,8 @@
-"""One choice among live backends: filters in order, then affinity, then the highest score.
+"""Chooses one backend for a request or a pod.
 
-A backend for which a rule needs an unknown metric is not dropped, but comes after all the others.
+The filters apply in order. Among the backends that remain, an affinity key decides if there is one, and
+otherwise the highest score wins. A backend for which a rule needs an unknown metric is not dropped. It
+becomes a last resort, which is chosen only if no other backend remains.
 """
 
 from collections.abc import Callable, Iterable, Mapping
@@ -16,7 +18,7 @@ from rheostat.dispatch.backends import Backend, preferred_backend, within_load_b
 
 
 class RuleFailed(Exception):
-    """A rule had no value, for a cause other than an unknown metric."""
+    """Reports that a rule could not be evaluated, for a reason other than an unknown metric."""
 
     def __init__(self, rule: str, cause: object) -> None:
         super().__init__(f"{rule} failed: {cause}")
@@ -28,6 +30,8 @@ Tolerate = Callable[[RuleFailed], None]
 
 @dataclass(frozen=True)
 class CompiledFilter:
+    """Holds one filter of a policy. A soft filter is skipped if no backend passes it."""
+
     name: str
     program: cel.Program
     soft: bool = False
@@ -35,9 +39,11 @@ class CompiledFilter:
 
 @dataclass(frozen=True)
 class ChoiceRules:
+    """Holds a DispatchPolicy's compiled filters and score."""
+
     filters: tuple[CompiledFilter, ...] = ()
     score: cel.Program | None = None
-    """None is `-target.load`."""
+    """If this is None, the score is `-target.load`."""
 
     @cached_property
     def reads(self) -> frozenset[tuple[str, ...]]:
@@ -45,11 +51,11 @@ class ChoiceRules:
         return frozenset(path for program in programs for path in program.reads)
 
     def names_read(self, part: str) -> frozenset[str]:
-        """The names that the rules spell out under `target.metrics` or `target.sets`."""
+        """Returns the names that the rules read under `target.metrics` or `target.sets`, as `part` says."""
         return frozenset(path[2] for path in self.reads if path[:2] == ("target", part) and len(path) > 2)
 
     def is_unknown(self, error: cel.EvalError, backend: Backend) -> bool:
-        """Whether an error only says that one of the backend's metrics or sets is not known."""
+        """Returns whether the error only means that one of the backend's metrics or sets is unknown."""
         key = error.missing_key
         return key is not None and any(
             key not in backend.view[part]
@@ -60,17 +66,19 @@ class ChoiceRules:
 
 @dataclass
 class BackendResult:
-    """What became of one backend."""
+    """Records how the rules judged one backend."""
 
     dropped_by: str | None = None
-    """The filter that it did not pass."""
+    """This names the filter that the backend did not pass."""
     unknown: str | None = None
-    """Why it comes last."""
+    """This says why the backend is a last resort."""
     score: float | None = None
 
 
 @dataclass(frozen=True)
 class Choice:
+    """Holds the chosen backend, the reason for the choice, and the result for each backend by name."""
+
     backend: Backend | None
     reason: str
     results: Mapping[str, BackendResult]
@@ -94,11 +102,13 @@ def choose(
     bounded: bool = False,
     tolerate: Tolerate | None = None,
 ) -> Backend | None:
-    """The best backend, or None if none passes the filters.
+    """Returns the best backend, or None if none passes the filters.
 
-    A non-empty `key` picks by affinity; `bounded` lets a hot key spill to its next backend. A rule that
-    fails raises `RuleFailed`, unless `tolerate` takes the failure: that backend then comes last. If the rules
-    pass the step limit that they share, and that is tolerated, the choice goes by load.
+    A non-empty `key` chooses by affinity. With `bounded`, a hot key spills over to its next backend.
+
+    A rule that fails raises `RuleFailed`. If `tolerate` is given, it is called with the failure instead, and
+    that backend becomes a last resort. If the tolerated failure is that the rules exceed their shared step
+    limit, the least loaded backend is chosen.
     """
     return _Evaluation(rules, dict(bindings), tolerate).run(list(backends), random, key, bounded)
 
@@ -113,7 +123,7 @@ def explain(
     bounded: bool = False,
     tolerate: Tolerate | None = None,
 ) -> Choice:
-    """The choice that `choose` makes, with each backend's result."""
+    """Makes the same choice as `choose`, and returns it with its reason and the result for each backend."""
     candidates = list(backends)
     results = {backend.name: BackendResult() for backend in candidates}
     evaluation = _Evaluation(rules, dict(bindings), tolerate, results)
@@ -131,7 +141,10 @@ def explain(
 
 @dataclass(slots=True)
 class _Evaluation:
-    """This runs for each request, so the usual case, where every rule has a value, stays in tight loops."""
+    """Holds the state of one choice.
+
+    It runs for every request, so the usual case, in which every rule has a value, is kept in tight loops.
+    """
 
     rules: ChoiceRules
     bindings: dict[str, Any]
@@ -202,7 +215,10 @@ class _Evaluation:
         return None
 
     def _first_tier(self, candidates: list[Backend], scores: list[Any]) -> tuple[list[Backend], list[Any]]:
-        """Those with nothing unknown; else those with a score; else all, by their load."""
+        """Returns the best non-empty group of candidates, with their scores.
+
+        Those with nothing unknown come first, then those with a score, and then all of them, scored by load.
+        """
         scored = {
             backend: score for backend, score in zip(candidates, scores, strict=True) if score is not None
         }
@@ -211,7 +227,7 @@ class _Evaluation:
         return list(tier), list(tier.values())
 
     def _evaluate(self, rule: str, program: cel.Program, candidates: list[Backend]) -> list[Any]:
-        """A value for each backend, or None for one that now comes last."""
+        """Returns the rule's value for each candidate, or None for one that has become a last resort."""
         bindings, evaluate = self.bindings, program.evaluate
         self.steps.spend(program.fixed_steps * len(candidates))
         values = []

@@ -1,7 +1,8 @@
-"""Work that waits for a target, by priority and then arrival.
+"""The order in which waiting work gets a backend: by priority, and then by arrival.
 
-Work with the same needs stands in one line. When the head of a line cannot be placed, the rest of that line
-is not tried, and the other lines go on: a request for a model that is full does not hold up other models.
+Work with the same needs waits in one line. If the first item of a line cannot be placed, the rest of that
+line is skipped and the other lines go on. Requests for a model that is full therefore do not delay requests
+for other models.
 """
 
 import bisect
@@ -14,7 +15,7 @@ T = TypeVar("T", bound=Hashable)
 
 
 class _Place(NamedTuple):
-    """Sorts first if it is served first."""
+    """Holds an item's position. The item with the smallest position is served first."""
 
     urgency: float
     arrival: int
@@ -22,6 +23,8 @@ class _Place(NamedTuple):
 
 
 class KeyedQueue(Generic[T]):
+    """Keeps waiting work in one priority queue for each distinct value of `needs`."""
+
     def __init__(self) -> None:
         self._lines: dict[Hashable, list[tuple[_Place, T]]] = {}
         self._places: dict[T, _Place] = {}
@@ -31,7 +34,7 @@ class KeyedQueue(Generic[T]):
         return len(self._places)
 
     def has_ahead(self, priority: float, needs: Hashable) -> bool:
-        """Whether a newcomer would have to let waiting work go first."""
+        """Returns whether new work with this priority and these needs must wait behind other work."""
         line = self._lines.get(needs)
         return line is not None and line[0][0].urgency <= -priority
 
@@ -48,7 +51,7 @@ class KeyedQueue(Generic[T]):
             del self._lines[place.needs]
 
     def serve(self, accept: Callable[[T], bool]) -> None:
-        """Offers work in order. What `accept` takes leaves the queue."""
+        """Offers the work to `accept` in order, and removes each item for which it returns True."""
         heads = [line[0] for line in self._lines.values()]
         heapq.heapify(heads)
         while heads:
@@ -59,7 +62,7 @@ class KeyedQueue(Generic[T]):
                     heapq.heappush(heads, line[0])
 
     def regroup(self, needs: Callable[[T], Hashable]) -> None:
-        """Forms the lines anew, in the same order, for rules that read something else."""
+        """Sorts all work into new lines, in the same order, after an edit has changed what it needs."""
         waiting = self._places
         self._lines, self._places = {}, {}
         for work, place in waiting.items():

@@ -1,4 +1,4 @@
-"""An HTTP request as CEL sees it, and the rules that a policy has about the request alone."""
+"""Turns an HTTP request into a CEL value, and holds the compiled rules of a policy that routes requests."""
 
 import json
 import re
@@ -36,7 +36,7 @@ _SERVICE_NAME = r"[a-z][-a-z0-9]{0,62}"
 
 
 def read_request(method: str, path: str, headers: Iterable[tuple[str, str]], body: bytes = b"") -> Json:
-    """The value of `request`. A body that is not a JSON object reads as an empty one."""
+    """Returns the value of `request` in CEL. A body that is not a JSON object counts as an empty object."""
     joined: dict[str, str] = {}
     for spelled, value in headers:
         name = spelled.lower()
@@ -55,9 +55,9 @@ def read_request(method: str, path: str, headers: Iterable[tuple[str, str]], bod
 
 
 def parsing_cost(body: bytes) -> int:
-    """Roughly the memory that `read_request` needs beyond the body's own size, found without parsing it.
+    """Estimates the bytes that `read_request` needs beyond the body's own size, without parsing the body.
 
-    Each JSON value becomes an object, and one wide character widens all of its string.
+    Each JSON value becomes a Python object, and one non-ASCII character makes its whole string wider.
     """
     values = len(body) - len(body.translate(None, b"[{,:"))
     is_wide = not body.isascii() or b"\\u" in body
@@ -75,7 +75,7 @@ def _document(body: bytes) -> Json:
 
 
 def _prompt(document: Json) -> str:
-    """A completion's `prompt`, or the text of a chat's messages, a line each."""
+    """Returns a completion's `prompt`, or the text of a chat's messages with one line for each."""
     messages = document.get("messages")
     if not isinstance(messages, list):
         return _text(document.get("prompt")) if document else ""
@@ -90,7 +90,11 @@ def _text(content: Any) -> str:
 
 @dataclass(frozen=True)
 class RequestRules:
-    """Each method that takes `tolerate` raises `RuleFailed` without it, and falls back with it."""
+    """Holds the compiled rules of a DispatchPolicy that routes requests.
+
+    When a rule fails, a method calls its `tolerate` argument and uses a default. Without that argument, it
+    raises `RuleFailed`.
+    """
 
     rules: ChoiceRules
     affinity: cel.Program | None
@@ -113,7 +117,10 @@ class RequestRules:
         return priority if priority == priority else 0.0
 
     def needs(self, request: Json) -> Hashable:
-        """What the filters read of a request. Where no pod passes for one, none does for its equals."""
+        """Returns the parts of a request that the filters read.
+
+        If no backend passes the filters for one request, none passes for another with the same needs.
+        """
         return tuple(repr(_at(request, path)) for path in self._filtered_paths)
 
     def explain(
@@ -124,18 +131,24 @@ class RequestRules:
         random: Random,
         tolerate: Tolerate | None = None,
     ) -> Choice:
-        """Where a router would send `request`."""
+        """Returns where a router would send the request.
+
+        If no backend is chosen, the request would wait, or be shed if its priority is negative.
+        """
         bindings = {"request": request, "now": now}
         key = self.affinity_key(bindings, tolerate)
         return explain(self.rules, backends, bindings, random, key=key, bounded=True, tolerate=tolerate)
 
     def has_unknown_metrics(self, sample: Sample) -> bool:
-        """Whether a metric or set that the rules name is unknown for this pod."""
+        """Returns whether a pod's sample lacks a metric or set that the rules read."""
         names = self.rules.names_read
         return not (names("metrics") <= sample.metrics.keys() and names("sets") <= sample.sets.keys())
 
     def describe(self, request: Json | None, backends: Collection[Backend], now: datetime) -> Explanation:
-        """How the pods stand for the latest request, of which nothing is quoted, or else for `GET /`."""
+        """Explains how each pod ranks for the latest request, or for `GET /` if there has been none.
+
+        The explanation quotes nothing from the request.
+        """
         subject = "The latest request" if request else "`GET /`"
         choice = self.explain(
             request or read_request("GET", "/", ()), backends, now, Random(0), lambda _: None
@@ -153,7 +166,7 @@ class RequestRules:
                     "pod": backend.name,
                     "load": backend.load,
                     **{f"metrics.{name}": backend.view["metrics"].get(name) for name in metrics},
-                    "score": None if result.score is None else result.score + 0.0,  # not -0
+                    "score": None if result.score is None else result.score + 0.0,  # This avoids -0.
                     "droppedBy": result.dropped_by or "",
                     "lastBecause": result.unknown or "",
                 }
@@ -172,6 +185,7 @@ class RequestRules:
 
 
 def compile_requests(compiler: Compiler, name: str, spec: Requests, rules: ChoiceRules) -> RequestRules:
+    """Checks the policy's name and port, and compiles its affinity and priority."""
     if name and not re.fullmatch(_SERVICE_NAME, name):
         compiler.refuse(
             "metadata.name",

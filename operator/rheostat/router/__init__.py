@@ -1,5 +1,7 @@
-"""The router role: holds connections for sleeping workloads, and sends each request to the best pod.
+"""The router role, which holds connections for sleeping workloads and sends each request to the best pod.
 
-A connection goes `holder` -> `splice`. A request goes `proxy` or `picker` -> `balancer`. Both count as
-`activity`, which the `waker` turns into a renewed Lease and, at zero, a write to `/scale`.
+`main` starts one of the `runners` for each policy. A TCP connection for a ScalingWindow goes through
+`tcp_proxy`. An HTTP request for a DispatchPolicy goes through `http_proxy` or `picker`, and both ask the
+`balancer` for a pod. All of them report their work to the `activator`, which keeps the target awake and
+wakes it from zero.
 """

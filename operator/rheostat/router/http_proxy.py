@@ -1,4 +1,11 @@
-"""The HTTP proxy of one policy. Bodies stream both ways, and a caller that hangs up cancels its request."""
+"""The HTTP/1.1 reverse proxy of one DispatchPolicy.
+
+For each request, the proxy asks the balancer for a pod and sends the request over a pooled connection. Bodies
+stream in both directions. A request's body is buffered only if a rule reads it. WebSockets are relayed
+message by message. A caller that disconnects cancels its request at the pod.
+
+A request goes to another pod only if no connection could be made, so it is never sent twice.
+"""
 
 import asyncio
 import contextlib
@@ -30,12 +37,12 @@ from rheostat.router.upstream import (
 log = logging.getLogger(__name__)
 
 _REFUSALS = 3
-"""How often one pod may refuse one request before the caller gets 502."""
+"""The caller gets 502 when one pod has refused the connection for its request this many times."""
 _KEEPALIVE = 3630.0
-"""Longer than any gateway's own, so that it is the gateway that closes an idle connection."""
+"""This is longer than any gateway's idle timeout, so that it is the gateway that closes a connection."""
 _BODY_TIMEOUT = 60.0
 _SMALL_BODY = 64 * 1024
-"""A buffered body of this size is sent in one write, and is not worth letting go of early."""
+"""A buffered body up to this size is sent in one write. A larger one is freed once it has been sent."""
 
 _HOP_BY_HOP = tuple(
     map(
@@ -54,11 +61,11 @@ _HOP_BY_HOP = tuple(
     )
 )
 _FRAMING = ("content-length", "host")
-"""A caller cannot have these dropped by naming them in Connection."""
+"""A caller cannot have these headers dropped by naming them in `Connection`."""
 
 _MESSAGE_LIMIT = 16 * 2**20
 _REFUSAL_LIMIT = 64 * 1024
-"""A pod's refusal with a longer body is passed on without it."""
+"""If a pod refuses a WebSocket with a longer body than this, the refusal is relayed without the body."""
 
 _Socket = web.WebSocketResponse | aiohttp.ClientWebSocketResponse
 
@@ -91,6 +98,8 @@ def _is_worth_logging(record: logging.LogRecord) -> bool:
 
 
 class HttpProxy:
+    """Serves one policy's HTTP requests. `server` is the protocol factory to listen with."""
+
     def __init__(self, balancer: Balancer, is_draining: Callable[[], bool] = bool) -> None:
         self._balancer = balancer
         self._is_draining = is_draining
@@ -113,9 +122,9 @@ class HttpProxy:
         )
 
     async def close(self) -> None:
-        """Closes each connection once it has no request.
+        """Closes each connection as soon as it has no request in progress, and returns when all are closed.
 
-        aiohttp's own shutdown stops reading, which would strand uploads and WebSockets.
+        aiohttp's own shutdown is not used, because it stops reading and would stall uploads and WebSockets.
         """
         self._is_draining = lambda: True
         while self.server.open or self._busy:
@@ -135,6 +144,7 @@ class HttpProxy:
             self._connections_changed()
 
     async def _dispatch(self, request: web.BaseRequest) -> web.StreamResponse:
+        """Checks the request, gets a pod for it, and tries again while pods refuse the connection."""
         balancer = self._balancer
         path = request.raw_path if request.raw_path.startswith("/") else request.rel_url.raw_path_qs
         if request.method == "CONNECT" or not path.startswith("/"):
@@ -143,8 +153,8 @@ class HttpProxy:
             raise Refused(501, "the only transfer coding is chunked; use Content-Encoding to compress")
         if request.headers.get("Expect", "").lower() == "100-continue" and request.version >= (1, 1):
             await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-            request.writer.output_size = 0  # As aiohttp's own handler does: the response has not begun.
-        pending, read = PendingRequest({}), [b""]  # In a list, for `_send_once` to take it out.
+            request.writer.output_size = 0  # This tells aiohttp that the response has not begun.
+        pending, read = PendingRequest({}), [b""]  # The list lets `_send_once` free the body.
         body: Body | StreamReader
         if balancer.chooser.rules.reads_body and request.body_exists:
             with balancer.bodies.buffering() as grow:
@@ -169,7 +179,7 @@ class HttpProxy:
     async def _acquire(
         self, pending: PendingRequest, request: web.BaseRequest, path: str, body: bytes
     ) -> Assignment:
-        """A parsed body can be many times its size, so it is not kept while the request is at a pod."""
+        """Gets a pod, and then drops the parsed body, which can take many times the memory of its text."""
         with self._balancer.bodies.parsing(body) if body else contextlib.nullcontext():
             pending.view = read_request(request.method, path, request.headers.items(), body)
             assignment = await self._balancer.acquire(pending)
@@ -179,12 +189,13 @@ class HttpProxy:
     async def _exchange(
         self, request: web.BaseRequest, assignment: Assignment, path: str, body: Body | StreamReader
     ) -> web.StreamResponse:
+        """Sends the request to its pod and relays the response. Raises `Unreachable` if nothing was sent."""
         connection = None
         try:
             if _is_websocket(request):
                 return await _relay_websocket(request, f"http://{assignment.address}{path}")
             connection = await self._upstreams.take(assignment.address)
-            if isinstance(body, StreamReader):  # Sending it whole saves a task and a packet.
+            if isinstance(body, StreamReader):  # Sending a complete body at once saves a task and a packet.
                 body = body.read_nowait() if body.is_eof() else body.iter_any()
             sent = _forwarded_headers(request)
             sent.setdefault("Host", assignment.address)
@@ -207,11 +218,11 @@ class HttpProxy:
             else web.StreamResponse(status=head.code, reason=head.reason, headers=kept)
         )
         if self._is_draining():
-            response.force_close()  # A caller that is told loses no request to a connection that we close.
+            response.force_close()  # The caller then sends no request into a connection that will close.
         if whole:
             return response
         if request.version < (1, 1) and "Content-Length" not in kept:
-            response.force_close()  # Nothing else can end it, and aiohttp would honour a keep-alive.
+            response.force_close()  # In HTTP/1.0, only closing the connection can end such a body.
         try:
             await response.prepare(request)
             async for chunk in payload.iter_any():
@@ -220,12 +231,12 @@ class HttpProxy:
             if payload.exception() is not None:
                 self._balancer.stats.pod_failures.inc()
             if request.transport is not None:
-                request.transport.close()  # With no last chunk, so that half an answer is not taken for one.
+                request.transport.close()  # No last chunk is sent, so the caller sees that the body is cut.
         return response
 
 
 async def _send_once(read: list[bytes]) -> AsyncIterator[bytes]:
-    """Once a pod takes the body there is no other attempt, and the answer may last for hours."""
+    """Takes the body out of the list and yields it, so that it is freed while the response streams."""
     body = read.pop()
     for start in range(0, len(body), _SMALL_BODY):
         yield body[start : start + _SMALL_BODY]
@@ -246,6 +257,7 @@ async def _read_body(request: web.BaseRequest, grow: Callable[[int], None]) -> b
 
 
 def _end_to_end_headers(headers: CIMultiDictProxy[str]) -> CIMultiDict[str]:
+    """Returns a copy of the headers without the hop-by-hop ones."""
     kept = headers.copy()
     for listed in headers.getall("Connection", ()):
         for name in listed.lower().split(","):
@@ -257,7 +269,7 @@ def _end_to_end_headers(headers: CIMultiDictProxy[str]) -> CIMultiDict[str]:
 
 
 def _forwarded_headers(request: web.BaseRequest) -> CIMultiDict[str]:
-    """The headers for the pod. What a gateway in front has said about the first hop is kept."""
+    """Returns the headers to send to the pod. Forwarding headers that a gateway has set are kept."""
     headers = _end_to_end_headers(request.headers)
     headers.popall("Expect", None)
     headers["X-Forwarded-For"] = ", ".join(
@@ -275,12 +287,17 @@ def _is_websocket(request: web.BaseRequest) -> bool:
 
 
 class _UpgradeRefused(Exception):
+    """Carries the pod's response to a WebSocket handshake that it did not accept."""
+
     def __init__(self, response: web.Response) -> None:
         self.response = response
 
 
 async def _relay_websocket(request: web.BaseRequest, url: str) -> web.StreamResponse:
-    """The pod is asked first, so that its refusal, or its choice of subprotocol, is what the caller gets."""
+    """Relays a WebSocket until either side closes it.
+
+    The handshake with the pod comes first, so that the caller gets the pod's refusal or subprotocol.
+    """
     listed = ",".join(request.headers.getall("Sec-WebSocket-Protocol", ()))
     offered = [name.strip() for name in listed.split(",") if name.strip()]
     if request.method != "GET" or not web.WebSocketResponse(protocols=offered).can_prepare(request):
@@ -309,7 +326,7 @@ async def _relay_websocket(request: web.BaseRequest, url: str) -> web.StreamResp
             await caller.prepare(request)
             await asyncio.gather(_copy_messages(caller, pod), _copy_messages(pod, caller))
         finally:
-            # A caller's hanging up cancels us, often just after its close frame, which the pod is still owed.
+            # A disconnect cancels this task, often just after a close frame that the pod must still get.
             await pod.close(code=_sendable_code(caller.close_code))
     return caller
 
@@ -317,7 +334,7 @@ async def _relay_websocket(request: web.BaseRequest, url: str) -> web.StreamResp
 async def _require_upgrade(
     request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
 ) -> aiohttp.ClientResponse:
-    """Keeps the session from following a redirect, which could lead anywhere, and from asking twice."""
+    """Raises on any response but 101, so that the client neither follows a redirect nor retries."""
     try:
         answer = await send(request)
     except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError):
@@ -343,11 +360,12 @@ def _without(given: CIMultiDict[str], *prefixes: str) -> CIMultiDict[str]:
 
 
 def _sendable_code(code: int | None) -> int:
-    """Some codes only describe a connection's end, and may not be sent."""
+    """Replaces a close code that the WebSocket protocol does not allow in a close frame."""
     return WSCloseCode.GOING_AWAY if code in (None, WSCloseCode.ABNORMAL_CLOSURE) else code or WSCloseCode.OK
 
 
 async def _copy_messages(source: _Socket, sink: _Socket) -> None:
+    """Copies messages until the source closes, and then closes the sink with the same code."""
     code, reason = int(WSCloseCode.GOING_AWAY), ""
     with contextlib.suppress(ConnectionError):
         while True:

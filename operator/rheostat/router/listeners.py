@@ -1,4 +1,4 @@
-"""The ports that this router listens on, by policy."""
+"""Opens and closes the ports on which the router takes traffic for its policies."""
 
 import asyncio
 import logging
@@ -19,7 +19,7 @@ Close = Callable[[], object]
 
 
 class ListenerSpec(NamedTuple):
-    """A port is opened anew when any of this changes."""
+    """Describes what a port serves. The port is closed and opened again when any field changes."""
 
     name: str
     owner: object = None
@@ -27,19 +27,23 @@ class ListenerSpec(NamedTuple):
 
 
 class Listeners:
+    """Tracks all the router's open ports, and the work that remains after a port has closed."""
+
     def __init__(self, host: str, changed: Callable[[], object]) -> None:
         self.host = host
         self.bound: dict[int, str] = {}
-        """Each port with the tag of its policy."""
+        """This maps each open port to the tag of its policy."""
         self.changed = changed
+        """Calling this has the router's Lease written soon."""
         self._draining: set[asyncio.Task[None]] = set()
 
     async def tcp(self, port: int, protocol: Callable[[], asyncio.BaseProtocol]) -> Close:
+        """Listens on a TCP port, and returns the function that stops listening."""
         loop = asyncio.get_running_loop()
         return (await loop.create_server(protocol, self.host or None, port, backlog=4096)).close
 
     def drain(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        """Lets the connections of a closed port end in their own time. A draining router waits for that."""
+        """Runs `work`, which finishes a closed port's connections. The router waits for it at exit."""
         task = asyncio.create_task(work)
         self._draining.add(task)
         task.add_done_callback(self._draining.discard)
@@ -51,7 +55,7 @@ class Listeners:
 
 
 class RouterRunner(Runner):
-    """Is the base of the router's runners. It opens and closes one policy's ports as the policy changes."""
+    """Opens and closes one policy's ports as the policy changes. Both kinds of runner extend it."""
 
     def __init__(self, listeners: Listeners, uid: str) -> None:
         self.tag = routers.tag(uid)
@@ -66,7 +70,7 @@ class RouterRunner(Runner):
     @property
     @abstractmethod
     def prepared(self) -> bool:
-        """Whether the runner knows enough to take traffic. A new router is Ready once all its runners do."""
+        """Returns whether the runner knows enough to take traffic. Readiness waits for this."""
 
     @abstractmethod
     def wanted_ports(self) -> Mapping[int, ListenerSpec]: ...

@@ -1,4 +1,9 @@
-"""Counts one policy's requests or connections, and reports the counts to the `router` provider."""
+"""Counts each policy's requests or connections.
+
+Pods cannot report the work that waits in a router. The router therefore tells the operator about it in two
+ways. Its Lease lists the policies that are queueing, which blocks their scale-down. Its health port reports
+exact counts to the `router` provider, for rules to read.
+"""
 
 import itertools
 import math
@@ -13,14 +18,14 @@ from rheostat.router.metrics import RouterMetrics, outcome_counters
 from rheostat.runtime.clock import Clock
 
 THRESHOLD_LIMIT = 16
-"""The number of different values of `lateAfter` with which sources may measure one policy."""
+"""Sources may measure one policy with this many different values of `lateAfter`."""
 _THRESHOLD_KEPT = 600.0
 _QUEUEING_FOR = 5.0
 """A policy counts as queueing for this long afterwards, so that a queue that comes and goes is not missed."""
 
 
 class Load:
-    """The demand on one policy in this router. `began_queueing` is called when `queueing` turns true."""
+    """Counts one policy's work in this router. It calls `began_queueing` when `queueing` turns true."""
 
     def __init__(self, clock: Clock, began_queueing: Callable[[], object] = lambda: None) -> None:
         self.in_flight = 0
@@ -28,16 +33,16 @@ class Load:
         self._began_queueing = began_queueing
         self._monotonic = clock.monotonic
         self._waiting_since: dict[Hashable, float] = {}
-        """Oldest first."""
+        """This maps each piece of waiting work to when it began to wait, oldest first."""
         self._refused = 0
         self._late: dict[float, int] = {}
-        """For each threshold that a source asks about, how many finished waits were longer."""
+        """This counts, for each threshold that a source asks about, the finished waits that were longer."""
         self._asked_at: dict[float, float] = {}
         self._queued_at = -math.inf
 
     @property
     def queueing(self) -> bool:
-        """Whether work waits for a pod, or has just waited or been refused for lack of room."""
+        """Returns whether work waits for a pod, or has recently waited or been refused for lack of room."""
         return bool(self._waiting_since) or self._monotonic() - self._queued_at < _QUEUEING_FOR
 
     def begin_wait(self, work: Hashable) -> None:
@@ -45,7 +50,7 @@ class Load:
         self._waiting_since[work] = self._monotonic()
 
     def end_wait(self, work: Hashable, *, refused: bool = False) -> float:
-        """Returns how long the work has waited. If it is `refused` now, it is late by any threshold."""
+        """Returns how long the work has waited. Work that is `refused` counts as late for every threshold."""
         self.mark_queueing()
         waited = self._monotonic() - self._waiting_since.pop(work)
         for threshold in self._late:
@@ -53,12 +58,15 @@ class Load:
         return waited
 
     def refuse(self) -> None:
-        """Counts work that is turned away at once for lack of room."""
+        """Counts work that is refused at once for lack of room."""
         self.mark_queueing()
         self._refused += 1
 
     def report(self, late_after: float) -> Json:
-        """Work counts as late from the moment that it has waited too long, and not only once it is served."""
+        """Returns the counts for the `router` provider.
+
+        Work counts as late as soon as it has waited for `late_after` seconds, even if it is still waiting.
+        """
         now = self._monotonic()
         if late_after not in self._late:
             for unused in [old for old, at in self._asked_at.items() if now - at > _THRESHOLD_KEPT]:
@@ -78,7 +86,7 @@ class Load:
         }
 
     def mark_queueing(self) -> None:
-        """Records that the pods do not see all of the demand just now."""
+        """Records that the pods do not currently see all of the demand."""
         was_queueing, self._queued_at = self.queueing, self._monotonic()
         if not was_queueing:
             self._began_queueing()
@@ -112,7 +120,7 @@ class RequestStats:
 
 
 async def report_load(find: Callable[[str, Key], Load | None], request: web.Request) -> web.Response:
-    """Handles the provider's request. `find` gives the load of the policy with this kind and key."""
+    """Answers a request of the `router` provider. `find` looks up a policy's load by kind and key."""
     query = request.query
     try:
         kind, key = query["kind"], Key(query["namespace"], query["name"])

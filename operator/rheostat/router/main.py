@@ -1,4 +1,9 @@
-"""Puts the router together, and drains it."""
+"""Starts the router, announces it to the operator, and drains it at exit.
+
+A new router becomes Ready once it knows every policy's pods and metrics. Only then does it write its Lease,
+from which the operator builds the EndpointSlices that lead to it. On SIGTERM it marks that Lease as draining,
+keeps accepting connections until the slices have changed, and then waits for the open ones.
+"""
 
 import asyncio
 import contextlib
@@ -36,14 +41,17 @@ from rheostat.runtime.process import Process
 log = logging.getLogger(__name__)
 
 _LONGEST_PREPARATION = 30.0
-"""A policy whose source cannot even be tried must not keep the router from serving the others."""
+"""The router turns Ready after this many seconds anyway, so that one policy cannot block all others."""
 _DURATION = 10
 _RENEW_EVERY = 2.5
 _LEAST_GAP = 0.1
 
 
 class Announcer:
-    """A Lease's name is never used twice, so a router that has died is told from its successor."""
+    """Keeps this router's Lease, which tells the operator its addresses and the ports that it listens on.
+
+    Each process gets a Lease with a new name, so the operator can tell a dead router from its successor.
+    """
 
     def __init__(
         self, client: Client, clock: Clock, namespace: str, announcement: Callable[[], Announcement]
@@ -68,6 +76,7 @@ class Announcer:
             await self.changed.wait(wait)
 
     async def leave(self) -> None:
+        """Deletes the Lease. If that fails, the Lease simply expires."""
         with contextlib.suppress(ApiError, TimeoutError):
             async with asyncio.timeout(2):
                 await self._client.delete(LEASES.path(*self._key))
@@ -95,6 +104,8 @@ class Announcer:
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
+    """Holds the command-line options of `rheostat router`."""
+
     namespace: str | None
     watched: Sequence[str]
     host: str
@@ -106,6 +117,7 @@ class Options:
 
 
 async def route(options: Options, process: Process, client: Client) -> None:
+    """Runs the router until the process is told to stop, and then drains it."""
     namespace = options.namespace or client.credentials.namespace
     namespaces = await scope.watchable(client, namespace, options.watched)
     policies, pods = Policies(process, client, namespaces), Pods(client, namespaces)
@@ -188,7 +200,7 @@ async def route(options: Options, process: Process, client: Client) -> None:
 
     await process.stopping.wait()
     announcer.changed()
-    await asyncio.sleep(options.shutdown_delay)  # Until the slices have changed, and kube-proxy has seen it.
+    await asyncio.sleep(options.shutdown_delay)  # The slices must change, and kube-proxy must see that.
     for runner in runners():
         runner.stop_listening()
     announcing.cancel()
@@ -196,6 +208,7 @@ async def route(options: Options, process: Process, client: Client) -> None:
 
 
 def _has_picker() -> bool:
+    """Returns whether the `envoy` extra is installed, without loading gRPC."""
     try:
         found = all(map(importlib.util.find_spec, ("grpc", "grpc_health", "envoy.service.ext_proc")))
     except ImportError:

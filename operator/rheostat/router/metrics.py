@@ -52,10 +52,12 @@ class RouterMetrics:
         )
 
     def remove_dispatch_policy(self, key: Key) -> None:
+        """Removes the series of a DispatchPolicy that has stopped."""
         _remove(key, self.requests, self.pod_failures, self.rule_failures, self.unknown_pods)
         _remove(key, self.in_flight, self.queued, self.queue_time)
 
     def remove_window(self, key: Key) -> None:
+        """Removes the series of a ScalingWindow that has stopped."""
         _remove(key, self.connections, self.held, self.hold_time, self.wakes)
 
 

@@ -1,7 +1,10 @@
-"""The endpoint picker of one policy: Envoy's ext_proc, as the Gateway API Inference Extension uses it.
+"""The endpoint picker of one DispatchPolicy, for the Gateway API Inference Extension.
 
-One gRPC stream is one HTTP request, and the pod's load includes it until the stream ends. This module needs
-the `envoy` extra.
+The picker is an Envoy ext_proc server. Envoy opens one gRPC stream for each HTTP request, and sends the
+request's headers and body on it. The picker asks the balancer for a pod and answers with that pod's address.
+Envoy then forwards the request itself. The request counts as load on the pod until the stream ends.
+
+This module needs the `envoy` extra.
 """
 
 import asyncio
@@ -77,6 +80,7 @@ class EndpointPicker:
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
 
     async def listen(self, host: str, port: int, *, tls: bool) -> int:
+        """Starts the server and returns its port, or raises `OSError`."""
         address = host_port(host or "::", port)
         try:
             if tls:
@@ -121,13 +125,15 @@ class EndpointPicker:
 
 
 class _ProcessingStream:
+    """Handles Envoy's messages about one HTTP request. `first` is the one with the request's headers."""
+
     def __init__(self, context: Any, first: Any) -> None:
         self._context = context
         self._first = first
         self._body: bytes | None = None
-        """What was read ahead, and is owed to Envoy."""
+        """This holds a body that was read for the rules, and that must be sent back to Envoy."""
         self._has_trailers = False
-        # A gateway that does not say how it sends bodies follows the protocol, which is full duplex.
+        # A gateway that does not state its body modes uses the extension's default, which is full duplex.
         modes, has_modes = first.protocol_config, first.HasField("protocol_config")
         self._duplex = {
             "request_body": not has_modes or modes.request_body_mode == ProcessingMode.FULL_DUPLEX_STREAMED,
@@ -135,6 +141,7 @@ class _ProcessingStream:
         }
 
     async def pick(self, balancer: Balancer) -> Assignment:
+        """Gets a pod for the request. It reads the body first if a rule needs it and Envoy streams it."""
         head = self._first.request_headers
         if not (balancer.chooser.rules.reads_body and self._duplex["request_body"]) or head.end_of_stream:
             return await balancer.acquire(self._pending_request())
@@ -144,11 +151,12 @@ class _ProcessingStream:
                 return await balancer.acquire(self._pending_request())
 
     async def send_destination(self, assignment: Assignment) -> None:
+        """Tells Envoy which pod to use, and sends back any body that was read."""
         await self._context.write(_destination(assignment.address))
         if self._body is None:
             return
         body, self._body = self._body, None
-        # An empty body needs a chunk to end it, unless trailers do: then Envoy takes one for an error.
+        # An empty body needs a chunk to end it, but Envoy rejects such a chunk before trailers.
         for start in range(0, max(len(body), not self._has_trailers), _CHUNK):
             last = start + _CHUNK >= len(body) and not self._has_trailers
             await self._context.write(_chunk("request_body", body[start : start + _CHUNK], last))
@@ -156,7 +164,7 @@ class _ProcessingStream:
             await self._context.write(_CONTINUE["request_trailers"])
 
     async def pass_through(self) -> None:
-        """Lets the rest of the exchange through unchanged."""
+        """Passes the rest of the request and the response through unchanged."""
         read, write = self._context.read, self._context.write
         while (message := await read()) is not grpc.aio.EOF:
             part = message.WhichOneof("request")
@@ -190,6 +198,7 @@ class _ProcessingStream:
         return PendingRequest(request, self._subset())
 
     def _subset(self) -> frozenset[str] | None:
+        """Returns the addresses in the gateway's subset hint, or None if it has sent no hint."""
         metadata = self._first.metadata_context.filter_metadata
         if _SUBSET_NAMESPACE not in metadata or _SUBSET not in metadata[_SUBSET_NAMESPACE]:
             return None

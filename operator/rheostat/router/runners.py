@@ -256,7 +256,7 @@ class DispatchRunner(RouterRunner):
         deps.metrics.unknown_pods.labels(*key).set_function(lambda: discovery.count_unknown(rules))
 
     def _stop_balancer(self) -> None:
-        """Follows the pods until the queue is empty, so that the waiting requests may still get one."""
+        """Stops the balancer. Its pods are still followed until the last waiting request has left."""
         if self._balancer is not None and (discovery := self._discovery) is not None:
             self._deps.metrics.remove_dispatch_policy(self._key)
             draining = self._listeners.drain(self._balancer.queue.until_empty())

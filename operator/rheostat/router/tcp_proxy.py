@@ -1,4 +1,12 @@
-"""Holds TCP connections until a pod is Ready, and then joins them to one."""
+"""The TCP proxy for sleeping workloads. It holds each connection until a pod is Ready, and then forwards it.
+
+The proxy copies bytes without parsing them, so any protocol works. It passes on half-closes and
+back-pressure. While a connection is held, only its first few bytes are read, and the rest wait in the kernel.
+
+Those first bytes show whether the caller is an HTTP GET of one of `wake.ignorePaths`, such as a Prometheus
+scrape. Such a request gets 503 from a sleeping target, and is never activity. Any other connection is
+activity, and so makes the activator wake the target.
+"""
 
 import asyncio
 import contextlib
@@ -16,9 +24,10 @@ from rheostat.router.load import Load
 from rheostat.router.metrics import RouterMetrics, outcome_counters
 
 _EARLY_LIMIT = 2048
-"""Bytes read from a connection that has no partner yet. The rest waits in the kernel."""
+"""At most this many bytes are read from a connection that is not joined to a pod yet."""
 
-_SCRATCH = memoryview(bytearray(128 * 1024))  # Shared: each read is copied out before the next begins.
+_SCRATCH = memoryview(bytearray(128 * 1024))
+"""All connections read into this buffer. That is safe because each read is copied out before the next."""
 _KEEPALIVE = (("TCP_KEEPIDLE", 60), ("TCP_KEEPINTVL", 20), ("TCP_KEEPCNT", 3))
 
 _CONNECT_TIMEOUT = 2.0
@@ -30,7 +39,7 @@ Address = tuple[str, int]
 
 
 def enable_keepalive(transport: asyncio.BaseTransport) -> None:
-    """Without probes, a peer that has vanished would keep its target awake for ever."""
+    """Turns on TCP keepalive. Without it, a peer that has vanished would keep its target awake for ever."""
     with contextlib.suppress(OSError, AttributeError):
         connection = transport.get_extra_info("socket")
         connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
@@ -39,21 +48,22 @@ def enable_keepalive(transport: asyncio.BaseTransport) -> None:
 
 
 class SplicedConnection(asyncio.BufferedProtocol):
-    """One connection of a pair."""
+    """Copies everything that one TCP connection receives to the partner that it is joined to."""
 
     transport: asyncio.Transport
 
     def __init__(self) -> None:
         self.early_data = b""
-        """What arrived before `join`."""
+        """This holds the bytes that arrived before `join`."""
         self.at_eof = False
-        """The peer will send nothing more, though it may still listen."""
+        """This is true once the peer has closed its sending side. It may still be reading."""
         self.closed: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self.on_data: Callable[[bytes], None] | None = None
-        """Sees each chunk, and an empty one when the peer has finished."""
+        """This is called with each chunk that arrives, and with an empty chunk at EOF."""
         self._partner: SplicedConnection | None = None
 
     def join(self, other: "SplicedConnection") -> None:
+        """Makes the two connections partners, and forwards what each has received so far."""
         self._partner, other._partner = other, self
         for source, sink in ((self, other), (other, self)):
             if source.transport.is_closing() or sink.transport.is_closing():
@@ -115,7 +125,7 @@ class SplicedConnection(asyncio.BufferedProtocol):
 
 
 def is_ignored(start: bytes, paths: Sequence[str]) -> bool | None:
-    """Whether a connection that starts so is a GET of one of `paths`, or None if it is too early to say."""
+    """Returns whether these first bytes are a GET of one of `paths`, or None if more are needed to tell."""
     openings = tuple(f"GET {path}{end}".encode() for path in paths for end in " ?")
     if start.startswith(openings):
         return True
@@ -123,7 +133,10 @@ def is_ignored(start: bytes, paths: Sequence[str]) -> bool | None:
 
 
 class HoldingProxy:
-    """The connections of one ScalingWindow. `addresses` gives the Ready pods behind a port of its Service."""
+    """Holds one ScalingWindow's connections until a pod accepts them, and then joins them to that pod.
+
+    `addresses` returns the addresses of the Ready pods behind one port of the policy's Service.
+    """
 
     def __init__(
         self,
@@ -148,7 +161,7 @@ class HoldingProxy:
         metrics.held.labels(*key).set_function(lambda: self.held)
 
     def protocol(self, port: str) -> asyncio.BaseProtocol:
-        """For a connection to the router port that stands in for this port of the Service."""
+        """Returns the protocol for a new connection that is meant for this port of the Service."""
         return _CallerConnection(self, port)
 
     def pods_changed(self) -> None:
@@ -160,6 +173,7 @@ class HoldingProxy:
         return len(self._searches)
 
     def accept(self, caller: "_CallerConnection") -> None:
+        """Starts to look for a pod for a new connection, or aborts it if too many are held already."""
         if self.held >= self.limits.held_connections:
             self._outcomes["full"].inc()
             self.load.refuse()
@@ -173,6 +187,7 @@ class HoldingProxy:
         caller.closed.add_done_callback(lambda _: search.cancel())
 
     async def _find_pod(self, caller: "_CallerConnection") -> str:
+        """Joins the caller to a pod within `wake.timeout`, and returns the outcome for the metrics."""
         try:
             async with asyncio.timeout(self.wake.timeout):
                 pod = await self._connect(caller.port) or await self._hold(caller)
@@ -191,7 +206,7 @@ class HoldingProxy:
         self._outcomes["abandoned" if search.cancelled() else search.result()].inc()
 
     async def _hold(self, caller: "_CallerConnection") -> SplicedConnection | None:
-        """None for a caller that is to wake nothing."""
+        """Waits for a pod and returns the connection to it. Returns None for a request that is ignored."""
         await caller.classified.wait()
         if not caller.counted:
             return None
@@ -202,7 +217,7 @@ class HoldingProxy:
                 changed = self._pods_changed
                 if pod := await self._connect(caller.port):
                     return pod
-                # A pod can be Ready a moment before it listens, and nothing says when it does.
+                # A pod can be Ready a moment before it listens, and no event says when it listens.
                 with contextlib.suppress(TimeoutError):
                     async with asyncio.timeout(_RETRY_SECONDS if self._addresses(caller.port) else None):
                         await changed.wait()
@@ -211,6 +226,7 @@ class HoldingProxy:
             self._hold_time.observe(self.load.end_wait(caller))
 
     async def _connect(self, port: str) -> SplicedConnection | None:
+        """Tries up to three Ready pods at random, and returns the first connection that succeeds."""
         addresses = self._addresses(port)
         for address in random.sample(addresses, min(len(addresses), 3)):
             with contextlib.suppress(OSError):
@@ -221,7 +237,11 @@ class HoldingProxy:
 
 
 class _CallerConnection(SplicedConnection):
-    """A connection is activity from when it is anything but ignored GETs, until the pod has finished."""
+    """Decides when a caller's connection counts as activity.
+
+    It starts to count when the caller sends anything other than ignored GETs, or stays silent at first. It
+    stops counting when the pod closes its side or the connection is lost.
+    """
 
     def __init__(self, proxy: HoldingProxy, port: str) -> None:
         super().__init__()
@@ -260,12 +280,13 @@ class _CallerConnection(SplicedConnection):
         self._uncount()
 
     def _on_pod_data(self, chunk: bytes) -> None:
-        """A client's pool may hold a connection that the pod has closed for hours, without noticing."""
+        """Stops counting at the pod's EOF, since a client's pool may keep a closed connection for hours."""
         if not chunk:
             self._uncount()
             self.on_data = self._touch
 
     def _touch(self, chunk: bytes) -> None:
+        """Counts each chunk that the caller sends after the pod has closed as brief activity."""
         if chunk:
             self._proxy.activity.begin()
             self._proxy.activity.end()
@@ -283,6 +304,7 @@ class _CallerConnection(SplicedConnection):
         self._in_flight = in_flight
 
     def _classify(self, chunk: bytes) -> None:
+        """Reads the start of each request, and counts the connection at the first that is not ignored."""
         if not chunk:
             if not self.classified.is_set():
                 self._count()

@@ -1,7 +1,7 @@
-"""The proxy's connections to pods.
+"""The HTTP proxy's pooled connections to pods.
 
-This uses aiohttp's parser and writer without its client session, which would double the cost of a request,
-rewrite its target and headers, and send it again after a pod had hung up on it.
+This module uses aiohttp's parser and writer without its client session. The session would double the cost of
+a request, rewrite its target and headers, and send it again after a pod had closed the connection.
 """
 
 import asyncio
@@ -19,27 +19,29 @@ from rheostat.router.tcp_proxy import enable_keepalive
 from rheostat.runtime.clock import Clock
 
 LINE_LIMIT = 16 * 1024
-"""Of a request or status line, and of each header."""
+"""This is the longest request line, status line or header, in bytes."""
 HEADER_LIMIT = 128
 CONNECT_TIMEOUT = 2.0
 EXCHANGE_ERRORS = (ClientError, HttpProcessingError, EofStream, OSError)
-"""How an exchange fails once it has begun."""
+"""These are the errors with which an exchange can fail after the connection has been made."""
 
 _KEEPALIVE = 1.0
-"""Shorter than any server's own (gunicorn's is 2 s): a request sent into a closing connection is lost."""
+"""A request sent into a closing connection is lost, so this is below any server's timeout (gunicorn: 2 s)."""
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
-"""aiohttp reads these in an answer, but refuses to write them."""
+"""aiohttp accepts these characters in a response's head, but refuses to write them."""
 
 Body = bytes | AsyncIterable[bytes]
 
 
 class Unreachable(Exception):
-    """No connection was made, so nothing was sent."""
+    """Reports that no connection to the pod could be made, so nothing was sent."""
 
 
 class _ResponseHandler(ResponseHandler):
+    """Extends aiohttp's response parser so that a malformed chunk reaches the body's reader as an error."""
+
     def connection_lost(self, exc: BaseException | None) -> None:
-        """aiohttp hangs up on a malformed chunk without telling the body's reader, who would wait on."""
+        """Fails the body after a malformed chunk. aiohttp would leave its reader waiting for ever."""
         payload, malformed = self._payload, isinstance(self.exception(), HttpProcessingError)
         super().connection_lost(exc)
         if malformed and payload is not None and not payload.is_eof():
@@ -47,6 +49,8 @@ class _ResponseHandler(ResponseHandler):
 
 
 class UpstreamConnection:
+    """Sends requests to one pod over one connection, one request at a time."""
+
     def __init__(self, protocol: ResponseHandler) -> None:
         self.idle_since = 0.0
         self._protocol = protocol
@@ -62,7 +66,7 @@ class UpstreamConnection:
     async def request(
         self, method: str, target: str, headers: CIMultiDict[str], body: Body
     ) -> tuple[RawResponseMessage, StreamReader]:
-        """Returns at the answer's headers. A body that streams may still be going up."""
+        """Sends a request and returns at the response's headers. A streamed body may still be uploading."""
         self._answered = False
         self._expect(bodiless=method == "HEAD")
         writer = StreamWriter(self._protocol, asyncio.get_running_loop())
@@ -107,14 +111,14 @@ class UpstreamConnection:
             async for chunk in body:
                 await writer.write(chunk)
             await writer.write_eof()
-        except Exception:  # The caller's body broke off, or the pod hung up. The answer's reader is told.
+        except Exception:  # The caller or the pod disconnected. Closing tells the response's reader.
             self._protocol.force_close()
             if self._protocol.transport is not None:
                 self._protocol.transport.close()
 
 
 class ConnectionPool:
-    """Idle connections by address. The most recent is used first, so that the others expire."""
+    """Keeps idle connections by address. The newest is reused first, so that surplus ones expire."""
 
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
@@ -122,7 +126,7 @@ class ConnectionPool:
         self._sweep: asyncio.TimerHandle | None = None
 
     async def take(self, address: str) -> UpstreamConnection:
-        """Raises `Unreachable`. The connection is to be given back, whatever becomes of it."""
+        """Returns a connection, which must always be passed to `release`, or raises `Unreachable`."""
         idle, oldest = self._idle.get(address), self._clock.monotonic() - _KEEPALIVE
         while idle:
             connection = idle.pop()
@@ -141,7 +145,7 @@ class ConnectionPool:
         raise Unreachable
 
     def release(self, address: str, connection: UpstreamConnection) -> None:
-        """Closing one whose answer is unfinished is what tells the pod that its caller has gone."""
+        """Keeps a reusable connection. Any other is closed, which tells the pod that its caller has gone."""
         if not connection.reusable:
             connection.close()
             return
@@ -151,6 +155,7 @@ class ConnectionPool:
             self._sweep = asyncio.get_running_loop().call_later(_KEEPALIVE, self.expire)
 
     def expire(self, age: float = _KEEPALIVE) -> None:
+        """Closes the connections that have been idle for `age` seconds."""
         oldest, idle, self._idle = self._clock.monotonic() - age, self._idle, {}
         for address, connections in idle.items():
             for connection in connections:

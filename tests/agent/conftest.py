@@ -6,9 +6,9 @@ from prometheus_client import CollectorRegistry
 from rheostat.agent.cgroups import Cgroups, write
 from rheostat.agent.checkpoint import StateFolder
 from rheostat.agent.enforcer import Enforcer
-from rheostat.agent.ledger import Ledger
 from rheostat.agent.metrics import AgentMetrics
-from rheostat.node.board import decide
+from rheostat.agent.originals import Ledger
+from rheostat.node.arbiter import decide
 from rheostat.node.plan import plan
 from rheostat.runtime.clock import Clock
 from tests.support.nodes import Tree, state
@@ -36,7 +36,10 @@ class Machine:
         self.enforcer = Enforcer(self.cgroups, self.ledger, self.metrics, self._hook("write"))
 
     def _hook(self, name):
-        return lambda *args: getattr(self, name)(*args)
+        def call(*args):
+            return getattr(self, name)(*args)
+
+        return call
 
     def run(self, *pods, **options):
         for each in pods:

@@ -6,7 +6,7 @@ import pytest
 
 from rheostat.node.allocations import Grant, Slot
 from rheostat.plugins import Allocations, Node, Pod, Usage
-from rheostat.plugins.allocations import contents, opened
+from rheostat.plugins.interface import contents, opened
 
 PROJECT = Path(__file__).parents[2]
 

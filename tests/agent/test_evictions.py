@@ -3,9 +3,9 @@ from unittest.mock import AsyncMock, Mock
 
 import pytest
 
-from rheostat.agent.evictions import Evictor
+from rheostat.agent.reclaim import Evictor
 from rheostat.kube.client import ApiError
-from rheostat.node.pods import read_pod
+from rheostat.node.state import read_pod
 from tests.support.nodes import pod
 
 

@@ -6,7 +6,7 @@ from rheostat.agent.loop import Tick
 from rheostat.agent.runner import PluginRunner, Services
 from rheostat.kinds import RESOURCE_PLUGIN
 from rheostat.kube.waiting import KeyedNotifier, Trigger
-from rheostat.node.board import Board
+from rheostat.node.arbiter import Board
 from rheostat.runtime.clock import Clock
 from tests.support.nodes import plugin, pod, state
 

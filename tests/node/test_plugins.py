@@ -8,12 +8,10 @@ from rheostat.api.errors import Invalid
 from rheostat.api.resource_plugin import PLUGIN_TYPES
 from rheostat.api.status import Waiting
 from rheostat.kinds import RESOURCE_PLUGIN
-from rheostat.node.board import Board, decide
-from rheostat.node.enabling import enabled_types
-from rheostat.node.formula import NoValue
-from rheostat.node.pods import read_pod
-from rheostat.node.policy import BUILTIN_PLUGINS
-from rheostat.node.state import RECLAIMED_CPU, RECLAIMED_MEMORY, Usage
+from rheostat.node.arbiter import Board, decide
+from rheostat.node.plugin import NoValue
+from rheostat.node.policy import BUILTIN_PLUGINS, enabled_types
+from rheostat.node.state import RECLAIMED_CPU, RECLAIMED_MEMORY, Usage, read_pod
 from tests.support.nodes import GIB, pod, policy, state, uid
 
 

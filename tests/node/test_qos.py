@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rheostat.node.allocations import Slot
-from rheostat.node.board import Board, decide
-from rheostat.node.shares import divide
+from rheostat.node.arbiter import Board, decide
+from rheostat.node.cpu import divide
 from rheostat.node.state import Amounts, Usage
 from tests.support.nodes import GIB, pod, policy, state, uid
 

@@ -8,8 +8,7 @@ from pathlib import Path
 
 from rheostat.api.quantities import parse_quantity
 from rheostat.kinds import RESOURCE_PLUGIN
-from rheostat.node.pods import read_pod
-from rheostat.node.state import Amounts, NodeState, Target, Topology, Usage
+from rheostat.node.state import Amounts, NodeState, Target, Topology, Usage, read_pod
 
 GIB = 2**30
 V1_UNLIMITED = "9223372036854771712"

@@ -1,27 +1,29 @@
 """The one cache that all plugins read: this node and its pods from the API, and their usage."""
 
 import asyncio
+import contextlib
+import json
 import logging
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from rheostat.agent.cgroups import Cgroups
-from rheostat.agent.meter import Meter
-from rheostat.agent.topology import read_topology
+from rheostat.agent.cgroups import Cgroups, read
+from rheostat.agent.usage import Meter
 from rheostat.api.base import Json, Key
 from rheostat.api.quantities import parse_quantity
 from rheostat.kube.client import Client
 from rheostat.kube.informer import Informer, ListWatch
 from rheostat.kube.resources import NODES, PODS
 from rheostat.kube.waiting import Trigger
-from rheostat.node.pods import read_pod
-from rheostat.node.state import RECLAIMED_RESOURCES, Amounts, NodeState, Pod, Topology
+from rheostat.node.cpu import parse_cpus
+from rheostat.node.state import RECLAIMED_RESOURCES, Amounts, NodeState, Pod, Topology, read_pod
 from rheostat.runtime.clock import Clock
 
 log = logging.getLogger(__name__)
 
 _TOPOLOGY_EVERY = 30.0
+_CPUS = Path("/sys/devices/system/cpu")
 
 
 @dataclass(frozen=True)
@@ -95,3 +97,34 @@ class Cache:
             cpu_outside_pods=measured.cpu_outside_pods,
             topology=self._topology,
         )
+
+
+def read_topology(cgroups: Cgroups, cpu_manager_state: Path, devices: Path = _CPUS) -> Topology:
+    files = (
+        ("cpuset.effective_cpus", "cpuset.cpus") if cgroups.v1 else ("cpuset.cpus.effective", "cpuset.cpus")
+    )
+    paths = [cgroups.path("cpuset", cgroup, file) for cgroup in (*cgroups.kubepods, "") for file in files]
+    cpus = next(filter(None, map(_cpus, paths)), frozenset[int]())
+    cores, left = [], set(cpus)
+    while left:
+        cpu = min(left)
+        core = _cpus(f"{devices}/cpu{cpu}/topology/thread_siblings_list") & left | {cpu}
+        cores.append(tuple(sorted(core)))
+        left -= core
+    return Topology(tuple(cores), _is_static(cpu_manager_state))
+
+
+def _cpus(path: str) -> frozenset[int]:
+    with contextlib.suppress(OSError, ValueError):
+        return parse_cpus(read(path))
+    return frozenset()
+
+
+def _is_static(state: Path) -> bool:
+    """A file that is there and cannot be understood counts as static, which leaves cpusets alone."""
+    try:
+        return bool(json.loads(state.read_bytes())["policyName"] != "none")
+    except FileNotFoundError:
+        return False
+    except (OSError, ValueError, KeyError, TypeError):
+        return True

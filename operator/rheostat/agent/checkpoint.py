@@ -17,7 +17,7 @@ from typing import Any, Literal, NamedTuple
 from pydantic import TypeAdapter
 
 from rheostat.node.allocations import Requests, Slot, checked
-from rheostat.node.cpusets import Pins
+from rheostat.node.cpu import Pins
 from rheostat.node.state import Target
 
 VERSION = 1

@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 from rheostat.agent.cgroups import Cgroups, read, write
 from rheostat.agent.checkpoint import File, Original
-from rheostat.agent.ledger import Ledger
 from rheostat.agent.metrics import AgentMetrics
+from rheostat.agent.originals import Ledger
 from rheostat.api.status import Problem, Stalled, Waiting
 from rheostat.node.allocations import CPU_IDLE, CPU_LIMIT, Grant, Slot
 from rheostat.node.plan import CPUSET, Plan

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from rheostat.agent.cache import Cache, NodeObject
 from rheostat.agent.cgroups import Cgroups
 from rheostat.agent.enforcer import Enforcement, Enforcer
-from rheostat.agent.ledger import Ledger
-from rheostat.agent.meter import SHORTEST_WINDOW
 from rheostat.agent.metrics import AgentMetrics
+from rheostat.agent.originals import Ledger
+from rheostat.agent.usage import SHORTEST_WINDOW
 from rheostat.api.status import Problem, Waiting
 from rheostat.kube.waiting import KeyedNotifier, Trigger
-from rheostat.node.board import Board, Round
+from rheostat.node.arbiter import Board, Round
 from rheostat.node.plan import Plan, plan
 from rheostat.runtime.budget import THROTTLED, Account
 from rheostat.runtime.clock import Clock

@@ -10,15 +10,14 @@ from pathlib import Path
 
 import aiohttp
 
-from rheostat.agent.advertising import Advertiser
 from rheostat.agent.cache import Cache
 from rheostat.agent.cgroups import Cgroups
 from rheostat.agent.checkpoint import Refused, StateFolder
-from rheostat.agent.evictions import Evictor
-from rheostat.agent.ledger import Ledger
+from rheostat.agent.lease import Reporter
 from rheostat.agent.loop import Loop
 from rheostat.agent.metrics import AgentMetrics
-from rheostat.agent.reporting import Reporter
+from rheostat.agent.originals import Ledger
+from rheostat.agent.reclaim import Advertiser, Evictor
 from rheostat.agent.runner import PluginRunner, Services
 from rheostat.api.agent_report import AgentReport, PolicyReport, identity
 from rheostat.api.base import Key
@@ -27,7 +26,7 @@ from rheostat.api.status import Stalled, shorten
 from rheostat.kinds import RESOURCE_PLUGIN
 from rheostat.kube.client import Client
 from rheostat.kube.questions import agent_of
-from rheostat.node.board import Board
+from rheostat.node.arbiter import Board
 from rheostat.node.policy import Policy
 from rheostat.runtime.clock import Clock
 from rheostat.runtime.controller import Controller

@@ -6,7 +6,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 from prometheus_client.metrics_core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from rheostat.node.board import Seat
+from rheostat.node.arbiter import Seat
 
 
 class AgentMetrics(Collector):

@@ -4,9 +4,8 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-from rheostat.node.levels import SYSTEM
 from rheostat.node.state import Target
-from rheostat.node.view import View
+from rheostat.node.view import SYSTEM, View
 
 CPU_LIMIT, MEMORY_HIGH, MEMORY_LIMIT = "cpuLimit", "memoryHigh", "memoryLimit"
 CPU_WEIGHT, CPU_IDLE, EXCLUSIVE_CPUS = "cpuWeight", "cpuIdle", "exclusiveCpus"

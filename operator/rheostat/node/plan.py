@@ -5,12 +5,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from rheostat.api.status import Problem, Stalled, Waiting
-from rheostat.node import cpusets
 from rheostat.node.allocations import CPU_IDLE, CPU_LIMIT, CPU_WEIGHT, ENFORCED, EXCLUSIVE_CPUS, Grant, Slot
-from rheostat.node.levels import SYSTEM
-from rheostat.node.shares import demand, divide
+from rheostat.node.cpu import Pins, assign, demand, divide, format_cpus
 from rheostat.node.state import Pod, Target
-from rheostat.node.view import View
+from rheostat.node.view import SYSTEM, View
 
 CPUSET = "cpuset"
 
@@ -19,11 +17,11 @@ CPUSET = "cpuset"
 class Plan:
     settings: dict[Slot, Grant] = field(default_factory=dict)
     """A value of None means: keep the original safe, and write nothing."""
-    pins: cpusets.Pins = field(default_factory=dict)
+    pins: Pins = field(default_factory=dict)
     troubles: dict[str, Problem] = field(default_factory=dict)
 
 
-def plan(view: View, grants: Mapping[Slot, Grant], pins: cpusets.Pins, *, nested_quotas: bool) -> Plan:
+def plan(view: View, grants: Mapping[Slot, Grant], pins: Pins, *, nested_quotas: bool) -> Plan:
     """`nested_quotas` is for cgroup v1, which refuses a quota that is above the parent's."""
     result = Plan({slot: grant for slot, grant in grants.items() if slot.resource in ENFORCED})
     _pin(result, view, pins)
@@ -36,7 +34,7 @@ def plan(view: View, grants: Mapping[Slot, Grant], pins: cpusets.Pins, *, nested
     return result
 
 
-def _pin(result: Plan, view: View, before: cpusets.Pins) -> None:
+def _pin(result: Plan, view: View, before: Pins) -> None:
     """Only containers' cpusets are narrowed. Pods' stay whole, so a new container always fits its parent."""
     state = view.state
     slots = [slot for slot in result.settings if slot.resource == EXCLUSIVE_CPUS]
@@ -47,9 +45,7 @@ def _pin(result: Plan, view: View, before: cpusets.Pins) -> None:
         )
         result.troubles |= {grant.owner: refusal for grant in asked.values()}
         return
-    result.pins = cpusets.assign(
-        {target: grant.value for target, grant in asked.items()}, before, state.topology
-    )
+    result.pins = assign({target: grant.value for target, grant in asked.items()}, before, state.topology)
     for target, grant in asked.items():
         if target not in result.pins:
             message = f"too few CPUs are free to set {grant.value} aside for {state.describe(target)}"
@@ -57,14 +53,14 @@ def _pin(result: Plan, view: View, before: cpusets.Pins) -> None:
     if not result.pins:
         return
     shared = Grant(
-        cpusets.format_cpus(state.topology.cpus.difference(*result.pins.values())),
+        format_cpus(state.topology.cpus.difference(*result.pins.values())),
         asked[next(iter(result.pins))].owner,
     )
     for uid, pod in state.pods.items():
         for name in pod.containers if view.levels[uid] != SYSTEM else ():
             own = result.pins.get(Target(uid, name))
             result.settings[Slot(uid, name, CPUSET)] = (
-                Grant(cpusets.format_cpus(own), asked[Target(uid, name)].owner) if own else shared
+                Grant(format_cpus(own), asked[Target(uid, name)].owner) if own else shared
             )
 
 

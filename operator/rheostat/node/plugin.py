@@ -1,18 +1,75 @@
 """What a built-in plugin is: compiled settings, a little history, and a pure decision."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import ClassVar, Generic, NamedTuple, TypeVar, overload
+from functools import reduce
+from operator import getitem
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar, overload
 
-from rheostat.api.resource_plugin import PluginSettings
+from rheostat import cel
+from rheostat.api.base import Json
+from rheostat.api.resource_plugin import Custom, PluginSettings
 from rheostat.api.rules import NUMBER, Compiler, Declarations, Result
-from rheostat.api.status import Problem
+from rheostat.api.status import Problem, ProblemError, Waiting
 from rheostat.node.allocations import Requests
-from rheostat.node.formula import Formula
-from rheostat.node.view import View
+from rheostat.node.state import Target
+from rheostat.node.view import MEASUREMENTS, USAGES, View
 
+UNKNOWN = "Unknown"
 S = TypeVar("S", bound=PluginSettings)
+
+
+class NoValue(ProblemError):
+    def __init__(self, reason: str, message: str, *, absent: bool = False) -> None:
+        super().__init__(Waiting(reason, message))
+        self.absent = absent
+        """The rule read a label, a limit or the like that its subject does not have."""
+
+
+@dataclass(frozen=True)
+class Formula:
+    path: str
+    program: cel.Program
+
+    def value(self, view: View, target: Target | None = None) -> Any:
+        try:
+            return self.program.evaluate(view.bindings(target))
+        except cel.EvalError as error:
+            key = error.missing_key
+            if ("forecast", key) in self.program.reads:
+                raise self.failure(view, target, f"forecast.{key} is unknown", UNKNOWN) from None
+            if key in MEASUREMENTS and not self._is_label(key):
+                raise self.failure(view, target, f"{key} is unknown", UNKNOWN) from None
+            # `labels.tier == 'batch' || usage > 1` fails on the label, though the usage could have decided.
+            if key is not None and self._lacks_usage(view.bindings(target)):
+                raise self.failure(view, target, "usage is unknown", UNKNOWN) from None
+            raise self.failure(view, target, str(error), absent=key is not None) from None
+
+    def _lacks_usage(self, bindings: Json) -> bool:
+        return any(
+            "usage" not in reduce(getitem, path[:-1], bindings)
+            for path in self.program.reads
+            if path in USAGES
+        )
+
+    def _is_label(self, key: str) -> bool:
+        """Whether the rule reads that name only as a label or an annotation, such as `labels.usage`."""
+        parents = {path[-2] for path in self.program.reads if len(path) > 1 and path[-1] == key}
+        return bool(parents) and parents <= {"labels", "annotations"}
+
+    def number(self, view: View, target: Target | None = None) -> float:
+        number = float(self.value(view, target))
+        if not math.isfinite(number):
+            raise self.failure(view, target, f"the result is {number}")
+        return number
+
+    def failure(
+        self, view: View, target: Target | None, why: str, reason: str = "RuleFailed", *, absent: bool = False
+    ) -> NoValue:
+        subject = f" for {view.state.describe(target)}" if target else ""
+        return NoValue(reason, f"{self.path}{subject}: {why}", absent=absent)
 
 
 class Series(NamedTuple):
@@ -98,3 +155,11 @@ class Builtin(ABC, Generic[S]):
     @abstractmethod
     def decide(self, view: View, held: Requests) -> Decision | None:
         """`held` is its last allocations, which outlive a restart. None leaves the decision to the agent."""
+
+
+class CustomPlugin(Builtin[Custom]):
+    def __init__(self, settings: Custom, fields: Fields) -> None:
+        """There is no CEL to compile, and only an agent that has the plugin can check `config`."""
+
+    def decide(self, view: View, held: Requests) -> None:
+        return None

@@ -8,13 +8,11 @@ from rheostat.api.errors import FieldError, Invalid
 from rheostat.api.resource_plugin import PLUGIN_TYPES, ResourcePlugin, ResourcePluginSpec
 from rheostat.api.rules import Compiler
 from rheostat.node.builtin.allocate import AllocatePlugin
-from rheostat.node.builtin.custom import CustomPlugin
 from rheostat.node.builtin.emitter import EmitterPlugin
 from rheostat.node.builtin.inference import InferencePlugin
 from rheostat.node.builtin.overcommit import OvercommitPlugin
 from rheostat.node.builtin.qos import QosPlugin
-from rheostat.node.formula import Formula
-from rheostat.node.plugin import Builtin, Fields
+from rheostat.node.plugin import Builtin, CustomPlugin, Fields, Formula
 from rheostat.node.view import PER_CONTAINER
 
 BUILTIN_PLUGINS: Mapping[str, Callable[[Any, Fields], Builtin[Any]]] = {
@@ -56,3 +54,15 @@ def compile_policy(resource: ResourcePlugin) -> Policy:
         fields = Fields(compiler, plugin_type)
         template = BUILTIN_PLUGINS[plugin_type](getattr(spec, plugin_type), fields)
     return Policy(resource.metadata.name, plugin_type, spec, template, tuple(fields.formulas))
+
+
+def enabled_types(listing: str) -> frozenset[str]:
+    """`*` is every type, `qos` adds one and `-qos` takes one away, wherever in the list it stands."""
+    words = {word.strip() for word in listing.split(",")} - {""}
+    for word in sorted(words - {"*"}):
+        if word.removeprefix("-") not in PLUGIN_TYPES:
+            raise ValueError(f"{word!r} names no plugin type; the types are {', '.join(PLUGIN_TYPES)}")
+    enabled = frozenset(name for name in PLUGIN_TYPES if words & {"*", name} and f"-{name}" not in words)
+    if not enabled:
+        raise ValueError("this enables no plugin; to leave one out, write '*,-inference'")
+    return enabled

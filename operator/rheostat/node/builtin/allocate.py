@@ -7,11 +7,9 @@ from rheostat.api.resource_plugin import Allocate
 from rheostat.api.status import Problem
 from rheostat.node import allocations
 from rheostat.node.allocations import Requests, Slot, checked
-from rheostat.node.formula import UNKNOWN, Formula, NoValue
-from rheostat.node.levels import SYSTEM
-from rheostat.node.plugin import Builtin, Decision, Fields
+from rheostat.node.plugin import UNKNOWN, Builtin, Decision, Fields, Formula, NoValue
 from rheostat.node.state import Pod, Target
-from rheostat.node.view import PER_CONTAINER, PER_POD, View
+from rheostat.node.view import PER_CONTAINER, PER_POD, SYSTEM, View
 
 
 class AllocatePlugin(Builtin[Allocate]):

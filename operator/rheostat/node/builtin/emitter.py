@@ -4,8 +4,7 @@ from collections.abc import Iterator
 
 from rheostat.api.resource_plugin import Emitter
 from rheostat.node.allocations import Requests
-from rheostat.node.formula import UNKNOWN, NoValue
-from rheostat.node.plugin import Builtin, Decision, Fields, Series
+from rheostat.node.plugin import UNKNOWN, Builtin, Decision, Fields, NoValue, Series
 from rheostat.node.state import NodeState, Target
 from rheostat.node.view import PER_CONTAINER, PER_NODE, PER_POD, View
 

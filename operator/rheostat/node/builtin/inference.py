@@ -7,8 +7,7 @@ from collections.abc import Sequence
 from rheostat.api.resource_plugin import Inference
 from rheostat.api.status import Problem, Waiting
 from rheostat.node.allocations import Requests
-from rheostat.node.formula import UNKNOWN, NoValue
-from rheostat.node.plugin import Builtin, Decision, Fields, Question
+from rheostat.node.plugin import UNKNOWN, Builtin, Decision, Fields, NoValue, Question
 from rheostat.node.view import PER_NODE, View
 
 _POINTS = 240

@@ -5,8 +5,7 @@ from collections import deque
 
 from rheostat.api.resource_plugin import Overcommit
 from rheostat.node.allocations import CPU_LIMIT, MEMORY_LIMIT, Requests, Slot, nearest
-from rheostat.node.formula import NoValue
-from rheostat.node.plugin import Builtin, Decision, Fields
+from rheostat.node.plugin import Builtin, Decision, Fields, NoValue
 from rheostat.node.state import RECLAIMED_CPU, RECLAIMED_MEMORY, NodeState
 from rheostat.node.view import PER_NODE, View
 

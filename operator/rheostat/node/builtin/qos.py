@@ -6,12 +6,10 @@ from collections.abc import Mapping
 from rheostat.api.resource_plugin import Qos
 from rheostat.api.status import Problem
 from rheostat.node.allocations import CPU_LIMIT, CPU_WEIGHT, Requests, Slot
-from rheostat.node.formula import Formula, NoValue
-from rheostat.node.levels import LEVELS, RECLAIMED, fixed_level
-from rheostat.node.plugin import Builtin, Decision, Fields
-from rheostat.node.shares import demand, divide
+from rheostat.node.cpu import demand, divide
+from rheostat.node.plugin import Builtin, Decision, Fields, Formula, NoValue
 from rheostat.node.state import Pod, Target
-from rheostat.node.view import PER_NODE, PER_POD, View
+from rheostat.node.view import LEVELS, PER_NODE, PER_POD, RECLAIMED, View, fixed_level
 
 _RISE = 0.05
 """The fraction of the node's CPUs by which the reclaimed pods' budget may grow in a second."""

@@ -4,12 +4,12 @@ import contextlib
 import logging
 from collections.abc import Iterator, Mapping
 
+from rheostat.agent.cgroup_files import knobs
 from rheostat.agent.cgroups import Cgroups, read
 from rheostat.agent.checkpoint import Checkpoint, File, Original, StateFolder
-from rheostat.agent.knobs import knobs
 from rheostat.agent.metrics import AgentMetrics
 from rheostat.node.allocations import ENFORCED, POD_ONLY, Requests
-from rheostat.node.cpusets import Pins
+from rheostat.node.cpu import Pins
 from rheostat.node.plan import CPUSET
 from rheostat.node.state import NodeState, Sizing
 from rheostat.runtime.clock import Clock

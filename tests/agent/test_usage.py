@@ -1,11 +1,10 @@
 import pytest
 
+from rheostat.agent.cache import read_topology
 from rheostat.agent.cgroups import Cgroups
-from rheostat.agent.meter import Meter
-from rheostat.agent.topology import read_topology
-from rheostat.node.board import decide
-from rheostat.node.pods import read_pod
-from rheostat.node.state import Target
+from rheostat.agent.usage import Meter
+from rheostat.node.arbiter import decide
+from rheostat.node.state import Target, read_pod
 from rheostat.runtime.clock import Clock
 from tests.support.nodes import pod, state, uid
 

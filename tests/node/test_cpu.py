@@ -1,8 +1,8 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rheostat.node.board import decide
-from rheostat.node.cpusets import assign, format_cpus, parse_cpus
+from rheostat.node.arbiter import decide
+from rheostat.node.cpu import assign, format_cpus, parse_cpus
 from rheostat.node.plan import plan
 from rheostat.node.state import Topology
 from tests.support.nodes import pod, policy, state

@@ -18,11 +18,11 @@ from rheostat.api.errors import field_path
 from rheostat.api.resource_plugin import Custom
 from rheostat.api.status import ProblemError, Stalled, Waiting, shorten
 from rheostat.node.allocations import Requests
-from rheostat.node.board import Round
+from rheostat.node.arbiter import Round
 from rheostat.node.plugin import Decision
 from rheostat.node.state import Target
 from rheostat.node.view import View
-from rheostat.plugins.allocations import contents, opened
+from rheostat.plugins.interface import contents, opened
 
 log = logging.getLogger(__name__)
 

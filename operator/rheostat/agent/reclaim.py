@@ -1,17 +1,60 @@
-"""Evicts one pod, through the Eviction API, so that PodDisruptionBudgets hold."""
+"""Keeps the reclaimed resources in the Node's status as the last tick wants them."""
 
+import asyncio
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
+from rheostat.agent.cache import Cache
+from rheostat.agent.loop import Loop
 from rheostat.agent.metrics import AgentMetrics
 from rheostat.api.base import Key
 from rheostat.api.status import Problem, Waiting
 from rheostat.kube.client import ApiError, Client
-from rheostat.kube.resources import PODS
-from rheostat.node.state import Pod
+from rheostat.kube.resources import NODES, PODS
+from rheostat.kube.waiting import Backoff, Trigger
+from rheostat.node.state import RECLAIMED_RESOURCES, Pod
 from rheostat.runtime.events import Events, Subject
 
 log = logging.getLogger(__name__)
+
+
+class Advertiser:
+    """Compares with the Node as it is watched, since a kubelet that restarts zeroes extended resources."""
+
+    def __init__(self, client: Client, cache: Cache, loop: Loop) -> None:
+        self.trouble: Problem | None = None
+        self._client = client
+        self._cache = cache
+        self._loop = loop
+        self._trigger = Trigger()
+        loop.ticks.subscribe(self._trigger, None)
+
+    @property
+    def settled(self) -> bool:
+        node, wanted = self._cache.node, self._wanted()
+        return node is None or all(part == wanted for part in node.advertised)
+
+    async def run(self) -> None:
+        backoff = Backoff(first=1)
+        while True:
+            await self._trigger.wait()
+            if self.settled:
+                self.trouble = None
+                continue
+            wanted = self._wanted()
+            amounts = {name: str(wanted[name]) if name in wanted else None for name in RECLAIMED_RESOURCES}
+            status = {"capacity": amounts, "allocatable": amounts}
+            try:
+                await self._client.patch(NODES.path("", self._cache.name, "status"), {"status": status})
+                backoff.reset()
+            except ApiError as error:
+                log.warning("cannot advertise reclaimed resources: %s", error)
+                self.trouble = Waiting("AdvertiseFailed", f"cannot write the Node's status: {error}")
+            await asyncio.sleep(backoff.delay())
+
+    def _wanted(self) -> Mapping[str, int]:
+        last = self._loop.last
+        return {} if last is None or self._loop.restoring else last.round.advertise
 
 
 class Evictor:

@@ -4,10 +4,10 @@ import pytest
 from prometheus_client import CollectorRegistry
 
 from rheostat.agent.cgroups import Cgroups, write
-from rheostat.agent.checkpoint import StateFolder
+from rheostat.agent.checkpoint import StateDir
 from rheostat.agent.enforcer import Enforcer
 from rheostat.agent.metrics import AgentMetrics
-from rheostat.agent.originals import Ledger
+from rheostat.agent.originals import OriginalValues
 from rheostat.node.arbiter import decide
 from rheostat.node.plan import plan
 from rheostat.runtime.clock import Clock
@@ -28,12 +28,12 @@ class Machine:
     def restart(self):
         if self.folder is not None:
             self.folder.close()
-        self.folder = StateFolder(self.state_dir, self._hook("fsync"), self._hook("replace"))
+        self.folder = StateDir(self.state_dir, self._hook("fsync"), self._hook("replace"))
         self.registry = CollectorRegistry()
         self.metrics = AgentMetrics(self.registry)
         self.cgroups = Cgroups(self.tree.root)
-        self.ledger = Ledger(self.cgroups, self.folder, self.metrics, Clock())
-        self.enforcer = Enforcer(self.cgroups, self.ledger, self.metrics, self._hook("write"))
+        self.originals = OriginalValues(self.cgroups, self.folder, self.metrics, Clock())
+        self.enforcer = Enforcer(self.cgroups, self.originals, self.metrics, self._hook("write"))
 
     def _hook(self, name):
         def call(*args):
@@ -42,18 +42,18 @@ class Machine:
         return call
 
     def run(self, *pods, **options):
-        for each in pods:
-            self.pods[each["metadata"]["name"]] = each
-            self.tree.add(each, **options)
+        for body in pods:
+            self.pods[body["metadata"]["name"]] = body
+            self.tree.add(body, **options)
 
     def tick(self, *policies):
         """Returns the troubles."""
         self.cgroups.scan()
         node = state(*self.pods.values())
         decided = decide(policies, node, 0)
-        planned = plan(decided.view, decided.grants, self.ledger.pins, nested_quotas=self.cgroups.v1)
-        self.ledger.pins = planned.pins
-        return self.enforcer.enforce(node, planned).troubles
+        planned = plan(decided.view, decided.grants, self.originals.pins, nested_quotas=self.cgroups.v1)
+        self.originals.pins = planned.pins
+        return self.enforcer.enforce(node, planned).problems
 
     def hold(self):
         self.cgroups.scan()
@@ -69,8 +69,8 @@ def new_machine(tmp_path):
         return made[-1]
 
     yield make
-    for each in made:
-        each.folder.close()
+    for machine in made:
+        machine.folder.close()
 
 
 @pytest.fixture(params=[1, 2], ids=["v1", "v2"])

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from rheostat.node.allocations import Grant, Slot
+from rheostat.node.allocations import AllocationKey, Grant
 from rheostat.plugins import Allocations, Node, Pod, Usage
 from rheostat.plugins.interface import contents, opened
 
@@ -20,11 +20,11 @@ def test_values_go_in_and_come_out_as_copies():
 
 
 def test_a_plugin_reads_everyones_entries_and_deletes_only_its_own():
-    own = {Slot("a", "", "x"): 1, Slot("a", "c", "y"): 2, Slot("b", "", "x"): 3}
-    allocations = opened("me", own, {Slot("z", "", "cpuLimit"): Grant(0.5, "other")})
+    own = {AllocationKey("a", "", "x"): 1, AllocationKey("a", "c", "y"): 2, AllocationKey("b", "", "x"): 3}
+    allocations = opened("me", own, {AllocationKey("z", "", "cpuLimit"): Grant(0.5, "other")})
     assert (allocations.pods(), allocations.resources("a")) == (["a", "b", "z"], ["x", "y"])
     allocations.delete(resource="x")
-    assert contents(allocations) == {Slot("a", "c", "y"): 2}
+    assert contents(allocations) == {AllocationKey("a", "c", "y"): 2}
     allocations.delete("a")
     allocations.delete("z")
     assert (contents(allocations), allocations.get("z", "", "cpuLimit"), len(own)) == ({}, 0.5, 3)

@@ -6,9 +6,9 @@ import os
 import pytest
 
 from rheostat.agent import checkpoint
-from rheostat.agent.checkpoint import COPIES, Checkpoint, File, Original, Refused, StateFolder
-from rheostat.node.allocations import Slot
-from rheostat.node.state import Target
+from rheostat.agent.checkpoint import COPIES, Checkpoint, FileKey, Original, StateDir, StateDirError
+from rheostat.node.allocations import AllocationKey
+from rheostat.node.state import CgroupRef
 from tests.support.nodes import pod, policy
 
 EVERYTHING = policy(allocate={"cpuLimit": "0.5", "cpuWeight": 5, "exclusiveCpus": 1})
@@ -37,9 +37,9 @@ def capped(machine):
 
 def test_version_1_stays_readable():
     assert checkpoint.decode(VERSION_1) == Checkpoint(
-        {File("uid", "id", "cpuLimit"): Original("-1", None, "50000")},
-        {"a/custom/x": {Slot("uid", "main", "gpu"): {"slots": [1]}}},
-        {Target("uid", "main"): frozenset({3})},
+        {FileKey("uid", "id", "cpuLimit"): Original("-1", None, "50000")},
+        {"a/custom/x": {AllocationKey("uid", "main", "gpu"): {"slots": [1]}}},
+        {CgroupRef("uid", "main"): frozenset({3})},
     )
 
 
@@ -109,7 +109,7 @@ def test_a_newer_version_is_refused_and_left_as_it_is(capped):
     checksum = hashlib.sha256(b"[2, {}]").hexdigest()
     newer = json.dumps({"version": 2, "checksum": checksum, "content": {}}).encode()
     (capped.state_dir / COPIES[0]).write_bytes(newer)
-    with pytest.raises(Refused, match="format version 2"):
+    with pytest.raises(StateDirError, match="format version 2"):
         capped.restart()
     assert (capped.state_dir / COPIES[0]).read_bytes() == newer
 
@@ -119,17 +119,17 @@ def test_a_flipped_bit_in_the_version_is_damage_and_no_newer_version(capped):
     path.write_text(json.dumps(json.loads(path.read_text()) | {"version": 3}))
     capped.restart()
     assert capped.folder.damage
-    assert capped.ledger.originals
+    assert capped.originals.files
 
 
 def test_a_newer_version_with_a_wrong_checksum_is_refused_if_no_copy_is_good(capped):
     for name in COPIES:
         (capped.state_dir / name).write_text('{"version": 3}')
-    with pytest.raises(Refused, match="format version 3"):
+    with pytest.raises(StateDirError, match="format version 3"):
         capped.restart()
     assert sorted(os.listdir(capped.state_dir)) == sorted(COPIES)
 
 
 def test_two_agents_cannot_share_a_folder(machine):
-    with pytest.raises(Refused, match="another agent"):
-        StateFolder(machine.state_dir)
+    with pytest.raises(StateDirError, match="another agent"):
+        StateDir(machine.state_dir)

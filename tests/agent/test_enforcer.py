@@ -120,7 +120,7 @@ def test_a_cpuset_that_the_kernel_will_not_empty_gets_all_cpus_back(new_machine)
     machine.run(pod("a"))
     machine.tick(policy(allocate={"exclusiveCpus": 1}))
     machine.tick()
-    assert (machine.tree.read("a/main", "cpuset.cpus"), machine.ledger.originals) == ("0-7", {})
+    assert (machine.tree.read("a/main", "cpuset.cpus"), machine.originals.files) == ("0-7", {})
 
 
 @pytest.mark.parametrize(("weight", "doubled"), [("39", "79"), ("100", "174")])
@@ -160,10 +160,10 @@ def test_a_resize_that_the_kubelet_has_not_made_is_not_restored(machine):
 
 def test_memory_high_is_set_in_pages_on_v2_and_reported_on_v1(machine):
     machine.run(pod("a"))
-    troubles = machine.tick(cap(1, memoryHigh=str(GIB + 5)))
+    problems = machine.tick(cap(1, memoryHigh=str(GIB + 5)))
     assert machine.tree.quota("a/main") == 100_000
     if machine.tree.v1:
-        assert troubles["policy"].message == "this node has no memory.high, which needs cgroup v2"
+        assert problems["policy"].message == "this node has no memory.high, which needs cgroup v2"
     else:
         assert machine.tree.read("a/main", "memory.high") == str(GIB)
 
@@ -189,7 +189,7 @@ def test_an_original_goes_with_its_cgroup(machine):
     machine.tick(cap(1))
     machine.tree.remove("a")
     assert not machine.tick(cap(1))
-    assert not machine.ledger.originals
+    assert not machine.originals.files
 
 
 def test_no_original_is_dropped_while_the_cgroups_are_out_of_sight(new_machine, tmp_path):

@@ -12,7 +12,7 @@ from tests.support.nodes import pod
 @pytest.mark.parametrize(("status", "attempts"), [(429, 2), (500, 2), (504, 1), (0, 1)])
 def test_the_next_pod_is_tried_only_if_this_one_surely_stays(status, attempts):
     client = Mock(request=AsyncMock(side_effect=ApiError(status, "refused")))
-    trouble = asyncio.run(
+    problem = asyncio.run(
         Evictor(client, Mock(), Mock()).evict_one("policy", [read_pod(pod("a")), read_pod(pod("b"))])
     )
-    assert (trouble.reason, client.request.await_count) == ("EvictionRefused", attempts)
+    assert (problem.reason, client.request.await_count) == ("EvictionRefused", attempts)

@@ -3,26 +3,28 @@
 from types import SimpleNamespace
 
 from rheostat.agent.loop import Tick
-from rheostat.agent.runner import PluginRunner, Services
+from rheostat.agent.runner import PluginDependencies, PluginRunner
 from rheostat.kinds import RESOURCE_PLUGIN
 from rheostat.kube.waiting import KeyedNotifier, Trigger
-from rheostat.node.arbiter import Board
+from rheostat.node.arbiter import Arbiter
 from rheostat.runtime.clock import Clock
 from tests.support.nodes import plugin, pod, state
 
 
 def test_an_unknown_value_is_reported_only_once_it_has_lasted():
-    board, time = Board(), SimpleNamespace(now=0.0)
+    arbiter, time = Arbiter(), SimpleNamespace(now=0.0)
     loop = SimpleNamespace(ticks=KeyedNotifier(), trigger=Trigger(), last=None)
     resource, compiled = RESOURCE_PLUGIN.load(plugin(allocate={"cpuLimit": "pod.cpu.usage"}))
     outcomes = []
     applied = SimpleNamespace(resource=resource, policy=compiled, report=outcomes.append)
-    runner = PluginRunner(Services(board, loop, None, None, None, Clock(lambda: time.now), []), applied)
+    runner = PluginRunner(
+        PluginDependencies(arbiter, loop, None, None, None, Clock(lambda: time.now), []), applied
+    )
 
     def reason_after_tick(now, usage):
         time.now = now
-        decided = board.step(state(pod("a"), used={"a": usage}), now)
-        loop.last = Tick(decided, None, None, decided.troubles)
+        decided = arbiter.step(state(pod("a"), used={"a": usage}), now)
+        loop.last = Tick(decided, None, None, decided.problems)
         loop.ticks.notify(None)
         return outcomes[-1].reason
 

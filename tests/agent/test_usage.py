@@ -2,18 +2,18 @@ import pytest
 
 from rheostat.agent.cache import read_topology
 from rheostat.agent.cgroups import Cgroups
-from rheostat.agent.usage import Meter
+from rheostat.agent.usage import UsageReader
 from rheostat.node.arbiter import decide
-from rheostat.node.state import Target, read_pod
+from rheostat.node.state import CgroupRef, read_pod
 from rheostat.runtime.clock import Clock
 from tests.support.nodes import pod, state, uid
 
 
-class Metered:
+class TimedReader:
     def __init__(self, machine, proc):
         self.machine = machine
         self.now = 0.0
-        self.meter = Meter(machine.cgroups, Clock(monotonic=lambda: self.now), proc)
+        self.reader = UsageReader(machine.cgroups, Clock(monotonic=lambda: self.now), proc)
 
     def after(self, seconds, **counters):
         """`node` is the root cgroup."""
@@ -21,48 +21,48 @@ class Metered:
         for name, used in counters.items():
             self.machine.tree.count("" if name == "node" else name, used)
         self.machine.cgroups.scan()
-        return self.meter.measure(map(read_pod, self.machine.pods.values()))
+        return self.reader.measure(map(read_pod, self.machine.pods.values()))
 
 
 @pytest.fixture
-def metered(machine, tmp_path):
-    return Metered(machine, tmp_path / "proc")
+def timed(machine, tmp_path):
+    return TimedReader(machine, tmp_path / "proc")
 
 
-def test_measures_cpu_throttling_working_set_and_pressure(machine, metered):
+def test_measures_cpu_throttling_working_set_and_pressure(machine, timed):
     machine.run(pod("a"))
-    assert metered.after(0).used[Target(uid("a"))].cpu is None
+    assert timed.after(0).used[CgroupRef(uid("a"))].cpu is None
     machine.tree.count("a/main", 1, periods=20, throttled=5)
     machine.tree.charge("a/main", 5000, inactive=1000)
     machine.tree.write("a/main", "cpu.pressure", "some avg10=12.50 avg60=1.00\nfull avg10=3.00")
-    used = metered.after(2, a=1).used
-    assert used[Target(uid("a"), "main")][:4] == (0.5, 4000, 0.25, None if machine.tree.v1 else 0.125)
-    assert used[Target(uid("a"))][:3] == (0.5, 0, 0.25)
+    used = timed.after(2, a=1).used
+    assert used[CgroupRef(uid("a"), "main")][:4] == (0.5, 4000, 0.25, None if machine.tree.v1 else 0.125)
+    assert used[CgroupRef(uid("a"))][:3] == (0.5, 0, 0.25)
 
 
 @pytest.mark.parametrize("still_listed", [True, False])
-def test_system_usage_stays_when_a_pod_ends_between_samples(machine, metered, still_listed):
+def test_system_usage_stays_when_a_pod_ends_between_samples(machine, timed, still_listed):
     machine.run(pod("a"), pod("b"))
-    metered.after(0)
-    assert metered.after(1, node=2.5, a=1, b=1).cpu_outside_pods == 0.5
+    timed.after(0)
+    assert timed.after(1, node=2.5, a=1, b=1).cpu_outside_pods == 0.5
     machine.tree.remove("b")
     if not still_listed:
         del machine.pods["b"]
-    measured = metered.after(1, node=4.9, a=2)
+    measured = timed.after(1, node=4.9, a=2)
     node = state(
         machine.pods["a"], cpu=measured.node.cpu, used={"a": 1.0}, cpu_outside_pods=measured.cpu_outside_pods
     )
     levels = decide([], node, 0).view.bindings()["levels"]
     assert (levels["system"]["cpu"]["usage"], levels["shared"]["cpu"]["usage"]) == pytest.approx((0.5, 1.9))
-    assert metered.after(1, node=6.6, a=3).cpu_outside_pods == pytest.approx(0.7)
+    assert timed.after(1, node=6.6, a=3).cpu_outside_pods == pytest.approx(0.7)
 
 
-def test_a_garbled_or_falling_counter_is_unknown(machine, metered):
+def test_a_garbled_or_falling_counter_is_unknown(machine, timed):
     machine.run(pod("a"))
-    metered.after(0, node=5, a=5)
+    timed.after(0, node=5, a=5)
     machine.tree.write("", "cpuacct.usage" if machine.tree.v1 else "cpu.stat", "usage_usec nan")
-    measured = metered.after(1, a=1)
-    assert (measured.node.cpu, measured.used[Target(uid("a"))].cpu) == (None, None)
+    measured = timed.after(1, a=1)
+    assert (measured.node.cpu, measured.used[CgroupRef(uid("a"))].cpu) == (None, None)
 
 
 def test_what_the_root_cgroup_lacks_comes_from_proc(new_machine, tmp_path):
@@ -73,10 +73,10 @@ def test_what_the_root_cgroup_lacks_comes_from_proc(new_machine, tmp_path):
     (proc / "pressure" / "cpu").write_text("some avg10=50.00 avg60=0.00\n")
     (proc / "meminfo").write_text("MemTotal:       1000 kB\nMemFree:  1 kB\nMemAvailable:    400 kB\n")
     (proc / "stat").write_text("cpu  0 0 0 0 0 0 0 0\n")
-    metered = Metered(machine, proc)
-    metered.after(0)
+    timed = TimedReader(machine, proc)
+    timed.after(0)
     (proc / "stat").write_text("cpu  100 0 30 900 70 10 10 0\n")
-    assert metered.after(1).node == (1.5, 600 * 1024, None, 0.5, None)
+    assert timed.after(1).node == (1.5, 600 * 1024, None, 0.5, None)
 
 
 def test_a_pods_page_cache_does_not_hide_what_the_rest_of_the_node_uses(new_machine, tmp_path):
@@ -87,11 +87,11 @@ def test_a_pods_page_cache_does_not_hide_what_the_rest_of_the_node_uses(new_mach
     machine.tree.charge("", 900 * 1024)
     proc.mkdir()
     (proc / "meminfo").write_text("MemTotal:       1000 kB\nMemAvailable:    750 kB\n")
-    metered = Metered(machine, proc)
-    assert metered.after(0).node.memory == 900 * 1024
+    timed = TimedReader(machine, proc)
+    assert timed.after(0).node.memory == 900 * 1024
     machine.tree.file("", "memory.current").unlink()  # As on a host's root.
-    measured = metered.after(1)
-    assert measured.node.memory - measured.used[Target(uid("a"))].memory == 150 * 1024
+    measured = timed.after(1)
+    assert measured.node.memory - measured.used[CgroupRef(uid("a"))].memory == 150 * 1024
 
 
 @pytest.mark.parametrize(

@@ -120,9 +120,7 @@ def test_a_pod_that_its_budget_protects_lives_and_the_next_is_evicted(agent, nam
 
     def evicted():
         return [
-            each["metadata"]["name"]
-            for each in namespace.list("Pod")
-            if "deletionTimestamp" in each["metadata"]
+            pod["metadata"]["name"] for pod in namespace.list("Pod") if "deletionTimestamp" in pod["metadata"]
         ]
 
     agent.process.start()

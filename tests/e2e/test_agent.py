@@ -61,7 +61,9 @@ class Node:
         return Path(self._cgroups.path(controller, cgroup, file)).read_text().strip()
 
     def settings(self, name):
-        return {(each, file): self.read(each, file) for each in (name, f"{name}/main") for file in FILES}
+        return {
+            (cgroup, file): self.read(cgroup, file) for cgroup in (name, f"{name}/main") for file in FILES
+        }
 
     def cores(self, name):
         started, before = time.monotonic(), int(self.read(name, "cpuacct.usage"))

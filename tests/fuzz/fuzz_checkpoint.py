@@ -14,15 +14,20 @@ import atheris
 
 with atheris.instrument_imports(include=["rheostat.agent", "rheostat.node"]):
     from rheostat.agent import checkpoint
-    from rheostat.agent.checkpoint import Checkpoint, Corrupt, File, Original, TooNew
+    from rheostat.agent.checkpoint import Checkpoint, CorruptCheckpoint, FileKey, NewerCheckpoint, Original
 
-from rheostat.node.allocations import Slot
-from rheostat.node.state import Target
+from rheostat.node.allocations import AllocationKey
+from rheostat.node.state import CgroupRef
 
 SAMPLE = Checkpoint(
-    {File("uid", "id", "cpuLimit"): Original("max 100000", 1.5, "50000 100000")},
-    {"a/qos": {Slot("uid", "", "cpuWeight"): 1, Slot("uid", "main", "gpu"): {"slots": [1]}}},
-    {Target("uid", "main"): frozenset({3})},
+    {FileKey("uid", "id", "cpuLimit"): Original("max 100000", 1.5, "50000 100000")},
+    {
+        "a/qos": {
+            AllocationKey("uid", "", "cpuWeight"): 1,
+            AllocationKey("uid", "main", "gpu"): {"slots": [1]},
+        }
+    },
+    {CgroupRef("uid", "main"): frozenset({3})},
 )
 ENCODED = checkpoint.encode(SAMPLE)
 ODD = [None, True, -1, 1e999, float("nan"), 10**400, "", "cpuIdle", "cpuset", "\ud800", [], {}, [[]], "../.."]
@@ -31,7 +36,7 @@ ODD = [None, True, -1, 1e999, float("nan"), 10**400, "", "cpuIdle", "cpuset", "\
 def read(data):
     try:
         return checkpoint.decode(data)
-    except (Corrupt, TooNew):
+    except (CorruptCheckpoint, NewerCheckpoint):
         return None
 
 

@@ -38,9 +38,9 @@ def planned(count, topology):
 
 def test_no_cpuset_is_touched_under_the_static_cpu_manager():
     result = planned(1, Topology(PAIRED.cores, static_manager=True))
-    assert (result.settings, result.troubles["policy"].reason) == ({}, "StaticCpuManager")
+    assert (result.settings, result.problems["policy"].reason) == ({}, "StaticCpuManager")
 
 
 def test_asking_for_every_cpu_is_reported():
     result = planned(8, PAIRED)
-    assert (result.settings, result.troubles["policy"].reason) == ({}, "NotEnoughCpus")
+    assert (result.settings, result.problems["policy"].reason) == ({}, "NotEnoughCpus")

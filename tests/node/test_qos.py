@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rheostat.node.allocations import Slot
-from rheostat.node.arbiter import Board, decide
+from rheostat.node.allocations import AllocationKey
+from rheostat.node.arbiter import Arbiter, decide
 from rheostat.node.cpu import divide
 from rheostat.node.state import Amounts, Usage
 from tests.support.nodes import GIB, pod, policy, state, uid
@@ -17,9 +17,7 @@ ASKS = {"limits": {"rheostat.dev/reclaimed-millicpu": "300"}}
 def quotas(decided):
     pods = decided.view.state.pods
     return {
-        pods[slot.pod].name: grant.value
-        for slot, grant in decided.grants.items()
-        if slot.resource == "cpuLimit"
+        pods[key.pod].name: grant.value for key, grant in decided.grants.items() if key.resource == "cpuLimit"
     }
 
 
@@ -27,10 +25,10 @@ def levels(decided):
     return {decided.view.state.pods[key].name: level for key, level in decided.view.levels.items()}
 
 
-def seated(**qos):
-    board = Board()
-    board.put(policy(qos=qos))
-    return board
+def arbiter_with(**qos):
+    arbiter = Arbiter()
+    arbiter.put(policy(qos=qos))
+    return arbiter
 
 
 def test_by_default_a_pod_can_only_lower_itself():
@@ -60,19 +58,19 @@ def test_no_rule_makes_a_critical_pod_reclaimed_or_evicts_it():
     node = state(pod("critical", spec={"priorityClassName": "system-node-critical"}), pod("other"))
     decided = decide([policy(qos={"level": "'reclaimed'", "reclaimedCpu": 1, "evictWhen": "true"})], node, 0)
     assert quotas(decided) == {"other": 1}
-    assert decided.seats["policy"].decision.evict == [uid("other")]
+    assert decided.plugins["policy"].decision.evict == [uid("other")]
 
 
 def test_a_level_rule_falls_back_to_the_default_for_a_pod_without_the_label():
     node = state(pod("a", labels={"tier": "reclaimed"}), pod("b"))
     decided = decide([policy(qos={"level": "pod.metadata.labels.tier"})], node, 0)
     assert levels(decided) == {"a": "reclaimed", "b": "shared"}
-    assert not decided.troubles
+    assert not decided.problems
 
 
 def test_a_level_that_is_no_level_is_reported():
     decided = decide([policy(qos={"level": "'gold'"})], state(pod("a")), 0)
-    assert "spec.qos.level for pod default/a: the result is none of" in decided.troubles["policy"].message
+    assert "spec.qos.level for pod default/a: the result is none of" in decided.problems["policy"].message
 
 
 def test_reclaimed_pods_get_the_lowest_weight_and_split_the_budget_by_need():
@@ -80,8 +78,8 @@ def test_reclaimed_pods_get_the_lowest_weight_and_split_the_budget_by_need():
     node = state(*pods, pod("service"), used={"idle": 0.0, "hog": Usage(1, throttled=0.5), "hog-2": 3.0})
     decided = decide([policy(qos={"reclaimedCpu": 4})], node, 0)
     assert quotas(decided) == {"idle": 0.05, "hog": 1.97, "hog-2": 1.97}
-    assert decided.grants[Slot(uid("idle"), "", "cpuWeight")].value == 1
-    assert all(slot.pod != uid("service") for slot in decided.grants)
+    assert decided.grants[AllocationKey(uid("idle"), "", "cpuWeight")].value == 1
+    assert all(key.pod != uid("service") for key in decided.grants)
 
 
 def test_what_a_pod_may_not_use_goes_to_the_others():
@@ -96,28 +94,28 @@ def test_what_a_pod_may_not_use_goes_to_the_others():
 
 
 def test_the_budget_falls_at_once_and_rises_slowly():
-    board, batch = seated(reclaimedCpu="5.0 - node.cpu.usage"), pod("batch", reclaimed=True)
+    arbiter, batch = arbiter_with(reclaimedCpu="5.0 - node.cpu.usage"), pod("batch", reclaimed=True)
     seen = [
-        quotas(board.step(state(batch, cpu=cpu), now))["batch"] for now, cpu in enumerate([1, 4, 1, 1, 9])
+        quotas(arbiter.step(state(batch, cpu=cpu), now))["batch"] for now, cpu in enumerate([1, 4, 1, 1, 9])
     ]
     assert seen == [4, 1, 1.4, 1.8, 0]
 
 
 def test_unknown_usage_grants_nothing_more_even_to_a_new_pod():
-    board, first = seated(reclaimedCpu="5.0 - node.cpu.usage"), pod("first", reclaimed=True)
-    board.step(state(first, cpu=4), 0)
+    arbiter, first = arbiter_with(reclaimedCpu="5.0 - node.cpu.usage"), pod("first", reclaimed=True)
+    arbiter.step(state(first, cpu=4), 0)
     for now in range(1, 100):
-        decided = board.step(state(first, pod("second", reclaimed=True), cpu=None), now)
+        decided = arbiter.step(state(first, pod("second", reclaimed=True), cpu=None), now)
     assert quotas(decided) == {"first": 0.5, "second": 0.5}
-    assert decided.troubles["policy"].reason == "Unknown"
-    assert quotas(board.step(state(first, cpu=0), 100)) == {"first": 1.4}
+    assert decided.problems["policy"].reason == "Unknown"
+    assert quotas(arbiter.step(state(first, cpu=0), 100)) == {"first": 1.4}
 
 
 def test_a_restart_goes_on_from_the_quotas_that_were_held():
-    before, after = seated(reclaimedCpu=1), seated(reclaimedCpu=6)
+    before, after = arbiter_with(reclaimedCpu=1), arbiter_with(reclaimedCpu=6)
     node = state(pod("batch", reclaimed=True))
     before.step(node, 0)
-    after.requests = before.requests
+    after.allocations = before.allocations
     assert [quotas(after.step(node, now))["batch"] for now in (50, 51)] == [1, 1.4]
 
 
@@ -127,7 +125,7 @@ def test_evicts_the_lowest_priority_and_then_the_largest_first():
     ]
     used = {"a": Usage(memory=9 * GIB), "b": Usage(memory=GIB), "c": Usage(memory=2 * GIB)}
     decided = decide([policy(qos={"evictWhen": "true"})], state(*pods, pod("service"), used=used), 0)
-    assert decided.seats["policy"].decision.evict == [uid("c"), uid("b"), uid("a")]
+    assert decided.plugins["policy"].decision.evict == [uid("c"), uid("b"), uid("a")]
 
 
 @pytest.mark.parametrize(("memory", "victims"), [(13, []), (15, ["staying"]), (None, [])])
@@ -141,22 +139,22 @@ def test_terminating_pods_count_as_freed(memory, victims):
         used={"going": Usage(memory=3 * GIB)},
     )
     decided = decide([policy(qos={"evictWhen": "node.memory.usage > 0.7 * node.memory.capacity"})], node, 0)
-    assert decided.seats["policy"].decision.evict == [uid(name) for name in victims]
+    assert decided.plugins["policy"].decision.evict == [uid(name) for name in victims]
 
 
 def test_a_node_that_states_no_capacity_evicts_nothing():
     node = replace(state(pod("batch", reclaimed=True)), capacity=Amounts())
     decided = decide([policy(qos={"evictWhen": "node.memory.usage > 0.7 * node.memory.capacity"})], node, 0)
-    assert (decided.seats["policy"].decision.evict, decided.troubles["policy"].reason) == ([], "Unknown")
+    assert (decided.plugins["policy"].decision.evict, decided.problems["policy"].reason) == ([], "Unknown")
 
 
 def test_a_pod_whose_level_is_unknown_after_a_restart_keeps_its_quota_and_is_not_evicted():
     rules = {"level": "pod.cpu.usage > 0.5 ? 'reclaimed' : 'shared'", "reclaimedCpu": 1, "evictWhen": "true"}
-    before, after = seated(**rules), seated(**rules)
+    before, after = arbiter_with(**rules), arbiter_with(**rules)
     before.step(state(pod("hog"), pod("calm"), used={"hog": 2.0, "calm": 0.1}), 0)
-    after.requests = before.requests
+    after.allocations = before.allocations
     decided = after.step(state(pod("hog"), pod("calm")), 1)
-    assert (quotas(decided), decided.seats["policy"].decision.evict) == ({"hog": 1}, [])
+    assert (quotas(decided), decided.plugins["policy"].decision.evict) == ({"hog": 1}, [])
     assert not quotas(after.step(state(pod("hog"), used={"hog": 0.1}), 2))
 
 

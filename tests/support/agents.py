@@ -83,7 +83,7 @@ class Agent:
     def advertised(self):
         status = self.namespace.status("Node", self.name)
         assert status["capacity"] == status["allocatable"]
-        return {key: each for key, each in status["capacity"].items() if key.startswith("rheostat.dev/")}
+        return {key: amount for key, amount in status["capacity"].items() if key.startswith("rheostat.dev/")}
 
     def metrics(self):
         with urllib3.PoolManager(timeout=30) as pool:

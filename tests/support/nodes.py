@@ -8,7 +8,7 @@ from pathlib import Path
 
 from rheostat.api.quantities import parse_quantity
 from rheostat.kinds import RESOURCE_PLUGIN
-from rheostat.node.state import Amounts, NodeState, Target, Topology, Usage, read_pod
+from rheostat.node.state import Amounts, CgroupRef, NodeState, Topology, Usage, read_pod
 
 GIB = 2**30
 V1_UNLIMITED = "9223372036854771712"
@@ -26,15 +26,15 @@ def running(body):
     """The status that a kubelet gives the pod once it runs."""
     statuses = [
         {
-            "name": each["name"],
-            "containerID": f"containerd://{container_id(body['metadata']['uid'], each['name'])}",
+            "name": container["name"],
+            "containerID": f"containerd://{container_id(body['metadata']['uid'], container['name'])}",
             "state": {"running": {}},
             "image": "app",
             "imageID": "app",
             "ready": True,
             "restartCount": 0,
         }
-        for each in body["spec"]["containers"]
+        for container in body["spec"]["containers"]
     ]
     return {"phase": "Running", "containerStatuses": statuses}
 
@@ -43,8 +43,8 @@ def pod(name, *, namespace="default", reclaimed=False, labels=None, containers=N
     """`containers` maps names to resources. Without it there is one, `main`, with `requests` and `limits`."""
     labels = (labels or {}) | ({"rheostat.dev/qos": "reclaimed"} if reclaimed else {})
     listed = [
-        {"name": key, "image": "app", "resources": each}
-        for key, each in (containers or {"main": resources}).items()
+        {"name": key, "image": "app", "resources": sizes}
+        for key, sizes in (containers or {"main": resources}).items()
     ]
     body = {
         "apiVersion": "v1",
@@ -61,13 +61,13 @@ def state(*pods, cpu=1.0, memory=GIB, used=None, cpus=8, **others):
         name="node-1",
         capacity=Amounts(cpus, 16 * GIB),
         allocatable=Amounts(cpus, 15 * GIB),
-        pods={each.uid: each for each in map(read_pod, pods)},
+        pods={parsed.uid: parsed for parsed in map(read_pod, pods)},
         usage=Usage(cpu, memory),
         used={
-            Target(uid(key.partition("/")[0]), key.partition("/")[2]): each
-            if isinstance(each, Usage)
-            else Usage(each)
-            for key, each in (used or {}).items()
+            CgroupRef(uid(key.partition("/")[0]), key.partition("/")[2]): usage
+            if isinstance(usage, Usage)
+            else Usage(usage)
+            for key, usage in (used or {}).items()
         },
         **{"topology": Topology(tuple((cpu,) for cpu in range(cpus)))} | others,
     )
@@ -111,19 +111,19 @@ class Tree:
         parent = self._cgroups[name] = self._path([*self._slices, *([qos] if qos else []), own])
         whole = read_pod(body).actual
         self._fill(parent, {"requests": whole.requests._asdict(), "limits": whole.limits._asdict()})
-        for each in body["spec"]["containers"]:
-            identifier = container_id(pod_uid, each["name"])
+        for container in body["spec"]["containers"]:
+            identifier = container_id(pod_uid, container["name"])
             if self._runtime in ("cri-o", "crun"):
                 self._fill(f"{parent}/crio-conmon-{identifier}{'.scope' * self._systemd}", {})
                 leaf = f"crio-{identifier}{'.scope' * self._systemd}"
             else:
                 leaf = f"cri-containerd-{identifier}.scope" if self._systemd else identifier
             if self._runtime == "crun":
-                self._fill(f"{parent}/{leaf}", each.get("resources", {}))
-                self._cgroups[f"{name}/{each['name']}/scope"] = f"{parent}/{leaf}"
+                self._fill(f"{parent}/{leaf}", container.get("resources", {}))
+                self._cgroups[f"{name}/{container['name']}/scope"] = f"{parent}/{leaf}"
                 leaf += "/container"
-            self._cgroups[f"{name}/{each['name']}"] = f"{parent}/{leaf}"
-            self._fill(f"{parent}/{leaf}", each.get("resources", {}))
+            self._cgroups[f"{name}/{container['name']}"] = f"{parent}/{leaf}"
+            self._fill(f"{parent}/{leaf}", container.get("resources", {}))
 
     def remove(self, name):
         for file in ("cpu.stat", "memory.stat", "cpuset.cpus"):
@@ -175,7 +175,9 @@ class Tree:
 
     def _fill(self, cgroup, resources):
         limits = {
-            key: parse_quantity(each) for key, each in resources.get("limits", {}).items() if each != math.inf
+            key: parse_quantity(limit)
+            for key, limit in resources.get("limits", {}).items()
+            if limit != math.inf
         }
         request = parse_quantity(resources.get("requests", limits).get("cpu", 0))
         shares, quota = max(int(request * 1024), 2), round(limits.get("cpu", 0) * 100_000)

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from rheostat.agent.cgroups import Cgroups, read
-from rheostat.agent.usage import Meter
+from rheostat.agent.usage import UsageReader
 from rheostat.api.base import Json, Key
 from rheostat.api.quantities import parse_quantity
 from rheostat.kube.client import Client
@@ -17,12 +17,12 @@ from rheostat.kube.informer import Informer, ListWatch
 from rheostat.kube.resources import NODES, PODS
 from rheostat.kube.waiting import Trigger
 from rheostat.node.cpu import parse_cpus
-from rheostat.node.state import RECLAIMED_RESOURCES, Amounts, NodeState, Pod, Topology, read_pod
+from rheostat.node.state import RECLAIMED_RESOURCES, Amounts, NodePod, NodeState, Topology, read_pod
 from rheostat.runtime.clock import Clock
 
 log = logging.getLogger(__name__)
 
-_TOPOLOGY_EVERY = 30.0
+_TOPOLOGY_INTERVAL = 30.0
 _CPUS = Path("/sys/devices/system/cpu")
 
 
@@ -50,7 +50,7 @@ def _read_node(body: Json) -> NodeObject:
     )
 
 
-class Cache:
+class NodeCache:
     def __init__(
         self, client: Client, name: str, own_uid: str, cgroups: Cgroups, cpu_manager_state: Path, clock: Clock
     ) -> None:
@@ -61,11 +61,11 @@ class Cache:
             ListWatch(client, PODS, fields=f"spec.nodeName={name}"), partial(read_pod, own_uid=own_uid)
         ).start()
         self._cgroups = cgroups
-        self._meter = Meter(cgroups, clock)
+        self._usage = UsageReader(cgroups, clock)
         self._clock = clock
         self._cpu_manager_state = cpu_manager_state
         self._topology = Topology()
-        self._topology_at = -_TOPOLOGY_EVERY
+        self._topology_at = -_TOPOLOGY_INTERVAL
 
     @property
     def node(self) -> NodeObject | None:
@@ -81,11 +81,11 @@ class Cache:
     async def measure(self, node: NodeObject) -> NodeState:
         return await asyncio.to_thread(self._measure, node, list(self.pods.items.values()))
 
-    def _measure(self, node: NodeObject, pods: list[Pod]) -> NodeState:
-        if self._clock.monotonic() - self._topology_at >= _TOPOLOGY_EVERY or not self._topology.cores:
+    def _measure(self, node: NodeObject, pods: list[NodePod]) -> NodeState:
+        if self._clock.monotonic() - self._topology_at >= _TOPOLOGY_INTERVAL or not self._topology.cores:
             self._topology = read_topology(self._cgroups, self._cpu_manager_state)
             self._topology_at = self._clock.monotonic()
-        measured = self._meter.measure(pods)
+        measured = self._usage.measure(pods)
         return NodeState(
             name=self.name,
             labels=node.labels,

@@ -10,7 +10,7 @@ from pathlib import Path
 
 _KUBEPODS = re.compile(r"(.*-)?kubepods(\.slice)?")
 _POD = re.compile(r"(?:.*-)?pod([0-9a-f][-_0-9a-f]{7,})(?:\.slice)?")
-_DEEPEST_KUBEPODS = 4
+_MAX_KUBEPODS_DEPTH = 4
 
 
 def read(path: str) -> str:
@@ -60,7 +60,7 @@ class Cgroups:
         for top in self.kubepods:
             pods.update(self._pods_below(top, depth=2))
         self.new = frozenset(pods.keys() - self.pods.keys())
-        self._containers = {uid: each for uid, each in self._containers.items() if uid in pods}
+        self._containers = {uid: known for uid, known in self._containers.items() if uid in pods}
         self.pods = pods
 
     def find(self, pod_uid: str, container_id: str = "") -> str | None:
@@ -87,9 +87,9 @@ class Cgroups:
     def _find_kubepods(self) -> list[str]:
         """The shallowest wins: a deeper one belongs to a cluster that runs in a container on this node."""
         level = [""]
-        for _ in range(_DEEPEST_KUBEPODS):
+        for _ in range(_MAX_KUBEPODS_DEPTH):
             level = [f"{parent}/{name}" for parent in level for name in self._children(parent)]
-            if found := [each for each in level if _KUBEPODS.fullmatch(each.rpartition("/")[2])]:
+            if found := [path for path in level if _KUBEPODS.fullmatch(path.rpartition("/")[2])]:
                 return found
         return []
 

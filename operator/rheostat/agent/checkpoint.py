@@ -16,9 +16,9 @@ from typing import Any, Literal, NamedTuple
 
 from pydantic import TypeAdapter
 
-from rheostat.node.allocations import Requests, Slot, checked
+from rheostat.node.allocations import AllocationKey, AllocationMap, checked
 from rheostat.node.cpu import Pins
-from rheostat.node.state import Target
+from rheostat.node.state import CgroupRef
 
 VERSION = 1
 COPIES = ("checkpoint.json", "checkpoint-copy.json")
@@ -27,7 +27,7 @@ SIZE_LIMIT = 16 * 2**20
 _Resource = Literal["cpuLimit", "cpuWeight", "cpuIdle", "memoryHigh", "memoryLimit", "cpuset"]
 
 
-class File(NamedTuple):
+class FileKey(NamedTuple):
     pod: str
     container_id: str
     resource: str
@@ -43,8 +43,8 @@ class Original(NamedTuple):
 
 @dataclass(frozen=True)
 class Checkpoint:
-    originals: Mapping[File, Original] = field(default_factory=dict)
-    requests: Mapping[str, Requests] = field(default_factory=dict)
+    originals: Mapping[FileKey, Original] = field(default_factory=dict)
+    allocations: Mapping[str, AllocationMap] = field(default_factory=dict)
     pins: Pins = field(default_factory=dict)
 
 
@@ -58,17 +58,17 @@ class _Content:
 _CONTENT = TypeAdapter(_Content)
 
 
-class Corrupt(Exception):
+class CorruptCheckpoint(Exception):
     """A copy of the checkpoint is damaged."""
 
 
-class TooNew(Exception):
+class NewerCheckpoint(Exception):
     def __init__(self, version: int, *, intact: bool) -> None:
         super().__init__(f"it has format version {version}, and this release reads up to {VERSION}")
         self.intact = intact
 
 
-class Refused(Exception):
+class StateDirError(Exception):
     """The state folder cannot be used, and going on could lose an original."""
 
 
@@ -76,11 +76,11 @@ def encode(checkpoint: Checkpoint) -> bytes:
     content = {
         "originals": [[*file, *original] for file, original in checkpoint.originals.items()],
         "allocations": [
-            [owner, *slot, value]
-            for owner, each in checkpoint.requests.items()
-            for slot, value in each.items()
+            [owner, *key, value]
+            for owner, allocations in checkpoint.allocations.items()
+            for key, value in allocations.items()
         ],
-        "pins": [[*target, sorted(cpus)] for target, cpus in checkpoint.pins.items()],
+        "pins": [[*ref, sorted(cpus)] for ref, cpus in checkpoint.pins.items()],
     }
     return json.dumps(
         {"version": VERSION, "checksum": _checksum(VERSION, content), "content": content}
@@ -91,26 +91,26 @@ def decode(data: bytes) -> Checkpoint:
     """Raises `Corrupt` or `TooNew`."""
     try:
         if len(data) > SIZE_LIMIT:
-            raise Corrupt(f"it is larger than {SIZE_LIMIT >> 20} MiB")
+            raise CorruptCheckpoint(f"it is larger than {SIZE_LIMIT >> 20} MiB")
         envelope = json.loads(data)
         version = envelope["version"]
         intact = envelope.get("checksum") == _checksum(version, envelope.get("content"))
         if type(version) is int and version > VERSION:
-            raise TooNew(version, intact=intact)
+            raise NewerCheckpoint(version, intact=intact)
         if not intact:
-            raise Corrupt("its checksum is wrong")
+            raise CorruptCheckpoint("its checksum is wrong")
         content = _CONTENT.validate_python(envelope["content"])
-        requests: dict[str, dict[Slot, Any]] = {}
+        allocations: dict[str, dict[AllocationKey, Any]] = {}
         for owner, pod, container, resource, value in content.allocations:
-            slot = Slot(pod, container, resource)
+            key = AllocationKey(pod, container, resource)
             with contextlib.suppress(ValueError):  # It will be decided again, and must not cost an original.
-                requests.setdefault(owner, {})[slot] = checked(slot, value)
+                allocations.setdefault(owner, {})[key] = checked(key, value)
     except (ValueError, TypeError, KeyError, RecursionError):
-        raise Corrupt("it is empty" if not data else "it is not a checkpoint") from None
+        raise CorruptCheckpoint("it is empty" if not data else "it is not a checkpoint") from None
     return Checkpoint(
-        {File(*row[:3]): Original(*row[3:]) for row in content.originals},
-        requests,
-        {Target(pod, container): frozenset(cpus) for pod, container, cpus in content.pins},
+        {FileKey(*row[:3]): Original(*row[3:]) for row in content.originals},
+        allocations,
+        {CgroupRef(pod, container): frozenset(cpus) for pod, container, cpus in content.pins},
     )
 
 
@@ -118,7 +118,7 @@ def _checksum(version: object, content: object) -> str:
     return hashlib.sha256(json.dumps([version, content], sort_keys=True).encode()).hexdigest()
 
 
-class StateFolder:
+class StateDir:
     """Held by one agent at a time."""
 
     def __init__(
@@ -135,12 +135,12 @@ class StateFolder:
             path.mkdir(mode=0o700, parents=True, exist_ok=True)
             self._descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
         except OSError as error:
-            raise Refused(f"cannot use --state-dir {path}: {error.strerror}") from error
+            raise StateDirError(f"cannot use --state-dir {path}: {error.strerror}") from error
         try:
             fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             self.close()
-            raise Refused(f"another agent is using --state-dir {path}") from None
+            raise StateDirError(f"another agent is using --state-dir {path}") from None
 
     def close(self) -> None:
         os.close(self._descriptor)
@@ -156,18 +156,18 @@ class StateFolder:
             except FileNotFoundError:
                 pass
             except PermissionError as error:
-                raise Refused(f"cannot read {path}: {error.strerror}") from error
+                raise StateDirError(f"cannot read {path}: {error.strerror}") from error
             except OSError as error:
                 bad[name] = f"it cannot be read ({error.strerror})"
-            except Corrupt as error:
+            except CorruptCheckpoint as error:
                 bad[name] = str(error)
-            except TooNew as error:
+            except NewerCheckpoint as error:
                 refusal = f"{path} is left as it is: {error}; run the release that wrote it"
                 if error.intact:
-                    raise Refused(refusal) from None
+                    raise StateDirError(refusal) from None
                 bad[name], newer = "its checksum is wrong", newer or refusal
         if newer and not good:
-            raise Refused(newer)
+            raise StateDirError(newer)
         for name, why in bad.items():
             self.damage.append(f"{name} was set aside as {name}.corrupt: {why}")
             with contextlib.suppress(OSError):
@@ -195,3 +195,6 @@ class StateFolder:
             with contextlib.suppress(OSError):
                 draft.unlink()
             raise
+
+
+Corrupt = CorruptCheckpoint  # old name

@@ -12,12 +12,12 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from rheostat.agent.cgroups import Cgroups, read, write
-from rheostat.agent.checkpoint import File, Original
+from rheostat.agent.checkpoint import FileKey, Original
 from rheostat.agent.metrics import AgentMetrics
-from rheostat.agent.originals import Ledger
+from rheostat.agent.originals import OriginalValues
 from rheostat.api.status import Problem, Stalled, Waiting
-from rheostat.node.allocations import CPU_IDLE, CPU_LIMIT, Grant, Slot
-from rheostat.node.plan import CPUSET, Plan
+from rheostat.node.allocations import CPU_IDLE, CPU_LIMIT, AllocationKey, Grant
+from rheostat.node.plan import CPUSET, CgroupPlan
 from rheostat.node.state import NodeState
 
 log = logging.getLogger(__name__)
@@ -27,120 +27,122 @@ _REQUIREMENTS = {"cpu.idle": "Linux 5.15", "memory.high": "cgroup v2", "cpuset.c
 
 
 class _Change(NamedTuple):
-    file: File
+    file: FileKey
     path: str
     text: str
 
 
 @dataclass
 class Enforcement:
-    troubles: dict[str, Problem] = field(default_factory=dict)
+    problems: dict[str, Problem] = field(default_factory=dict)
     """By policy."""
-    files: dict[Slot, Original] = field(default_factory=dict)
+    files: dict[AllocationKey, Original] = field(default_factory=dict)
     """The settings that are in force."""
 
     def add_failure(self, owner: str, subject: str, path: str, reason: str) -> None:
         folder, name = os.path.split(path)
-        if owner in self.troubles or not os.path.isdir(folder):
+        if owner in self.problems or not os.path.isdir(folder):
             return
         if reason == _MISSING:
             needs = _REQUIREMENTS.get(name, "its cgroup controller")
-            self.troubles[owner] = Stalled("Unsupported", f"this node has no {name}, which needs {needs}")
+            self.problems[owner] = Stalled("Unsupported", f"this node has no {name}, which needs {needs}")
         else:
-            self.troubles[owner] = Waiting("WriteFailed", f"cannot set {name} of {subject}: {reason}")
+            self.problems[owner] = Waiting("WriteFailed", f"cannot set {name} of {subject}: {reason}")
 
 
 class Enforcer:
     def __init__(
         self,
         cgroups: Cgroups,
-        ledger: Ledger,
+        originals: OriginalValues,
         metrics: AgentMetrics,
         write: Callable[[str, str], None] = write,
     ) -> None:
         self._cgroups = cgroups
-        self._ledger = ledger
+        self._originals = originals
         self._writes = metrics.cgroup_writes
         self._write_file = write
-        self._failures: dict[File, str] = {}
+        self._failures: dict[FileKey, str] = {}
 
     def hold(self) -> None:
         """Until the API server has said what there is: keeps what was in force, and loosens nothing."""
         changes = [
             _Change(file, path, original.wanted)
-            for file, original in self._ledger.originals.items()
-            if original.wanted is not None and (path := self._ledger.path(file))
+            for file, original in self._originals.files.items()
+            if original.wanted is not None and (path := self._originals.path(file))
         ]
         self._apply(changes, may_loosen=False)
 
-    def enforce(self, state: NodeState, plan: Plan) -> Enforcement:
-        ledger, result = self._ledger, Enforcement()
-        ledger.follow(state)
-        slots = self._record(state, plan, result)
+    def enforce(self, state: NodeState, plan: CgroupPlan) -> Enforcement:
+        originals, result = self._originals, Enforcement()
+        originals.follow(state)
+        keys = self._record(state, plan, result)
         changes = []
-        for file, original in tuple(ledger.originals.items()):
-            text = original.wanted if file in slots else original.text
-            if (path := ledger.path(file)) is None:
+        for file, original in tuple(originals.files.items()):
+            text = original.wanted if file in keys else original.text
+            if (path := originals.path(file)) is None:
                 if self._cgroups.kubepods:
-                    del ledger.originals[file]
+                    del originals.files[file]
             elif text is not None:
                 changes.append(_Change(file, path, text))
         failures = self._apply(changes)
         for file, path, _ in changes:
-            if file in slots and file in failures:
-                owner = plan.settings[slots[file]].owner
-                result.add_failure(owner, state.describe(slots[file].target), path, failures[file])
-            elif file in slots:
-                result.files[slots[file]] = ledger.originals[file]
+            if file in keys and file in failures:
+                owner = plan.settings[keys[file]].owner
+                result.add_failure(owner, state.describe(keys[file].ref), path, failures[file])
+            elif file in keys:
+                result.files[keys[file]] = originals.files[file]
             elif failures.get(file) in (None, _MISSING):
-                del ledger.originals[file]
-        ledger.save_if_due()
+                del originals.files[file]
+        originals.save_if_due()
         return result
 
-    def _record(self, state: NodeState, plan: Plan, result: Enforcement) -> dict[File, Slot]:
+    def _record(
+        self, state: NodeState, plan: CgroupPlan, result: Enforcement
+    ) -> dict[FileKey, AllocationKey]:
         """Notes what each file is to hold. Returns the files that are wanted."""
-        ledger, slots, fresh = self._ledger, {}, {}
-        for slot, grant in plan.settings.items():
-            pod = state.pods[slot.pod]
-            container_id = pod.containers[slot.container].id if slot.container else ""
-            file = File(pod.cgroup_uid, container_id, slot.resource)
-            known = ledger.originals.get(file)
+        originals, keys, fresh = self._originals, {}, {}
+        for key, grant in plan.settings.items():
+            pod = state.pods[key.pod]
+            container_id = pod.containers[key.container].id if key.container else ""
+            file = FileKey(pod.cgroup_uid, container_id, key.resource)
+            known = originals.files.get(file)
             too_early = pod.cgroup_uid in self._cgroups.new and not (known or pod.running)
-            if too_early or (slot.container and not container_id) or not (path := ledger.path(file)):
+            if too_early or (key.container and not container_id) or not (path := originals.path(file)):
                 continue
-            slots[file] = slot
+            keys[file] = key
             try:
-                basis = ledger.knobs[slot.resource].basis(pod.part(slot.container).actual)
-                original = self._wanting(known or Original(read(path), basis, None), file, grant, path)
+                basis = originals.cgroup_files[key.resource].basis(pod.part(key.container).actual)
+                original = self._with_wanted(known or Original(read(path), basis, None), file, grant, path)
             except (OSError, ValueError) as error:
-                result.add_failure(grant.owner, state.describe(slot.target), path, _reason(error))
+                result.add_failure(grant.owner, state.describe(key.ref), path, _reason(error))
                 continue
             if known:
-                ledger.originals[file] = original
+                originals.files[file] = original
             elif original.wanted != original.text:
                 fresh[file] = original
             else:
-                result.files[slot] = original
-        if fresh and not ledger.admit(fresh):
-            message = f"no new cgroup is changed while the checkpoint cannot be written: {ledger.failure}"
-            result.troubles |= {
-                plan.settings[slots[file]].owner: Waiting("CheckpointFailed", message) for file in fresh
+                result.files[key] = original
+        if fresh and not originals.admit(fresh):
+            message = f"no new cgroup is changed while the checkpoint cannot be written: {originals.failure}"
+            result.problems |= {
+                plan.settings[keys[file]].owner: Waiting("CheckpointFailed", message) for file in fresh
             }
-        return slots
+        return keys
 
-    def _wanting(self, original: Original, file: File, grant: Grant, path: str) -> Original:
-        knob = self._ledger.knobs[file.resource]
-        text = None if grant.value is None else knob.spell(grant.value, original.text, path)
-        if text and (knob.looseness(text) or 0) > (knob.looseness(original.text) or 0):
+    def _with_wanted(self, original: Original, file: FileKey, grant: Grant, path: str) -> Original:
+        cgroup_file = self._originals.cgroup_files[file.resource]
+        text = None if grant.value is None else cgroup_file.format(grant.value, original.text, path)
+        if text and (cgroup_file.cap_size(text) or 0) > (cgroup_file.cap_size(original.text) or 0):
             text = original.text
         return original if text == original.wanted else original._replace(wanted=text)
 
-    def _apply(self, changes: list[_Change], *, may_loosen: bool = True) -> dict[File, str]:
+    def _apply(self, changes: list[_Change], *, may_loosen: bool = True) -> dict[FileKey, str]:
         """`cpu.idle` goes first: clearing it resets the weight, which can only then be read and written."""
-        failures: dict[File, str] = {}
+        failures: dict[FileKey, str] = {}
         for idle in (True, False):
-            batch = (each for each in changes if (each.file.resource == CPU_IDLE) == idle)
-            for _, change in sorted(self._differing(batch, failures, may_loosen=may_loosen)):
+            batch = (change for change in changes if (change.file.resource == CPU_IDLE) == idle)
+            for _, change in sorted(self._pending_writes(batch, failures, may_loosen=may_loosen)):
                 try:
                     self._write(change)
                 except OSError as error:
@@ -152,16 +154,16 @@ class Enforcer:
         self._failures = failures
         return failures
 
-    def _differing(
-        self, changes: Iterable[_Change], failures: dict[File, str], *, may_loosen: bool
+    def _pending_writes(
+        self, changes: Iterable[_Change], failures: dict[FileKey, str], *, may_loosen: bool
     ) -> Iterable[tuple[int, _Change]]:
         """With each, its turn. On v1 a container's quota must fit its pod's after every single write."""
         for change in changes:
-            knob = self._ledger.knobs[change.file.resource]
+            cgroup_file = self._originals.cgroup_files[change.file.resource]
             try:
                 if (current := read(change.path)) == change.text:
                     continue
-                before, after = knob.looseness(current) or 0, knob.looseness(change.text) or 0
+                before, after = cgroup_file.cap_size(current) or 0, cgroup_file.cap_size(change.text) or 0
             except (OSError, ValueError) as error:
                 failures[change.file] = _reason(error)
                 continue

@@ -6,8 +6,8 @@ import secrets
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from rheostat.agent.cache import Cache
-from rheostat.agent.loop import Loop
+from rheostat.agent.cache import NodeCache
+from rheostat.agent.loop import TickLoop
 from rheostat.api.agent_report import LEASE_LABEL, REPORT, RESTORE, AgentReport, identity, read_report
 from rheostat.api.base import Json, Key
 from rheostat.kube.client import ApiError, Client
@@ -22,22 +22,22 @@ _ANNOTATION_LIMIT = 200_000
 
 
 @dataclass(frozen=True)
-class _Stored:
+class _LeaseContent:
     holder: str
     report: str
     restore: str
 
 
-def _read(lease: Json) -> _Stored:
+def _read(lease: Json) -> _LeaseContent:
     annotations = lease["metadata"].get("annotations", {})
     holder = lease.get("spec", {}).get("holderIdentity", "")
-    return _Stored(holder, annotations.get(REPORT, ""), annotations.get(RESTORE, ""))
+    return _LeaseContent(holder, annotations.get(REPORT, ""), annotations.get(RESTORE, ""))
 
 
-class Reporter:
+class AgentLease:
     """Writes only when the report differs from what is stored. There is no heartbeat."""
 
-    def __init__(self, client: Client, cache: Cache, loop: Loop) -> None:
+    def __init__(self, client: Client, cache: NodeCache, loop: TickLoop) -> None:
         self.namespace = ""
         self._client = client
         self._cache = cache
@@ -61,7 +61,7 @@ class Reporter:
         backoff = Backoff(first=1)
         while True:
             await self._trigger.wait()
-            stored, text = self._leases.items.get(Key(namespace, self._name)), _bounded(report())
+            stored, text = self._leases.items.get(Key(namespace, self._name)), _encode_report(report())
             if stored is not None and (stored.holder, stored.report) == (self._holder, text):
                 continue
             try:
@@ -74,7 +74,7 @@ class Reporter:
                 log.warning("cannot write the Lease %s/%s: %s", namespace, self._name, error)
             await asyncio.sleep(backoff.delay())
 
-    def _changed(self, key: Key, old: _Stored | None, new: _Stored | None) -> None:
+    def _changed(self, key: Key, old: _LeaseContent | None, new: _LeaseContent | None) -> None:
         """A Lease that is deleted says nothing: an uninstall removes it while the agent still runs."""
         if new is not None and self._loop.restoring != (restoring := new.restore == self._holder):
             log.info("asked to restore everything" if restoring else "no longer asked to restore")
@@ -98,9 +98,7 @@ class Reporter:
 
     def _lease(self, report: str) -> Json:
         """Owned by the agent's pod, or else by the Node, so that it goes when they do."""
-        pod = next(
-            (each for each in self._cache.pods.items.values() if each.uid == self._cache.own_uid), None
-        )
+        pod = next((pod for pod in self._cache.pods.items.values() if pod.uid == self._cache.own_uid), None)
         owners = []
         if pod is not None:
             owners.append({"apiVersion": "v1", "kind": "Pod", "name": pod.name, "uid": pod.uid})
@@ -117,7 +115,7 @@ class Reporter:
         }
 
 
-def _bounded(report: AgentReport) -> str:
+def _encode_report(report: AgentReport) -> str:
     """Annotations hold 256 KiB. Past that, reasons go without their messages."""
     text = report.model_dump_json(exclude_defaults=True)
     if len(text.encode()) <= _ANNOTATION_LIMIT:

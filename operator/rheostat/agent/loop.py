@@ -4,16 +4,16 @@ import asyncio
 import logging
 from dataclasses import dataclass
 
-from rheostat.agent.cache import Cache, NodeObject
+from rheostat.agent.cache import NodeCache, NodeObject
 from rheostat.agent.cgroups import Cgroups
 from rheostat.agent.enforcer import Enforcement, Enforcer
 from rheostat.agent.metrics import AgentMetrics
-from rheostat.agent.originals import Ledger
+from rheostat.agent.originals import OriginalValues
 from rheostat.agent.usage import SHORTEST_WINDOW
 from rheostat.api.status import Problem, Waiting
 from rheostat.kube.waiting import KeyedNotifier, Trigger
-from rheostat.node.arbiter import Board, Round
-from rheostat.node.plan import Plan, plan
+from rheostat.node.arbiter import Arbiter, NodeDecision
+from rheostat.node.plan import CgroupPlan, plan
 from rheostat.runtime.budget import THROTTLED, Account
 from rheostat.runtime.clock import Clock
 
@@ -25,19 +25,19 @@ _HOLDING_PERIOD = 1.0
 
 @dataclass(frozen=True)
 class Tick:
-    round: Round
-    plan: Plan
+    decision: NodeDecision
+    plan: CgroupPlan
     enforcement: Enforcement
-    troubles: dict[str, Problem]
+    problems: dict[str, Problem]
 
 
-class Loop:
+class TickLoop:
     def __init__(
         self,
-        cache: Cache,
+        cache: NodeCache,
         cgroups: Cgroups,
-        ledger: Ledger,
-        board: Board,
+        originals: OriginalValues,
+        arbiter: Arbiter,
         *,
         metrics: AgentMetrics,
         account: Account,
@@ -51,14 +51,14 @@ class Loop:
         self.restored = False
         self._cache = cache
         self._cgroups = cgroups
-        self._ledger = ledger
-        self._board = board
+        self._originals = originals
+        self._arbiter = arbiter
         self._metrics = metrics
         self._account = account
         self._clock = clock
-        self._enforcer = Enforcer(cgroups, ledger, metrics)
+        self._enforcer = Enforcer(cgroups, originals, metrics)
         self._warm = False
-        board.requests = dict(ledger.requests)
+        arbiter.allocations = dict(originals.allocations)
 
     async def run(self, stopping: asyncio.Event) -> None:
         while not stopping.is_set():
@@ -74,10 +74,12 @@ class Loop:
             period = _HOLDING_PERIOD if node is None else self._period()
             await self.trigger.wait(period - self._clock.monotonic() % period)
         if self.last is not None:
-            await asyncio.to_thread(self._ledger.save)
+            await asyncio.to_thread(self._originals.save)
 
     def _period(self) -> float:
-        intervals = [seat.policy.spec.interval for seat in self._board.seats.values() if seat.barred is None]
+        intervals = [
+            plugin.policy.spec.interval for plugin in self._arbiter.plugins.values() if plugin.blocked is None
+        ]
         return min(intervals, default=_IDLE_PERIOD)
 
     async def _tick(self, node: NodeObject) -> None:
@@ -88,19 +90,19 @@ class Loop:
         await self._account.turn()
         with self._metrics.tick_seconds.time():
             state, restoring = await self._cache.measure(node), self.restoring
-            board = Board() if restoring else self._board
+            arbiter = Arbiter() if restoring else self._arbiter
             with self._account:
-                decided = board.step(state, self._clock.now().timestamp())
-            planned = plan(decided.view, decided.grants, self._ledger.pins, nested_quotas=self._cgroups.v1)
-            self._ledger.requests, self._ledger.pins = dict(board.requests), planned.pins
+                decided = arbiter.step(state, self._clock.now().timestamp())
+            planned = plan(decided.view, decided.grants, self._originals.pins, nested_quotas=self._cgroups.v1)
+            self._originals.allocations, self._originals.pins = dict(arbiter.allocations), planned.pins
             enforcement = await asyncio.to_thread(self._enforcer.enforce, state, planned)
-        troubles = {**planned.troubles, **decided.troubles, **enforcement.troubles}
+        problems = {**planned.problems, **decided.problems, **enforcement.problems}
         if self._account.throttled_for:
-            troubles = dict.fromkeys(decided.seats, THROTTLED) | troubles
+            problems = dict.fromkeys(decided.plugins, THROTTLED) | problems
         if not self._cgroups.kubepods:
             missing = Waiting("NoCgroups", f"no kubepods cgroup is below --cgroup-root {self._cgroups.root}")
-            troubles |= {name: missing for name, seat in decided.seats.items() if seat.barred is None}
-        self.last = Tick(decided, planned, enforcement, troubles)
-        self.restored = restoring and not self._ledger.originals
-        self._metrics.seats = decided.seats
+            problems |= {name: missing for name, plugin in decided.plugins.items() if plugin.blocked is None}
+        self.last = Tick(decided, planned, enforcement, problems)
+        self.restored = restoring and not self._originals.files
+        self._metrics.plugins = decided.plugins
         self.ticks.notify(None)

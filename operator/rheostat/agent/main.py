@@ -10,15 +10,15 @@ from pathlib import Path
 
 import aiohttp
 
-from rheostat.agent.cache import Cache
+from rheostat.agent.cache import NodeCache
 from rheostat.agent.cgroups import Cgroups
-from rheostat.agent.checkpoint import Refused, StateFolder
-from rheostat.agent.lease import Reporter
-from rheostat.agent.loop import Loop
+from rheostat.agent.checkpoint import StateDir, StateDirError
+from rheostat.agent.lease import AgentLease
+from rheostat.agent.loop import TickLoop
 from rheostat.agent.metrics import AgentMetrics
-from rheostat.agent.originals import Ledger
+from rheostat.agent.originals import OriginalValues
 from rheostat.agent.reclaim import Advertiser, Evictor
-from rheostat.agent.runner import PluginRunner, Services
+from rheostat.agent.runner import PluginDependencies, PluginRunner
 from rheostat.api.agent_report import AgentReport, PolicyReport, identity
 from rheostat.api.base import Key
 from rheostat.api.resource_plugin import ResourcePlugin
@@ -26,8 +26,8 @@ from rheostat.api.status import Stalled, shorten
 from rheostat.kinds import RESOURCE_PLUGIN
 from rheostat.kube.client import Client
 from rheostat.kube.questions import agent_of
-from rheostat.node.arbiter import Board
-from rheostat.node.policy import Policy
+from rheostat.node.arbiter import Arbiter
+from rheostat.node.policy import CompiledPlugin
 from rheostat.runtime.clock import Clock
 from rheostat.runtime.controller import Controller
 from rheostat.runtime.events import Events, Subject
@@ -37,11 +37,11 @@ from rheostat.runtime.process import CannotStart, Process
 
 log = logging.getLogger(__name__)
 
-_Plugins = Controller[ResourcePlugin, Policy, PluginRunner]
+_Plugins = Controller[ResourcePlugin, CompiledPlugin, PluginRunner]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options:
+class AgentOptions:
     node_name: str
     cgroup_root: Path
     state_dir: Path
@@ -52,25 +52,25 @@ class Options:
     health_port: int | None
 
 
-async def serve(options: Options, process: Process, client: Client) -> None:
+async def serve(options: AgentOptions, process: Process, client: Client) -> None:
     clock, metrics = process.clock, AgentMetrics(process.registry)
-    cgroups, ledger, damage = _open(options, metrics, clock)
+    cgroups, originals, damage = _open(options, metrics, clock)
     own_uid = os.environ.get("RHEOSTAT_POD_UID", "")
-    cache = Cache(client, options.node_name, own_uid, cgroups, options.cpu_manager_state, clock)
-    board = Board(options.plugins, on_crash=_log_crash)
-    loop = Loop(
-        cache, cgroups, ledger, board, metrics=metrics, account=process.budget.account(""), clock=clock
+    cache = NodeCache(client, options.node_name, own_uid, cgroups, options.cpu_manager_state, clock)
+    arbiter = Arbiter(options.plugins, on_crash=_log_crash)
+    loop = TickLoop(
+        cache, cgroups, originals, arbiter, metrics=metrics, account=process.budget.account(""), clock=clock
     )
     events = Events(client, identity(options.node_name), clock)
     advertiser, evictor = Advertiser(client, cache, loop), Evictor(client, events, metrics)
-    lease = Reporter(client, cache, loop)
+    lease = AgentLease(client, cache, loop)
     async with aiohttp.ClientSession(cookie_jar=aiohttp.DummyCookieJar()) as session:
         policies = Policies(process, client)
-        services = Services(board, loop, advertiser, evictor, session, clock, damage)
-        plugins: _Plugins = policies.add(RESOURCE_PLUGIN, partial(PluginRunner, services))
+        deps = PluginDependencies(arbiter, loop, advertiser, evictor, session, clock, damage)
+        plugins: _Plugins = policies.add(RESOURCE_PLUGIN, partial(PluginRunner, deps))
         lease_watched = process.spawn("finding the Lease", lease.watch(options.namespace))
 
-        async def talk_through_leases() -> None:
+        async def report_and_explain() -> None:
             await lease_watched
             home = lease.namespace
             explainer = Explainer(client, policies, agent_of(cache.name), clock, home=home, namespaces=[home])
@@ -84,7 +84,7 @@ async def serve(options: Options, process: Process, client: Client) -> None:
         await serve_health(process, options.host, options.health_port)
         process.spawn("events", events.run())
         process.spawn("advertising", advertiser.run())
-        process.spawn("reporting", talk_through_leases())
+        process.spawn("reporting", report_and_explain())
         process.spawn("starting", _start_deciding(process, cache, loop, events, damage))
         ticking = process.spawn("ticks", loop.run(process.stopping))
 
@@ -104,25 +104,27 @@ async def serve_health(process: Process, host: str, port: int | None, default_po
         log.warning("%s; going on without /metrics and /healthz, so give --health-port for those", error)
 
 
-def _open(options: Options, metrics: AgentMetrics, clock: Clock) -> tuple[Cgroups, Ledger, list[str]]:
+def _open(
+    options: AgentOptions, metrics: AgentMetrics, clock: Clock
+) -> tuple[Cgroups, OriginalValues, list[str]]:
     try:
         cgroups = Cgroups(options.cgroup_root)
-        folder = StateFolder(options.state_dir)
-        ledger = Ledger(cgroups, folder, metrics, clock)
+        state_dir = StateDir(options.state_dir)
+        originals = OriginalValues(cgroups, state_dir, metrics, clock)
     except OSError as error:
         raise CannotStart(f"cannot read --cgroup-root {options.cgroup_root}: {error.strerror}") from error
-    except Refused as error:
+    except StateDirError as error:
         raise CannotStart(str(error)) from error
-    damage = [f"The corrupt {line}." for line in folder.damage]
-    if ledger.lost:
+    damage = [f"The corrupt {line}." for line in state_dir.damage]
+    if originals.lost:
         damage.append("No copy of the checkpoint was left, so originals are worked out from the pods' specs.")
     for line in damage:
         log.error(line)
-    return cgroups, ledger, damage
+    return cgroups, originals, damage
 
 
 async def _start_deciding(
-    process: Process, cache: Cache, loop: Loop, events: Events, damage: list[str]
+    process: Process, cache: NodeCache, loop: TickLoop, events: Events, damage: list[str]
 ) -> None:
     await process.until_ready()
     log.info("ready")
@@ -137,7 +139,7 @@ def _log_crash(policy: str, error: Exception) -> None:
     log.error("internal error", exc_info=error, extra={"policy": policy})
 
 
-def _report(node: str, plugins: _Plugins, loop: Loop, advertiser: Advertiser) -> AgentReport:
+def _report(node: str, plugins: _Plugins, loop: TickLoop, advertiser: Advertiser) -> AgentReport:
     reports = {}
     for key, uid in sorted(plugins.uids().items()):
         runner, outcome = plugins.runners.get(key), plugins.outcome(key)
@@ -150,3 +152,6 @@ def _report(node: str, plugins: _Plugins, loop: Loop, advertiser: Advertiser) ->
             message = shorten(outcome.message, 300)
             reports[uid] = PolicyReport(reason=outcome.reason, message=message, stalled=True)
     return AgentReport(node=node, policies=reports, restored=loop.restored and advertiser.settled)
+
+
+Options = AgentOptions  # old name

@@ -6,12 +6,12 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 from prometheus_client.metrics_core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from rheostat.node.arbiter import Seat
+from rheostat.node.arbiter import PluginState
 
 
 class AgentMetrics(Collector):
     def __init__(self, registry: CollectorRegistry) -> None:
-        self.seats: Mapping[str, Seat] = {}
+        self.plugins: Mapping[str, PluginState] = {}
         buckets = (0.01, 0.03, 0.1, 0.3, 1, 3)
         self.tick_seconds = Histogram(
             "rheostat_agent_tick_seconds", "How long a tick takes.", buckets=buckets, registry=registry
@@ -43,11 +43,13 @@ class AgentMetrics(Collector):
             labels=["policy", "dry_run"],
         )
         families: dict[str, Metric] = {}
-        for name, seat in self.seats.items():
-            if seat.decision is None:
+        for name, plugin in self.plugins.items():
+            if plugin.decision is None:
                 continue
-            asked.add_metric([name, str(seat.policy.spec.dry_run).lower()], len(seat.decision.allocations))
-            for series in seat.decision.series if seat.acts else ():
+            asked.add_metric(
+                [name, str(plugin.policy.spec.dry_run).lower()], len(plugin.decision.allocations)
+            )
+            for series in plugin.decision.series if plugin.is_active else ():
                 if series.name not in families:
                     families[series.name] = Metric(series.name, f"From ResourcePlugin {name}.", "gauge")
                 families[series.name].add_sample(series.name, dict(series.labels), series.value)

@@ -8,25 +8,25 @@ import aiohttp
 
 from rheostat.api.durations import format_duration
 from rheostat.api.status import Problem, Waiting
-from rheostat.node.plugin import Question
+from rheostat.node.plugin import ForecastRequest
 
 _ANSWER_LIMIT = 64 * 1024
 
 
 async def ask(
-    session: aiohttp.ClientSession, question: Question, node: str, timeout: float
+    session: aiohttp.ClientSession, forecast_request: ForecastRequest, node: str, timeout: float
 ) -> float | Problem:
     """Neither the URL nor the answer is quoted in a failure, since that ends up in status."""
     body = {
-        "name": question.name,
+        "name": forecast_request.name,
         "node": node,
-        "horizonSeconds": question.horizon,
-        "samples": [{"time": round(at, 3), "value": value} for at, value in question.history],
+        "horizonSeconds": forecast_request.horizon,
+        "samples": [{"time": round(at, 3), "value": value} for at, value in forecast_request.history],
     }
     try:
         async with (
             asyncio.timeout(timeout),
-            session.post(question.url, json=body, allow_redirects=False) as reply,
+            session.post(forecast_request.url, json=body, allow_redirects=False) as reply,
         ):
             if reply.status != 200:
                 return _failed(f"answered with status {reply.status}")

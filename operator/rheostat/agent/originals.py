@@ -4,66 +4,76 @@ import contextlib
 import logging
 from collections.abc import Iterator, Mapping
 
-from rheostat.agent.cgroup_files import knobs
+from rheostat.agent.cgroup_files import cgroup_files
 from rheostat.agent.cgroups import Cgroups, read
-from rheostat.agent.checkpoint import Checkpoint, File, Original, StateFolder
+from rheostat.agent.checkpoint import Checkpoint, FileKey, Original, StateDir
 from rheostat.agent.metrics import AgentMetrics
-from rheostat.node.allocations import ENFORCED, POD_ONLY, Requests
+from rheostat.node.allocations import ENFORCED, POD_ONLY, AllocationMap
 from rheostat.node.cpu import Pins
 from rheostat.node.plan import CPUSET
-from rheostat.node.state import NodeState, Sizing
+from rheostat.node.state import NodeState, Resources
 from rheostat.runtime.clock import Clock
 
 log = logging.getLogger(__name__)
 
-_LAZY_SAVE = 10.0
+_SAVE_INTERVAL = 10.0
 """Seconds for which a quota that merely moved may stay unsaved."""
 
 
-class Ledger:
-    def __init__(self, cgroups: Cgroups, folder: StateFolder, metrics: AgentMetrics, clock: Clock) -> None:
-        loaded = folder.load()
-        self.knobs = knobs(cgroups)
+class OriginalValues:
+    def __init__(self, cgroups: Cgroups, state_dir: StateDir, metrics: AgentMetrics, clock: Clock) -> None:
+        loaded = state_dir.load()
+        self.cgroup_files = cgroup_files(cgroups)
         self.lost = loaded is None
         start = loaded or Checkpoint()
-        self.originals: dict[File, Original] = dict(start.originals)
-        self.requests: Mapping[str, Requests] = start.requests
+        self.files: dict[FileKey, Original] = dict(start.originals)
+        self.allocations: Mapping[str, AllocationMap] = start.allocations
         self.pins: Pins = start.pins
         self.failure: str | None = None
         """Why the last save failed."""
         self._cgroups = cgroups
-        self._folder = folder
-        self._saved = None if folder.damage or self.lost else start
+        self._state_dir = state_dir
+        self._saved = None if state_dir.damage or self.lost else start
         self._saved_at = clock.monotonic()
         self._metrics = metrics
         self._clock = clock
-        metrics.changed_files.set_function(lambda: len(self.originals))
-        metrics.corrupt_checkpoints.set(len(folder.damage))
+        metrics.changed_files.set_function(lambda: len(self.files))
+        metrics.corrupt_checkpoints.set(len(state_dir.damage))
 
-    def path(self, file: File) -> str | None:
-        cgroup, knob = self._cgroups.find(file.pod, file.container_id), self.knobs[file.resource]
-        return cgroup and self._cgroups.path(knob.controller, cgroup, knob.file)
+    def path(self, file: FileKey) -> str | None:
+        cgroup, cgroup_file = (
+            self._cgroups.find(file.pod, file.container_id),
+            self.cgroup_files[file.resource],
+        )
+        return cgroup and self._cgroups.path(cgroup_file.controller, cgroup, cgroup_file.file)
 
     def follow(self, state: NodeState) -> None:
         """Catches up with resizes, and with the loss of the checkpoint."""
-        sizings = dict(_sizings(state))
+        resources_by_cgroup = dict(_resources_by_cgroup(state))
         if self.lost and self._cgroups.kubepods:
-            self._presume(sizings, with_cpusets=not state.topology.static_manager)
+            self._guess_originals(resources_by_cgroup, with_cpusets=not state.topology.static_manager)
             self.lost = False
-        for file, original in self.originals.items():
-            sizing, knob = sizings.get((file.pod, file.container_id)), self.knobs[file.resource]
-            if sizing and (basis := knob.basis(sizing)) != original.basis and (path := self.path(file)):
+        for file, original in self.files.items():
+            resources, cgroup_file = (
+                resources_by_cgroup.get((file.pod, file.container_id)),
+                self.cgroup_files[file.resource],
+            )
+            if (
+                resources
+                and (basis := cgroup_file.basis(resources)) != original.basis
+                and (path := self.path(file))
+            ):
                 with contextlib.suppress(OSError, ValueError):
-                    text = knob.resized(original.text, original.basis, basis, path)
-                    self.originals[file] = original._replace(text=text, basis=basis)
+                    text = cgroup_file.resized(original.text, original.basis, basis, path)
+                    self.files[file] = original._replace(text=text, basis=basis)
 
-    def admit(self, fresh: Mapping[File, Original]) -> bool:
+    def admit(self, fresh: Mapping[FileKey, Original]) -> bool:
         """Whether these files may now be changed: only once their originals are on disk."""
-        self.originals |= fresh
+        self.files |= fresh
         if self.save():
             return True
         for file in fresh:
-            del self.originals[file]
+            del self.files[file]
         return False
 
     def save_if_due(self) -> None:
@@ -72,8 +82,8 @@ class Ledger:
             return
         if (
             saved is None
-            or self._clock.monotonic() - self._saved_at > _LAZY_SAVE
-            or _gist(now) != _gist(saved)
+            or self._clock.monotonic() - self._saved_at > _SAVE_INTERVAL
+            or _essentials(now) != _essentials(saved)
         ):
             self.save()
 
@@ -83,34 +93,36 @@ class Ledger:
             return False
         checkpoint = self._checkpoint()
         try:
-            self._folder.save(checkpoint)
+            self._state_dir.save(checkpoint)
         except OSError as error:
             self._metrics.checkpoint_failures.inc()
             if self.failure != error.strerror:
-                log.error("cannot write the checkpoint in %s: %s", self._folder.path, error.strerror)
+                log.error("cannot write the checkpoint in %s: %s", self._state_dir.path, error.strerror)
             self.failure = error.strerror
             return False
         self._saved, self._saved_at, self.failure = checkpoint, self._clock.monotonic(), None
         return True
 
     def _checkpoint(self) -> Checkpoint:
-        return Checkpoint(dict(self.originals), self.requests, self.pins)
+        return Checkpoint(dict(self.files), self.allocations, self.pins)
 
-    def _presume(self, sizings: Mapping[tuple[str, str], Sizing], *, with_cpusets: bool) -> None:
+    def _guess_originals(
+        self, resources_by_cgroup: Mapping[tuple[str, str], Resources], *, with_cpusets: bool
+    ) -> None:
         """Takes what the kubelet would have written as the original, or our own caps would pass for it."""
         not_for_containers = POD_ONLY if with_cpusets else (*POD_ONLY, CPUSET)
-        for (pod, container_id), sizing in sizings.items():
+        for (pod, container_id), resources in resources_by_cgroup.items():
             skipped = not_for_containers if container_id else (CPUSET,)
-            for resource, knob in self.knobs.items():
-                file = File(pod, container_id, resource)
+            for resource, cgroup_file in self.cgroup_files.items():
+                file = FileKey(pod, container_id, resource)
                 if resource not in skipped and (path := self.path(file)):
                     with contextlib.suppress(OSError, ValueError):
                         current = read(path)
-                        if (text := knob.presumed(current, sizing, path)) != current:
-                            self.originals[file] = Original(text, knob.basis(sizing), current)
+                        if (text := cgroup_file.guess_original(current, resources, path)) != current:
+                            self.files[file] = Original(text, cgroup_file.basis(resources), current)
 
 
-def _sizings(state: NodeState) -> Iterator[tuple[tuple[str, str], Sizing]]:
+def _resources_by_cgroup(state: NodeState) -> Iterator[tuple[tuple[str, str], Resources]]:
     for pod in state.pods.values():
         if not pod.protected:
             yield (pod.cgroup_uid, ""), pod.actual
@@ -119,14 +131,14 @@ def _sizings(state: NodeState) -> Iterator[tuple[tuple[str, str], Sizing]]:
                     yield (pod.cgroup_uid, container.id), container.actual
 
 
-def _gist(checkpoint: Checkpoint) -> object:
+def _essentials(checkpoint: Checkpoint) -> object:
     """All but the amounts that move with the load."""
     return (
         {file: original[:2] for file, original in checkpoint.originals.items()},
         {
-            (owner, slot): None if slot.resource in ENFORCED else value
-            for owner, requests in checkpoint.requests.items()
-            for slot, value in requests.items()
+            (owner, key): None if key.resource in ENFORCED else value
+            for owner, allocations in checkpoint.allocations.items()
+            for key, value in allocations.items()
         },
         checkpoint.pins,
     )

@@ -17,11 +17,11 @@ from rheostat.api.durations import format_duration
 from rheostat.api.errors import field_path
 from rheostat.api.resource_plugin import Custom
 from rheostat.api.status import ProblemError, Stalled, Waiting, shorten
-from rheostat.node.allocations import Requests
-from rheostat.node.arbiter import Round
-from rheostat.node.plugin import Decision
-from rheostat.node.state import Target
-from rheostat.node.view import View
+from rheostat.node.allocations import AllocationMap
+from rheostat.node.arbiter import NodeDecision
+from rheostat.node.plugin import PluginDecision
+from rheostat.node.state import CgroupRef
+from rheostat.node.view import NodeView
 from rheostat.plugins.interface import contents, opened
 
 log = logging.getLogger(__name__)
@@ -29,12 +29,12 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 ENTRY_POINTS = "rheostat.plugins"
-_MOST_THREADS = 4
+_MAX_THREADS = 4
 """For one policy. Python cannot end a thread, so a plugin that always hangs would otherwise pile them up."""
-_MOST_FORECASTS = 64
+_MAX_FORECASTS = 64
 
 
-class Hosted:
+class PluginHost:
     """Its methods raise `Problem`, after which only `close` may be called."""
 
     def __init__(self, policy: str, settings: Custom, timeout: float) -> None:
@@ -46,19 +46,19 @@ class Hosted:
 
     async def start(self) -> None:
         name = f"plugin {self._policy}"
-        if sum(thread.name == name for thread in threading.enumerate()) >= _MOST_THREADS:
-            message = f"the plugin is stuck in {_MOST_THREADS} calls, and is tried again when one returns"
+        if sum(thread.name == name for thread in threading.enumerate()) >= _MAX_THREADS:
+            message = f"the plugin is stuck in {_MAX_THREADS} calls, and is tried again when one returns"
             raise ProblemError(Waiting("TimedOut", message))
         threading.Thread(target=self._serve, name=name, daemon=True).start()
         await self._call("start", self._construct)
 
-    async def decide(self, decided: Round, held: Requests) -> Decision:
+    async def decide(self, decided: NodeDecision, held: AllocationMap) -> PluginDecision:
         node, allocations = _snapshot(decided.view), opened(self._policy, held, decided.grants)
 
-        def call() -> Decision:
+        def call() -> PluginDecision:
             assert self._plugin is not None
             forecasts = _checked(self._plugin.decide(node, allocations) or {})
-            return Decision(contents(allocations), forecasts)
+            return PluginDecision(contents(allocations), forecasts)
 
         return await self._call("decide", call)
 
@@ -119,12 +119,12 @@ def _check_config(schema: Mapping[str, Any], config: Mapping[str, Any]) -> None:
 
 
 def _checked(forecasts: Mapping[str, float]) -> dict[str, float]:
-    if len(forecasts) > _MOST_FORECASTS or not all(name.isidentifier() for name in forecasts):
-        raise ValueError(f"decide may return up to {_MOST_FORECASTS} numbers, named as identifiers")
+    if len(forecasts) > _MAX_FORECASTS or not all(name.isidentifier() for name in forecasts):
+        raise ValueError(f"decide may return up to {_MAX_FORECASTS} numbers, named as identifiers")
     return {name: float(value) for name, value in forecasts.items() if math.isfinite(value)}
 
 
-def _snapshot(view: View) -> plugins.Node:
+def _snapshot(view: NodeView) -> plugins.Node:
     state = view.state
     pods = [
         plugins.Pod(
@@ -135,13 +135,13 @@ def _snapshot(view: View) -> plugins.Node:
             annotations=dict(pod.view["metadata"]["annotations"]),
             level=view.levels[uid],
             requests=pod.actual.requests,
-            usage=view.usage(Target(uid)),
+            usage=view.usage(CgroupRef(uid)),
             containers=[
                 plugins.Container(
-                    name=name, requests=each.actual.requests, usage=view.usage(Target(uid, name))
+                    name=name, requests=container.actual.requests, usage=view.usage(CgroupRef(uid, name))
                 )
-                for name, each in pod.containers.items()
-                if not each.finished
+                for name, container in pod.containers.items()
+                if not container.finished
             ],
         )
         for uid, pod in state.pods.items()

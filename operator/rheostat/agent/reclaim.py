@@ -4,15 +4,15 @@ import asyncio
 import logging
 from collections.abc import Mapping, Sequence
 
-from rheostat.agent.cache import Cache
-from rheostat.agent.loop import Loop
+from rheostat.agent.cache import NodeCache
+from rheostat.agent.loop import TickLoop
 from rheostat.agent.metrics import AgentMetrics
 from rheostat.api.base import Key
 from rheostat.api.status import Problem, Waiting
 from rheostat.kube.client import ApiError, Client
 from rheostat.kube.resources import NODES, PODS
 from rheostat.kube.waiting import Backoff, Trigger
-from rheostat.node.state import RECLAIMED_RESOURCES, Pod
+from rheostat.node.state import RECLAIMED_RESOURCES, NodePod
 from rheostat.runtime.events import Events, Subject
 
 log = logging.getLogger(__name__)
@@ -21,8 +21,8 @@ log = logging.getLogger(__name__)
 class Advertiser:
     """Compares with the Node as it is watched, since a kubelet that restarts zeroes extended resources."""
 
-    def __init__(self, client: Client, cache: Cache, loop: Loop) -> None:
-        self.trouble: Problem | None = None
+    def __init__(self, client: Client, cache: NodeCache, loop: TickLoop) -> None:
+        self.problem: Problem | None = None
         self._client = client
         self._cache = cache
         self._loop = loop
@@ -39,7 +39,7 @@ class Advertiser:
         while True:
             await self._trigger.wait()
             if self.settled:
-                self.trouble = None
+                self.problem = None
                 continue
             wanted = self._wanted()
             amounts = {name: str(wanted[name]) if name in wanted else None for name in RECLAIMED_RESOURCES}
@@ -49,12 +49,12 @@ class Advertiser:
                 backoff.reset()
             except ApiError as error:
                 log.warning("cannot advertise reclaimed resources: %s", error)
-                self.trouble = Waiting("AdvertiseFailed", f"cannot write the Node's status: {error}")
+                self.problem = Waiting("AdvertiseFailed", f"cannot write the Node's status: {error}")
             await asyncio.sleep(backoff.delay())
 
     def _wanted(self) -> Mapping[str, int]:
         last = self._loop.last
-        return {} if last is None or self._loop.restoring else last.round.advertise
+        return {} if last is None or self._loop.restoring else last.decision.advertise
 
 
 class Evictor:
@@ -63,8 +63,8 @@ class Evictor:
         self._events = events
         self._attempts = metrics.evictions
 
-    async def evict_one(self, policy: str, pods: Sequence[Pod]) -> Problem | None:
-        trouble = None
+    async def evict_one(self, policy: str, pods: Sequence[NodePod]) -> Problem | None:
+        problem = None
         for pod in pods:
             eviction = {
                 "apiVersion": "policy/v1",
@@ -79,7 +79,7 @@ class Evictor:
                 if error.not_found or error.conflict:
                     return None  # The pod is already gone, which may have freed enough.
                 self._attempts.labels("refused").inc()
-                trouble = trouble or Waiting("EvictionRefused", f"cannot evict pod {pod}: {error}")
+                problem = problem or Waiting("EvictionRefused", f"cannot evict pod {pod}: {error}")
                 if not error.status or error.status > 500:
                     break  # After a timeout or a gateway error, the pod may have been evicted anyway.
             else:
@@ -89,4 +89,4 @@ class Evictor:
                 subject = Subject("v1", "Pod", Key(pod.namespace, pod.name), pod.uid)
                 self._events.post(subject, "Evicted", message, warning=True)
                 return None
-        return trouble
+        return problem

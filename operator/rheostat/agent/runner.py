@@ -10,19 +10,19 @@ from typing import Any
 import aiohttp
 
 from rheostat.agent import model_server
-from rheostat.agent.loop import Loop, Tick
-from rheostat.agent.plugin_host import Hosted
+from rheostat.agent.loop import Tick, TickLoop
+from rheostat.agent.plugin_host import PluginHost
 from rheostat.agent.reclaim import Advertiser, Evictor
 from rheostat.api.agent_report import NOT_SELECTED, PolicyReport
 from rheostat.api.explanation import Cell, Explanation
 from rheostat.api.resource_plugin import Custom, ResourcePlugin
 from rheostat.api.status import Problem, ProblemError, Ready, Stalled, shorten
 from rheostat.kube.waiting import Trigger
-from rheostat.node.allocations import ENFORCED, Requests, Slot
-from rheostat.node.arbiter import Board, Seat
+from rheostat.node.allocations import ENFORCED, AllocationKey, AllocationMap
+from rheostat.node.arbiter import Arbiter, PluginState
 from rheostat.node.plan import CPUSET
-from rheostat.node.plugin import UNKNOWN, Decision
-from rheostat.node.policy import Policy
+from rheostat.node.plugin import UNKNOWN, PluginDecision
+from rheostat.node.policy import CompiledPlugin
 from rheostat.node.state import NodeState
 from rheostat.runtime.clock import Clock
 from rheostat.runtime.debounce import Debounce
@@ -30,16 +30,16 @@ from rheostat.runtime.runner import Applied, Runner
 
 log = logging.getLogger(__name__)
 
-_PATIENCE = 3.0
+_UNKNOWN_DEBOUNCE = 3.0
 """Seconds, beyond an interval, for which an unknown value goes unreported: every new pod's usage is one."""
 _EVICTION_PAUSE = 5.0
 Rows = list[dict[str, Cell]]
 
 
 @dataclass(frozen=True)
-class Services:
-    board: Board
-    loop: Loop
+class PluginDependencies:
+    arbiter: Arbiter
+    loop: TickLoop
     advertiser: Advertiser
     evictor: Evictor
     session: aiohttp.ClientSession
@@ -48,196 +48,201 @@ class Services:
 
 
 class PluginRunner(Runner):
-    def __init__(self, services: Services, applied: Applied[ResourcePlugin, Policy]) -> None:
+    def __init__(self, deps: PluginDependencies, applied: Applied[ResourcePlugin, CompiledPlugin]) -> None:
         self.report: PolicyReport | None = None
-        self._services = services
-        self._board, self._loop = services.board, services.loop
+        self._deps = deps
+        self._arbiter, self._loop = deps.arbiter, deps.loop
         self._applied = applied
-        self._turn = Trigger()
-        self._reseated = Trigger()
+        self._decided = Trigger()
+        self._restart = Trigger()
         self._unknown = Debounce()
         self._loop.ticks.subscribe(self._ticked, None)
         self.edited()
 
     def edited(self) -> None:
-        self._seat = self._board.put(self._applied.policy)
+        self._plugin = self._arbiter.put(self._applied.policy)
         self._running = False
-        self._turn_at: float | None = None
-        self._trouble: Problem | None = None
-        self._reseated()
+        self._decided_at: float | None = None
+        self._problem: Problem | None = None
+        self._restart()
         self._loop.trigger()
 
     def close(self) -> None:
         self._loop.ticks.unsubscribe(self._ticked)
-        self._board.remove(self._seat.policy.name)
+        self._arbiter.remove(self._plugin.policy.name)
         self._loop.trigger()
 
     def explain(self) -> Explanation:
-        return explain(self._seat, self._loop, self.report, self._services.notes)
+        return _explain(self._plugin, self._loop, self.report, self._deps.notes)
 
     def _ticked(self) -> None:
-        seat, tick = self._seat, self._loop.last
-        if tick is None or tick.round.seats.get(seat.policy.name) is not seat:
+        plugin, tick = self._plugin, self._loop.last
+        if tick is None or tick.decision.plugins.get(plugin.policy.name) is not plugin:
             return  # The policy was applied or edited while this tick ran.
-        if self._running != (running := seat.barred is None):
-            self._running, self._trouble = running, None
-            self._reseated()
-        if running and seat.turn_at != self._turn_at:
-            self._turn_at = seat.turn_at
-            self._turn()
-        self._settle(seat, tick)
+        if self._running != (running := plugin.blocked is None):
+            self._running, self._problem = running, None
+            self._restart()
+        if running and plugin.decided_at != self._decided_at:
+            self._decided_at = plugin.decided_at
+            self._decided()
+        self._report(plugin, tick)
 
     async def run(self) -> None:
         while True:
-            work = asyncio.create_task(self._work(self._seat))
-            reseated = asyncio.create_task(self._reseated.wait())
+            work = asyncio.create_task(self._work(self._plugin))
+            restart = asyncio.create_task(self._restart.wait())
             try:
-                await asyncio.wait([work, reseated], return_when=asyncio.FIRST_COMPLETED)
+                await asyncio.wait([work, restart], return_when=asyncio.FIRST_COMPLETED)
                 if work.done():
                     work.result()
             finally:
                 work.cancel()
-                reseated.cancel()
+                restart.cancel()
 
-    def _settle(self, seat: Seat, tick: Tick) -> None:
-        trouble = seat.barred or self._trouble or tick.troubles.get(seat.policy.name)
-        if seat.acts and seat.decision and seat.decision.advertise is not None:
-            trouble = trouble or self._services.advertiser.trouble
-        unknown = trouble is not None and trouble.reason == UNKNOWN
-        delay = _PATIENCE + seat.policy.spec.interval
-        remaining = self._unknown.remaining(self._services.clock.monotonic(), unknown, delay)
-        if (unknown and remaining) or (trouble is None and seat.decision is None):
+    def _report(self, plugin: PluginState, tick: Tick) -> None:
+        problem = plugin.blocked or self._problem or tick.problems.get(plugin.policy.name)
+        if plugin.is_active and plugin.decision and plugin.decision.advertise is not None:
+            problem = problem or self._deps.advertiser.problem
+        unknown = problem is not None and problem.reason == UNKNOWN
+        delay = _UNKNOWN_DEBOUNCE + plugin.policy.spec.interval
+        remaining = self._unknown.remaining(self._deps.clock.monotonic(), unknown, delay)
+        if (unknown and remaining) or (problem is None and plugin.decision is None):
             return
         report = PolicyReport(
             generation=self._applied.resource.metadata.generation,
-            reason=trouble.reason if trouble else "",
-            message=shorten(trouble.message, 300) if trouble else "",
-            stalled=isinstance(trouble, Stalled),
+            reason=problem.reason if problem else "",
+            message=shorten(problem.message, 300) if problem else "",
+            stalled=isinstance(problem, Stalled),
         )
         if report != self.report and report.reason not in ("", NOT_SELECTED):
-            log.warning(report.message, extra={"policy": seat.policy.name, "reason": report.reason})
+            log.warning(report.message, extra={"policy": plugin.policy.name, "reason": report.reason})
         self.report = report
-        self._applied.report(trouble or Ready("Running", "the plugin runs on this node"))
+        self._applied.report(problem or Ready("Running", "the plugin runs on this node"))
 
-    async def _next_turn(self, seat: Seat) -> Tick:
+    async def _next_decision(self, plugin: PluginState) -> Tick:
         while True:
-            await self._turn.wait()
-            if seat is self._seat and self._running and (tick := self._loop.last):
+            await self._decided.wait()
+            if plugin is self._plugin and self._running and (tick := self._loop.last):
                 return tick
 
-    async def _work(self, seat: Seat) -> None:
-        if seat.policy.spec.custom is not None:
-            await self._host(seat, seat.policy.spec.custom)
+    async def _work(self, plugin: PluginState) -> None:
+        if plugin.policy.spec.custom is not None:
+            await self._host(plugin, plugin.policy.spec.custom)
         while True:
-            await self._follow_up(seat, await self._next_turn(seat))
+            await self._follow_up(plugin, await self._next_decision(plugin))
 
-    async def _follow_up(self, seat: Seat, tick: Tick) -> None:
-        services, decision, state = self._services, seat.decision or Decision(), tick.round.view.state
-        if decision.question is not None:
-            timeout = seat.policy.spec.init_timeout
-            answer = await model_server.ask(services.session, decision.question, state.name, timeout)
-            seat.plugin.answered(answer)
-        if decision.evict and seat.acts:
+    async def _follow_up(self, plugin: PluginState, tick: Tick) -> None:
+        deps, decision, state = self._deps, plugin.decision or PluginDecision(), tick.decision.view.state
+        if decision.forecast_request is not None:
+            timeout = plugin.policy.spec.init_timeout
+            answer = await model_server.ask(deps.session, decision.forecast_request, state.name, timeout)
+            plugin.builtin.set_forecast(answer)
+        if decision.evict and plugin.is_active:
             pods = [state.pods[uid] for uid in decision.evict if uid in state.pods]
-            self._trouble = await services.evictor.evict_one(seat.policy.name, pods)
+            self._problem = await deps.evictor.evict_one(plugin.policy.name, pods)
             await asyncio.sleep(_EVICTION_PAUSE)
         else:
-            self._trouble = None
+            self._problem = None
 
-    async def _host(self, seat: Seat, settings: Custom) -> None:
+    async def _host(self, plugin: PluginState, settings: Custom) -> None:
         """Ends only by raising, and the controller then calls `run` again after a delay."""
-        await self._next_turn(seat)
-        hosted = Hosted(seat.policy.name, settings, seat.policy.spec.init_timeout)
+        await self._next_decision(plugin)
+        host = PluginHost(plugin.policy.name, settings, plugin.policy.spec.init_timeout)
         try:
-            await hosted.start()
-            self._turn()
+            await host.start()
+            self._decided()
             while True:
-                tick = await self._next_turn(seat)
-                held, first = self._board.held(seat), seat.decision is None
-                decision = await hosted.decide(tick.round, held)
-                self._board.accept(seat, decision)
-                self._trouble = None
+                tick = await self._next_decision(plugin)
+                held, first = self._arbiter.held(plugin), plugin.decision is None
+                decision = await host.decide(tick.decision, held)
+                self._arbiter.accept(plugin, decision)
+                self._problem = None
                 if first or _enforced(decision.allocations) != _enforced(held):
                     self._loop.trigger()
         except ProblemError as error:
-            self._trouble = error.problem
-            self._board.accept(seat, Decision(self._board.held(seat)))  # Its forecasts go; its caps stay.
+            self._problem = error.problem
+            self._arbiter.accept(
+                plugin, PluginDecision(self._arbiter.held(plugin))
+            )  # Its forecasts go; its caps stay.
             raise
         finally:
-            hosted.close()
+            host.close()
 
 
-def _enforced(requests: Requests) -> Requests:
-    return {slot: value for slot, value in requests.items() if slot.resource in ENFORCED}
+def _enforced(allocations: AllocationMap) -> AllocationMap:
+    return {key: value for key, value in allocations.items() if key.resource in ENFORCED}
 
 
-def explain(seat: Seat, loop: Loop, report: PolicyReport | None, notes: Sequence[str]) -> Explanation:
+def _explain(
+    plugin: PluginState, loop: TickLoop, report: PolicyReport | None, notes: Sequence[str]
+) -> Explanation:
     tick = loop.last
     if tick is None:
         return Explanation(["The agent is waiting for the API server, and keeps what was in force.", *notes])
-    view, decision = tick.round.view, seat.decision or Decision()
-    state, figures = view.state, view.bindings()
-    summary = [f"On node {state.name}, {_standing(seat, loop, report)}.", *notes]
+    view, decision = tick.decision.view, plugin.decision or PluginDecision()
+    state, levels = view.state, view.bindings()["levels"]
+    summary = [
+        f"On node {state.name}, the {plugin.policy.type} plugin {_describe_state(plugin, loop, report)}.",
+        *notes,
+    ]
     if victims := [str(state.pods[uid]) for uid in decision.evict if uid in state.pods]:
         summary.append(f"evictWhen holds, and pod {victims[0]} is the first of {len(victims)} to go.")
     values = {
-        **decision.figures,
+        **decision.values,
         **{f"forecast.{name}": value for name, value in decision.forecasts.items()},
         **(decision.advertise or {}),
     }
     tables: dict[str, Rows] = {
         "Values": [{"name": name, "value": value} for name, value in values.items()],
         "Levels": [
-            {"level": level, "pods": sum(each == level for each in view.levels.values())}
+            {"level": level, "pods": sum(actual == level for actual in view.levels.values())}
             | {
                 resource + name.title(): of[resource].get(name)
                 for resource in of
                 for name in ("usage", "requests")
             }
-            for level, of in figures["levels"].items()
+            for level, of in levels.items()
         ],
         "Asked for": [
-            _where(state, slot) | {"value": _cell(value)}
-            for slot, value in decision.allocations.items()
-            if state.has(slot.target)
+            _where(state, key) | {"value": _cell(value)}
+            for key, value in decision.allocations.items()
+            if state.has(key.ref)
         ],
         "Allocations": _allocations(tick),
         "Series": [
-            {"name": each.name, "labels": _cell(each.labels), "value": each.value} for each in decision.series
+            {"name": series.name, "labels": _cell(series.labels), "value": series.value}
+            for series in decision.series
         ],
     }
     return Explanation(summary, {title: rows for title, rows in tables.items() if rows})
 
 
-def _standing(seat: Seat, loop: Loop, report: PolicyReport | None) -> str:
-    plugin = f"the {seat.policy.type} plugin"
+def _describe_state(plugin: PluginState, loop: TickLoop, report: PolicyReport | None) -> str:
     if loop.restoring:
-        return f"{plugin} is off: the agent was asked to restore everything"
+        return "is off: the agent was asked to restore everything"
     if report is None:
-        return f"{plugin} is starting"
+        return "is starting"
     if report.reason:
-        return f"{plugin} reports {report.reason}: {report.message}"
-    return (
-        f"{plugin} is a dry run, and changes nothing" if seat.policy.spec.dry_run else f"{plugin} is running"
-    )
+        return f"reports {report.reason}: {report.message}"
+    return "is a dry run, and changes nothing" if plugin.policy.spec.dry_run else "is running"
 
 
 def _allocations(tick: Tick) -> Rows:
-    view, rows = tick.round.view, []
-    settings = {slot: grant for slot, grant in tick.plan.settings.items() if grant.value is not None}
-    for slot, grant in {**tick.round.grants, **settings}.items():
-        file = tick.enforcement.files.get(slot)
-        if file or slot.resource != CPUSET:
+    view, rows = tick.decision.view, []
+    settings = {key: grant for key, grant in tick.plan.settings.items() if grant.value is not None}
+    for key, grant in {**tick.decision.grants, **settings}.items():
+        file = tick.enforcement.files.get(key)
+        if file or key.resource != CPUSET:
             rows.append(
-                _where(view.state, slot)
-                | {"level": view.levels[slot.pod], "value": _cell(grant.value), "owner": grant.owner}
+                _where(view.state, key)
+                | {"level": view.levels[key.pod], "value": _cell(grant.value), "owner": grant.owner}
                 | {"written": file.wanted if file else "", "original": file.text if file else ""}
             )
     return sorted(rows, key=lambda row: (str(row["pod"]), str(row["container"]), str(row["resource"])))
 
 
-def _where(state: NodeState, slot: Slot) -> dict[str, Cell]:
-    return {"pod": str(state.pods[slot.pod]), "container": slot.container, "resource": slot.resource}
+def _where(state: NodeState, key: AllocationKey) -> dict[str, Cell]:
+    return {"pod": str(state.pods[key.pod]), "container": key.container, "resource": key.resource}
 
 
 def _cell(value: Any) -> Cell:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rheostat.agent.cgroups import Cgroups, read
-from rheostat.node.state import Pod, Target, Usage
+from rheostat.node.state import CgroupRef, Pod, Usage
 from rheostat.runtime.clock import Clock
 
 _WINDOW = 0.9
@@ -28,11 +28,11 @@ class _Counters(NamedTuple):
 @dataclass(frozen=True)
 class Measurements:
     node: Usage
-    used: dict[Target, Usage]
+    used: dict[CgroupRef, Usage]
     cpu_outside_pods: float | None
 
 
-class Meter:
+class UsageReader:
     def __init__(self, cgroups: Cgroups, clock: Clock, proc: Path = Path("/proc")) -> None:
         self._cgroups = cgroups
         self._proc = proc
@@ -47,7 +47,7 @@ class Meter:
         started = self._now()
         self._active_cache.clear()
         node = self._node()
-        used: dict[Target, Usage] = {}
+        used: dict[CgroupRef, Usage] = {}
         seen, pods_cache = {_NODE}, 0.0
         for pod in pods:
             if (cgroup := self._cgroups.find(pod.cgroup_uid)) is None:
@@ -59,10 +59,10 @@ class Meter:
                 is_up = container.running and container.id
                 if is_up and (child := self._cgroups.find(pod.cgroup_uid, container.id)):
                     seen.add(child)
-                    part = used[Target(pod.uid, container.name)] = self._usage(child)
+                    part = used[CgroupRef(pod.uid, container.name)] = self._usage(child)
                     if part.throttled and part.throttled > (whole.throttled or 0):
                         whole = whole._replace(throttled=part.throttled)
-            used[Target(pod.uid)] = whole
+            used[CgroupRef(pod.uid)] = whole
         for cgroup in self._history.keys() - seen:
             del self._history[cgroup]
         if node.memory is not None and _NODE not in self._active_cache:
@@ -70,9 +70,9 @@ class Meter:
             node = node._replace(memory=node.memory + pods_cache)
         return Measurements(node, used, self._outside_pods(node, used, started))
 
-    def _outside_pods(self, node: Usage, used: dict[Target, Usage], now: float) -> float | None:
+    def _outside_pods(self, node: Usage, used: dict[CgroupRef, Usage], now: float) -> float | None:
         """A pod that came or went has used CPU that looks like the system's, so the last figure stays."""
-        rates = {target.pod: usage.cpu for target, usage in used.items() if not target.container}
+        rates = {ref.pod: usage.cpu for ref, usage in used.items() if not ref.container}
         if rates.keys() != self._members:
             self._members, self._members_since = frozenset(rates), now
         all_measured = None not in rates.values()
@@ -85,7 +85,8 @@ class Meter:
         if self._cgroups.v1:
             return Usage(cpu, self._working_set(cgroup), throttled)
         pressures = (
-            _pressure(self._cgroups.path(each, cgroup, f"{each}.pressure")) for each in ("cpu", "memory")
+            _pressure(self._cgroups.path(resource, cgroup, f"{resource}.pressure"))
+            for resource in ("cpu", "memory")
         )
         return Usage(cpu, self._working_set(cgroup), throttled, *pressures)
 
@@ -100,8 +101,10 @@ class Meter:
         cpu, _ = self._rates(_NODE, self._counters(_NODE) if counted else self._proc_counters())
         charged = has("memory", "memory.usage_in_bytes" if v1 else "memory.current")
         pressures = (
-            _pressure(path(each, _NODE, file) if has(each, file) else f"{self._proc}/pressure/{each}")
-            for each, file in (("cpu", "cpu.pressure"), ("memory", "memory.pressure"))
+            _pressure(
+                path(resource, _NODE, file) if has(resource, file) else f"{self._proc}/pressure/{resource}"
+            )
+            for resource, file in (("cpu", "cpu.pressure"), ("memory", "memory.pressure"))
         )
         return Usage(cpu, self._working_set(_NODE) if charged else self._proc_memory(), None, *pressures)
 
@@ -146,11 +149,11 @@ class Meter:
         return max(charged - (_field(stat, "total_inactive_file" if v1 else "inactive_file") or 0), 0.0)
 
     def _proc_counters(self) -> _Counters | None:
-        ticks = [_number(each) for each in _text(f"{self._proc}/stat").partition("\n")[0].split()[1:8]]
+        ticks = [_number(column) for column in _text(f"{self._proc}/stat").partition("\n")[0].split()[1:8]]
         if len(ticks) < 7 or None in ticks:
             return None
         del ticks[3:5]  # idle and iowait
-        return _Counters(self._now(), sum(each or 0 for each in ticks) / os.sysconf("SC_CLK_TCK"), 0, 0)
+        return _Counters(self._now(), sum(count or 0 for count in ticks) / os.sysconf("SC_CLK_TCK"), 0, 0)
 
     def _proc_memory(self) -> float | None:
         text = _text(f"{self._proc}/meminfo")

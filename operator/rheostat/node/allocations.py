@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-from rheostat.node.state import Target
-from rheostat.node.view import SYSTEM, View
+from rheostat.node.state import CgroupRef
+from rheostat.node.view import SYSTEM, NodeView
 
 CPU_LIMIT, MEMORY_HIGH, MEMORY_LIMIT = "cpuLimit", "memoryHigh", "memoryLimit"
 CPU_WEIGHT, CPU_IDLE, EXCLUSIVE_CPUS = "cpuWeight", "cpuIdle", "exclusiveCpus"
@@ -24,18 +24,22 @@ _RANGES = {
 }
 
 
-class Slot(NamedTuple):
+class AllocationKey(NamedTuple):
     pod: str
     container: str
     """Empty for the pod as a whole."""
     resource: str
 
     @property
-    def target(self) -> Target:
-        return Target(self.pod, self.container)
+    def ref(self) -> CgroupRef:
+        return CgroupRef(self.pod, self.container)
+
+    @property
+    def target(self) -> CgroupRef:  # old name
+        return self.ref
 
 
-Requests = Mapping[Slot, Any]
+AllocationMap = Mapping[AllocationKey, Any]
 """One owner's allocations. The values are JSON."""
 
 
@@ -44,14 +48,14 @@ class Grant(NamedTuple):
     owner: str
 
 
-def checked(slot: Slot, value: Any) -> Any:
+def checked(key: AllocationKey, value: Any) -> Any:
     """The value as it is stored. Raises ValueError if the agent could not enforce it."""
-    resource = slot.resource
+    resource = key.resource
     if resource not in ENFORCED:
         return value
-    if slot.container and resource in POD_ONLY:
+    if key.container and resource in POD_ONLY:
         raise ValueError(f"{resource} belongs to a pod; leave the container empty")
-    if not slot.container and resource == EXCLUSIVE_CPUS:
+    if not key.container and resource == EXCLUSIVE_CPUS:
         raise ValueError(f"{resource} belongs to a container; name one")
     if resource == CPU_IDLE:
         if not isinstance(value, bool):
@@ -73,28 +77,30 @@ def nearest(resource: str, value: float) -> float:
     return float(min(max(value, least), most))
 
 
-def settle(ranked: Iterable[tuple[str, Requests]], view: View) -> tuple[dict[Slot, Grant], dict[str, Slot]]:
+def resolve(
+    ranked: Iterable[tuple[str, AllocationMap]], view: NodeView
+) -> tuple[dict[AllocationKey, Grant], dict[str, AllocationKey]]:
     """Caps combine by minimum, and anything else goes to the first that asks. System pods are spared."""
-    grants: dict[Slot, Grant] = {}
-    overruled: dict[str, Slot] = {}
-    for owner, requests in ranked:
-        for slot, asked in requests.items():
-            if slot.resource in ENFORCED and view.levels[slot.pod] == SYSTEM:
+    grants: dict[AllocationKey, Grant] = {}
+    conflicts: dict[str, AllocationKey] = {}
+    for owner, allocations in ranked:
+        for key, asked in allocations.items():
+            if key.resource in ENFORCED and view.levels[key.pod] == SYSTEM:
                 continue
-            held = grants.get(slot)
-            if slot.resource in CAPS:
-                value = min(asked, _own_limit(view, slot))
+            held = grants.get(key)
+            if key.resource in CAPS:
+                value = min(asked, _own_limit(view, key))
                 if held is None or value < held.value:
-                    grants[slot] = Grant(value, owner)
+                    grants[key] = Grant(value, owner)
             elif held is None:
-                grants[slot] = Grant(asked, owner)
+                grants[key] = Grant(asked, owner)
             elif held.value != asked:
-                overruled.setdefault(owner, slot)
-    return grants, overruled
+                conflicts.setdefault(owner, key)
+    return grants, conflicts
 
 
-def _own_limit(view: View, slot: Slot) -> float:
-    pod, resource = view.state.pods[slot.pod], CAPS[slot.resource]
-    part = pod.part(slot.container)
-    sizings = (part.actual, part.desired, pod.actual, pod.desired)
-    return float(min(getattr(each.limits, resource) for each in sizings))
+def _own_limit(view: NodeView, key: AllocationKey) -> float:
+    pod, resource = view.state.pods[key.pod], CAPS[key.resource]
+    part = pod.part(key.container)
+    candidates = (part.actual, part.desired, pod.actual, pod.desired)
+    return float(min(getattr(resources.limits, resource) for resources in candidates))

@@ -4,29 +4,31 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import TypeVar
 
-from rheostat.node.state import Target, Topology, Usage
+from rheostat.node.state import CgroupRef, Topology, Usage
 
-Pins = Mapping[Target, frozenset[int]]
+Pins = Mapping[CgroupRef, frozenset[int]]
 K = TypeVar("K")
 
 _STEP = 0.05
 """Demand moves in steps of this many cores, so that noise does not rewrite quotas."""
 
 
-def assign(wanted: Mapping[Target, int], before: Pins, topology: Topology) -> dict[Target, frozenset[int]]:
+def assign(
+    wanted: Mapping[CgroupRef, int], before: Pins, topology: Topology
+) -> dict[CgroupRef, frozenset[int]]:
     """A container keeps the CPUs that it has. One for which too few are free is left out.
 
     At least one CPU always stays shared.
     """
     free, pins = set(topology.cpus), {}
-    for target, count in wanted.items():
-        if len(kept := before.get(target, frozenset())) == count and kept < free:
-            pins[target] = kept
+    for ref, count in wanted.items():
+        if len(kept := before.get(ref, frozenset())) == count and kept < free:
+            pins[ref] = kept
             free -= kept
-    for target, count in wanted.items():
-        if target not in pins and count < len(free):
-            pins[target] = _choose(count, free, topology)
-            free -= pins[target]
+    for ref, count in wanted.items():
+        if ref not in pins and count < len(free):
+            pins[ref] = _choose(count, free, topology)
+            free -= pins[ref]
     return pins
 
 

@@ -5,51 +5,61 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from rheostat.api.status import Problem, Stalled, Waiting
-from rheostat.node.allocations import CPU_IDLE, CPU_LIMIT, CPU_WEIGHT, ENFORCED, EXCLUSIVE_CPUS, Grant, Slot
+from rheostat.node.allocations import (
+    CPU_IDLE,
+    CPU_LIMIT,
+    CPU_WEIGHT,
+    ENFORCED,
+    EXCLUSIVE_CPUS,
+    AllocationKey,
+    Grant,
+)
 from rheostat.node.cpu import Pins, assign, demand, divide, format_cpus
-from rheostat.node.state import Pod, Target
-from rheostat.node.view import SYSTEM, View
+from rheostat.node.state import CgroupRef, NodePod
+from rheostat.node.view import SYSTEM, NodeView
 
 CPUSET = "cpuset"
 
 
 @dataclass
-class Plan:
-    settings: dict[Slot, Grant] = field(default_factory=dict)
+class CgroupPlan:
+    settings: dict[AllocationKey, Grant] = field(default_factory=dict)
     """A value of None means: keep the original safe, and write nothing."""
     pins: Pins = field(default_factory=dict)
-    troubles: dict[str, Problem] = field(default_factory=dict)
+    problems: dict[str, Problem] = field(default_factory=dict)
 
 
-def plan(view: View, grants: Mapping[Slot, Grant], pins: Pins, *, nested_quotas: bool) -> Plan:
+def plan(
+    view: NodeView, grants: Mapping[AllocationKey, Grant], pins: Pins, *, nested_quotas: bool
+) -> CgroupPlan:
     """`nested_quotas` is for cgroup v1, which refuses a quota that is above the parent's."""
-    result = Plan({slot: grant for slot, grant in grants.items() if slot.resource in ENFORCED})
-    _pin(result, view, pins)
-    for slot, grant in tuple(result.settings.items()):
-        if slot.resource == CPU_IDLE and grant.value:
+    result = CgroupPlan({key: grant for key, grant in grants.items() if key.resource in ENFORCED})
+    _pin_cpus(result, view, pins)
+    for key, grant in tuple(result.settings.items()):
+        if key.resource == CPU_IDLE and grant.value:
             # The kernel refuses a weight for an idle cgroup, and forgets the old one.
-            result.settings[Slot(slot.pod, "", CPU_WEIGHT)] = Grant(None, grant.owner)
-        elif slot.resource == CPU_LIMIT and not slot.container and nested_quotas:
-            _nest(result.settings, view, view.state.pods[slot.pod], grant)
+            result.settings[AllocationKey(key.pod, "", CPU_WEIGHT)] = Grant(None, grant.owner)
+        elif key.resource == CPU_LIMIT and not key.container and nested_quotas:
+            _nest_quotas(result.settings, view, view.state.pods[key.pod], grant)
     return result
 
 
-def _pin(result: Plan, view: View, before: Pins) -> None:
+def _pin_cpus(result: CgroupPlan, view: NodeView, before: Pins) -> None:
     """Only containers' cpusets are narrowed. Pods' stay whole, so a new container always fits its parent."""
     state = view.state
-    slots = [slot for slot in result.settings if slot.resource == EXCLUSIVE_CPUS]
-    asked = {slot.target: grant for slot in slots if (grant := result.settings.pop(slot)).value}
+    keys = [key for key in result.settings if key.resource == EXCLUSIVE_CPUS]
+    asked = {key.ref: grant for key in keys if (grant := result.settings.pop(key)).value}
     if state.topology.static_manager:
         refusal = Stalled(
             "StaticCpuManager", "exclusiveCpus is off: the kubelet's CPU manager policy is static"
         )
-        result.troubles |= {grant.owner: refusal for grant in asked.values()}
+        result.problems |= {grant.owner: refusal for grant in asked.values()}
         return
-    result.pins = assign({target: grant.value for target, grant in asked.items()}, before, state.topology)
-    for target, grant in asked.items():
-        if target not in result.pins:
-            message = f"too few CPUs are free to set {grant.value} aside for {state.describe(target)}"
-            result.troubles.setdefault(grant.owner, Waiting("NotEnoughCpus", message))
+    result.pins = assign({ref: grant.value for ref, grant in asked.items()}, before, state.topology)
+    for ref, grant in asked.items():
+        if ref not in result.pins:
+            message = f"too few CPUs are free to set {grant.value} aside for {state.describe(ref)}"
+            result.problems.setdefault(grant.owner, Waiting("NotEnoughCpus", message))
     if not result.pins:
         return
     shared = Grant(
@@ -58,25 +68,27 @@ def _pin(result: Plan, view: View, before: Pins) -> None:
     )
     for uid, pod in state.pods.items():
         for name in pod.containers if view.levels[uid] != SYSTEM else ():
-            own = result.pins.get(Target(uid, name))
-            result.settings[Slot(uid, name, CPUSET)] = (
-                Grant(format_cpus(own), asked[Target(uid, name)].owner) if own else shared
+            own = result.pins.get(CgroupRef(uid, name))
+            result.settings[AllocationKey(uid, name, CPUSET)] = (
+                Grant(format_cpus(own), asked[CgroupRef(uid, name)].owner) if own else shared
             )
 
 
-def _nest(settings: dict[Slot, Grant], view: View, pod: Pod, quota: Grant) -> None:
+def _nest_quotas(settings: dict[AllocationKey, Grant], view: NodeView, pod: NodePod, quota: Grant) -> None:
     """A container cannot start under a pod quota below its own limit, so there containers are capped."""
-    limits = [sizing.limits.cpu for each in pod.containers.values() for sizing in (each.actual, each.desired)]
+    limits = [
+        resources.limits.cpu for part in pod.containers.values() for resources in (part.actual, part.desired)
+    ]
     floor = max((limit for limit in limits if limit < math.inf), default=0.0)
     ceilings = {}
     for name, container in pod.containers.items():
-        slot = Slot(pod.uid, name, CPU_LIMIT)
-        if slot in settings and settings[slot].value > quota.value:
-            settings[slot] = quota
+        key = AllocationKey(pod.uid, name, CPU_LIMIT)
+        if key in settings and settings[key].value > quota.value:
+            settings[key] = quota
         if container.running:
-            ceilings[name] = settings[slot].value if slot in settings else container.actual.limits.cpu
+            ceilings[name] = settings[key].value if key in settings else container.actual.limits.cpu
     if quota.value < floor:
-        settings[Slot(pod.uid, "", CPU_LIMIT)] = quota._replace(value=floor)
-        demands = {name: demand(view.usage(Target(pod.uid, name))) for name in ceilings}
+        settings[AllocationKey(pod.uid, "", CPU_LIMIT)] = quota._replace(value=floor)
+        demands = {name: demand(view.usage(CgroupRef(pod.uid, name))) for name in ceilings}
         for name, share in divide(quota.value, demands, ceilings).items():
-            settings[Slot(pod.uid, name, CPU_LIMIT)] = quota._replace(value=share)
+            settings[AllocationKey(pod.uid, name, CPU_LIMIT)] = quota._replace(value=share)

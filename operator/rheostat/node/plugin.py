@@ -13,9 +13,9 @@ from rheostat.api.base import Json
 from rheostat.api.resource_plugin import Custom, PluginSettings
 from rheostat.api.rules import NUMBER, Compiler, Declarations, Result
 from rheostat.api.status import Problem, ProblemError, Waiting
-from rheostat.node.allocations import Requests
-from rheostat.node.state import Target
-from rheostat.node.view import MEASUREMENTS, USAGES, View
+from rheostat.node.allocations import AllocationMap
+from rheostat.node.state import CgroupRef
+from rheostat.node.view import MEASUREMENTS, USAGES, NodeView
 
 UNKNOWN = "Unknown"
 S = TypeVar("S", bound=PluginSettings)
@@ -29,23 +29,23 @@ class NoValue(ProblemError):
 
 
 @dataclass(frozen=True)
-class Formula:
+class PluginRule:
     path: str
     program: cel.Program
 
-    def value(self, view: View, target: Target | None = None) -> Any:
+    def value(self, view: NodeView, ref: CgroupRef | None = None) -> Any:
         try:
-            return self.program.evaluate(view.bindings(target))
+            return self.program.evaluate(view.bindings(ref))
         except cel.EvalError as error:
             key = error.missing_key
             if ("forecast", key) in self.program.reads:
-                raise self.failure(view, target, f"forecast.{key} is unknown", UNKNOWN) from None
+                raise self.failure(view, ref, f"forecast.{key} is unknown", UNKNOWN) from None
             if key in MEASUREMENTS and not self._is_label(key):
-                raise self.failure(view, target, f"{key} is unknown", UNKNOWN) from None
+                raise self.failure(view, ref, f"{key} is unknown", UNKNOWN) from None
             # `labels.tier == 'batch' || usage > 1` fails on the label, though the usage could have decided.
-            if key is not None and self._lacks_usage(view.bindings(target)):
-                raise self.failure(view, target, "usage is unknown", UNKNOWN) from None
-            raise self.failure(view, target, str(error), absent=key is not None) from None
+            if key is not None and self._lacks_usage(view.bindings(ref)):
+                raise self.failure(view, ref, "usage is unknown", UNKNOWN) from None
+            raise self.failure(view, ref, str(error), absent=key is not None) from None
 
     def _lacks_usage(self, bindings: Json) -> bool:
         return any(
@@ -59,27 +59,33 @@ class Formula:
         parents = {path[-2] for path in self.program.reads if len(path) > 1 and path[-1] == key}
         return bool(parents) and parents <= {"labels", "annotations"}
 
-    def number(self, view: View, target: Target | None = None) -> float:
-        number = float(self.value(view, target))
+    def number(self, view: NodeView, ref: CgroupRef | None = None) -> float:
+        number = float(self.value(view, ref))
         if not math.isfinite(number):
-            raise self.failure(view, target, f"the result is {number}")
+            raise self.failure(view, ref, f"the result is {number}")
         return number
 
     def failure(
-        self, view: View, target: Target | None, why: str, reason: str = "RuleFailed", *, absent: bool = False
+        self,
+        view: NodeView,
+        ref: CgroupRef | None,
+        why: str,
+        reason: str = "RuleFailed",
+        *,
+        absent: bool = False,
     ) -> NoValue:
-        subject = f" for {view.state.describe(target)}" if target else ""
+        subject = f" for {view.state.describe(ref)}" if ref else ""
         return NoValue(reason, f"{self.path}{subject}: {why}", absent=absent)
 
 
-class Series(NamedTuple):
+class GaugeSample(NamedTuple):
     name: str
     labels: Mapping[str, str]
     value: float
 
 
 @dataclass(frozen=True)
-class Question:
+class ForecastRequest:
     """A forecast to ask a model server for."""
 
     url: str
@@ -89,49 +95,49 @@ class Question:
 
 
 @dataclass(frozen=True)
-class Decision:
-    allocations: Requests = field(default_factory=dict)
+class PluginDecision:
+    allocations: AllocationMap = field(default_factory=dict)
     """All that the plugin wants. What it wanted before and leaves out is released."""
     forecasts: Mapping[str, float] = field(default_factory=dict)
     advertise: Mapping[str, int] | None = None
     """The node's extended resources."""
     evict: Sequence[str] = ()
     """Pod UIDs to try in this order, until one eviction succeeds."""
-    series: Sequence[Series] = ()
-    question: Question | None = None
-    figures: Mapping[str, float | bool | None] = field(default_factory=dict)
+    series: Sequence[GaugeSample] = ()
+    forecast_request: ForecastRequest | None = None
+    values: Mapping[str, float | bool | None] = field(default_factory=dict)
     """What the rules gave, for `explain`."""
-    trouble: Problem | None = None
+    problem: Problem | None = None
 
 
-class Fields:
+class FieldCompiler:
     """Compiles the CEL fields under one plugin's key, and remembers them."""
 
     def __init__(self, compiler: Compiler, plugin_type: str) -> None:
-        self.formulas: list[Formula] = []
+        self.rules: list[PluginRule] = []
         self._compiler = compiler
         self._prefix = f"spec.{plugin_type}."
 
     @overload
-    def compile(self, name: str, source: str, scope: Declarations, result: Result = NUMBER) -> Formula: ...
+    def compile(self, name: str, source: str, scope: Declarations, result: Result = NUMBER) -> PluginRule: ...
     @overload
     def compile(
         self, name: str, source: str | None, scope: Declarations, result: Result = NUMBER
-    ) -> Formula | None: ...
+    ) -> PluginRule | None: ...
     def compile(
         self, name: str, source: str | None, scope: Declarations, result: Result = NUMBER
-    ) -> Formula | None:
+    ) -> PluginRule | None:
         if source is None:
             return None
         path = self._prefix + name
-        self.formulas.append(Formula(path, self._compiler.compile(path, source, scope, result)))
-        return self.formulas[-1]
+        self.rules.append(PluginRule(path, self._compiler.compile(path, source, scope, result)))
+        return self.rules[-1]
 
     def refuse(self, name: str, message: str) -> None:
         self._compiler.refuse(self._prefix + name, message)
 
 
-class Builtin(ABC, Generic[S]):
+class BuiltinPlugin(ABC, Generic[S]):
     """A compiled policy holds one as a template. Each node runs a shallow copy, and calls `reset` first."""
 
     forecasts: ClassVar[bool] = False
@@ -140,26 +146,30 @@ class Builtin(ABC, Generic[S]):
     """What only one policy on a node may do, as phrases: "the forecast cpu"."""
 
     @abstractmethod
-    def __init__(self, settings: S, fields: Fields) -> None: ...
+    def __init__(self, settings: S, fields: FieldCompiler) -> None: ...
 
     def reset(self) -> None:
         """Makes an empty history."""
 
-    def classify(self, view: View) -> Mapping[str, str] | None:
+    def classify(self, view: NodeView) -> Mapping[str, str] | None:
         """Each pod's level, if this plugin has a say in that. The view has the default levels."""
         return None
 
-    def answered(self, answer: float | Problem) -> None:
+    def set_forecast(self, forecast: float | Problem) -> None:
         """The reply to the last decision's question."""
 
     @abstractmethod
-    def decide(self, view: View, held: Requests) -> Decision | None:
+    def decide(self, view: NodeView, held: AllocationMap) -> PluginDecision | None:
         """`held` is its last allocations, which outlive a restart. None leaves the decision to the agent."""
 
 
-class CustomPlugin(Builtin[Custom]):
-    def __init__(self, settings: Custom, fields: Fields) -> None:
+class CustomPlugin(BuiltinPlugin[Custom]):
+    def __init__(self, settings: Custom, fields: FieldCompiler) -> None:
         """There is no CEL to compile, and only an agent that has the plugin can check `config`."""
 
-    def decide(self, view: View, held: Requests) -> None:
+    def decide(self, view: NodeView, held: AllocationMap) -> None:
         return None
+
+
+Decision = PluginDecision  # old name
+Question = ForecastRequest  # old name

@@ -12,10 +12,10 @@ from rheostat.node.builtin.emitter import EmitterPlugin
 from rheostat.node.builtin.inference import InferencePlugin
 from rheostat.node.builtin.overcommit import OvercommitPlugin
 from rheostat.node.builtin.qos import QosPlugin
-from rheostat.node.plugin import Builtin, CustomPlugin, Fields, Formula
+from rheostat.node.plugin import BuiltinPlugin, CustomPlugin, FieldCompiler, PluginRule
 from rheostat.node.view import PER_CONTAINER
 
-BUILTIN_PLUGINS: Mapping[str, Callable[[Any, Fields], Builtin[Any]]] = {
+BUILTIN_PLUGINS: Mapping[str, Callable[[Any, FieldCompiler], BuiltinPlugin[Any]]] = {
     "allocate": AllocatePlugin,
     "custom": CustomPlugin,
     "emitter": EmitterPlugin,
@@ -26,12 +26,13 @@ BUILTIN_PLUGINS: Mapping[str, Callable[[Any, Fields], Builtin[Any]]] = {
 
 
 @dataclass(frozen=True)
-class Policy:
+class CompiledPlugin:
     name: str
     type: str
     spec: ResourcePluginSpec
-    template: Builtin[Any]
-    formulas: Sequence[Formula]
+    template: BuiltinPlugin[Any]
+    rules: Sequence[PluginRule]
+    formulas = property(lambda self: self.rules)  # old name
 
     @property
     def rank(self) -> tuple[int, str]:
@@ -39,21 +40,21 @@ class Policy:
         return -self.spec.priority, self.name
 
     @property
-    def author(self) -> str:
+    def owner_id(self) -> str:
         """Whose allocations it inherits. An edit to another plugin starts with none."""
         return "/".join((self.name, self.type, *([self.spec.custom.name] if self.spec.custom else ())))
 
 
-def compile_policy(resource: ResourcePlugin) -> Policy:
+def compile_policy(resource: ResourcePlugin) -> CompiledPlugin:
     spec = resource.spec
     given = [name for name in PLUGIN_TYPES if getattr(spec, name) is not None]
     if len(given) != 1:
         raise Invalid([FieldError("spec", f"give exactly one of {', '.join(PLUGIN_TYPES)}")])
     (plugin_type,) = given
     with Compiler(spec, PER_CONTAINER) as compiler:
-        fields = Fields(compiler, plugin_type)
+        fields = FieldCompiler(compiler, plugin_type)
         template = BUILTIN_PLUGINS[plugin_type](getattr(spec, plugin_type), fields)
-    return Policy(resource.metadata.name, plugin_type, spec, template, tuple(fields.formulas))
+    return CompiledPlugin(resource.metadata.name, plugin_type, spec, template, tuple(fields.rules))
 
 
 def enabled_types(listing: str) -> frozenset[str]:
@@ -66,3 +67,6 @@ def enabled_types(listing: str) -> frozenset[str]:
     if not enabled:
         raise ValueError("this enables no plugin; to leave one out, write '*,-inference'")
     return enabled
+
+
+Policy = CompiledPlugin  # old name

@@ -18,7 +18,7 @@ _MIRROR = "kubernetes.io/config.mirror"
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
 
-class Target(NamedTuple):
+class CgroupRef(NamedTuple):
     """A pod by its UID, or one of its containers by name."""
 
     pod: str
@@ -45,7 +45,7 @@ class Usage(NamedTuple):
 UNMEASURED = Usage()
 
 
-class Sizing(NamedTuple):
+class Resources(NamedTuple):
     """What the kubelet sizes a cgroup by. A limit that is not set is infinite."""
 
     requests: Amounts
@@ -53,21 +53,21 @@ class Sizing(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Container:
+class NodeContainer:
     name: str
     id: str
     """The runtime's, or empty before it has started."""
     running: bool
     finished: bool
     """An init container that has done its work."""
-    actual: Sizing
-    desired: Sizing
+    actual: Resources
+    desired: Resources
     """Differs from `actual` while a resize is under way."""
     view: Json
 
 
 @dataclass(frozen=True, slots=True)
-class Pod:
+class NodePod:
     uid: str
     namespace: str
     name: str
@@ -77,17 +77,17 @@ class Pod:
     terminating: bool
     protected: bool
     """A system pod whatever any rule says."""
-    actual: Sizing
-    desired: Sizing
+    actual: Resources
+    desired: Resources
     reclaimed: Amounts
     """What it asks of the reclaimed resources."""
-    containers: Mapping[str, Container]
+    containers: Mapping[str, NodeContainer]
     view: Json
 
     def __str__(self) -> str:
         return f"{self.namespace}/{self.name}"
 
-    def part(self, container: str) -> "Pod | Container":
+    def part(self, container: str) -> "NodePod | NodeContainer":
         return self.containers[container] if container else self
 
 
@@ -109,25 +109,23 @@ class NodeState:
     capacity: Amounts
     allocatable: Amounts
     labels: Mapping[str, str] = field(default_factory=dict)
-    pods: Mapping[str, Pod] = field(default_factory=dict)
+    pods: Mapping[str, NodePod] = field(default_factory=dict)
     """By UID."""
     usage: Usage = UNMEASURED
-    used: Mapping[Target, Usage] = field(default_factory=dict)
+    used: Mapping[CgroupRef, Usage] = field(default_factory=dict)
     cpu_outside_pods: float | None = None
     """When None, whatever the pods do not account for."""
     topology: Topology = Topology()
 
-    def has(self, target: Target) -> bool:
-        pod = self.pods.get(target.pod)
-        return pod is not None and (not target.container or target.container in pod.containers)
+    def has(self, ref: CgroupRef) -> bool:
+        pod = self.pods.get(ref.pod)
+        return pod is not None and (not ref.container or ref.container in pod.containers)
 
-    def describe(self, target: Target) -> str:
-        return f"pod {self.pods[target.pod]}" + (
-            f", container {target.container}" if target.container else ""
-        )
+    def describe(self, ref: CgroupRef) -> str:
+        return f"pod {self.pods[ref.pod]}" + (f", container {ref.container}" if ref.container else "")
 
 
-def read_pod(body: Json, own_uid: str = "") -> Pod | None:
+def read_pod(body: Json, own_uid: str = "") -> NodePod | None:
     """None for a pod that has ended. One without a status, as in a file, counts as running."""
     metadata, spec, status = body["metadata"], body["spec"], body.get("status") or {}
     if status.get("phase") in ("Succeeded", "Failed"):
@@ -141,66 +139,69 @@ def read_pod(body: Json, own_uid: str = "") -> Pod | None:
         _total(spec, lambda name, key=key: _asked(containers[name], key))  # type: ignore[misc]
         for key in RECLAIMED_RESOURCES
     ]
-    return Pod(
+    return NodePod(
         uid=uid,
         namespace=metadata.get("namespace", ""),
         name=metadata["name"],
         cgroup_uid=annotations.get(_MIRROR, uid),
-        running=any(each.running for each in containers.values()),
+        running=any(container.running for container in containers.values()),
         terminating="deletionTimestamp" in metadata,
         protected=uid == own_uid
         or _MIRROR in annotations
         or view["spec"]["priority"] >= _CRITICAL_PRIORITY
         or spec.get("priorityClassName") in _CRITICAL_CLASSES,
-        actual=_pod_sizing(spec, {name: each.actual for name, each in containers.items()}),
-        desired=_pod_sizing(spec, {name: each.desired for name, each in containers.items()}),
+        actual=_pod_resources(spec, {name: container.actual for name, container in containers.items()}),
+        desired=_pod_resources(spec, {name: container.desired for name, container in containers.items()}),
         reclaimed=Amounts(reclaimed[0] / 1000, reclaimed[1]),
         containers=containers,
         view=view,
     )
 
 
-def _containers(spec: Json, status: Json) -> dict[str, Container]:
+def _containers(spec: Json, status: Json) -> dict[str, NodeContainer]:
     statuses = {
-        each["name"]: each
+        entry["name"]: entry
         for key in ("initContainerStatuses", "containerStatuses")
-        for each in status.get(key) or ()
+        for entry in status.get(key) or ()
     }
     inits = spec.get("initContainers") or ()
-    run_once = {each["name"] for each in inits if each.get("restartPolicy") != "Always"}
+    run_once = {init["name"] for init in inits if init.get("restartPolicy") != "Always"}
     found = {}
-    for each in (*inits, *spec["containers"]):
-        seen = statuses.get(each["name"], {})
+    for container in (*inits, *spec["containers"]):
+        seen = statuses.get(container["name"], {})
         running = "running" in seen.get("state", {}) if statuses else status.get("phase") != "Pending"
-        found[each["name"]] = Container(
-            name=each["name"],
+        found[container["name"]] = NodeContainer(
+            name=container["name"],
             id=seen.get("containerID", "").rpartition("/")[2],
             running=running,
-            finished=each["name"] in run_once
+            finished=container["name"] in run_once
             and seen.get("state", {}).get("terminated", {}).get("exitCode") == 0,
-            actual=_sizing(seen.get("resources") or each.get("resources") or {}),
-            desired=_sizing(each.get("resources") or {}),
-            view=container_view(each),
+            actual=_read_resources(seen.get("resources") or container.get("resources") or {}),
+            desired=_read_resources(container.get("resources") or {}),
+            view=container_view(container),
         )
     return found
 
 
-def _sizing(resources: Json) -> Sizing:
+def _read_resources(resources: Json) -> Resources:
     limits = resources.get("limits") or {}
     requests = limits | (resources.get("requests") or {})
-    return Sizing(
+    return Resources(
         Amounts(*(parse_quantity(requests.get(name, 0)) for name in Amounts._fields)),
         Amounts(*(parse_quantity(limits.get(name, 0)) or math.inf for name in Amounts._fields)),
     )
 
 
-def _asked(container: Container, resource: str) -> float:
+def _asked(container: NodeContainer, resource: str) -> float:
     resources = container.view["resources"]
     return float(resources["requests"].get(resource) or resources["limits"].get(resource, 0))
 
 
-def _pod_sizing(spec: Json, containers: Mapping[str, Sizing]) -> Sizing:
-    whole, overhead = _sizing(spec.get("resources") or {}), _sizing({"requests": spec.get("overhead")})
+def _pod_resources(spec: Json, containers: Mapping[str, Resources]) -> Resources:
+    whole, overhead = (
+        _read_resources(spec.get("resources") or {}),
+        _read_resources({"requests": spec.get("overhead")}),
+    )
 
     def amount(part: int, resource: int) -> float:
         given = whole[part][resource]
@@ -208,15 +209,19 @@ def _pod_sizing(spec: Json, containers: Mapping[str, Sizing]) -> Sizing:
             given = _total(spec, lambda name: containers[name][part][resource])
         return given + overhead.requests[resource]
 
-    return Sizing(Amounts(amount(0, 0), amount(0, 1)), Amounts(amount(1, 0), amount(1, 1)))
+    return Resources(Amounts(amount(0, 0), amount(0, 1)), Amounts(amount(1, 0), amount(1, 1)))
 
 
 def _total(spec: Json, amount_of: Callable[[str], float]) -> float:
     """The most that the containers need at one time: sidecars run beside all that start after them."""
     sidecars = peak = 0.0
-    for each in spec.get("initContainers") or ():
-        if each.get("restartPolicy") == "Always":
-            sidecars += amount_of(each["name"])
+    for container in spec.get("initContainers") or ():
+        if container.get("restartPolicy") == "Always":
+            sidecars += amount_of(container["name"])
         else:
-            peak = max(peak, sidecars + amount_of(each["name"]))
-    return max(peak, sidecars + sum(amount_of(each["name"]) for each in spec["containers"]))
+            peak = max(peak, sidecars + amount_of(container["name"]))
+    return max(peak, sidecars + sum(amount_of(container["name"]) for container in spec["containers"]))
+
+
+Pod = NodePod  # old name
+Target = CgroupRef  # old name

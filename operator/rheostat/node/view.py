@@ -10,7 +10,7 @@ from rheostat import cel
 from rheostat.api.base import GROUP, Json
 from rheostat.api.pod_view import CONTAINER_FIELDS, POD_FIELDS
 from rheostat.api.rules import Declarations
-from rheostat.node.state import UNMEASURED, NodeState, Pod, Sizing, Target, Usage
+from rheostat.node.state import UNMEASURED, CgroupRef, NodePod, NodeState, Resources, Usage
 
 SYSTEM, DEDICATED, SHARED, RECLAIMED = LEVELS = ("system", "dedicated", "shared", "reclaimed")
 LABEL = f"{GROUP}/qos"
@@ -22,23 +22,23 @@ USAGES = frozenset(
 )
 
 
-def _figures(name: str, *fields: str) -> cel.Struct:
+def _doubles(name: str, *fields: str) -> cel.Struct:
     return cel.Struct(name, dict.fromkeys(fields, "double"))
 
 
-_NODE_FIGURES = _figures("NodeFigures", "capacity", "allocatable", "usage", "pressure")
-_LEVEL_FIGURES = _figures("LevelFigures", "usage", "requests")
-_LEVEL = cel.Struct("Level", {"cpu": _LEVEL_FIGURES, "memory": _LEVEL_FIGURES})
+_NODE_RESOURCE = _doubles("NodeFigures", "capacity", "allocatable", "usage", "pressure")
+_LEVEL_RESOURCE = _doubles("LevelFigures", "usage", "requests")
+_LEVEL = cel.Struct("Level", {"cpu": _LEVEL_RESOURCE, "memory": _LEVEL_RESOURCE})
 _MEASURED: Declarations = {
     "level": "string",
-    "cpu": _figures("CpuFigures", "usage", "requests", "limits", "pressure", "throttled"),
-    "memory": _figures("MemoryFigures", "usage", "requests", "limits", "pressure"),
+    "cpu": _doubles("CpuFigures", "usage", "requests", "limits", "pressure", "throttled"),
+    "memory": _doubles("MemoryFigures", "usage", "requests", "limits", "pressure"),
 }
 
 PER_NODE: Declarations = {
     "node": cel.Struct(
         "Node",
-        {"name": "string", "labels": "map(string, string)", "cpu": _NODE_FIGURES, "memory": _NODE_FIGURES},
+        {"name": "string", "labels": "map(string, string)", "cpu": _NODE_RESOURCE, "memory": _NODE_RESOURCE},
     ),
     "levels": cel.Struct("Levels", dict.fromkeys(LEVELS, _LEVEL)),
     "forecast": "map(string, double)",
@@ -51,14 +51,14 @@ PER_CONTAINER: Declarations = {
 }
 
 
-def fixed_level(pod: Pod) -> str | None:
+def fixed_level(pod: NodePod) -> str | None:
     """The level of a pod that no rule may move."""
     if pod.protected:
         return SYSTEM
     return RECLAIMED if any(pod.reclaimed) else None
 
 
-def default_level(pod: Pod) -> str:
+def default_level(pod: NodePod) -> str:
     if fixed := fixed_level(pod):
         return fixed
     if pod.view["metadata"]["labels"].get(LABEL) == RECLAIMED:
@@ -75,10 +75,10 @@ def totals(state: NodeState, levels: Mapping[str, str]) -> Json:
         requests, usage = dict.fromkeys(LEVELS, 0.0), dict.fromkeys(LEVELS, 0.0)
         for uid, pod in state.pods.items():
             requests[levels[uid]] += pod.actual.requests[index] + pod.reclaimed[index]
-            usage[levels[uid]] += state.used.get(Target(uid), UNMEASURED)[index] or 0.0
+            usage[levels[uid]] += state.used.get(CgroupRef(uid), UNMEASURED)[index] or 0.0
         whole = state.usage[index]
         if whole is not None:
-            _share_out_rest(usage, whole, state.cpu_outside_pods if resource == "cpu" else None)
+            _attribute_rest(usage, whole, state.cpu_outside_pods if resource == "cpu" else None)
         for level in LEVELS:
             result[level][resource] = {"requests": requests[level]} | (
                 {} if whole is None else {"usage": usage[level]}
@@ -86,7 +86,7 @@ def totals(state: NodeState, levels: Mapping[str, str]) -> Json:
     return result
 
 
-def _share_out_rest(usage: dict[str, float], whole: float, outside_pods: float | None) -> None:
+def _attribute_rest(usage: dict[str, float], whole: float, outside_pods: float | None) -> None:
     """What a pod used without being measured counts as shared, so that it never looks free."""
     rest = max(whole - sum(usage.values()), 0.0)
     system = rest if outside_pods is None else min(outside_pods, rest)
@@ -95,7 +95,7 @@ def _share_out_rest(usage: dict[str, float], whole: float, outside_pods: float |
 
 
 @dataclass(frozen=True)
-class View:
+class NodeView:
     state: NodeState
     levels: Mapping[str, str]
     """By pod UID."""
@@ -103,42 +103,42 @@ class View:
     now: float
     """Seconds since the epoch."""
 
-    def usage(self, target: Target) -> Usage:
-        return self.state.used.get(target, UNMEASURED)
+    def usage(self, ref: CgroupRef) -> Usage:
+        return self.state.used.get(ref, UNMEASURED)
 
-    def bindings(self, target: Target | None = None) -> Json:
+    def bindings(self, ref: CgroupRef | None = None) -> Json:
         """For a rule about the node, a pod or a container. Shared between rules, so not to be changed."""
-        if target is None:
+        if ref is None:
             return self._node
-        if target not in self._targets:
-            part = self.state.pods[target.pod].part(target.container)
+        if ref not in self._bindings:
+            part = self.state.pods[ref.pod].part(ref.container)
             value = {
                 **part.view,
-                "level": self.levels[target.pod],
-                **_measured(part.actual, self.usage(target)),
+                "level": self.levels[ref.pod],
+                **_measured(part.actual, self.usage(ref)),
             }
-            self._targets[target] = (
-                {**self.bindings(Target(target.pod)), "container": value}
-                if target.container
+            self._bindings[ref] = (
+                {**self.bindings(CgroupRef(ref.pod)), "container": value}
+                if ref.container
                 else {**self._node, "pod": value}
             )
-        return self._targets[target]
+        return self._bindings[ref]
 
-    def without_terminating_pods(self) -> "View":
+    def without_terminating_pods(self) -> "NodeView":
         state = self.state
-        going = [self.usage(Target(uid)) for uid, pod in state.pods.items() if pod.terminating]
+        going = [self.usage(CgroupRef(uid)) for uid, pod in state.pods.items() if pod.terminating]
         if not going:
             return self
         cpu, memory = state.usage.cpu, state.usage.memory
         usage = state.usage._replace(
-            cpu=cpu and max(cpu - sum(each.cpu or 0 for each in going), 0.0),
-            memory=memory and max(memory - sum(each.memory or 0 for each in going), 0.0),
+            cpu=cpu and max(cpu - sum(used.cpu or 0 for used in going), 0.0),
+            memory=memory and max(memory - sum(used.memory or 0 for used in going), 0.0),
         )
         staying = {uid: pod for uid, pod in state.pods.items() if not pod.terminating}
         return replace(self, state=replace(state, pods=staying, usage=usage))
 
     @cached_property
-    def _targets(self) -> dict[Target, Json]:
+    def _bindings(self) -> dict[CgroupRef, Json]:
         return {}
 
     @cached_property
@@ -161,8 +161,8 @@ class View:
         }
 
 
-def _measured(sizing: Sizing, usage: Usage) -> Json:
-    requests, limits = sizing
+def _measured(resources: Resources, usage: Usage) -> Json:
+    requests, limits = resources
     return {
         "cpu": _known(
             requests=requests.cpu,
@@ -177,5 +177,5 @@ def _measured(sizing: Sizing, usage: Usage) -> Json:
     }
 
 
-def _known(**figures: float | None) -> dict[str, float]:
-    return {name: value for name, value in figures.items() if value is not None and value != math.inf}
+def _known(**values: float | None) -> dict[str, float]:
+    return {name: value for name, value in values.items() if value is not None and value != math.inf}

@@ -7,12 +7,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
-from rheostat.node.allocations import Grant, Requests, Slot, checked
+from rheostat.node.allocations import AllocationKey, AllocationMap, Grant, checked
 from rheostat.node.state import UNMEASURED, Amounts, Usage
 
-_MOST_ENTRIES = 4096
-_LONGEST_VALUE = 1024
-_LONGEST_NAME = 253
+_MAX_ENTRIES = 4096
+_MAX_VALUE_BYTES = 1024
+_MAX_NAME_LENGTH = 253
 
 
 class Allocations:
@@ -23,61 +23,65 @@ class Allocations:
     """
 
     def __init__(self) -> None:
-        self._own: dict[Slot, Any] = {}
-        self._others: dict[Slot, Any] = {}
+        self._own: dict[AllocationKey, Any] = {}
+        self._others: dict[AllocationKey, Any] = {}
 
     def set(self, pod: str, container: str, resource: str, value: Any) -> None:
         """Raises ValueError for a value that cannot be stored or enforced."""
-        slot = Slot(pod, container, resource)
+        key = AllocationKey(pod, container, resource)
         if not all(
-            isinstance(part, str) and len(part) <= _LONGEST_NAME and part.isprintable() for part in slot
+            isinstance(part, str) and len(part) <= _MAX_NAME_LENGTH and part.isprintable() for part in key
         ):
-            raise ValueError(f"pod, container and resource must be text of up to {_LONGEST_NAME} characters")
+            raise ValueError(
+                f"pod, container and resource must be text of up to {_MAX_NAME_LENGTH} characters"
+            )
         try:
-            text = json.dumps(checked(slot, value), allow_nan=False)
+            text = json.dumps(checked(key, value), allow_nan=False)
         except (TypeError, RecursionError) as error:
             raise ValueError(f"the value of {resource} must be JSON: {error}") from None
-        if len(text) > _LONGEST_VALUE or text.count("[") + text.count("{") > 64:
-            raise ValueError(f"the value of {resource} is over {_LONGEST_VALUE} bytes or 64 brackets of JSON")
-        if slot not in self._own and len(self._own) >= _MOST_ENTRIES:
-            raise ValueError(f"a plugin may hold at most {_MOST_ENTRIES} allocations")
-        self._own[slot] = json.loads(text)
+        if len(text) > _MAX_VALUE_BYTES or text.count("[") + text.count("{") > 64:
+            raise ValueError(
+                f"the value of {resource} is over {_MAX_VALUE_BYTES} bytes or 64 brackets of JSON"
+            )
+        if key not in self._own and len(self._own) >= _MAX_ENTRIES:
+            raise ValueError(f"a plugin may hold at most {_MAX_ENTRIES} allocations")
+        self._own[key] = json.loads(text)
 
     def get(self, pod: str, container: str, resource: str) -> Any:
         """A copy of the plugin's own value, else of another's, else None."""
-        slot = Slot(pod, container, resource)
-        return copy.deepcopy(self._own.get(slot, self._others.get(slot)))
+        key = AllocationKey(pod, container, resource)
+        return copy.deepcopy(self._own.get(key, self._others.get(key)))
 
     def pods(self) -> list[str]:
         """The UIDs of the pods that have any allocation."""
-        return sorted({slot.pod for slot in (*self._own, *self._others)})
+        return sorted({key.pod for key in (*self._own, *self._others)})
 
     def resources(self, pod: str | None = None) -> list[str]:
         """The names of the resources that are allocated, to this pod or to any."""
-        return sorted({slot.resource for slot in (*self._own, *self._others) if pod in (None, slot.pod)})
+        return sorted({key.resource for key in (*self._own, *self._others) if pod in (None, key.pod)})
 
     def delete(
         self, pod: str | None = None, container: str | None = None, resource: str | None = None
     ) -> None:
         """Deletes the plugin's entries that match all that is given; with nothing given, all of them."""
         self._own = {
-            slot: value
-            for slot, value in self._own.items()
+            key: value
+            for key, value in self._own.items()
             if not all(
-                given in (None, part) for given, part in zip((pod, container, resource), slot, strict=True)
+                given in (None, part) for given, part in zip((pod, container, resource), key, strict=True)
             )
         }
 
 
-def opened(owner: str, own: Requests, grants: Mapping[Slot, Grant]) -> Allocations:
+def opened(owner: str, own: AllocationMap, grants: Mapping[AllocationKey, Grant]) -> Allocations:
     """For the agent. The plugin works on a copy, so a call that fails or never ends changes nothing."""
     allocations = Allocations()
     allocations._own = dict(own)
-    allocations._others = {slot: grant.value for slot, grant in grants.items() if grant.owner != owner}
+    allocations._others = {key: grant.value for key, grant in grants.items() if grant.owner != owner}
     return allocations
 
 
-def contents(allocations: Allocations) -> Requests:
+def contents(allocations: Allocations) -> AllocationMap:
     return dict(allocations._own)
 
 

@@ -6,44 +6,59 @@ from collections.abc import Sequence
 
 from rheostat.api.resource_plugin import Inference
 from rheostat.api.status import Problem, Waiting
-from rheostat.node.allocations import Requests
-from rheostat.node.plugin import UNKNOWN, Builtin, Decision, Fields, NoValue, Question
-from rheostat.node.view import PER_NODE, View
+from rheostat.node.allocations import AllocationMap
+from rheostat.node.plugin import (
+    UNKNOWN,
+    BuiltinPlugin,
+    FieldCompiler,
+    ForecastRequest,
+    NoValue,
+    PluginDecision,
+)
+from rheostat.node.view import PER_NODE, NodeView
 
-_POINTS = 240
-_UNASKED = Waiting(UNKNOWN, "the model server has not answered yet")
+_MAX_SAMPLES = 240
+_NO_ANSWER = Waiting(UNKNOWN, "the model server has not answered yet")
 
 
-class InferencePlugin(Builtin[Inference]):
+class InferencePlugin(BuiltinPlugin[Inference]):
     forecasts = True
 
-    def __init__(self, settings: Inference, fields: Fields) -> None:
+    def __init__(self, settings: Inference, fields: FieldCompiler) -> None:
         self._settings = settings
         self._of = fields.compile("of", settings.of, PER_NODE)
         self.claims = frozenset({f"the forecast {settings.name}"})
         self.reset()
 
     def reset(self) -> None:
-        self._history: deque[tuple[float, float]] = deque(maxlen=_POINTS)
-        self._answer: float | Problem = _UNASKED
+        self._history: deque[tuple[float, float]] = deque(maxlen=_MAX_SAMPLES)
+        self._forecast: float | Problem = _NO_ANSWER
 
-    def answered(self, answer: float | Problem) -> None:
-        self._answer = answer
+    def set_forecast(self, forecast: float | Problem) -> None:
+        self._forecast = forecast
 
-    def decide(self, view: View, held: Requests) -> Decision:
+    def decide(self, view: NodeView, held: AllocationMap) -> PluginDecision:
         settings = self._settings
         try:
             value = self._of.number(view)
         except NoValue as error:
-            self._answer = _UNASKED
-            return Decision(figures={"of": None}, trouble=error.problem)
+            self._forecast = _NO_ANSWER
+            return PluginDecision(values={"of": None}, problem=error.problem)
         history = self._remember(view.now, value)
         if settings.url is not None:
-            question = Question(settings.url, settings.name, settings.horizon, history)
-            if isinstance(self._answer, Problem):
-                return Decision(question=question, figures={"of": value}, trouble=self._answer)
-            return Decision(forecasts={settings.name: self._answer}, question=question, figures={"of": value})
-        return Decision(forecasts={settings.name: trend(history, settings.horizon)}, figures={"of": value})
+            forecast_request = ForecastRequest(settings.url, settings.name, settings.horizon, history)
+            if isinstance(self._forecast, Problem):
+                return PluginDecision(
+                    forecast_request=forecast_request, values={"of": value}, problem=self._forecast
+                )
+            return PluginDecision(
+                forecasts={settings.name: self._forecast},
+                forecast_request=forecast_request,
+                values={"of": value},
+            )
+        return PluginDecision(
+            forecasts={settings.name: trend(history, settings.horizon)}, values={"of": value}
+        )
 
     def _remember(self, now: float, value: float) -> list[tuple[float, float]]:
         """Returns the history, thinned to a bounded number of points, and always ending with this one."""
@@ -53,9 +68,9 @@ class InferencePlugin(Builtin[Inference]):
         while history and history[0][0] < now - span:
             history.popleft()
         points = [*history, (now, value)]
-        if not history or now - history[-1][0] >= span / _POINTS:
+        if not history or now - history[-1][0] >= span / _MAX_SAMPLES:
             history.append((now, value))
-        return points[-_POINTS:]
+        return points[-_MAX_SAMPLES:]
 
 
 def trend(history: Sequence[tuple[float, float]], horizon: float) -> float:
@@ -65,6 +80,6 @@ def trend(history: Sequence[tuple[float, float]], horizon: float) -> float:
         return latest
     values = [value for _, value in history]
     scale = max(map(abs, values)) or 1.0  # Keeps the sums of squares finite.
-    line = statistics.linear_regression([at - now for at, _ in history], [each / scale for each in values])
+    line = statistics.linear_regression([at - now for at, _ in history], [value / scale for value in values])
     forecast = (line.intercept + line.slope * min(horizon, now - history[0][0])) * scale
     return max(forecast, 0.0) if min(values) >= 0 else forecast

@@ -5,20 +5,20 @@ from collections.abc import Mapping
 
 from rheostat.api.resource_plugin import Qos
 from rheostat.api.status import Problem
-from rheostat.node.allocations import CPU_LIMIT, CPU_WEIGHT, Requests, Slot
+from rheostat.node.allocations import CPU_LIMIT, CPU_WEIGHT, AllocationKey, AllocationMap
 from rheostat.node.cpu import demand, divide
-from rheostat.node.plugin import Builtin, Decision, Fields, Formula, NoValue
-from rheostat.node.state import Pod, Target
-from rheostat.node.view import LEVELS, PER_NODE, PER_POD, RECLAIMED, View, fixed_level
+from rheostat.node.plugin import BuiltinPlugin, FieldCompiler, NoValue, PluginDecision, PluginRule
+from rheostat.node.state import CgroupRef, NodePod
+from rheostat.node.view import LEVELS, PER_NODE, PER_POD, RECLAIMED, NodeView, fixed_level
 
 _RISE = 0.05
 """The fraction of the node's CPUs by which the reclaimed pods' budget may grow in a second."""
 
 
-class QosPlugin(Builtin[Qos]):
+class QosPlugin(BuiltinPlugin[Qos]):
     claims = frozenset({"the qos plugin"})
 
-    def __init__(self, settings: Qos, fields: Fields) -> None:
+    def __init__(self, settings: Qos, fields: FieldCompiler) -> None:
         self._level = fields.compile("level", settings.level, PER_POD, "string")
         self._reclaimed_cpu = fields.compile("reclaimedCpu", settings.reclaimed_cpu, PER_NODE)
         self._evict_when = fields.compile("evictWhen", settings.evict_when, PER_NODE, "bool")
@@ -30,7 +30,7 @@ class QosPlugin(Builtin[Qos]):
         self._budget: float | None = None
         self._budgeted_at: float | None = None
 
-    def classify(self, view: View) -> Mapping[str, str] | None:
+    def classify(self, view: NodeView) -> Mapping[str, str] | None:
         if (rule := self._level) is None:
             return None
         self._unclassified = {}
@@ -39,42 +39,42 @@ class QosPlugin(Builtin[Qos]):
         }
         return self._levels
 
-    def decide(self, view: View, held: Requests) -> Decision:
+    def decide(self, view: NodeView, held: AllocationMap) -> PluginDecision:
         # A restart or an edit forgets the levels, and then only `held` says which pods were reclaimed.
-        kept = {uid for uid in self._unclassified if Slot(uid, "", CPU_WEIGHT) in held}
+        kept = {uid for uid in self._unclassified if AllocationKey(uid, "", CPU_WEIGHT) in held}
         pods = [pod for uid, pod in view.state.pods.items() if view.levels[uid] == RECLAIMED or uid in kept]
-        troubles = [each for uid, each in self._unclassified.items() if uid in view.state.pods]
-        figures: dict[str, float | bool | None] = {}
-        allocations: dict[Slot, float] = {Slot(pod.uid, "", CPU_WEIGHT): 1 for pod in pods}
+        problems = [problem for uid, problem in self._unclassified.items() if uid in view.state.pods]
+        values: dict[str, float | bool | None] = {}
+        allocations: dict[AllocationKey, float] = {AllocationKey(pod.uid, "", CPU_WEIGHT): 1 for pod in pods}
         if self._reclaimed_cpu is not None:
-            figures["reclaimedCpu"] = None
+            values["reclaimedCpu"] = None
             try:
-                figures["reclaimedCpu"] = self._reclaimed_cpu.number(view)
+                values["reclaimedCpu"] = self._reclaimed_cpu.number(view)
             except NoValue as error:
-                troubles.append(error.problem)
-            figures["budget"] = budget = self._next_budget(figures["reclaimedCpu"], view, held)
+                problems.append(error.problem)
+            values["budget"] = budget = self._next_budget(values["reclaimedCpu"], view, held)
             if budget is not None:
                 allocations |= _quotas(budget, pods, view)
         if self._evict_when is not None:
-            figures["evictWhen"] = None
+            values["evictWhen"] = None
             try:
-                figures["evictWhen"] = self._evict_when.value(view.without_terminating_pods())
+                values["evictWhen"] = self._evict_when.value(view.without_terminating_pods())
             except NoValue as error:
-                troubles.append(error.problem)
-        victims = _victims(pods, view) if figures.get("evictWhen") else []
-        return Decision(
+                problems.append(error.problem)
+        victims = _victims(pods, view) if values.get("evictWhen") else []
+        return PluginDecision(
             allocations,
             evict=[uid for uid in victims if uid not in self._unclassified],
-            figures=figures,
-            trouble=next(iter(troubles), None),
+            values=values,
+            problem=next(iter(problems), None),
         )
 
-    def _level_of(self, rule: Formula, pod: Pod, view: View) -> str:
-        target, default = Target(pod.uid), view.levels[pod.uid]
+    def _level_of(self, rule: PluginRule, pod: NodePod, view: NodeView) -> str:
+        ref, default = CgroupRef(pod.uid), view.levels[pod.uid]
         try:
-            level: str = rule.value(view, target)
+            level: str = rule.value(view, ref)
             if level not in LEVELS:
-                raise rule.failure(view, target, f"the result is none of {', '.join(LEVELS)}")
+                raise rule.failure(view, ref, f"the result is none of {', '.join(LEVELS)}")
         except NoValue as error:
             if error.absent:
                 return default
@@ -83,9 +83,9 @@ class QosPlugin(Builtin[Qos]):
             return self._levels.get(pod.uid, default)
         return level
 
-    def _next_budget(self, wanted: float | None, view: View, held: Requests) -> float | None:
+    def _next_budget(self, wanted: float | None, view: NodeView, held: AllocationMap) -> float | None:
         """With no earlier budget there is nothing to rise from: the pods were unlimited."""
-        quotas = [value for slot, value in held.items() if slot.resource == CPU_LIMIT]
+        quotas = [value for key, value in held.items() if key.resource == CPU_LIMIT]
         if self._budget is None and quotas:
             self._budget = sum(quotas)
         capacity = view.state.capacity.cpu
@@ -97,16 +97,18 @@ class QosPlugin(Builtin[Qos]):
         return self._budget
 
 
-def _quotas(budget: float, pods: list[Pod], view: View) -> dict[Slot, float]:
+def _quotas(budget: float, pods: list[NodePod], view: NodeView) -> dict[AllocationKey, float]:
     """A pod that has not started gets the share of an idle one, so a stuck image pull starves nobody."""
-    demands = {pod.uid: demand(view.usage(Target(pod.uid))) if pod.running else 0.05 for pod in pods}
+    demands = {pod.uid: demand(view.usage(CgroupRef(pod.uid))) if pod.running else 0.05 for pod in pods}
     ceilings = {pod.uid: min(pod.actual.limits.cpu, pod.reclaimed.cpu or math.inf) for pod in pods}
-    return {Slot(uid, "", CPU_LIMIT): share for uid, share in divide(budget, demands, ceilings).items()}
+    return {
+        AllocationKey(uid, "", CPU_LIMIT): share for uid, share in divide(budget, demands, ceilings).items()
+    }
 
 
-def _victims(pods: list[Pod], view: View) -> list[str]:
-    def order(pod: Pod) -> tuple[float, float, float, str]:
-        usage = view.usage(Target(pod.uid))
+def _victims(pods: list[NodePod], view: NodeView) -> list[str]:
+    def order(pod: NodePod) -> tuple[float, float, float, str]:
+        usage = view.usage(CgroupRef(pod.uid))
         return pod.view["spec"]["priority"], -(usage.memory or 0), -(usage.cpu or 0), str(pod)
 
     return [pod.uid for pod in sorted(pods, key=order) if pod.running and not pod.terminating]

@@ -8,10 +8,9 @@ from rheostat.agent.checkpoint import StateDir
 from rheostat.agent.enforcer import Enforcer
 from rheostat.agent.metrics import AgentMetrics
 from rheostat.agent.originals import OriginalValues
-from rheostat.node.arbiter import decide
 from rheostat.node.plan import plan
 from rheostat.runtime.clock import Clock
-from tests.support.nodes import Tree, state
+from tests.support.nodes import Tree, decide, state
 
 
 class Machine:

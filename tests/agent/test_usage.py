@@ -3,10 +3,9 @@ import pytest
 from rheostat.agent.cache import read_topology
 from rheostat.agent.cgroups import Cgroups
 from rheostat.agent.usage import UsageReader
-from rheostat.node.arbiter import decide
 from rheostat.node.state import CgroupRef, read_pod
 from rheostat.runtime.clock import Clock
-from tests.support.nodes import pod, state, uid
+from tests.support.nodes import decide, pod, state, uid
 
 
 class TimedReader:

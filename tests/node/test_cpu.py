@@ -1,11 +1,10 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rheostat.node.arbiter import decide
 from rheostat.node.cpu import assign, format_cpus, parse_cpus
 from rheostat.node.plan import plan
 from rheostat.node.state import Topology
-from tests.support.nodes import pod, policy, state
+from tests.support.nodes import decide, pod, policy, state
 
 PAIRED = Topology(((0, 4), (1, 5), (2, 6), (3, 7)))
 

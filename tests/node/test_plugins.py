@@ -8,11 +8,10 @@ from rheostat.api.errors import Invalid
 from rheostat.api.resource_plugin import PLUGIN_TYPES
 from rheostat.api.status import Waiting
 from rheostat.kinds import RESOURCE_PLUGIN
-from rheostat.node.arbiter import Arbiter, decide
 from rheostat.node.plugin import NoValue
 from rheostat.node.policy import BUILTIN_PLUGINS, enabled_types
 from rheostat.node.state import RECLAIMED_CPU, RECLAIMED_MEMORY, Usage, read_pod
-from tests.support.nodes import GIB, pod, policy, state, uid
+from tests.support.nodes import GIB, arbiter_with, decide, pod, policy, state, uid
 
 
 def granted(decided):
@@ -22,13 +21,6 @@ def granted(decided):
         f"{pods[key.pod].name}/{key.container}".rstrip("/") + f" {key.resource}": tuple(grant)
         for key, grant in decided.grants.items()
     }
-
-
-def arbiter_with(*policies, **options):
-    arbiter = Arbiter(**options)
-    for compiled in policies:
-        arbiter.put(compiled)
-    return arbiter
 
 
 def test_allocate_sets_containers_and_pods_that_match():

@@ -6,10 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rheostat.node.allocations import AllocationKey
-from rheostat.node.arbiter import Arbiter, decide
 from rheostat.node.cpu import divide
 from rheostat.node.state import Amounts, Usage
-from tests.support.nodes import GIB, pod, policy, state, uid
+from tests.support.nodes import GIB, arbiter_with, decide, pod, policy, state, uid
 
 ASKS = {"limits": {"rheostat.dev/reclaimed-millicpu": "300"}}
 
@@ -25,10 +24,8 @@ def levels(decided):
     return {decided.view.state.pods[key].name: level for key, level in decided.view.levels.items()}
 
 
-def arbiter_with(**qos):
-    arbiter = Arbiter()
-    arbiter.put(policy(qos=qos))
-    return arbiter
+def qos_arbiter(**qos):
+    return arbiter_with(policy(qos=qos))
 
 
 def test_by_default_a_pod_can_only_lower_itself():
@@ -94,7 +91,7 @@ def test_what_a_pod_may_not_use_goes_to_the_others():
 
 
 def test_the_budget_falls_at_once_and_rises_slowly():
-    arbiter, batch = arbiter_with(reclaimedCpu="5.0 - node.cpu.usage"), pod("batch", reclaimed=True)
+    arbiter, batch = qos_arbiter(reclaimedCpu="5.0 - node.cpu.usage"), pod("batch", reclaimed=True)
     seen = [
         quotas(arbiter.step(state(batch, cpu=cpu), now))["batch"] for now, cpu in enumerate([1, 4, 1, 1, 9])
     ]
@@ -102,7 +99,7 @@ def test_the_budget_falls_at_once_and_rises_slowly():
 
 
 def test_unknown_usage_grants_nothing_more_even_to_a_new_pod():
-    arbiter, first = arbiter_with(reclaimedCpu="5.0 - node.cpu.usage"), pod("first", reclaimed=True)
+    arbiter, first = qos_arbiter(reclaimedCpu="5.0 - node.cpu.usage"), pod("first", reclaimed=True)
     arbiter.step(state(first, cpu=4), 0)
     for now in range(1, 100):
         decided = arbiter.step(state(first, pod("second", reclaimed=True), cpu=None), now)
@@ -112,7 +109,7 @@ def test_unknown_usage_grants_nothing_more_even_to_a_new_pod():
 
 
 def test_a_restart_goes_on_from_the_quotas_that_were_held():
-    before, after = arbiter_with(reclaimedCpu=1), arbiter_with(reclaimedCpu=6)
+    before, after = qos_arbiter(reclaimedCpu=1), qos_arbiter(reclaimedCpu=6)
     node = state(pod("batch", reclaimed=True))
     before.step(node, 0)
     after.allocations = before.allocations
@@ -150,7 +147,7 @@ def test_a_node_that_states_no_capacity_evicts_nothing():
 
 def test_a_pod_whose_level_is_unknown_after_a_restart_keeps_its_quota_and_is_not_evicted():
     rules = {"level": "pod.cpu.usage > 0.5 ? 'reclaimed' : 'shared'", "reclaimedCpu": 1, "evictWhen": "true"}
-    before, after = arbiter_with(**rules), arbiter_with(**rules)
+    before, after = qos_arbiter(**rules), qos_arbiter(**rules)
     before.step(state(pod("hog"), pod("calm"), used={"hog": 2.0, "calm": 0.1}), 0)
     after.allocations = before.allocations
     decided = after.step(state(pod("hog"), pod("calm")), 1)

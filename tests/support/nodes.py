@@ -8,6 +8,7 @@ from pathlib import Path
 
 from rheostat.api.quantities import parse_quantity
 from rheostat.kinds import RESOURCE_PLUGIN
+from rheostat.node.arbiter import Arbiter
 from rheostat.node.state import Amounts, CgroupRef, NodeState, Topology, Usage, read_pod
 
 GIB = 2**30
@@ -84,6 +85,18 @@ def plugin(name="policy", **spec):
 
 def policy(name="policy", **spec):
     return RESOURCE_PLUGIN.load(plugin(name, **spec))[1]
+
+
+def arbiter_with(*policies, **options):
+    arbiter = Arbiter(**options)
+    for compiled in policies:
+        arbiter.put(compiled)
+    return arbiter
+
+
+def decide(policies, node, now):
+    """Returns the first decision of an agent that starts with these policies."""
+    return arbiter_with(*policies).step(node, now)
 
 
 class Tree:

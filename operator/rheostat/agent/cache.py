@@ -45,9 +45,8 @@ def _read_node(body: Json) -> NodeObject:
         {name: round(parse_quantity(part[name])) for name in RECLAIMED_RESOURCES if name in part}
         for part in parts
     )
-    return NodeObject(
-        body["metadata"]["uid"], body["metadata"].get("labels", {}), capacity, allocatable, advertised
-    )
+    metadata = body["metadata"]
+    return NodeObject(metadata["uid"], metadata.get("labels", {}), capacity, allocatable, advertised)
 
 
 class NodeCache:
@@ -57,9 +56,8 @@ class NodeCache:
         self.name = name
         self.own_uid = own_uid
         self.nodes = Informer(ListWatch(client, NODES, fields=f"metadata.name={name}"), _read_node).start()
-        self.pods = Informer(
-            ListWatch(client, PODS, fields=f"spec.nodeName={name}"), partial(read_pod, own_uid=own_uid)
-        ).start()
+        pod_watch = ListWatch(client, PODS, fields=f"spec.nodeName={name}")
+        self.pods = Informer(pod_watch, partial(read_pod, own_uid=own_uid)).start()
         self._cgroups = cgroups
         self._usage = UsageReader(cgroups, clock)
         self._clock = clock
@@ -100,9 +98,7 @@ class NodeCache:
 
 
 def read_topology(cgroups: Cgroups, cpu_manager_state: Path, devices: Path = _CPUS) -> Topology:
-    files = (
-        ("cpuset.effective_cpus", "cpuset.cpus") if cgroups.v1 else ("cpuset.cpus.effective", "cpuset.cpus")
-    )
+    files = ("cpuset.effective_cpus" if cgroups.v1 else "cpuset.cpus.effective", "cpuset.cpus")
     paths = [cgroups.path("cpuset", cgroup, file) for cgroup in (*cgroups.kubepods, "") for file in files]
     cpus = next(filter(None, map(_cpus, paths)), frozenset[int]())
     cores, left = [], set(cpus)

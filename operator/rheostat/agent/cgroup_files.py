@@ -97,9 +97,8 @@ class _Weight(CgroupFile):
 
     def resized(self, original: str, before: float | None, after: float | None, path: str) -> str:
         """By whichever conversion explains the original."""
-        return dict(zip(self._candidates(before), self._candidates(after), strict=True)).get(
-            original, self._candidates(after)[-1]
-        )
+        old, new = self._candidates(before), self._candidates(after)
+        return dict(zip(old, new, strict=True)).get(original, new[-1])
 
     def guess_original(self, current: str, resources: Resources, path: str) -> str:
         candidates = self._candidates(resources.requests.cpu)

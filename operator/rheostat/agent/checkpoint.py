@@ -82,9 +82,8 @@ def encode(checkpoint: Checkpoint) -> bytes:
         ],
         "pins": [[*ref, sorted(cpus)] for ref, cpus in checkpoint.pins.items()],
     }
-    return json.dumps(
-        {"version": VERSION, "checksum": _checksum(VERSION, content), "content": content}
-    ).encode()
+    envelope = {"version": VERSION, "checksum": _checksum(VERSION, content), "content": content}
+    return json.dumps(envelope).encode()
 
 
 def decode(data: bytes) -> Checkpoint:

@@ -60,7 +60,7 @@ class Enforcer:
     ) -> None:
         self._cgroups = cgroups
         self._originals = originals
-        self._writes = metrics.cgroup_writes
+        self._writes = metrics.writes
         self._write_file = write
         self._failures: dict[FileKey, str] = {}
 
@@ -125,9 +125,8 @@ class Enforcer:
                 result.files[key] = original
         if fresh and not originals.admit(fresh):
             message = f"no new cgroup is changed while the checkpoint cannot be written: {originals.failure}"
-            result.problems |= {
-                plan.settings[keys[file]].owner: Waiting("CheckpointFailed", message) for file in fresh
-            }
+            for file in fresh:
+                result.problems[plan.settings[keys[file]].owner] = Waiting("CheckpointFailed", message)
         return keys
 
     def _with_wanted(self, original: Original, file: FileKey, grant: Grant, path: str) -> Original:

@@ -50,9 +50,8 @@ class AgentLease:
     async def watch(self, namespace: str | None) -> None:
         self.namespace = await self._find_namespace(namespace)
         fields = f"metadata.name={self._name}"
-        self._leases = Informer(
-            ListWatch(self._client, LEASES, namespaces=[self.namespace], fields=fields), _read
-        )
+        watch = ListWatch(self._client, LEASES, namespaces=[self.namespace], fields=fields)
+        self._leases = Informer(watch, _read)
         self._leases.listen(self._changed)
         await self._leases.start().synced_or_failed.wait()
 
@@ -144,7 +143,7 @@ async def _ask(client: Client, namespace: str) -> tuple[list[str], list[str]]:
     async for page in client.pages(LEASES.path(namespace), {"labelSelector": LEASE_LABEL}):
         for lease in page["items"]:
             metadata, report = lease["metadata"], read_report(lease)
-            holder = lease.get("spec", {}).get("holderIdentity", "")
+            holder = _read(lease).holder
             asked = metadata.get("annotations", {}).get(RESTORE) == holder
             if not asked:
                 requests.append((LEASES.path(namespace, metadata["name"]), holder))

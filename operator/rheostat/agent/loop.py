@@ -77,10 +77,8 @@ class TickLoop:
             await asyncio.to_thread(self._originals.save)
 
     def _period(self) -> float:
-        intervals = [
-            plugin.policy.spec.interval for plugin in self._arbiter.plugins.values() if plugin.blocked is None
-        ]
-        return min(intervals, default=_IDLE_PERIOD)
+        running = (plugin for plugin in self._arbiter.plugins.values() if plugin.blocked is None)
+        return min((plugin.policy.spec.interval for plugin in running), default=_IDLE_PERIOD)
 
     async def _tick(self, node: NodeObject) -> None:
         if not self._warm:  # A rate takes two samples, and a restart must not look like unknown usage.

@@ -58,9 +58,8 @@ async def serve(options: AgentOptions, process: Process, client: Client) -> None
     own_uid = os.environ.get("RHEOSTAT_POD_UID", "")
     cache = NodeCache(client, options.node_name, own_uid, cgroups, options.cpu_manager_state, clock)
     arbiter = Arbiter(options.plugins, on_crash=_log_crash)
-    loop = TickLoop(
-        cache, cgroups, originals, arbiter, metrics=metrics, account=process.budget.account(""), clock=clock
-    )
+    account = process.budget.account("")
+    loop = TickLoop(cache, cgroups, originals, arbiter, metrics=metrics, account=account, clock=clock)
     events = Events(client, identity(options.node_name), clock)
     advertiser, evictor = Advertiser(client, cache, loop), Evictor(client, events, metrics)
     lease = AgentLease(client, cache, loop)

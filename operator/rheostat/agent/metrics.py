@@ -1,6 +1,7 @@
 """Puts the plugins' series on the agent's /metrics page."""
 
 from collections.abc import Iterator, Mapping
+from functools import partial
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 from prometheus_client.metrics_core import GaugeMetricFamily, Metric
@@ -12,27 +13,21 @@ from rheostat.node.arbiter import PluginState
 class AgentMetrics(Collector):
     def __init__(self, registry: CollectorRegistry) -> None:
         self.plugins: Mapping[str, PluginState] = {}
-        buckets = (0.01, 0.03, 0.1, 0.3, 1, 3)
-        self.tick_seconds = Histogram(
-            "rheostat_agent_tick_seconds", "How long a tick takes.", buckets=buckets, registry=registry
+        counter, gauge = partial(Counter, registry=registry), partial(Gauge, registry=registry)
+        histogram = partial(Histogram, registry=registry, buckets=(0.01, 0.03, 0.1, 0.3, 1, 3))
+        self.tick_seconds = histogram("rheostat_agent_tick_seconds", "How long a tick takes.")
+        self.changed_files = gauge(
+            "rheostat_agent_changed_files", "The cgroup files whose originals the agent is keeping."
         )
-        self.changed_files = Gauge(
-            "rheostat_agent_changed_files", "Cgroup files whose originals are kept.", registry=registry
+        self.writes = counter(
+            "rheostat_agent_cgroup_writes", "Writes to cgroup files.", ["resource", "result"]
         )
-        self.cgroup_writes = Counter(
-            "rheostat_agent_cgroup_writes",
-            "Writes to cgroup files.",
-            ["resource", "result"],
-            registry=registry,
+        self.evictions = counter("rheostat_agent_evictions", "Attempts to evict a reclaimed pod.", ["result"])
+        self.failed_saves = counter(
+            "rheostat_agent_checkpoint_failures", "Times that the checkpoint could not be written."
         )
-        self.evictions = Counter(
-            "rheostat_agent_evictions", "Attempts to evict a reclaimed pod.", ["result"], registry=registry
-        )
-        self.checkpoint_failures = Counter(
-            "rheostat_agent_checkpoint_failures", "Failed writes of the checkpoint.", registry=registry
-        )
-        self.corrupt_checkpoints = Gauge(
-            "rheostat_agent_corrupt_checkpoints", "Checkpoint copies set aside at start.", registry=registry
+        self.corrupt_copies = gauge(
+            "rheostat_agent_corrupt_checkpoints", "Copies of the checkpoint that were set aside at start."
         )
         registry.register(self)
 
@@ -46,9 +41,8 @@ class AgentMetrics(Collector):
         for name, plugin in self.plugins.items():
             if plugin.decision is None:
                 continue
-            asked.add_metric(
-                [name, str(plugin.policy.spec.dry_run).lower()], len(plugin.decision.allocations)
-            )
+            dry_run = str(plugin.policy.spec.dry_run).lower()
+            asked.add_metric([name, dry_run], len(plugin.decision.allocations))
             for series in plugin.decision.series if plugin.is_active else ():
                 if series.name not in families:
                     families[series.name] = Metric(series.name, f"From ResourcePlugin {name}.", "gauge")

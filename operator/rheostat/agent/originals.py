@@ -38,31 +38,24 @@ class OriginalValues:
         self._metrics = metrics
         self._clock = clock
         metrics.changed_files.set_function(lambda: len(self.files))
-        metrics.corrupt_checkpoints.set(len(state_dir.damage))
+        metrics.corrupt_copies.set(len(state_dir.damage))
 
     def path(self, file: FileKey) -> str | None:
-        cgroup, cgroup_file = (
-            self._cgroups.find(file.pod, file.container_id),
-            self.cgroup_files[file.resource],
-        )
+        cgroup = self._cgroups.find(file.pod, file.container_id)
+        cgroup_file = self.cgroup_files[file.resource]
         return cgroup and self._cgroups.path(cgroup_file.controller, cgroup, cgroup_file.file)
 
     def follow(self, state: NodeState) -> None:
         """Catches up with resizes, and with the loss of the checkpoint."""
-        resources_by_cgroup = dict(_resources_by_cgroup(state))
+        specs = dict(_resources_by_cgroup(state))
         if self.lost and self._cgroups.kubepods:
-            self._guess_originals(resources_by_cgroup, with_cpusets=not state.topology.static_manager)
+            self._guess_originals(specs, with_cpusets=not state.topology.static_manager)
             self.lost = False
         for file, original in self.files.items():
-            resources, cgroup_file = (
-                resources_by_cgroup.get((file.pod, file.container_id)),
-                self.cgroup_files[file.resource],
-            )
-            if (
-                resources
-                and (basis := cgroup_file.basis(resources)) != original.basis
-                and (path := self.path(file))
-            ):
+            resources = specs.get((file.pod, file.container_id))
+            cgroup_file = self.cgroup_files[file.resource]
+            basis = cgroup_file.basis(resources) if resources else original.basis
+            if basis != original.basis and (path := self.path(file)):
                 with contextlib.suppress(OSError, ValueError):
                     text = cgroup_file.resized(original.text, original.basis, basis, path)
                     self.files[file] = original._replace(text=text, basis=basis)
@@ -80,11 +73,8 @@ class OriginalValues:
         now, saved = self._checkpoint(), self._saved
         if now == saved and self.failure is None:
             return
-        if (
-            saved is None
-            or self._clock.monotonic() - self._saved_at > _SAVE_INTERVAL
-            or _essentials(now) != _essentials(saved)
-        ):
+        overdue = self._clock.monotonic() - self._saved_at > _SAVE_INTERVAL
+        if saved is None or overdue or _essentials(now) != _essentials(saved):
             self.save()
 
     def save(self) -> bool:
@@ -95,7 +85,7 @@ class OriginalValues:
         try:
             self._state_dir.save(checkpoint)
         except OSError as error:
-            self._metrics.checkpoint_failures.inc()
+            self._metrics.failed_saves.inc()
             if self.failure != error.strerror:
                 log.error("cannot write the checkpoint in %s: %s", self._state_dir.path, error.strerror)
             self.failure = error.strerror
@@ -106,12 +96,10 @@ class OriginalValues:
     def _checkpoint(self) -> Checkpoint:
         return Checkpoint(dict(self.files), self.allocations, self.pins)
 
-    def _guess_originals(
-        self, resources_by_cgroup: Mapping[tuple[str, str], Resources], *, with_cpusets: bool
-    ) -> None:
+    def _guess_originals(self, specs: Mapping[tuple[str, str], Resources], *, with_cpusets: bool) -> None:
         """Takes what the kubelet would have written as the original, or our own caps would pass for it."""
         not_for_containers = POD_ONLY if with_cpusets else (*POD_ONLY, CPUSET)
-        for (pod, container_id), resources in resources_by_cgroup.items():
+        for (pod, container_id), resources in specs.items():
             skipped = not_for_containers if container_id else (CPUSET,)
             for resource, cgroup_file in self.cgroup_files.items():
                 file = FileKey(pod, container_id, resource)

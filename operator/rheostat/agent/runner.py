@@ -3,7 +3,7 @@
 import asyncio
 import json
 import logging
-from collections.abc import Sequence
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
@@ -73,7 +73,24 @@ class PluginRunner(Runner):
         self._loop.trigger()
 
     def explain(self) -> Explanation:
-        return _explain(self._plugin, self._loop, self.report, self._deps.notes)
+        tick, notes, decision = self._loop.last, self._deps.notes, self._plugin.decision or PluginDecision()
+        if tick is None:
+            waiting = "The agent is waiting for the API server, and keeps what was in force."
+            return Explanation([waiting, *notes])
+        state, plugin_type = tick.decision.view.state, self._plugin.policy.type
+        summary = [f"On node {state.name}, the {plugin_type} plugin {self._describe_state()}.", *notes]
+        if victims := [str(state.pods[uid]) for uid in decision.evict if uid in state.pods]:
+            summary.append(f"evictWhen holds, and pod {victims[0]} is the first of {len(victims)} to go.")
+        return Explanation(summary, {title: rows for title, rows in _tables(decision, tick).items() if rows})
+
+    def _describe_state(self) -> str:
+        if self._loop.restoring:
+            return "is off: the agent was asked to restore everything"
+        if self.report is None:
+            return "is starting"
+        if self.report.reason:
+            return f"reports {self.report.reason}: {self.report.message}"
+        return "is a dry run, and changes nothing" if self._plugin.policy.spec.dry_run else "is running"
 
     def _ticked(self) -> None:
         plugin, tick = self._plugin, self._loop.last
@@ -161,9 +178,8 @@ class PluginRunner(Runner):
                     self._loop.trigger()
         except ProblemError as error:
             self._problem = error.problem
-            self._arbiter.accept(
-                plugin, PluginDecision(self._arbiter.held(plugin))
-            )  # Its forecasts go; its caps stay.
+            # This drops the plugin's forecasts and keeps its allocations.
+            self._arbiter.accept(plugin, PluginDecision(self._arbiter.held(plugin)))
             raise
         finally:
             host.close()
@@ -173,58 +189,28 @@ def _enforced(allocations: AllocationMap) -> AllocationMap:
     return {key: value for key, value in allocations.items() if key.resource in ENFORCED}
 
 
-def _explain(
-    plugin: PluginState, loop: TickLoop, report: PolicyReport | None, notes: Sequence[str]
-) -> Explanation:
-    tick = loop.last
-    if tick is None:
-        return Explanation(["The agent is waiting for the API server, and keeps what was in force.", *notes])
-    view, decision = tick.decision.view, plugin.decision or PluginDecision()
-    state, levels = view.state, view.bindings()["levels"]
-    summary = [
-        f"On node {state.name}, the {plugin.policy.type} plugin {_describe_state(plugin, loop, report)}.",
-        *notes,
-    ]
-    if victims := [str(state.pods[uid]) for uid in decision.evict if uid in state.pods]:
-        summary.append(f"evictWhen holds, and pod {victims[0]} is the first of {len(victims)} to go.")
-    values = {
-        **decision.values,
-        **{f"forecast.{name}": value for name, value in decision.forecasts.items()},
-        **(decision.advertise or {}),
-    }
-    tables: dict[str, Rows] = {
+def _tables(decision: PluginDecision, tick: Tick) -> dict[str, Rows]:
+    view = tick.decision.view
+    forecasts = {f"forecast.{name}": value for name, value in decision.forecasts.items()}
+    values = {**decision.values, **forecasts, **(decision.advertise or {})}
+    pod_counts = Counter(view.levels.values())
+    return {
         "Values": [{"name": name, "value": value} for name, value in values.items()],
         "Levels": [
-            {"level": level, "pods": sum(actual == level for actual in view.levels.values())}
-            | {
-                resource + name.title(): of[resource].get(name)
-                for resource in of
-                for name in ("usage", "requests")
-            }
-            for level, of in levels.items()
+            {"level": level, "pods": pod_counts[level]}
+            | {name + part.title(): sums[name].get(part) for name in sums for part in ("usage", "requests")}
+            for level, sums in view.bindings()["levels"].items()
         ],
         "Asked for": [
-            _where(state, key) | {"value": _cell(value)}
+            _where(view.state, key) | {"value": _cell(value)}
             for key, value in decision.allocations.items()
-            if state.has(key.ref)
+            if view.state.has(key.ref)
         ],
         "Allocations": _allocations(tick),
         "Series": [
-            {"name": series.name, "labels": _cell(series.labels), "value": series.value}
-            for series in decision.series
+            {"name": name, "labels": _cell(labels), "value": value} for name, labels, value in decision.series
         ],
     }
-    return Explanation(summary, {title: rows for title, rows in tables.items() if rows})
-
-
-def _describe_state(plugin: PluginState, loop: TickLoop, report: PolicyReport | None) -> str:
-    if loop.restoring:
-        return "is off: the agent was asked to restore everything"
-    if report is None:
-        return "is starting"
-    if report.reason:
-        return f"reports {report.reason}: {report.message}"
-    return "is a dry run, and changes nothing" if plugin.policy.spec.dry_run else "is running"
 
 
 def _allocations(tick: Tick) -> Rows:

@@ -84,11 +84,8 @@ class UsageReader:
         cpu, throttled = self._rates(cgroup, self._counters(cgroup))
         if self._cgroups.v1:
             return Usage(cpu, self._working_set(cgroup), throttled)
-        pressures = (
-            _pressure(self._cgroups.path(resource, cgroup, f"{resource}.pressure"))
-            for resource in ("cpu", "memory")
-        )
-        return Usage(cpu, self._working_set(cgroup), throttled, *pressures)
+        pressures = (self._cgroups.path(name, cgroup, f"{name}.pressure") for name in ("cpu", "memory"))
+        return Usage(cpu, self._working_set(cgroup), throttled, *map(_pressure, pressures))
 
     def _node(self) -> Usage:
         """From the root cgroup, which is right for a node that is a container, or else from /proc."""
@@ -101,12 +98,11 @@ class UsageReader:
         cpu, _ = self._rates(_NODE, self._counters(_NODE) if counted else self._proc_counters())
         charged = has("memory", "memory.usage_in_bytes" if v1 else "memory.current")
         pressures = (
-            _pressure(
-                path(resource, _NODE, file) if has(resource, file) else f"{self._proc}/pressure/{resource}"
-            )
-            for resource, file in (("cpu", "cpu.pressure"), ("memory", "memory.pressure"))
+            path(name, _NODE, file) if has(name, file) else f"{self._proc}/pressure/{name}"
+            for name, file in (("cpu", "cpu.pressure"), ("memory", "memory.pressure"))
         )
-        return Usage(cpu, self._working_set(_NODE) if charged else self._proc_memory(), None, *pressures)
+        memory = self._working_set(_NODE) if charged else self._proc_memory()
+        return Usage(cpu, memory, None, *map(_pressure, pressures))
 
     def _counters(self, cgroup: str) -> _Counters | None:
         path = self._cgroups.path
@@ -117,9 +113,8 @@ class UsageReader:
             used, unit = _field(stat, "usage_usec"), 1e6
         if used is None:
             return None
-        return _Counters(
-            self._now(), used / unit, _field(stat, "nr_periods") or 0, _field(stat, "nr_throttled") or 0
-        )
+        periods, throttled = _field(stat, "nr_periods") or 0, _field(stat, "nr_throttled") or 0
+        return _Counters(self._now(), used / unit, periods, throttled)
 
     def _rates(self, cgroup: str, now: _Counters | None) -> tuple[float | None, float | None]:
         history = self._history.get(cgroup)

@@ -1,6 +1,7 @@
 """Seats the policies of one node, lets each decide in its turn, and settles what they ask for."""
 
 import copy
+from collections import ChainMap
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -89,9 +90,8 @@ class Arbiter:
         self._admit(ranked, state)
         running = [plugin for plugin in ranked if plugin.blocked is None]
         active = [plugin for plugin in running if plugin.is_active]
-        plain = NodeView(
-            state, {uid: default_level(pod) for uid, pod in state.pods.items()}, _forecasts(active), now
-        )
+        levels = {uid: default_level(pod) for uid, pod in state.pods.items()}
+        plain = NodeView(state, levels, _forecasts(active), now)
         view = next(filter(None, (_classified(plugin, plain) for plugin in active)), plain)
         for plugin in sorted(running, key=lambda plugin: not plugin.builtin.forecasts):
             if plugin.is_due(now):
@@ -108,10 +108,8 @@ class Arbiter:
     def _admit(self, ranked: Iterable[PluginState], state: NodeState) -> None:
         owners: dict[str, str] = {}
         for plugin in ranked:
-            policy, claims = (
-                plugin.policy,
-                () if plugin.policy.spec.dry_run else sorted(plugin.builtin.claims),
-            )
+            policy = plugin.policy
+            claims = () if policy.spec.dry_run else sorted(plugin.builtin.claims)
             if not policy.spec.node_selector.matches(state.labels):
                 plugin.blocked = Waiting(NOT_SELECTED, "spec.nodeSelector does not match this node")
             elif policy.type not in self._enabled:
@@ -141,33 +139,22 @@ class Arbiter:
             self.accept(plugin, decision)
 
     def _combine(self, view: NodeView, ranked: list[PluginState]) -> NodeDecision:
-        grants, conflicts = resolve(
-            ((plugin.policy.name, self.held(plugin)) for plugin in ranked if plugin.is_active), view
-        )
+        active = [plugin for plugin in ranked if plugin.is_active]
+        grants, conflicts = resolve(((plugin.policy.name, self.held(plugin)) for plugin in active), view)
         problems: dict[str, Problem] = {}
         for plugin in ranked:
             name = plugin.policy.name
             if problem := plugin.blocked or (plugin.decision and plugin.decision.problem):
                 problems[name] = problem
             elif key := conflicts.get(name):
-                where, winner = view.state.describe(key.ref), grants[key].owner
-                problems[name] = Stalled(
-                    "Conflict", f"{key.resource} of {where} belongs to ResourcePlugin {winner}"
-                )
-        offers = (plugin.decision.advertise for plugin in ranked if plugin.is_active and plugin.decision)
+                where = view.state.describe(key.ref)
+                message = f"{key.resource} of {where} belongs to ResourcePlugin {grants[key].owner}"
+                problems[name] = Stalled("Conflict", message)
+        offers = (plugin.decision.advertise for plugin in active if plugin.decision)
         advertise = next((offer for offer in offers if offer is not None), {})
         least = reclaimed_in_use(view.state)
         advertise = {key: max(advertise.get(key, 0), least.get(key, 0)) for key in {**advertise, **least}}
         return NodeDecision(view, dict(self.plugins), grants, advertise, problems)
-
-
-def decide(policies: Iterable[CompiledPlugin], state: NodeState, now: float) -> NodeDecision:
-    """The first decision of an agent that finds these policies on such a node."""
-    arbiter = Arbiter()
-    for policy in policies:
-        if not policy.spec.suspend:
-            arbiter.put(policy)
-    return arbiter.step(state, now)
 
 
 def _classified(plugin: PluginState, plain: NodeView) -> NodeView | None:
@@ -177,9 +164,4 @@ def _classified(plugin: PluginState, plain: NodeView) -> NodeView | None:
 
 
 def _forecasts(ranked: list[PluginState]) -> dict[str, float]:
-    return {
-        name: value
-        for plugin in reversed(ranked)
-        if plugin.decision
-        for name, value in plugin.decision.forecasts.items()
-    }
+    return dict(ChainMap(*(dict(plugin.decision.forecasts) for plugin in ranked if plugin.decision)))

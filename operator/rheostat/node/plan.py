@@ -50,10 +50,8 @@ def _pin_cpus(result: CgroupPlan, view: NodeView, before: Pins) -> None:
     keys = [key for key in result.settings if key.resource == EXCLUSIVE_CPUS]
     asked = {key.ref: grant for key in keys if (grant := result.settings.pop(key)).value}
     if state.topology.static_manager:
-        refusal = Stalled(
-            "StaticCpuManager", "exclusiveCpus is off: the kubelet's CPU manager policy is static"
-        )
-        result.problems |= {grant.owner: refusal for grant in asked.values()}
+        message = "exclusiveCpus is off: the kubelet's CPU manager policy is static"
+        result.problems |= {grant.owner: Stalled("StaticCpuManager", message) for grant in asked.values()}
         return
     result.pins = assign({ref: grant.value for ref, grant in asked.items()}, before, state.topology)
     for ref, grant in asked.items():
@@ -62,23 +60,18 @@ def _pin_cpus(result: CgroupPlan, view: NodeView, before: Pins) -> None:
             result.problems.setdefault(grant.owner, Waiting("NotEnoughCpus", message))
     if not result.pins:
         return
-    shared = Grant(
-        format_cpus(state.topology.cpus.difference(*result.pins.values())),
-        asked[next(iter(result.pins))].owner,
-    )
+    unpinned = state.topology.cpus.difference(*result.pins.values())
+    shared = Grant(format_cpus(unpinned), asked[next(iter(result.pins))].owner)
     for uid, pod in state.pods.items():
         for name in pod.containers if view.levels[uid] != SYSTEM else ():
-            own = result.pins.get(CgroupRef(uid, name))
-            result.settings[AllocationKey(uid, name, CPUSET)] = (
-                Grant(format_cpus(own), asked[CgroupRef(uid, name)].owner) if own else shared
-            )
+            own = result.pins.get(ref := CgroupRef(uid, name))
+            cpuset = Grant(format_cpus(own), asked[ref].owner) if own else shared
+            result.settings[AllocationKey(uid, name, CPUSET)] = cpuset
 
 
 def _nest_quotas(settings: dict[AllocationKey, Grant], view: NodeView, pod: NodePod, quota: Grant) -> None:
     """A container cannot start under a pod quota below its own limit, so there containers are capped."""
-    limits = [
-        resources.limits.cpu for part in pod.containers.values() for resources in (part.actual, part.desired)
-    ]
+    limits = [size.limits.cpu for part in pod.containers.values() for size in (part.actual, part.desired)]
     floor = max((limit for limit in limits if limit < math.inf), default=0.0)
     ceilings = {}
     for name, container in pod.containers.items():

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
 from operator import getitem
-from typing import Any, ClassVar, Generic, NamedTuple, TypeVar, overload
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 from rheostat import cel
 from rheostat.api.base import Json
@@ -22,8 +22,8 @@ S = TypeVar("S", bound=PluginSettings)
 
 
 class NoValue(ProblemError):
-    def __init__(self, reason: str, message: str, *, absent: bool = False) -> None:
-        super().__init__(Waiting(reason, message))
+    def __init__(self, problem: Problem, *, absent: bool = False) -> None:
+        super().__init__(problem)
         self.absent = absent
         """The rule read a label, a limit or the like that its subject does not have."""
 
@@ -38,21 +38,18 @@ class PluginRule:
             return self.program.evaluate(view.bindings(ref))
         except cel.EvalError as error:
             key = error.missing_key
-            if ("forecast", key) in self.program.reads:
-                raise self.failure(view, ref, f"forecast.{key} is unknown", UNKNOWN) from None
-            if key in MEASUREMENTS and not self._is_label(key):
-                raise self.failure(view, ref, f"{key} is unknown", UNKNOWN) from None
-            # `labels.tier == 'batch' || usage > 1` fails on the label, though the usage could have decided.
-            if key is not None and self._lacks_usage(view.bindings(ref)):
-                raise self.failure(view, ref, "usage is unknown", UNKNOWN) from None
-            raise self.failure(view, ref, str(error), absent=key is not None) from None
+            if unknown := key is not None and self._unknown_measurement(key, view.bindings(ref)):
+                raise NoValue(self.problem(view, ref, f"{unknown} is unknown", UNKNOWN)) from None
+            raise NoValue(self.problem(view, ref, str(error)), absent=key is not None) from None
 
-    def _lacks_usage(self, bindings: Json) -> bool:
-        return any(
-            "usage" not in reduce(getitem, path[:-1], bindings)
-            for path in self.program.reads
-            if path in USAGES
-        )
+    def _unknown_measurement(self, key: Any, bindings: Json) -> str | None:
+        if ("forecast", key) in self.program.reads:
+            return f"forecast.{key}"
+        if key in MEASUREMENTS and not self._is_label(key):
+            return str(key)
+        # `labels.tier == 'batch' || usage > 1` fails on the label, although a known usage might have matched.
+        subjects = (reduce(getitem, path[:-1], bindings) for path in self.program.reads if path in USAGES)
+        return "usage" if any("usage" not in subject for subject in subjects) else None
 
     def _is_label(self, key: str) -> bool:
         """Whether the rule reads that name only as a label or an annotation, such as `labels.usage`."""
@@ -62,20 +59,12 @@ class PluginRule:
     def number(self, view: NodeView, ref: CgroupRef | None = None) -> float:
         number = float(self.value(view, ref))
         if not math.isfinite(number):
-            raise self.failure(view, ref, f"the result is {number}")
+            raise NoValue(self.problem(view, ref, f"the result is {number}"))
         return number
 
-    def failure(
-        self,
-        view: NodeView,
-        ref: CgroupRef | None,
-        why: str,
-        reason: str = "RuleFailed",
-        *,
-        absent: bool = False,
-    ) -> NoValue:
+    def problem(self, view: NodeView, ref: CgroupRef | None, why: str, reason: str = "RuleFailed") -> Problem:
         subject = f" for {view.state.describe(ref)}" if ref else ""
-        return NoValue(reason, f"{self.path}{subject}: {why}", absent=absent)
+        return Waiting(reason, f"{self.path}{subject}: {why}")
 
 
 class GaugeSample(NamedTuple):
@@ -118,20 +107,15 @@ class FieldCompiler:
         self._compiler = compiler
         self._prefix = f"spec.{plugin_type}."
 
-    @overload
-    def compile(self, name: str, source: str, scope: Declarations, result: Result = NUMBER) -> PluginRule: ...
-    @overload
-    def compile(
-        self, name: str, source: str | None, scope: Declarations, result: Result = NUMBER
-    ) -> PluginRule | None: ...
-    def compile(
-        self, name: str, source: str | None, scope: Declarations, result: Result = NUMBER
-    ) -> PluginRule | None:
-        if source is None:
-            return None
+    def compile(self, name: str, source: str, scope: Declarations, result: Result = NUMBER) -> PluginRule:
         path = self._prefix + name
         self.rules.append(PluginRule(path, self._compiler.compile(path, source, scope, result)))
         return self.rules[-1]
+
+    def optional(
+        self, name: str, source: str | None, scope: Declarations, result: Result = NUMBER
+    ) -> PluginRule | None:
+        return None if source is None else self.compile(name, source, scope, result)
 
     def refuse(self, name: str, message: str) -> None:
         self._compiler.refuse(self._prefix + name, message)
@@ -168,7 +152,7 @@ class CustomPlugin(BuiltinPlugin[Custom]):
         """There is no CEL to compile, and only an agent that has the plugin can check `config`."""
 
     def decide(self, view: NodeView, held: AllocationMap) -> None:
-        return None
+        """Returns None, because the agent calls the real plugin on a thread and passes its decision in."""
 
 
 Decision = PluginDecision  # old name

@@ -198,10 +198,8 @@ def _asked(container: NodeContainer, resource: str) -> float:
 
 
 def _pod_resources(spec: Json, containers: Mapping[str, Resources]) -> Resources:
-    whole, overhead = (
-        _read_resources(spec.get("resources") or {}),
-        _read_resources({"requests": spec.get("overhead")}),
-    )
+    whole = _read_resources(spec.get("resources") or {})
+    overhead = _read_resources({"requests": spec.get("overhead")})
 
     def amount(part: int, resource: int) -> float:
         given = whole[part][resource]

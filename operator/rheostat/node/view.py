@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import cached_property
 
@@ -102,6 +102,7 @@ class NodeView:
     forecasts: Mapping[str, float]
     now: float
     """Seconds since the epoch."""
+    _bindings: dict[CgroupRef, Json] = field(default_factory=dict, init=False, compare=False)
 
     def usage(self, ref: CgroupRef) -> Usage:
         return self.state.used.get(ref, UNMEASURED)
@@ -136,10 +137,6 @@ class NodeView:
         )
         staying = {uid: pod for uid, pod in state.pods.items() if not pod.terminating}
         return replace(self, state=replace(state, pods=staying, usage=usage))
-
-    @cached_property
-    def _bindings(self) -> dict[CgroupRef, Json]:
-        return {}
 
     @cached_property
     def _node(self) -> Json:

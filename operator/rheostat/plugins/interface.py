@@ -11,8 +11,8 @@ from rheostat.node.allocations import AllocationKey, AllocationMap, Grant, check
 from rheostat.node.state import UNMEASURED, Amounts, Usage
 
 _MAX_ENTRIES = 4096
-_MAX_VALUE_BYTES = 1024
-_MAX_NAME_LENGTH = 253
+_MAX_BYTES = 1024
+_MAX_NAME = 253
 
 
 class Allocations:
@@ -29,20 +29,14 @@ class Allocations:
     def set(self, pod: str, container: str, resource: str, value: Any) -> None:
         """Raises ValueError for a value that cannot be stored or enforced."""
         key = AllocationKey(pod, container, resource)
-        if not all(
-            isinstance(part, str) and len(part) <= _MAX_NAME_LENGTH and part.isprintable() for part in key
-        ):
-            raise ValueError(
-                f"pod, container and resource must be text of up to {_MAX_NAME_LENGTH} characters"
-            )
+        if not all(isinstance(part, str) and len(part) <= _MAX_NAME and part.isprintable() for part in key):
+            raise ValueError(f"pod, container and resource must be text of up to {_MAX_NAME} characters")
         try:
             text = json.dumps(checked(key, value), allow_nan=False)
         except (TypeError, RecursionError) as error:
             raise ValueError(f"the value of {resource} must be JSON: {error}") from None
-        if len(text) > _MAX_VALUE_BYTES or text.count("[") + text.count("{") > 64:
-            raise ValueError(
-                f"the value of {resource} is over {_MAX_VALUE_BYTES} bytes or 64 brackets of JSON"
-            )
+        if len(text) > _MAX_BYTES or text.count("[") + text.count("{") > 64:
+            raise ValueError(f"the value of {resource} is over {_MAX_BYTES} bytes or 64 brackets of JSON")
         if key not in self._own and len(self._own) >= _MAX_ENTRIES:
             raise ValueError(f"a plugin may hold at most {_MAX_ENTRIES} allocations")
         self._own[key] = json.loads(text)

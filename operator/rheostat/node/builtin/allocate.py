@@ -5,8 +5,7 @@ from typing import Any
 
 from rheostat.api.resource_plugin import Allocate
 from rheostat.api.status import Problem
-from rheostat.node import allocations
-from rheostat.node.allocations import AllocationKey, AllocationMap, checked
+from rheostat.node.allocations import CPU_LIMIT, AllocationKey, AllocationMap, checked
 from rheostat.node.plugin import UNKNOWN, BuiltinPlugin, FieldCompiler, NoValue, PluginDecision, PluginRule
 from rheostat.node.state import CgroupRef, NodePod
 from rheostat.node.view import PER_CONTAINER, PER_POD, SYSTEM, NodeView
@@ -14,20 +13,17 @@ from rheostat.node.view import PER_CONTAINER, PER_POD, SYSTEM, NodeView
 
 class AllocatePlugin(BuiltinPlugin[Allocate]):
     def __init__(self, settings: Allocate, fields: FieldCompiler) -> None:
-        self._match = fields.compile("match", settings.match, PER_POD, "bool")
-        self._per_container = {
-            name: fields.compile(name, source, PER_CONTAINER)
-            for name, source in (
-                (allocations.CPU_LIMIT, settings.cpu_limit),
-                (allocations.MEMORY_HIGH, settings.memory_high),
-                (allocations.EXCLUSIVE_CPUS, settings.exclusive_cpus),
-            )
-            if source is not None
+        self._match = fields.optional("match", settings.match, PER_POD, "bool")
+        per_container = {
+            "cpuLimit": fields.optional("cpuLimit", settings.cpu_limit, PER_CONTAINER),
+            "memoryHigh": fields.optional("memoryHigh", settings.memory_high, PER_CONTAINER),
+            "exclusiveCpus": fields.optional("exclusiveCpus", settings.exclusive_cpus, PER_CONTAINER),
         }
         per_pod = {
-            allocations.CPU_WEIGHT: fields.compile("cpuWeight", settings.cpu_weight, PER_POD),
-            allocations.CPU_IDLE: fields.compile("cpuIdle", settings.cpu_idle, PER_POD, "bool"),
+            "cpuWeight": fields.optional("cpuWeight", settings.cpu_weight, PER_POD),
+            "cpuIdle": fields.optional("cpuIdle", settings.cpu_idle, PER_POD, "bool"),
         }
+        self._per_container = {name: rule for name, rule in per_container.items() if rule is not None}
         self._per_pod = {name: rule for name, rule in per_pod.items() if rule is not None}
         for name, rule in (self._per_container | self._per_pod).items():
             _refuse_bad_constant(fields, AllocationKey("", "" if name in per_pod else "any", name), rule)
@@ -40,10 +36,12 @@ class AllocatePlugin(BuiltinPlugin[Allocate]):
             if view.levels[pod.uid] == SYSTEM:
                 continue
             try:
-                if not self._matches(pod, view):
+                if self._match is not None and not self._match.value(view, CgroupRef(pod.uid)):
                     continue
                 match_problem = None
             except NoValue as error:
+                if error.absent:
+                    continue
                 match_problem = error.problem
             for key, rule in self._rules_for(pod):
                 value = match_problem or _evaluate(rule, key, view)
@@ -54,17 +52,8 @@ class AllocatePlugin(BuiltinPlugin[Allocate]):
                     wanted[key] = held[key]
                 if value.reason != UNKNOWN or pod.part(key.container).running:
                     problems.append(value)
-        return PluginDecision(
-            wanted, problem=min(problems, key=lambda problem: problem.reason == UNKNOWN, default=None)
-        )
-
-    def _matches(self, pod: NodePod, view: NodeView) -> bool:
-        try:
-            return self._match is None or bool(self._match.value(view, CgroupRef(pod.uid)))
-        except NoValue as error:
-            if error.absent:
-                return False
-            raise
+        worst = min(problems, key=lambda problem: problem.reason == UNKNOWN, default=None)
+        return PluginDecision(wanted, problem=worst)
 
     def _rules_for(self, pod: NodePod) -> Iterator[tuple[AllocationKey, PluginRule]]:
         for resource, rule in self._per_pod.items():
@@ -81,7 +70,7 @@ def _evaluate(rule: PluginRule, key: AllocationKey, view: NodeView) -> Any:
     except NoValue as error:
         return error.problem
     except ValueError as error:
-        return rule.failure(view, key.ref, str(error)).problem
+        return rule.problem(view, key.ref, str(error))
 
 
 def _refuse_bad_constant(fields: FieldCompiler, key: AllocationKey, rule: PluginRule) -> None:
@@ -90,7 +79,7 @@ def _refuse_bad_constant(fields: FieldCompiler, key: AllocationKey, rule: Plugin
         number = float(rule.program.source)
     except ValueError:
         return
-    if key.resource == allocations.CPU_LIMIT and number < 0:  # To cgroups, -1 is "unlimited".
+    if key.resource == CPU_LIMIT and number < 0:  # To cgroups, -1 is "unlimited".
         fields.refuse(key.resource, "cpuLimit cannot be negative; for no cap, leave it out")
     try:
         checked(key, number)

@@ -21,9 +21,8 @@ class EmitterPlugin(BuiltinPlugin[Emitter]):
         self.claims = frozenset(f"the metric {metric.name}" for metric in settings.metrics)
         for index, metric in enumerate(settings.metrics):
             if metric.name.startswith(_RESERVED):
-                fields.refuse(
-                    f"metrics[{index}].name", f"names that start with {', '.join(_RESERVED)} are taken"
-                )
+                message = f"names that start with {', '.join(_RESERVED)} are taken"
+                fields.refuse(f"metrics[{index}].name", message)
 
     def decide(self, view: NodeView, held: AllocationMap) -> PluginDecision:
         series, problem = [], None

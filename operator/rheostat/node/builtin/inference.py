@@ -3,6 +3,7 @@
 import statistics
 from collections import deque
 from collections.abc import Sequence
+from dataclasses import replace
 
 from rheostat.api.resource_plugin import Inference
 from rheostat.api.status import Problem, Waiting
@@ -28,7 +29,6 @@ class InferencePlugin(BuiltinPlugin[Inference]):
         self._settings = settings
         self._of = fields.compile("of", settings.of, PER_NODE)
         self.claims = frozenset({f"the forecast {settings.name}"})
-        self.reset()
 
     def reset(self) -> None:
         self._history: deque[tuple[float, float]] = deque(maxlen=_MAX_SAMPLES)
@@ -45,20 +45,15 @@ class InferencePlugin(BuiltinPlugin[Inference]):
             self._forecast = _NO_ANSWER
             return PluginDecision(values={"of": None}, problem=error.problem)
         history = self._remember(view.now, value)
-        if settings.url is not None:
-            forecast_request = ForecastRequest(settings.url, settings.name, settings.horizon, history)
-            if isinstance(self._forecast, Problem):
-                return PluginDecision(
-                    forecast_request=forecast_request, values={"of": value}, problem=self._forecast
-                )
-            return PluginDecision(
-                forecasts={settings.name: self._forecast},
-                forecast_request=forecast_request,
-                values={"of": value},
-            )
-        return PluginDecision(
-            forecasts={settings.name: trend(history, settings.horizon)}, values={"of": value}
-        )
+        request, forecast = None, self._forecast
+        if settings.url is None:
+            forecast = trend(history, settings.horizon)
+        else:
+            request = ForecastRequest(settings.url, settings.name, settings.horizon, history)
+        decision = PluginDecision(forecast_request=request, values={"of": value})
+        if isinstance(forecast, Problem):
+            return replace(decision, problem=forecast)
+        return replace(decision, forecasts={settings.name: forecast})
 
     def _remember(self, now: float, value: float) -> list[tuple[float, float]]:
         """Returns the history, thinned to a bounded number of points, and always ending with this one."""

@@ -24,7 +24,6 @@ class OvercommitPlugin(BuiltinPlugin[Overcommit]):
             for name, source in (("cpu", settings.cpu), ("memory", settings.memory))
             if source is not None
         }
-        self.reset()
 
     def reset(self) -> None:
         self._lows: dict[str, deque[tuple[float, float]]] = {name: deque() for name in self._rules}

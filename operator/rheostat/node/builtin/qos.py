@@ -19,10 +19,9 @@ class QosPlugin(BuiltinPlugin[Qos]):
     claims = frozenset({"the qos plugin"})
 
     def __init__(self, settings: Qos, fields: FieldCompiler) -> None:
-        self._level = fields.compile("level", settings.level, PER_POD, "string")
-        self._reclaimed_cpu = fields.compile("reclaimedCpu", settings.reclaimed_cpu, PER_NODE)
-        self._evict_when = fields.compile("evictWhen", settings.evict_when, PER_NODE, "bool")
-        self.reset()
+        self._level = fields.optional("level", settings.level, PER_POD, "string")
+        self._reclaimed_cpu = fields.optional("reclaimedCpu", settings.reclaimed_cpu, PER_NODE)
+        self._evict_when = fields.optional("evictWhen", settings.evict_when, PER_NODE, "bool")
 
     def reset(self) -> None:
         self._levels: dict[str, str] = {}
@@ -74,7 +73,7 @@ class QosPlugin(BuiltinPlugin[Qos]):
         try:
             level: str = rule.value(view, ref)
             if level not in LEVELS:
-                raise rule.failure(view, ref, f"the result is none of {', '.join(LEVELS)}")
+                raise NoValue(rule.problem(view, ref, f"the result is none of {', '.join(LEVELS)}"))
         except NoValue as error:
             if error.absent:
                 return default

@@ -14,7 +14,10 @@ from tests.support.nodes import Tree, decide, state
 
 
 class Machine:
-    """The parts of the agent that touch files, on a directory tree."""
+    """Runs the parts of the agent that use files on a directory tree in place of real cgroups.
+
+    A test injects faults by replacing `write`, `fsync` or `replace`.
+    """
 
     def __init__(self, path, **layout):
         self.tree = Tree(path / "cgroup", **layout)
@@ -46,7 +49,7 @@ class Machine:
             self.tree.add(body, **options)
 
     def tick(self, *policies):
-        """Returns the troubles."""
+        """Decides and enforces once, and returns the problems by policy."""
         self.cgroups.scan()
         node = state(*self.pods.values())
         decided = decide(policies, node, 0)

@@ -9,13 +9,15 @@ from tests.support.nodes import decide, pod, state, uid
 
 
 class TimedReader:
+    """Runs a `UsageReader` on a clock that the test advances."""
+
     def __init__(self, machine, proc):
         self.machine = machine
         self.now = 0.0
         self.reader = UsageReader(machine.cgroups, Clock(monotonic=lambda: self.now), proc)
 
     def after(self, seconds, **counters):
-        """`node` is the root cgroup."""
+        """Advances the clock, sets CPU counters by pod name, and measures. The name `node` is the root."""
         self.now += seconds
         for name, used in counters.items():
             self.machine.tree.count("" if name == "node" else name, used)
@@ -88,7 +90,7 @@ def test_a_pods_page_cache_does_not_hide_what_the_rest_of_the_node_uses(new_mach
     (proc / "meminfo").write_text("MemTotal:       1000 kB\nMemAvailable:    750 kB\n")
     timed = TimedReader(machine, proc)
     assert timed.after(0).node.memory == 900 * 1024
-    machine.tree.file("", "memory.current").unlink()  # As on a host's root.
+    machine.tree.file("", "memory.current").unlink()  # A host's root cgroup has no such file.
     measured = timed.after(1)
     assert measured.node.memory - measured.used[CgroupRef(uid("a"))].memory == 150 * 1024
 

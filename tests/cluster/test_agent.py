@@ -1,4 +1,4 @@
-"""The agent as a process, against a real API server, with a directory tree in place of cgroups."""
+"""Tests the agent as a process, against a real API server, with a directory tree in place of cgroups."""
 
 import contextlib
 import http.server
@@ -18,7 +18,7 @@ from tests.support.agents import Agent
 from tests.support.api_proxy import ApiProxy
 from tests.support.waiting import consistently, eventually
 
-# In one group, because each policy's status waits for every agent in the sandbox.
+# These tests share a worker, because each policy's status waits for every agent in the sandbox.
 pytestmark = pytest.mark.xdist_group("agent")
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "rheostat-burst"
@@ -65,7 +65,7 @@ def test_a_cap_is_set_edited_kept_through_restarts_and_restored(agent, namespace
         assert (agent.process.exit_code, tree.quota("build/main")) == (0, 50_000)
 
     tree.set_quota("build/main", 200_000)
-    agent.process.start()  # Its API server has gone with the proxy.
+    agent.process.start()  # The proxy is closed, so the agent cannot reach the API server.
     eventually(lambda: tree.quota("build/main") == 50_000)
     consistently(lambda: tree.quota("build/main") == 50_000, 2)
     agent.process.kill()

@@ -1,4 +1,4 @@
-"""The agent from the chart, on the real kubelet's cgroups."""
+"""Tests the agent as the chart installs it, on the cgroups of a real kubelet."""
 
 import contextlib
 import json
@@ -25,7 +25,7 @@ FILES = ("cpu.cfs_quota_us", "cpu.shares", "cpu.idle", "cpuset.cpus", "memory.li
 
 
 class Node:
-    """Only reads cgroups, of the kubelet in the harness's own namespaces."""
+    """Runs pods and policies on the test harness's kubelet, and reads their cgroups. It never writes them."""
 
     def __init__(self, namespace, image):
         self.namespace = namespace
@@ -46,7 +46,7 @@ class Node:
         )
 
     def read(self, name, file):
-        """`name` is a pod, or `pod/main` for its container."""
+        """Reads a cgroup file. `name` is a pod, or `pod/main` for its container."""
         pod = self.namespace.get("Pod", name.partition("/")[0])
         return self._read(pod, file.partition(".")[0], file, in_container="/" in name)
 

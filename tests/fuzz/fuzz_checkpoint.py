@@ -1,10 +1,10 @@
-"""Coverage-guided fuzzing of the checkpoint reader.
+"""Fuzzes the checkpoint reader, guided by coverage.
 
     pip install atheris
     python -m tests.fuzz.fuzz_checkpoint -max_total_time=60 -timeout=5
 
-It fails on any exception but the reader's two, on damage that changes what is read without being noticed,
-and on a checkpoint that is read and does not then survive being written.
+The run fails if the reader raises an unexpected exception, if damage changes the result without being
+detected, or if a checkpoint changes when it is written and read again.
 """
 
 import json
@@ -41,7 +41,7 @@ def read(data):
 
 
 def with_a_right_checksum(provider):
-    """Reaches what lies behind the checksum, by replacing values anywhere in the content."""
+    """Returns a checkpoint with odd values and a valid checksum, to reach the code behind that check."""
     envelope = json.loads(ENCODED)
     for _ in range(provider.ConsumeIntInRange(1, 3)):
         holder, key = envelope, "content"

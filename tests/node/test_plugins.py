@@ -15,7 +15,7 @@ from tests.support.nodes import GIB, arbiter_with, decide, pod, policy, state, u
 
 
 def granted(decided):
-    """{"pod/container resource": (value, owner)}"""
+    """Returns the grants as `{"pod/container resource": (value, owner)}`."""
     pods = decided.view.state.pods
     return {
         f"{pods[key.pod].name}/{key.container}".rstrip("/") + f" {key.resource}": tuple(grant)

@@ -1,4 +1,4 @@
-"""An agent process on a Node made by hand, with a directory tree for its cgroups."""
+"""Runs an agent process for a Node object that the test creates, with a directory tree as its cgroups."""
 
 import secrets
 import sys
@@ -12,7 +12,7 @@ from tests.support import nodes
 
 
 class Agent:
-    """Its policies select only its own node, so several can share a sandbox."""
+    """Controls one agent process. Its policies select only its own node, so several can share a sandbox."""
 
     def __init__(self, namespace, folder, port, *, version=2):
         self.namespace = namespace
@@ -65,7 +65,7 @@ class Agent:
         return body
 
     def apply(self, name="policy", **spec):
-        """Returns the policy's name in the cluster."""
+        """Applies a ResourcePlugin for this node, and returns its name in the cluster."""
         name = f"{self.name}-{name}"
         self._policies.add(name)
         spec = {"nodeSelector": {"matchLabels": {"test": self.name}}, "interval": "200ms"} | spec
@@ -73,7 +73,7 @@ class Agent:
         return name
 
     def wait_for_failure(self, policy, reason):
-        """Returns the message in the policy's status."""
+        """Waits until the policy is not Ready for this reason, and returns the message."""
         __tracebackhide__ = True
         return self.namespace.wait_for("ResourcePlugin", policy, "Ready", False, reason=reason)["message"]
 

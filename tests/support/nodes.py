@@ -1,4 +1,4 @@
-"""Pods, node states and cgroup trees for the tests of the agent."""
+"""Builds pods, node states and cgroup trees for the tests of the agent."""
 
 import hashlib
 import math
@@ -24,7 +24,7 @@ def container_id(pod_uid, container):
 
 
 def running(body):
-    """The status that a kubelet gives the pod once it runs."""
+    """Returns the status that a kubelet gives the pod once it runs."""
     statuses = [
         {
             "name": container["name"],
@@ -41,7 +41,7 @@ def running(body):
 
 
 def pod(name, *, namespace="default", reclaimed=False, labels=None, containers=None, spec=None, **resources):
-    """`containers` maps names to resources. Without it there is one, `main`, with `requests` and `limits`."""
+    """Returns a running pod. `containers` maps names to resources, and defaults to one named `main`."""
     labels = (labels or {}) | ({"rheostat.dev/qos": "reclaimed"} if reclaimed else {})
     listed = [
         {"name": key, "image": "app", "resources": sizes}
@@ -57,7 +57,7 @@ def pod(name, *, namespace="default", reclaimed=False, labels=None, containers=N
 
 
 def state(*pods, cpu=1.0, memory=GIB, used=None, cpus=8, **others):
-    """A node of 16 GiB. `used` maps a pod's name, or `pod/container`, to cores or a `Usage`."""
+    """Returns a node with 16 GiB. `used` maps a pod's name, or `pod/container`, to cores or a `Usage`."""
     return NodeState(
         name="node-1",
         capacity=Amounts(cpus, 16 * GIB),
@@ -100,7 +100,7 @@ def decide(policies, node, now):
 
 
 class Tree:
-    """Plain files, laid out as a kubelet and a runtime lay out cgroups."""
+    """Creates plain files in the layout that a kubelet and a runtime give to cgroups."""
 
     def __init__(self, root, version=2, driver="systemd", runtime="containerd", nested=False):
         self.root = Path(root)
@@ -143,7 +143,7 @@ class Tree:
             shutil.rmtree(self.file(name, file).parent, ignore_errors=True)
 
     def file(self, name, file):
-        """`name` is a pod, `pod/container`, or "" for the root."""
+        """Returns the path of a file. `name` is a pod, `pod/container`, or "" for the root."""
         return self._file(self._cgroups[name] if name else "", file)
 
     def read(self, name, file):
@@ -153,7 +153,7 @@ class Tree:
         self.file(name, file).write_text(f"{text}\n")
 
     def quota(self, name):
-        """In microseconds, or None."""
+        """Returns the CPU quota in microseconds, or None if there is none."""
         text = self.read(name, "cpu.cfs_quota_us" if self.v1 else "cpu.max").split()[0]
         return None if text in ("-1", "max") else int(text)
 

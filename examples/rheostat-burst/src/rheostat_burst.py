@@ -1,4 +1,4 @@
-"""Lets pods burst on credit: they earn it below a baseline, spend it above, and are capped without any."""
+"""An example plugin that gives pods CPU credits."""
 
 import time
 from collections.abc import Callable, Mapping
@@ -10,13 +10,19 @@ CREDIT = "example.com/credit"
 
 
 class Burst(Plugin):
+    """Lets a pod use more CPU than a baseline for as long as it has credit.
+
+    A pod earns credit while it is below the baseline, and spends credit while it is above. With no credit
+    left, it is capped at the baseline until it has earned a tenth of the maximum.
+    """
+
     schema: ClassVar[Mapping[str, Any]] = {
         "type": "object",
         "required": ["namespace", "baseline"],
         "additionalProperties": False,
         "properties": {
             "namespace": {"type": "string"},
-            "baseline": {"type": "number", "exclusiveMinimum": 0, "description": "Cores."},
+            "baseline": {"type": "number", "exclusiveMinimum": 0, "description": "The baseline in cores."},
             "credit": {"type": "number", "minimum": 0, "description": "The most core-seconds to save up."},
         },
     }
@@ -35,7 +41,7 @@ class Burst(Plugin):
             if pod.namespace != self.config["namespace"]:
                 allocations.delete(pod.uid)
                 continue
-            # The balance is an allocation, so it outlives the agent and goes with the pod.
+            # The balance is an allocation, so it survives a restart and is deleted with the pod.
             credit = allocations.get(pod.uid, "", CREDIT)
             credit = most if credit is None else credit
             if pod.usage.cpu is not None:

@@ -1,4 +1,4 @@
-"""The one cache that all plugins read: this node and its pods from the API, and their usage."""
+"""Collects what the plugins need to know: the Node, its pods, their usage and the CPU topology."""
 
 import asyncio
 import contextlib
@@ -28,12 +28,14 @@ _CPUS = Path("/sys/devices/system/cpu")
 
 @dataclass(frozen=True)
 class NodeObject:
+    """Holds the fields of the Node object that the agent uses."""
+
     uid: str
     labels: dict[str, str]
     capacity: Amounts
     allocatable: Amounts
     advertised: tuple[dict[str, int], ...]
-    """The reclaimed resources in capacity, and in allocatable."""
+    """These are the reclaimed resources in `status.capacity` and in `status.allocatable`, in that order."""
 
 
 def _read_node(body: Json) -> NodeObject:
@@ -50,6 +52,8 @@ def _read_node(body: Json) -> NodeObject:
 
 
 class NodeCache:
+    """Watches this Node and its pods, and combines them with measurements into a `NodeState`."""
+
     def __init__(
         self, client: Client, name: str, own_uid: str, cgroups: Cgroups, cpu_manager_state: Path, clock: Clock
     ) -> None:
@@ -77,6 +81,7 @@ class NodeCache:
             await created.wait()
 
     async def measure(self, node: NodeObject) -> NodeState:
+        """Returns the current state of the node. The files are read on a thread."""
         return await asyncio.to_thread(self._measure, node, list(self.pods.items.values()))
 
     def _measure(self, node: NodeObject, pods: list[NodePod]) -> NodeState:
@@ -98,6 +103,7 @@ class NodeCache:
 
 
 def read_topology(cgroups: Cgroups, cpu_manager_state: Path, devices: Path = _CPUS) -> Topology:
+    """Reads which CPUs pods may use, which of them share a core, and the kubelet's CPU manager policy."""
     files = ("cpuset.effective_cpus" if cgroups.v1 else "cpuset.cpus.effective", "cpuset.cpus")
     paths = [cgroups.path("cpuset", cgroup, file) for cgroup in (*cgroups.kubepods, "") for file in files]
     cpus = next(filter(None, map(_cpus, paths)), frozenset[int]())
@@ -117,7 +123,11 @@ def _cpus(path: str) -> frozenset[int]:
 
 
 def _is_static(state: Path) -> bool:
-    """A file that is there and cannot be understood counts as static, which leaves cpusets alone."""
+    """Returns whether the kubelet assigns CPUs itself.
+
+    A state file that cannot be understood counts as the static policy, so that the agent leaves cpusets
+    alone.
+    """
     try:
         return bool(json.loads(state.read_bytes())["policyName"] != "none")
     except FileNotFoundError:

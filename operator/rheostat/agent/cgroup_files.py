@@ -1,4 +1,4 @@
-"""The cgroup files that the agent may write, and how each spells its value on v1 and v2."""
+"""Describes each cgroup file that the agent may write: its name and its format on cgroup v1 and v2."""
 
 import math
 import os
@@ -17,7 +17,11 @@ _UNLIMITED = ("max", "-1")
 
 
 class CgroupFile(ABC):
-    """`path` is the file, and `original` what it held before the agent first changed it."""
+    """Converts values for one kind of cgroup file, and knows what the kubelet would write to it.
+
+    In the methods, `path` is the path of one such file, and `original` is the text that it held before the
+    agent first changed it.
+    """
 
     def __init__(self, controller: str, file: str) -> None:
         self.controller = controller
@@ -25,26 +29,28 @@ class CgroupFile(ABC):
 
     @abstractmethod
     def format(self, value: Any, original: str, path: str) -> str:
-        """As the kernel will print it back."""
+        """Returns the text for a value, exactly as the kernel prints it, so that the two can be compared."""
 
     def cap_size(self, text: str) -> float | None:
-        """For a cap, a number to compare; it is infinite for none."""
+        """Returns the size of the cap in `text`, which is infinite for no limit. Other files return None."""
         return None
 
     def basis(self, resources: Resources) -> float | None:
-        """The request or limit from which the kubelet derives the file's value."""
+        """Returns the request or limit from which the kubelet derives this file's value, if there is one."""
         return None
 
     def resized(self, original: str, before: float | None, after: float | None, path: str) -> str:
-        """What the kubelet would have written for the new basis."""
+        """Returns what the kubelet would write after the basis was resized from `before` to `after`."""
         return original
 
     @abstractmethod
     def guess_original(self, current: str, resources: Resources, path: str) -> str:
-        """The best guess at the original when the checkpoint is lost."""
+        """Returns the most likely original text, for use when the checkpoint has been lost."""
 
 
 class _Cap(CgroupFile):
+    """The base of the files that set an upper limit. `limit` names the pod's limit that it follows."""
+
     def __init__(self, controller: str, file: str, limit: str | None) -> None:
         super().__init__(controller, file)
         self._limit = limit
@@ -67,6 +73,8 @@ class _Cap(CgroupFile):
 
 
 class _Quota(_Cap):
+    """The CPU quota, which is given in cores and written in microseconds for each period."""
+
     def __init__(self, file: str) -> None:
         super().__init__("cpu", file, "cpu")
         self._period = lru_cache(4096)(lambda path: int(read(f"{os.path.dirname(path)}/cpu.cfs_period_us")))
@@ -81,6 +89,8 @@ class _Quota(_Cap):
 
 
 class _Bytes(_Cap):
+    """A memory limit, which the kernel rounds down to whole pages."""
+
     def format(self, value: float | None, original: str, path: str) -> str:
         if value is None:
             return str(2**63 - _PAGE) if self.file.endswith("in_bytes") else "max"
@@ -88,15 +98,17 @@ class _Bytes(_Cap):
 
 
 class _Weight(CgroupFile):
+    """The CPU weight on cgroup v2, or the CPU shares on v1."""
+
     def format(self, value: int, original: str, path: str) -> str:
-        """On v1, the inverse of the kubelet's conversion, so that a weight means the same on both."""
+        """Converts a weight. On v1 this inverts the kubelet's formula, so that it means the same as on v2."""
         return str(2 + (value - 1) * 262_142 // 9999 if self.file == "cpu.shares" else value)
 
     def basis(self, resources: Resources) -> float:
         return resources.requests.cpu
 
     def resized(self, original: str, before: float | None, after: float | None, path: str) -> str:
-        """By whichever conversion explains the original."""
+        """Converts the new request with the same formula that produced the original from the old one."""
         old, new = self._candidates(before), self._candidates(after)
         return dict(zip(old, new, strict=True)).get(original, new[-1])
 
@@ -105,7 +117,7 @@ class _Weight(CgroupFile):
         return current if current in candidates else candidates[-1]
 
     def _candidates(self, request: float | None) -> list[str]:
-        """Runtimes turn 1024 shares into a weight of 100 or, the older ones, of 39."""
+        """Returns what runtimes write for a request. Newer ones map 1024 shares to 100, and older to 39."""
         shares = min(max(round((request or 0) * 1000) * 1024 // 1000, 2), 262_144)
         if self.file == "cpu.shares":
             return [str(shares)]
@@ -115,6 +127,8 @@ class _Weight(CgroupFile):
 
 
 class _Idle(CgroupFile):
+    """The flag that lets a cgroup run only when its siblings are idle."""
+
     def format(self, value: bool, original: str, path: str) -> str:
         return str(int(value))
 
@@ -123,15 +137,18 @@ class _Idle(CgroupFile):
 
 
 class _Cpuset(CgroupFile):
+    """The list of CPUs on which a container may run."""
+
     def format(self, value: str, original: str, path: str) -> str:
         return value
 
     def guess_original(self, current: str, resources: Resources, path: str) -> str:
-        """The pod's, which is never changed. On v2 that is empty, for "all"."""
+        """Returns the pod's cpuset, which the agent never changes. On v2 it is empty, meaning all CPUs."""
         return read(f"{os.path.dirname(os.path.dirname(path))}/{self.file}")
 
 
 def cgroup_files(cgroups: Cgroups) -> dict[str, CgroupFile]:
+    """Returns the file for each enforced resource, for this node's cgroup version."""
     v1 = cgroups.v1
     return {
         allocations.CPU_IDLE: _Idle("cpu", "cpu.idle"),

@@ -1,6 +1,8 @@
-"""Finds the cgroups of pods and containers by scanning for their IDs, whatever the driver and runtime.
+"""Finds the cgroups of pods and containers.
 
-Paths are strings, not `Path`s: about a thousand files are read every second.
+The layout depends on the cgroup version, the kubelet's cgroup driver and the container runtime. All layouts
+put the pod's UID and the container's ID in directory names, so this module scans for those instead of
+building paths. Paths are strings, because about a thousand files are read each second and `Path` is slow.
 """
 
 import os
@@ -22,7 +24,7 @@ def read(path: str) -> str:
 
 
 def write(path: str, text: str) -> None:
-    """Without O_NONBLOCK, whoever lowers a memory limit on v2 waits while the kernel reclaims."""
+    """Writes a cgroup file. O_NONBLOCK avoids waiting for reclaim when a v2 memory limit is lowered."""
     descriptor = os.open(path, os.O_WRONLY | os.O_TRUNC | os.O_NOFOLLOW | os.O_NONBLOCK)
     try:
         os.write(descriptor, f"{text}\n".encode())
@@ -31,7 +33,10 @@ def write(path: str, text: str) -> None:
 
 
 class Cgroups:
-    """A cgroup is named by its path below the root, which on v1 is the same in every hierarchy."""
+    """Indexes the node's cgroup tree by pod and container.
+
+    A cgroup is identified by its path below the root. On cgroup v1, that path is the same in every hierarchy.
+    """
 
     def __init__(self, root: Path) -> None:
         self.root = root
@@ -42,18 +47,18 @@ class Cgroups:
             for name in ("cpu", "cpuacct", "cpuset", "memory")
         }
         self.kubepods: list[str] = []
-        """Empty when the kubelet's cgroup was not found, which says nothing about any pod."""
+        """These are the kubelet's top cgroups. If none was found, nothing is known about any pod."""
         self.pods: dict[str, str] = {}
-        """By UID."""
+        """This maps a pod's UID to its cgroup."""
         self.new: frozenset[str] = frozenset()
-        """Pods that the scan before the last did not find. The kubelet may still be filling them in."""
+        """These pods first appeared in the last scan, so the kubelet may still be setting up their files."""
         self._containers: dict[str, dict[str, str]] = {}
 
     def path(self, controller: str, cgroup: str, file: str) -> str:
         return f"{self._hierarchies[controller]}{cgroup}/{file}"
 
     def scan(self) -> None:
-        """Raises OSError unless it has seen everything, so that a pod it lacks is really gone."""
+        """Lists the pods' cgroups. An incomplete scan raises OSError, so a missing pod is really gone."""
         if not self.kubepods or not self.pods:
             self.kubepods = self._find_kubepods()
         pods: dict[str, str] = {}
@@ -64,6 +69,7 @@ class Cgroups:
         self.pods = pods
 
     def find(self, pod_uid: str, container_id: str = "") -> str | None:
+        """Returns the cgroup of a pod or of one of its containers, or None if it does not exist."""
         pod = self.pods.get(pod_uid)
         if pod is None or not container_id:
             return pod
@@ -80,12 +86,16 @@ class Cgroups:
         return None
 
     def _innermost(self, cgroup: str) -> str:
-        """crun runs a container below its systemd scope. v1 refuses to make the scope tighter than that."""
+        """Returns the cgroup to write to for a container.
+
+        crun runs a container in a child of its systemd scope. Cgroup v1 refuses a quota on the scope that is
+        lower than the child's, so on v1 the child is used.
+        """
         below = self.v1 and cgroup.endswith(".scope") and "container" in self._children(cgroup)
         return f"{cgroup}/container" if below else cgroup
 
     def _find_kubepods(self) -> list[str]:
-        """The shallowest wins: a deeper one belongs to a cluster that runs in a container on this node."""
+        """Returns the shallowest kubepods cgroups. Deeper ones belong to a cluster nested in a container."""
         level = [""]
         for _ in range(_MAX_KUBEPODS_DEPTH):
             level = [f"{parent}/{name}" for parent in level for name in self._children(parent)]

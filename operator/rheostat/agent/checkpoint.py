@@ -1,7 +1,10 @@
-"""The agent's memory across restarts: each changed file's original value, and the allocations.
+"""Stores what must survive a restart: the original value of each changed file, and the allocations.
 
-A copy is `{"version": N, "checksum": SHA-256, "content": {...}}`. Every later version keeps that envelope.
-It names no paths, so whatever it says, the agent writes only to the pod cgroups that it finds itself.
+The checkpoint is kept in two copies, so that one damaged file loses nothing. Each copy has the envelope
+`{"version": N, "checksum": SHA-256, "content": {...}}`, which every later version must keep.
+
+The content holds no paths. Even with a forged checkpoint, the agent writes only to pod cgroups that it has
+found itself.
 """
 
 import contextlib
@@ -28,21 +31,27 @@ _Resource = Literal["cpuLimit", "cpuWeight", "cpuIdle", "memoryHigh", "memoryLim
 
 
 class FileKey(NamedTuple):
+    """Identifies one cgroup file. `container_id` is empty for a file of the pod's own cgroup."""
+
     pod: str
     container_id: str
     resource: str
 
 
 class Original(NamedTuple):
+    """Records what a cgroup file held before the agent changed it, and what the agent wants in it now."""
+
     text: str
     basis: float | None
-    """The request or limit that it went with, by which a resize is noticed."""
+    """This is the request or limit that `text` belongs to. When it changes, the pod has been resized."""
     wanted: str | None
-    """What the agent keeps in the file."""
+    """This is the text that the agent keeps in the file, or None if it writes nothing there."""
 
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """Holds everything that the agent saves to disk."""
+
     originals: Mapping[FileKey, Original] = field(default_factory=dict)
     allocations: Mapping[str, AllocationMap] = field(default_factory=dict)
     pins: Pins = field(default_factory=dict)
@@ -50,6 +59,8 @@ class Checkpoint:
 
 @dataclass
 class _Content:
+    """The stored form of a checkpoint, against which a decoded copy is validated."""
+
     originals: list[tuple[str, str, _Resource, str, float | None, str | None]]
     allocations: list[tuple[str, str, str, str, Any]]
     pins: list[tuple[str, str, list[int]]]
@@ -59,17 +70,19 @@ _CONTENT = TypeAdapter(_Content)
 
 
 class CorruptCheckpoint(Exception):
-    """A copy of the checkpoint is damaged."""
+    """Raised for a copy of the checkpoint that is damaged."""
 
 
 class NewerCheckpoint(Exception):
+    """Raised for a copy with a newer format version. `intact` says whether its checksum is right."""
+
     def __init__(self, version: int, *, intact: bool) -> None:
         super().__init__(f"it has format version {version}, and this release reads up to {VERSION}")
         self.intact = intact
 
 
 class StateDirError(Exception):
-    """The state folder cannot be used, and going on could lose an original."""
+    """Raised when the state directory cannot be used. Running without it could lose an original value."""
 
 
 def encode(checkpoint: Checkpoint) -> bytes:
@@ -87,7 +100,7 @@ def encode(checkpoint: Checkpoint) -> bytes:
 
 
 def decode(data: bytes) -> Checkpoint:
-    """Raises `Corrupt` or `TooNew`."""
+    """Parses one copy of the checkpoint. Raises `CorruptCheckpoint` or `NewerCheckpoint` if it cannot."""
     try:
         if len(data) > SIZE_LIMIT:
             raise CorruptCheckpoint(f"it is larger than {SIZE_LIMIT >> 20} MiB")
@@ -102,7 +115,8 @@ def decode(data: bytes) -> Checkpoint:
         allocations: dict[str, dict[AllocationKey, Any]] = {}
         for owner, pod, container, resource, value in content.allocations:
             key = AllocationKey(pod, container, resource)
-            with contextlib.suppress(ValueError):  # It will be decided again, and must not cost an original.
+            # An invalid allocation is dropped, because refusing the copy would lose the original values too.
+            with contextlib.suppress(ValueError):
                 allocations.setdefault(owner, {})[key] = checked(key, value)
     except (ValueError, TypeError, KeyError, RecursionError):
         raise CorruptCheckpoint("it is empty" if not data else "it is not a checkpoint") from None
@@ -118,7 +132,7 @@ def _checksum(version: object, content: object) -> str:
 
 
 class StateDir:
-    """Held by one agent at a time."""
+    """Reads and writes the checkpoint in `--state-dir`, and locks that directory against other agents."""
 
     def __init__(
         self,
@@ -129,7 +143,7 @@ class StateDir:
         self.path = path
         self._fsync, self._replace = fsync, replace
         self.damage: list[str] = []
-        """What `load` found wrong, for people."""
+        """These messages describe the damaged copies that `load` found."""
         try:
             path.mkdir(mode=0o700, parents=True, exist_ok=True)
             self._descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
@@ -145,7 +159,11 @@ class StateDir:
         os.close(self._descriptor)
 
     def load(self) -> Checkpoint | None:
-        """None if there was a checkpoint and no copy of it is left."""
+        """Returns the checkpoint, or None if one existed and every copy is damaged.
+
+        A damaged copy is renamed, so that it can be examined. A newer version with a wrong checksum may be a
+        flipped bit, so it counts as damage if the other copy is good.
+        """
         good, bad, newer = [], {}, None
         for name in COPIES:
             path = self.path / name
@@ -177,7 +195,7 @@ class StateDir:
         return None if lost else Checkpoint()
 
     def save(self, checkpoint: Checkpoint) -> None:
-        """Raises OSError unless both copies are on disk. Each is then still whole, as it was or as asked."""
+        """Writes both copies, or raises OSError. Each copy is replaced atomically."""
         data = encode(checkpoint)
         if len(data) > SIZE_LIMIT:
             raise OSError(0, f"it would be larger than {SIZE_LIMIT >> 20} MiB")

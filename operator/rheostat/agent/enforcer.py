@@ -1,6 +1,8 @@
-"""Makes cgroup files hold what the plan says, and puts back the originals of all others.
+"""Writes a plan to the cgroup files, and restores the files that the plan no longer mentions.
 
-Every pass compares with the files themselves, since systemd and the kubelet reset them without notice.
+Every pass reads the files again and writes those that differ, because systemd and the kubelet reset them
+without notice. A file that cannot be written is reported to the policy that owns it, and does not stop the
+other writes.
 """
 
 import errno
@@ -23,10 +25,13 @@ from rheostat.node.state import NodeState
 log = logging.getLogger(__name__)
 
 _MISSING = os.strerror(errno.ENOENT)
+"""This is the reason that is recorded for a file that does not exist."""
 _REQUIREMENTS = {"cpu.idle": "Linux 5.15", "memory.high": "cgroup v2", "cpuset.cpus": "the cpuset controller"}
 
 
 class _Change(NamedTuple):
+    """Holds the text that one file should contain."""
+
     file: FileKey
     path: str
     text: str
@@ -34,12 +39,15 @@ class _Change(NamedTuple):
 
 @dataclass
 class Enforcement:
+    """Holds the outcome of writing one plan."""
+
     problems: dict[str, Problem] = field(default_factory=dict)
-    """By policy."""
+    """This maps the name of a policy to the reason why one of its settings is not in force."""
     files: dict[AllocationKey, Original] = field(default_factory=dict)
-    """The settings that are in force."""
+    """These are the settings that are in force, with their original values."""
 
     def add_failure(self, owner: str, subject: str, path: str, reason: str) -> None:
+        """Records a policy's first failure, unless the cgroup is gone because its container ended."""
         folder, name = os.path.split(path)
         if owner in self.problems or not os.path.isdir(folder):
             return
@@ -51,6 +59,8 @@ class Enforcement:
 
 
 class Enforcer:
+    """Reconciles the cgroup files with a plan. It is the only part of the agent that writes them."""
+
     def __init__(
         self,
         cgroups: Cgroups,
@@ -65,7 +75,7 @@ class Enforcer:
         self._failures: dict[FileKey, str] = {}
 
     def hold(self) -> None:
-        """Until the API server has said what there is: keeps what was in force, and loosens nothing."""
+        """Applies the saved settings without loosening any cap, while the node's pods are not yet known."""
         changes = [
             _Change(file, path, original.wanted)
             for file, original in self._originals.files.items()
@@ -74,6 +84,9 @@ class Enforcer:
         self._apply(changes, may_loosen=False)
 
     def enforce(self, state: NodeState, plan: CgroupPlan) -> Enforcement:
+        """Applies the plan, restores all other changed files, and forgets the files that are restored or
+        gone.
+        """
         originals, result = self._originals, Enforcement()
         originals.follow(state)
         keys = self._record(state, plan, result)
@@ -100,7 +113,7 @@ class Enforcer:
     def _record(
         self, state: NodeState, plan: CgroupPlan, result: Enforcement
     ) -> dict[FileKey, AllocationKey]:
-        """Notes what each file is to hold. Returns the files that are wanted."""
+        """Records each file's wanted text, and saves new original values. Returns the plan's files."""
         originals, keys, fresh = self._originals, {}, {}
         for key, grant in plan.settings.items():
             pod = state.pods[key.pod]
@@ -130,6 +143,7 @@ class Enforcer:
         return keys
 
     def _with_wanted(self, original: Original, file: FileKey, grant: Grant, path: str) -> Original:
+        """Returns the record with the text for this grant. A cap is never looser than the original value."""
         cgroup_file = self._originals.cgroup_files[file.resource]
         text = None if grant.value is None else cgroup_file.format(grant.value, original.text, path)
         if text and (cgroup_file.cap_size(text) or 0) > (cgroup_file.cap_size(original.text) or 0):
@@ -137,7 +151,10 @@ class Enforcer:
         return original if text == original.wanted else original._replace(wanted=text)
 
     def _apply(self, changes: list[_Change], *, may_loosen: bool = True) -> dict[FileKey, str]:
-        """`cpu.idle` goes first: clearing it resets the weight, which can only then be read and written."""
+        """Writes the files that differ, and returns the reason for each failure.
+
+        `cpu.idle` is written first. Clearing it resets the weight, so the weight must be compared afterwards.
+        """
         failures: dict[FileKey, str] = {}
         for idle in (True, False):
             batch = (change for change in changes if (change.file.resource == CPU_IDLE) == idle)
@@ -156,7 +173,11 @@ class Enforcer:
     def _pending_writes(
         self, changes: Iterable[_Change], failures: dict[FileKey, str], *, may_loosen: bool
     ) -> Iterable[tuple[int, _Change]]:
-        """With each, its turn. On v1 a container's quota must fit its pod's after every single write."""
+        """Yields each change that is still needed, with its position in the write order.
+
+        On cgroup v1, a container's quota must not exceed its pod's after any single write. A container's
+        quota is therefore lowered or removed before the pod's is written, and raised or first set afterwards.
+        """
         for change in changes:
             cgroup_file = self._originals.cgroup_files[change.file.resource]
             try:
@@ -179,7 +200,7 @@ class Enforcer:
         except OSError as error:
             if (change.file.resource, change.text, error.errno) != (CPUSET, "", errno.ENOSPC):
                 raise
-            # Many kernels refuse to empty the cpuset of a running container. The pod's CPUs mean the same.
+            # Many kernels refuse to empty a running container's cpuset. The pod's CPUs have the same effect.
             pod = os.path.dirname(os.path.dirname(change.path))
             self._write_file(change.path, read(f"{pod}/cpuset.cpus.effective"))
 

@@ -1,4 +1,9 @@
-"""The agent's Lease: it carries the report to the leader, and the request to restore to the agent."""
+"""Both sides of the agent's Lease, through which an agent talks to the rest of Rheostat.
+
+The agent writes the state of its policies to one annotation, and the operator's leader sums those reports
+into status. `rheostat restore` writes another annotation, which asks the agent to undo all its changes. That
+request names the Lease's current holder, so it expires with the agent's pod and does not affect a reinstall.
+"""
 
 import asyncio
 import logging
@@ -23,6 +28,8 @@ _ANNOTATION_LIMIT = 200_000
 
 @dataclass(frozen=True)
 class _LeaseContent:
+    """Holds the fields of the Lease that the agent uses."""
+
     holder: str
     report: str
     restore: str
@@ -35,7 +42,10 @@ def _read(lease: Json) -> _LeaseContent:
 
 
 class AgentLease:
-    """Writes only when the report differs from what is stored. There is no heartbeat."""
+    """Publishes the agent's report, and watches for a request to restore.
+
+    The Lease is written only when the report changes. There is no heartbeat.
+    """
 
     def __init__(self, client: Client, cache: NodeCache, loop: TickLoop) -> None:
         self.namespace = ""
@@ -48,6 +58,7 @@ class AgentLease:
         loop.ticks.subscribe(self._trigger, None)
 
     async def watch(self, namespace: str | None) -> None:
+        """Starts to watch the Lease, and returns once it has been read or the first attempt has failed."""
         self.namespace = await self._find_namespace(namespace)
         fields = f"metadata.name={self._name}"
         watch = ListWatch(self._client, LEASES, namespaces=[self.namespace], fields=fields)
@@ -56,6 +67,7 @@ class AgentLease:
         await self._leases.start().synced_or_failed.wait()
 
     async def run(self, report: Callable[[], AgentReport]) -> None:
+        """Writes the report after each tick that changed it. `watch` must have returned first."""
         namespace = self.namespace
         backoff = Backoff(first=1)
         while True:
@@ -74,14 +86,14 @@ class AgentLease:
             await asyncio.sleep(backoff.delay())
 
     def _changed(self, key: Key, old: _LeaseContent | None, new: _LeaseContent | None) -> None:
-        """A Lease that is deleted says nothing: an uninstall removes it while the agent still runs."""
+        """Follows the request to restore. It ignores deletion, as an uninstall deletes the Lease early."""
         if new is not None and self._loop.restoring != (restoring := new.restore == self._holder):
             log.info("asked to restore everything" if restoring else "no longer asked to restore")
             self._loop.restoring = restoring
             self._loop.trigger()
 
     async def _find_namespace(self, given: str | None) -> str:
-        """Outside a pod, the report goes to wherever the operator has its own Lease."""
+        """Returns Rheostat's namespace. Outside a pod, the default is that of the operator's Lease."""
         query = {"fieldSelector": f"metadata.name={LEADER_LEASE}"}
         while not (given or self._cache.own_uid):
             try:
@@ -96,7 +108,7 @@ class AgentLease:
         return given or self._client.credentials.namespace
 
     def _lease(self, report: str) -> Json:
-        """Owned by the agent's pod, or else by the Node, so that it goes when they do."""
+        """Returns the Lease to write. The agent's pod or else the Node owns it, for garbage collection."""
         pod = next((pod for pod in self._cache.pods.items.values() if pod.uid == self._cache.own_uid), None)
         owners = []
         if pod is not None:
@@ -115,7 +127,7 @@ class AgentLease:
 
 
 def _encode_report(report: AgentReport) -> str:
-    """Annotations hold 256 KiB. Past that, reasons go without their messages."""
+    """Returns the report as JSON. Messages are left out if it might exceed the 256 KiB for annotations."""
     text = report.model_dump_json(exclude_defaults=True)
     if len(text.encode()) <= _ANNOTATION_LIMIT:
         return text
@@ -123,7 +135,11 @@ def _encode_report(report: AgentReport) -> str:
 
 
 async def restore_all(client: Client, namespace: str, timeout: float) -> tuple[list[str], list[str]]:
-    """Returns the nodes that are restored, and those that are not. Raises `ApiError` if it cannot tell."""
+    """Asks every agent to restore its node, and waits until all have done so or the timeout has passed.
+
+    Returns the nodes that are restored and the nodes that are not. Raises `ApiError` if the Leases cannot be
+    read or written. It lists them repeatedly, so the user who runs it needs no right to watch.
+    """
     now = asyncio.get_running_loop().time
     deadline = now() + timeout
     while True:
@@ -138,7 +154,7 @@ async def restore_all(client: Client, namespace: str, timeout: float) -> tuple[l
 
 
 async def _ask(client: Client, namespace: str) -> tuple[list[str], list[str]]:
-    """The request names the Lease's holder, so it lapses with that pod and a reinstall starts afresh."""
+    """Asks the agents that have not been asked yet. Returns the restored nodes and the remaining ones."""
     done, waiting, requests = [], [], []
     async for page in client.pages(LEASES.path(namespace), {"labelSelector": LEASE_LABEL}):
         for lease in page["items"]:

@@ -1,4 +1,10 @@
-"""The agent's tick: measure, let the plugins decide, and enforce."""
+"""The agent's main loop. Each tick measures the node, lets the plugins decide, and writes the cgroups.
+
+All plugins share one loop, because their allocations are combined and they read the same measurements. The
+loop ticks at the shortest interval of any running plugin, and at once when a policy changes. Cgroup files are
+read and written on a thread. Work that waits on the network or on a custom plugin is left to each policy's
+runner, so that it cannot delay a tick.
+"""
 
 import asyncio
 import logging
@@ -25,13 +31,18 @@ _HOLDING_PERIOD = 1.0
 
 @dataclass(frozen=True)
 class Tick:
+    """Holds the results of one tick, which the runners report and explain."""
+
     decision: NodeDecision
     plan: CgroupPlan
     enforcement: Enforcement
     problems: dict[str, Problem]
+    """This maps the name of a policy to its most important problem in this tick."""
 
 
 class TickLoop:
+    """Runs the ticks, and notifies the subscribers of `ticks` after each one."""
+
     def __init__(
         self,
         cache: NodeCache,
@@ -47,7 +58,9 @@ class TickLoop:
         self.ticks: KeyedNotifier[None] = KeyedNotifier()
         self.last: Tick | None = None
         self.synced = False
+        """This is set once all policies and pods are known. Before that, a missing one may still exist."""
         self.restoring = False
+        """While this is set, no plugin runs and every original value is put back, as for an uninstall."""
         self.restored = False
         self._cache = cache
         self._cgroups = cgroups
@@ -61,6 +74,7 @@ class TickLoop:
         arbiter.allocations = dict(originals.allocations)
 
     async def run(self, stopping: asyncio.Event) -> None:
+        """Ticks until `stopping` is set. Before `synced`, or with no Node, it only holds saved settings."""
         while not stopping.is_set():
             node = self._cache.node if self.synced else None
             try:
@@ -81,7 +95,8 @@ class TickLoop:
         return min((plugin.policy.spec.interval for plugin in running), default=_IDLE_PERIOD)
 
     async def _tick(self, node: NodeObject) -> None:
-        if not self._warm:  # A rate takes two samples, and a restart must not look like unknown usage.
+        if not self._warm:
+            # A rate needs two samples. Without this first one, usage would be unknown after every restart.
             await self._cache.measure(node)
             await asyncio.sleep(3 * SHORTEST_WINDOW)
             self._warm = True

@@ -1,4 +1,4 @@
-"""Puts the agent together."""
+"""Builds the parts of the agent, connects them, and runs them until the process stops."""
 
 import asyncio
 import logging
@@ -42,6 +42,8 @@ _Plugins = Controller[ResourcePlugin, CompiledPlugin, PluginRunner]
 
 @dataclass(frozen=True, kw_only=True)
 class AgentOptions:
+    """Holds the flags of `rheostat agent`."""
+
     node_name: str
     cgroup_root: Path
     state_dir: Path
@@ -53,6 +55,7 @@ class AgentOptions:
 
 
 async def serve(options: AgentOptions, process: Process, client: Client) -> None:
+    """Runs the agent until the process is told to stop."""
     clock, metrics = process.clock, AgentMetrics(process.registry)
     cgroups, originals, damage = _open(options, metrics, clock)
     own_uid = os.environ.get("RHEOSTAT_POD_UID", "")
@@ -95,6 +98,10 @@ async def serve(options: AgentOptions, process: Process, client: Client) -> None
 
 
 async def serve_health(process: Process, host: str, port: int | None, default_port: int = 8080) -> None:
+    """Serves the probes and metrics. Only a port that the user asked for is required to be free.
+
+    Outside a pod the default port is often taken, and that is no reason to leave the node without an agent.
+    """
     try:
         await process.serve(process.health, host, default_port if port is None else port)
     except CannotStart as error:
@@ -106,6 +113,7 @@ async def serve_health(process: Process, host: str, port: int | None, default_po
 def _open(
     options: AgentOptions, metrics: AgentMetrics, clock: Clock
 ) -> tuple[Cgroups, OriginalValues, list[str]]:
+    """Opens the cgroup tree and the checkpoint. Also returns messages about any damage to the checkpoint."""
     try:
         cgroups = Cgroups(options.cgroup_root)
         state_dir = StateDir(options.state_dir)
@@ -125,6 +133,7 @@ def _open(
 async def _start_deciding(
     process: Process, cache: NodeCache, loop: TickLoop, events: Events, damage: list[str]
 ) -> None:
+    """Waits until the process is ready, then lets the loop run plugins, and reports a damaged checkpoint."""
     await process.until_ready()
     log.info("ready")
     loop.synced = True
@@ -139,6 +148,7 @@ def _log_crash(policy: str, error: Exception) -> None:
 
 
 def _report(node: str, plugins: _Plugins, loop: TickLoop, advertiser: Advertiser) -> AgentReport:
+    """Returns the state of every policy on this node, for the agent's Lease."""
     reports = {}
     for key, uid in sorted(plugins.uids().items()):
         runner, outcome = plugins.runners.get(key), plugins.outcome(key)

@@ -1,4 +1,4 @@
-"""Puts the plugins' series on the agent's /metrics page."""
+"""The Prometheus metrics of the agent, including the series of `emitter` plugins."""
 
 from collections.abc import Iterator, Mapping
 from functools import partial
@@ -11,8 +11,14 @@ from rheostat.node.arbiter import PluginState
 
 
 class AgentMetrics(Collector):
+    """Creates the agent's metrics in a registry, and exports the plugins' latest decisions.
+
+    The decisions are read at each scrape, so a series disappears together with its pod or its policy.
+    """
+
     def __init__(self, registry: CollectorRegistry) -> None:
         self.plugins: Mapping[str, PluginState] = {}
+        """These are the plugins of the last tick, by the name of their policy."""
         counter, gauge = partial(Counter, registry=registry), partial(Gauge, registry=registry)
         histogram = partial(Histogram, registry=registry, buckets=(0.01, 0.03, 0.1, 0.3, 1, 3))
         self.tick_seconds = histogram("rheostat_agent_tick_seconds", "How long a tick takes.")

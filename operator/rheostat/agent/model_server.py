@@ -1,4 +1,4 @@
-"""Asks an HTTP model server for a forecast."""
+"""The HTTP client for the model server of an `inference` plugin."""
 
 import asyncio
 import json
@@ -16,7 +16,10 @@ _ANSWER_LIMIT = 64 * 1024
 async def ask(
     session: aiohttp.ClientSession, forecast_request: ForecastRequest, node: str, timeout: float
 ) -> float | Problem:
-    """Neither the URL nor the answer is quoted in a failure, since that ends up in status."""
+    """Posts a history to the model server, and returns its forecast or the problem that occurred.
+
+    A problem never quotes the URL or the answer, because it is shown in status and those may be confidential.
+    """
     body = {
         "name": forecast_request.name,
         "node": node,

@@ -1,4 +1,9 @@
-"""Keeps the original value of every file that the agent changes, and decides when that goes to disk."""
+"""Keeps the original value of every cgroup file that the agent changes.
+
+A file may be changed only after its original value is on disk, so that the value can be restored after any
+crash. Most other changes are saved in the same tick. Amounts that follow the load, such as quotas, change on
+almost every tick, and are saved less often.
+"""
 
 import contextlib
 import logging
@@ -17,20 +22,23 @@ from rheostat.runtime.clock import Clock
 log = logging.getLogger(__name__)
 
 _SAVE_INTERVAL = 10.0
-"""Seconds for which a quota that merely moved may stay unsaved."""
+"""A change that affects only enforced amounts may stay unsaved for this many seconds."""
 
 
 class OriginalValues:
+    """Holds the checkpoint in memory, and decides when to write it to disk."""
+
     def __init__(self, cgroups: Cgroups, state_dir: StateDir, metrics: AgentMetrics, clock: Clock) -> None:
         loaded = state_dir.load()
         self.cgroup_files = cgroup_files(cgroups)
         self.lost = loaded is None
+        """This is true while the checkpoint is lost and its original values have not been guessed yet."""
         start = loaded or Checkpoint()
         self.files: dict[FileKey, Original] = dict(start.originals)
         self.allocations: Mapping[str, AllocationMap] = start.allocations
         self.pins: Pins = start.pins
         self.failure: str | None = None
-        """Why the last save failed."""
+        """This says why the last save failed, or is None if it succeeded."""
         self._cgroups = cgroups
         self._state_dir = state_dir
         self._saved = None if state_dir.damage or self.lost else start
@@ -41,12 +49,13 @@ class OriginalValues:
         metrics.corrupt_copies.set(len(state_dir.damage))
 
     def path(self, file: FileKey) -> str | None:
+        """Returns the path of a file, or None if its cgroup does not exist."""
         cgroup = self._cgroups.find(file.pod, file.container_id)
         cgroup_file = self.cgroup_files[file.resource]
         return cgroup and self._cgroups.path(cgroup_file.controller, cgroup, cgroup_file.file)
 
     def follow(self, state: NodeState) -> None:
-        """Catches up with resizes, and with the loss of the checkpoint."""
+        """Updates the original values of resized pods, and guesses them all if the checkpoint was lost."""
         specs = dict(_resources_by_cgroup(state))
         if self.lost and self._cgroups.kubepods:
             self._guess_originals(specs, with_cpusets=not state.topology.static_manager)
@@ -61,7 +70,7 @@ class OriginalValues:
                     self.files[file] = original._replace(text=text, basis=basis)
 
     def admit(self, fresh: Mapping[FileKey, Original]) -> bool:
-        """Whether these files may now be changed: only once their originals are on disk."""
+        """Saves the original values of more files, and returns whether those files may now be changed."""
         self.files |= fresh
         if self.save():
             return True
@@ -78,7 +87,7 @@ class OriginalValues:
             self.save()
 
     def save(self) -> bool:
-        if self.lost:  # Saving would hide the loss from the next start.
+        if self.lost:  # A new, empty checkpoint would hide the loss after a restart.
             self.failure = "it was lost, and no pod cgroups were found to rebuild it from"
             return False
         checkpoint = self._checkpoint()
@@ -97,7 +106,10 @@ class OriginalValues:
         return Checkpoint(dict(self.files), self.allocations, self.pins)
 
     def _guess_originals(self, specs: Mapping[tuple[str, str], Resources], *, with_cpusets: bool) -> None:
-        """Takes what the kubelet would have written as the original, or our own caps would pass for it."""
+        """Records what the kubelet would have written as each file's original value.
+
+        The current values cannot be used, because they may be caps that the agent set before the loss.
+        """
         not_for_containers = POD_ONLY if with_cpusets else (*POD_ONLY, CPUSET)
         for (pod, container_id), resources in specs.items():
             skipped = not_for_containers if container_id else (CPUSET,)
@@ -111,6 +123,7 @@ class OriginalValues:
 
 
 def _resources_by_cgroup(state: NodeState) -> Iterator[tuple[tuple[str, str], Resources]]:
+    """Yields the requests and limits of each cgroup that the agent may change, by pod and container ID."""
     for pod in state.pods.values():
         if not pod.protected:
             yield (pod.cgroup_uid, ""), pod.actual
@@ -120,7 +133,7 @@ def _resources_by_cgroup(state: NodeState) -> Iterator[tuple[tuple[str, str], Re
 
 
 def _essentials(checkpoint: Checkpoint) -> object:
-    """All but the amounts that move with the load."""
+    """Returns the parts of a checkpoint whose changes must be saved at once."""
     return (
         {file: original[:2] for file, original in checkpoint.originals.items()},
         {

@@ -1,4 +1,8 @@
-"""Runs one custom plugin on a thread of its own, so that one that blocks holds up nothing else."""
+"""Runs a user's custom plugin on its own thread, so that a plugin that blocks delays nothing else.
+
+The plugin is given copies of the node's state and of its allocations. Its changes are used only if the call
+returns in time, so a call that fails or hangs has no effect.
+"""
 
 import asyncio
 import contextlib
@@ -30,12 +34,15 @@ T = TypeVar("T")
 
 ENTRY_POINTS = "rheostat.plugins"
 _MAX_THREADS = 4
-"""For one policy. Python cannot end a thread, so a plugin that always hangs would otherwise pile them up."""
+"""This limits the threads of one policy. Python cannot stop a thread, so hung calls would accumulate."""
 _MAX_FORECASTS = 64
 
 
 class PluginHost:
-    """Its methods raise `Problem`, after which only `close` may be called."""
+    """Owns one instance of a custom plugin and its thread.
+
+    `start` and `decide` raise `ProblemError` when the plugin fails. After that, only `close` may be called.
+    """
 
     def __init__(self, policy: str, settings: Custom, timeout: float) -> None:
         self._policy = policy
@@ -63,6 +70,7 @@ class PluginHost:
         return await self._call("decide", call)
 
     def close(self) -> None:
+        """Tells the thread to close the plugin and exit, once its current call has returned."""
         self._calls.put(None)
 
     def _construct(self) -> None:
@@ -89,6 +97,7 @@ class PluginHost:
             log.exception("the plugin failed to close", extra={"policy": self._policy})
 
     async def _call(self, action: str, function: Callable[[], T]) -> T:
+        """Runs a function on the plugin's thread, and turns an exception or a timeout into a problem."""
         future: Future[T] = Future()
         future.set_running_or_notify_cancel()
 
@@ -97,7 +106,8 @@ class PluginHost:
                 future.set_result(function())
             except ProblemError as error:
                 future.set_exception(error)
-            except BaseException as error:  # sys.exit() too. Only the log gets its text.
+            except BaseException as error:
+                # This includes sys.exit(). The text may hold a secret, so only the log shows it.
                 log.exception("the plugin failed to %s", action, extra={"policy": self._policy})
                 message = f"the plugin failed to {action} with {type(error).__name__}; see the agent's log"
                 future.set_exception(ProblemError(Waiting("PluginFailed", message)))
@@ -110,7 +120,7 @@ class PluginHost:
 
 
 def _check_config(schema: Mapping[str, Any], config: Mapping[str, Any]) -> None:
-    import jsonschema  # It is large, and only needed on nodes that run a custom plugin.
+    import jsonschema  # This library is large, and only nodes that run a custom plugin need it.
 
     validator = jsonschema.validators.validator_for(schema, default=jsonschema.Draft202012Validator)
     if error := jsonschema.exceptions.best_match(validator(dict(schema)).iter_errors(config)):
@@ -125,6 +135,7 @@ def _checked(forecasts: Mapping[str, float]) -> dict[str, float]:
 
 
 def _snapshot(view: NodeView) -> plugins.Node:
+    """Copies the node's state into the classes of the public interface."""
     state = view.state
     pods = [
         plugins.Pod(

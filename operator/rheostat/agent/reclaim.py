@@ -1,4 +1,4 @@
-"""Keeps the reclaimed resources in the Node's status as the last tick wants them."""
+"""The API writes for reclaimed capacity: advertising it on the Node, and evicting the pods that use it."""
 
 import asyncio
 import logging
@@ -19,7 +19,11 @@ log = logging.getLogger(__name__)
 
 
 class Advertiser:
-    """Compares with the Node as it is watched, since a kubelet that restarts zeroes extended resources."""
+    """Keeps the reclaimed resources in the Node's status equal to what the last tick decided.
+
+    It compares with the watched Node and not with its own last write, because a kubelet that restarts sets
+    extended resources to zero.
+    """
 
     def __init__(self, client: Client, cache: NodeCache, loop: TickLoop) -> None:
         self.problem: Problem | None = None
@@ -31,6 +35,7 @@ class Advertiser:
 
     @property
     def settled(self) -> bool:
+        """Returns whether the Node's status needs no write."""
         node, wanted = self._cache.node, self._wanted()
         return node is None or all(part == wanted for part in node.advertised)
 
@@ -58,12 +63,15 @@ class Advertiser:
 
 
 class Evictor:
+    """Evicts reclaimed pods through the Eviction API, which respects PodDisruptionBudgets."""
+
     def __init__(self, client: Client, events: Events, metrics: AgentMetrics) -> None:
         self._client = client
         self._events = events
         self._attempts = metrics.evictions
 
     async def evict_one(self, policy: str, pods: Sequence[NodePod]) -> Problem | None:
+        """Tries the pods in order until one is evicted. If none is, returns the first refusal."""
         problem = None
         for pod in pods:
             eviction = {

@@ -1,4 +1,8 @@
-"""One ResourcePlugin on this node. The loop makes its decisions, and this does whatever has to wait."""
+"""Runs one ResourcePlugin on this node, and reports and explains its state.
+
+The tick loop makes the decisions of all built-in plugins together. The runner registers its policy for that,
+and does the work that a tick must not wait for: calling a custom plugin, asking a model server and evicting.
+"""
 
 import asyncio
 import json
@@ -31,13 +35,16 @@ from rheostat.runtime.runner import Applied, Runner
 log = logging.getLogger(__name__)
 
 _UNKNOWN_DEBOUNCE = 3.0
-"""Seconds, beyond an interval, for which an unknown value goes unreported: every new pod's usage is one."""
+"""An unknown value is reported after one interval plus these seconds. Every new pod starts with one."""
 _EVICTION_PAUSE = 5.0
+"""These seconds pass between evictions, so that usage and pressure can show the effect of the last one."""
 Rows = list[dict[str, Cell]]
 
 
 @dataclass(frozen=True)
 class PluginDependencies:
+    """Holds the parts of the agent that all runners share."""
+
     arbiter: Arbiter
     loop: TickLoop
     advertiser: Advertiser
@@ -45,11 +52,15 @@ class PluginDependencies:
     session: aiohttp.ClientSession
     clock: Clock
     notes: list[str]
+    """These are messages about the whole node, which `explain` shows for every policy."""
 
 
 class PluginRunner(Runner):
+    """Follows the ticks for one policy, carries out its slow work, and keeps its report current."""
+
     def __init__(self, deps: PluginDependencies, applied: Applied[ResourcePlugin, CompiledPlugin]) -> None:
         self.report: PolicyReport | None = None
+        """This is the policy's entry in the agent's Lease. It is None until there is something to report."""
         self._deps = deps
         self._arbiter, self._loop = deps.arbiter, deps.loop
         self._applied = applied
@@ -105,6 +116,7 @@ class PluginRunner(Runner):
         self._report(plugin, tick)
 
     async def run(self) -> None:
+        """Runs the slow work, and restarts it when the policy is edited, becomes blocked or is unblocked."""
         while True:
             work = asyncio.create_task(self._work(self._plugin))
             restart = asyncio.create_task(self._restart.wait())
@@ -117,6 +129,7 @@ class PluginRunner(Runner):
                 restart.cancel()
 
     def _report(self, plugin: PluginState, tick: Tick) -> None:
+        """Updates the report. The previous one stays during the debounce and until the first decision."""
         problem = plugin.blocked or self._problem or tick.problems.get(plugin.policy.name)
         if plugin.is_active and plugin.decision and plugin.decision.advertise is not None:
             problem = problem or self._deps.advertiser.problem
@@ -137,6 +150,7 @@ class PluginRunner(Runner):
         self._applied.report(problem or Ready("Running", "the plugin runs on this node"))
 
     async def _next_decision(self, plugin: PluginState) -> Tick:
+        """Waits for the next tick in which this plugin was due, and returns that tick."""
         while True:
             await self._decided.wait()
             if plugin is self._plugin and self._running and (tick := self._loop.last):
@@ -149,6 +163,7 @@ class PluginRunner(Runner):
             await self._follow_up(plugin, await self._next_decision(plugin))
 
     async def _follow_up(self, plugin: PluginState, tick: Tick) -> None:
+        """Asks the model server or evicts a pod, if the plugin's last decision calls for that."""
         deps, decision, state = self._deps, plugin.decision or PluginDecision(), tick.decision.view.state
         if decision.forecast_request is not None:
             timeout = plugin.policy.spec.init_timeout
@@ -162,7 +177,7 @@ class PluginRunner(Runner):
             self._problem = None
 
     async def _host(self, plugin: PluginState, settings: Custom) -> None:
-        """Ends only by raising, and the controller then calls `run` again after a delay."""
+        """Runs a custom plugin until it fails. The controller then calls `run` again after a delay."""
         await self._next_decision(plugin)
         host = PluginHost(plugin.policy.name, settings, plugin.policy.spec.init_timeout)
         try:
@@ -190,6 +205,7 @@ def _enforced(allocations: AllocationMap) -> AllocationMap:
 
 
 def _tables(decision: PluginDecision, tick: Tick) -> dict[str, Rows]:
+    """Returns the tables that `explain` shows, by title."""
     view = tick.decision.view
     forecasts = {f"forecast.{name}": value for name, value in decision.forecasts.items()}
     values = {**decision.values, **forecasts, **(decision.advertise or {})}
@@ -214,6 +230,7 @@ def _tables(decision: PluginDecision, tick: Tick) -> dict[str, Rows]:
 
 
 def _allocations(tick: Tick) -> Rows:
+    """Returns a row for every allocation on the node, with its owner and its file's original value."""
     view, rows = tick.decision.view, []
     settings = {key: grant for key, grant in tick.plan.settings.items() if grant.value is not None}
     for key, grant in {**tick.decision.grants, **settings}.items():

@@ -1,4 +1,8 @@
-"""Measures the node, its pods and their containers. What cannot be read is unknown."""
+"""Measures the CPU and memory usage of the node, its pods and their containers.
+
+The kernel gives CPU time as counters, so the reader keeps a short history for each cgroup and computes rates.
+A value that cannot be read is None, and never zero.
+"""
 
 import os
 from collections import deque
@@ -12,13 +16,16 @@ from rheostat.node.state import CgroupRef, Pod, Usage
 from rheostat.runtime.clock import Clock
 
 _WINDOW = 0.9
-"""Rates span at least this long once they can, since quotas are enforced in periods of 100 ms."""
+"""A rate spans at least these seconds if the history allows, because quotas act in periods of 100 ms."""
 SHORTEST_WINDOW = 0.2
+"""A rate is unknown until its samples span this many seconds."""
 
 _NODE = ""
 
 
 class _Counters(NamedTuple):
+    """Holds one sample of a cgroup's CPU counters."""
+
     at: float
     cpu_seconds: float
     periods: float
@@ -27,12 +34,16 @@ class _Counters(NamedTuple):
 
 @dataclass(frozen=True)
 class Measurements:
+    """Holds the usage of the node and of each cgroup at one moment."""
+
     node: Usage
     used: dict[CgroupRef, Usage]
     cpu_outside_pods: float | None
 
 
 class UsageReader:
+    """Reads usage from the cgroup files. It does blocking I/O, so it is called on a thread."""
+
     def __init__(self, cgroups: Cgroups, clock: Clock, proc: Path = Path("/proc")) -> None:
         self._cgroups = cgroups
         self._proc = proc
@@ -66,12 +77,17 @@ class UsageReader:
         for cgroup in self._history.keys() - seen:
             del self._history[cgroup]
         if node.memory is not None and _NODE not in self._active_cache:
-            # /proc counts page cache as available. Rules subtract pods' working sets, which include theirs.
+            # /proc counts the page cache as available, but a pod's working set includes its active cache.
+            # Rules subtract the pods' usage from the node's, so that cache is added here too.
             node = node._replace(memory=node.memory + pods_cache)
         return Measurements(node, used, self._outside_pods(node, used, started))
 
     def _outside_pods(self, node: Usage, used: dict[CgroupRef, Usage], now: float) -> float | None:
-        """A pod that came or went has used CPU that looks like the system's, so the last figure stays."""
+        """Returns the cores that are used outside pods.
+
+        The CPU time of a pod that has just started or ended would be counted as the system's. The previous
+        value is therefore kept until the same set of pods has been measured for a whole window.
+        """
         rates = {ref.pod: usage.cpu for ref, usage in used.items() if not ref.container}
         if rates.keys() != self._members:
             self._members, self._members_since = frozenset(rates), now
@@ -88,7 +104,10 @@ class UsageReader:
         return Usage(cpu, self._working_set(cgroup), throttled, *map(_pressure, pressures))
 
     def _node(self) -> Usage:
-        """From the root cgroup, which is right for a node that is a container, or else from /proc."""
+        """Measures the node from the root cgroup, or from /proc where the root cgroup lacks the file.
+
+        The cgroup comes first because /proc shows the whole host when the node is itself a container.
+        """
         path, v1 = self._cgroups.path, self._cgroups.v1
 
         def has(controller: str, file: str) -> bool:
@@ -117,6 +136,7 @@ class UsageReader:
         return _Counters(self._now(), used / unit, periods, throttled)
 
     def _rates(self, cgroup: str, now: _Counters | None) -> tuple[float | None, float | None]:
+        """Adds a sample to the history. Returns the cores used and the fraction of throttled periods."""
         history = self._history.get(cgroup)
         if history is None:
             history = self._history[cgroup] = deque(maxlen=32)
@@ -147,7 +167,7 @@ class UsageReader:
         ticks = [_number(column) for column in _text(f"{self._proc}/stat").partition("\n")[0].split()[1:8]]
         if len(ticks) < 7 or None in ticks:
             return None
-        del ticks[3:5]  # idle and iowait
+        del ticks[3:5]  # These columns are the idle and iowait times.
         return _Counters(self._now(), sum(count or 0 for count in ticks) / os.sysconf("SC_CLK_TCK"), 0, 0)
 
     def _proc_memory(self) -> float | None:
@@ -168,7 +188,7 @@ def _number(text: str) -> float | None:
 
 
 def _field(text: str, name: str) -> float | None:
-    """The number on the line that starts with `name`."""
+    """Returns the number on the line that starts with `name`, or None if there is none."""
     _, found, rest = f"\n{text}".partition(f"\n{name} ")
     return _number(rest[:40].lstrip(" ").partition("\n")[0].partition(" ")[0]) if found else None
 

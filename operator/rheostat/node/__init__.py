@@ -1,5 +1,5 @@
-"""How a node is shared out. Pure: the agent and the offline tools pass in its state and the time.
+"""Decides how a node's resources are divided between its pods. There is no I/O and no clock here.
 
-A `Board` seats the policies, lets each plugin decide, and settles what they ask for into grants.
-`plan` turns grants into the values of cgroups.
+The agent and `rheostat test` pass in a `NodeState` and the time. The `Arbiter` lets each plugin decide, and
+combines their allocations into grants. `plan` then turns the grants into settings for each cgroup.
 """

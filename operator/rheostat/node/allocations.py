@@ -1,4 +1,4 @@
-"""Who asks for what, by pod, container and resource, and what is granted when several ask."""
+"""Defines allocations, checks their values, and resolves them when several policies ask for the same one."""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -11,8 +11,9 @@ CPU_LIMIT, MEMORY_HIGH, MEMORY_LIMIT = "cpuLimit", "memoryHigh", "memoryLimit"
 CPU_WEIGHT, CPU_IDLE, EXCLUSIVE_CPUS = "cpuWeight", "cpuIdle", "exclusiveCpus"
 
 CAPS = {CPU_LIMIT: "cpu", MEMORY_HIGH: "memory", MEMORY_LIMIT: "memory"}
-"""Each cap, with the limit that it may not exceed."""
+"""This maps each cap to the resource whose limit in the pod's spec it may not exceed."""
 ENFORCED = frozenset({*CAPS, CPU_WEIGHT, CPU_IDLE, EXCLUSIVE_CPUS})
+"""The agent writes these resources to cgroups. Allocations with any other name are only stored."""
 
 POD_ONLY = (CPU_WEIGHT, CPU_IDLE, MEMORY_LIMIT)
 _RANGES = {
@@ -25,9 +26,11 @@ _RANGES = {
 
 
 class AllocationKey(NamedTuple):
+    """Identifies one resource of a pod, or of one of its containers."""
+
     pod: str
     container: str
-    """Empty for the pod as a whole."""
+    """This is the container's name, or empty for the pod as a whole."""
     resource: str
 
     @property
@@ -40,16 +43,18 @@ class AllocationKey(NamedTuple):
 
 
 AllocationMap = Mapping[AllocationKey, Any]
-"""One owner's allocations. The values are JSON."""
+"""This type holds the allocations of one policy. Every value can be stored as JSON."""
 
 
 class Grant(NamedTuple):
+    """Holds the value that applies to an allocation, and the name of the policy that it came from."""
+
     value: Any
     owner: str
 
 
 def checked(key: AllocationKey, value: Any) -> Any:
-    """The value as it is stored. Raises ValueError if the agent could not enforce it."""
+    """Returns the value in its stored form. Raises ValueError if the agent could not enforce it."""
     resource = key.resource
     if resource not in ENFORCED:
         return value
@@ -65,14 +70,14 @@ def checked(key: AllocationKey, value: Any) -> Any:
         raise ValueError(f"{resource} must be a finite number")
     least, most = _RANGES[resource]
     if resource == CPU_LIMIT:
-        return nearest(resource, value)  # A formula that runs out of room means "the least".
+        return nearest(resource, value)  # A rule that falls below zero gets the smallest quota.
     if not least <= value <= most:
         raise ValueError(f"{resource} must be from {least:.0f} to {most:.0f}")
     return math.ceil(value - 1e-9) if resource == EXCLUSIVE_CPUS else round(value)
 
 
 def nearest(resource: str, value: float) -> float:
-    """The closest value that can be enforced."""
+    """Returns the value, limited to the range that can be enforced for the resource."""
     least, most = _RANGES[resource]
     return float(min(max(value, least), most))
 
@@ -80,7 +85,12 @@ def nearest(resource: str, value: float) -> float:
 def resolve(
     ranked: Iterable[tuple[str, AllocationMap]], view: NodeView
 ) -> tuple[dict[AllocationKey, Grant], dict[str, AllocationKey]]:
-    """Caps combine by minimum, and anything else goes to the first that asks. System pods are spared."""
+    """Combines the allocations of policies, which are given in order of priority.
+
+    The lowest cap wins. Any other allocation goes to the first policy that asks for it. Nothing is enforced
+    on a system pod. Returns the grants, and for each policy that lost a conflict, the first allocation that
+    it lost.
+    """
     grants: dict[AllocationKey, Grant] = {}
     conflicts: dict[str, AllocationKey] = {}
     for owner, allocations in ranked:
@@ -100,6 +110,7 @@ def resolve(
 
 
 def _own_limit(view: NodeView, key: AllocationKey) -> float:
+    """Returns the lowest limit that the pod's spec sets for this cap, both before and after a resize."""
     pod, resource = view.state.pods[key.pod], CAPS[key.resource]
     part = pod.part(key.container)
     candidates = (part.actual, part.desired, pod.actual, pod.desired)

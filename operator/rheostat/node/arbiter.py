@@ -1,4 +1,9 @@
-"""Seats the policies of one node, lets each decide in its turn, and settles what they ask for."""
+"""Runs the plugins of one node, and combines their decisions into one.
+
+A step has four parts. It blocks the policies that may not run on this node. It gives each pod a level. It
+runs the plugins that are due, starting with those that forecast, so that the others can read their forecasts.
+Then it resolves the allocations. A plugin that is not due, or that fails, keeps its previous allocations.
+"""
 
 import copy
 from collections import ChainMap
@@ -20,38 +25,49 @@ from rheostat.node.view import NodeView, default_level
 
 @dataclass(eq=False)
 class PluginState:
+    """Holds one policy's plugin on one node, with its last decision. An edit replaces this object."""
+
     policy: CompiledPlugin
     builtin: BuiltinPlugin[Any]
     blocked: Problem | None = None
-    """Why it does not run on this node."""
+    """This says why the plugin may not run on this node, or is None if it may."""
     decision: PluginDecision | None = None
     decided_at: float | None = None
     crash: str | None = None
+    """This names the type of exception with which the last decision failed, if it did."""
 
     @property
     def is_active(self) -> bool:
+        """Returns whether the plugin's decisions take effect."""
         return self.blocked is None and not self.policy.spec.dry_run
 
     turn_at = property(fset=lambda self, value: setattr(self, "decided_at", value))  # old name
 
     def is_due(self, now: float) -> bool:
-        """A little early counts, or a turn that comes a millisecond short would wait a whole interval."""
+        """Returns whether to run the plugin. A slightly early tick counts, so that no run is skipped."""
         return self.decided_at is None or not 0 <= now - self.decided_at < 0.9 * self.policy.spec.interval
 
 
 @dataclass(frozen=True)
 class NodeDecision:
+    """Holds the combined result of all plugins for one step."""
+
     view: NodeView
     plugins: Mapping[str, PluginState]
     grants: Mapping[AllocationKey, Grant]
     advertise: Mapping[str, int]
     problems: Mapping[str, Problem]
-    """By policy."""
+    """This maps the name of a policy to its problem, if it has one."""
     seats = property(lambda self: self.plugins)  # old name
     troubles = property(lambda self: self.problems)  # old name
 
 
 class Arbiter:
+    """Keeps the plugins of one node and their allocations, and decides between them.
+
+    `on_crash` is called with a policy's name when its plugin starts to raise an exception of a new type.
+    """
+
     def __init__(
         self,
         enabled: Collection[str] = PLUGIN_TYPES,
@@ -59,13 +75,14 @@ class Arbiter:
     ) -> None:
         self.plugins: dict[str, PluginState] = {}
         self.allocations: dict[str, AllocationMap] = {}
-        """By author. They stay through an edit, a crash and a restart, until it decides otherwise."""
+        """These are kept by `owner_id`, so that they survive an edit, a crash and a restart."""
         self._enabled = enabled
         self._on_crash = on_crash
 
     seats = property(lambda self: self.plugins)  # old name
 
     def put(self, policy: CompiledPlugin) -> PluginState:
+        """Adds a policy, or replaces the one with that name. Its plugin starts with an empty history."""
         builtin = copy.copy(policy.template)
         builtin.reset()
         plugin = self.plugins[policy.name] = PluginState(policy, builtin)
@@ -75,17 +92,19 @@ class Arbiter:
         self.plugins.pop(name, None)
 
     def accept(self, plugin: PluginState, decision: PluginDecision) -> None:
+        """Records a plugin's decision. Its allocations count only if it is active and still current."""
         plugin.decision = decision
         if plugin.is_active and self.plugins.get(plugin.policy.name) is plugin:
             self.allocations[plugin.policy.owner_id] = decision.allocations
 
     def held(self, plugin: PluginState) -> AllocationMap:
+        """Returns the allocations that a plugin last asked for."""
         if plugin.policy.spec.dry_run:
             return plugin.decision.allocations if plugin.decision else {}
         return self.allocations.get(plugin.policy.owner_id, {})
 
     def step(self, state: NodeState, now: float) -> NodeDecision:
-        """To be called only once every policy and every pod is known: what is missing here is released."""
+        """Decides for the node. All policies and pods must be known, because a missing one is released."""
         ranked = sorted(self.plugins.values(), key=lambda plugin: plugin.policy.rank)
         self._admit(ranked, state)
         running = [plugin for plugin in ranked if plugin.blocked is None]
@@ -106,6 +125,7 @@ class Arbiter:
         return self._combine(view, ranked)
 
     def _admit(self, ranked: Iterable[PluginState], state: NodeState) -> None:
+        """Blocks each plugin that does not select this node, is disabled, or loses a claim to another."""
         owners: dict[str, str] = {}
         for plugin in ranked:
             policy = plugin.policy
@@ -139,6 +159,7 @@ class Arbiter:
             self.accept(plugin, decision)
 
     def _combine(self, view: NodeView, ranked: list[PluginState]) -> NodeDecision:
+        """Resolves the allocations, and collects the plugins' problems and the resources to advertise."""
         active = [plugin for plugin in ranked if plugin.is_active]
         grants, conflicts = resolve(((plugin.policy.name, self.held(plugin)) for plugin in active), view)
         problems: dict[str, Problem] = {}
@@ -158,10 +179,12 @@ class Arbiter:
 
 
 def _classified(plugin: PluginState, plain: NodeView) -> NodeView | None:
+    """Returns the view with the levels that this plugin gives to pods, or None if it gives none."""
     with StepLimit():
         levels = plugin.builtin.classify(plain)
     return None if levels is None else replace(plain, levels=levels)
 
 
 def _forecasts(ranked: list[PluginState]) -> dict[str, float]:
+    """Returns the forecasts of all plugins. If two have the same name, the higher priority wins."""
     return dict(ChainMap(*(dict(plugin.decision.forecasts) for plugin in ranked if plugin.decision)))

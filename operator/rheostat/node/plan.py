@@ -1,4 +1,4 @@
-"""Turns grants into what each cgroup is to hold."""
+"""Turns grants into settings for each cgroup, within the rules that the kernel imposes."""
 
 import math
 from collections.abc import Mapping
@@ -23,8 +23,10 @@ CPUSET = "cpuset"
 
 @dataclass
 class CgroupPlan:
+    """Holds the value that each cgroup file should have, and the problems of policies that were refused."""
+
     settings: dict[AllocationKey, Grant] = field(default_factory=dict)
-    """A value of None means: keep the original safe, and write nothing."""
+    """A value of None tells the agent to save the file's original value and to write nothing."""
     pins: Pins = field(default_factory=dict)
     problems: dict[str, Problem] = field(default_factory=dict)
 
@@ -32,7 +34,10 @@ class CgroupPlan:
 def plan(
     view: NodeView, grants: Mapping[AllocationKey, Grant], pins: Pins, *, nested_quotas: bool
 ) -> CgroupPlan:
-    """`nested_quotas` is for cgroup v1, which refuses a quota that is above the parent's."""
+    """Returns the cgroup settings for the grants. `pins` are the exclusive CPUs of the previous plan.
+
+    `nested_quotas` is true on cgroup v1, which refuses a quota that is higher than the parent's.
+    """
     result = CgroupPlan({key: grant for key, grant in grants.items() if key.resource in ENFORCED})
     _pin_cpus(result, view, pins)
     for key, grant in tuple(result.settings.items()):
@@ -45,7 +50,10 @@ def plan(
 
 
 def _pin_cpus(result: CgroupPlan, view: NodeView, before: Pins) -> None:
-    """Only containers' cpusets are narrowed. Pods' stay whole, so a new container always fits its parent."""
+    """Replaces the requests for exclusive CPUs with a cpuset for each container.
+
+    The cpuset of a pod is never narrowed, so that a new container's cpuset always fits inside it.
+    """
     state = view.state
     keys = [key for key in result.settings if key.resource == EXCLUSIVE_CPUS]
     asked = {key.ref: grant for key in keys if (grant := result.settings.pop(key)).value}
@@ -70,7 +78,11 @@ def _pin_cpus(result: CgroupPlan, view: NodeView, before: Pins) -> None:
 
 
 def _nest_quotas(settings: dict[AllocationKey, Grant], view: NodeView, pod: NodePod, quota: Grant) -> None:
-    """A container cannot start under a pod quota below its own limit, so there containers are capped."""
+    """Keeps the quotas of a pod's containers within the pod's quota, as cgroup v1 requires.
+
+    A container cannot start if its pod's quota is below the container's own limit. In that case the pod's
+    quota stays at that limit, and the wanted quota is divided between the running containers instead.
+    """
     limits = [size.limits.cpu for part in pod.containers.values() for size in (part.actual, part.desired)]
     floor = max((limit for limit in limits if limit < math.inf), default=0.0)
     ceilings = {}

@@ -1,4 +1,4 @@
-"""What a built-in plugin is: compiled settings, a little history, and a pure decision."""
+"""The base of the built-in plugins: their CEL rules, their interface and the decision that they return."""
 
 import math
 from abc import ABC, abstractmethod
@@ -22,18 +22,23 @@ S = TypeVar("S", bound=PluginSettings)
 
 
 class NoValue(ProblemError):
+    """Raised when a rule has no result. Whoever catches it keeps only its `problem`."""
+
     def __init__(self, problem: Problem, *, absent: bool = False) -> None:
         super().__init__(problem)
         self.absent = absent
-        """The rule read a label, a limit or the like that its subject does not have."""
+        """This is true if the rule read something that the pod does not have, such as a label or a limit."""
 
 
 @dataclass(frozen=True)
 class PluginRule:
+    """Holds one compiled CEL field of a plugin, with its path in the spec."""
+
     path: str
     program: cel.Program
 
     def value(self, view: NodeView, ref: CgroupRef | None = None) -> Any:
+        """Evaluates the rule for the node, or for the pod or container `ref`. Raises `NoValue` on failure."""
         try:
             return self.program.evaluate(view.bindings(ref))
         except cel.EvalError as error:
@@ -43,6 +48,7 @@ class PluginRule:
             raise NoValue(self.problem(view, ref, str(error)), absent=key is not None) from None
 
     def _unknown_measurement(self, key: Any, bindings: Json) -> str | None:
+        """Returns the unknown measurement that explains a missing key, or None if the key is just absent."""
         if ("forecast", key) in self.program.reads:
             return f"forecast.{key}"
         if key in MEASUREMENTS and not self._is_label(key):
@@ -52,11 +58,12 @@ class PluginRule:
         return "usage" if any("usage" not in subject for subject in subjects) else None
 
     def _is_label(self, key: str) -> bool:
-        """Whether the rule reads that name only as a label or an annotation, such as `labels.usage`."""
+        """Returns whether the rule reads this key only as a label or an annotation, as in `labels.usage`."""
         parents = {path[-2] for path in self.program.reads if len(path) > 1 and path[-1] == key}
         return bool(parents) and parents <= {"labels", "annotations"}
 
     def number(self, view: NodeView, ref: CgroupRef | None = None) -> float:
+        """Evaluates the rule as `value` does, and also raises `NoValue` if the result is not finite."""
         number = float(self.value(view, ref))
         if not math.isfinite(number):
             raise NoValue(self.problem(view, ref, f"the result is {number}"))
@@ -68,6 +75,8 @@ class PluginRule:
 
 
 class GaugeSample(NamedTuple):
+    """Holds the current value of one series that an `emitter` plugin exports."""
+
     name: str
     labels: Mapping[str, str]
     value: float
@@ -75,7 +84,7 @@ class GaugeSample(NamedTuple):
 
 @dataclass(frozen=True)
 class ForecastRequest:
-    """A forecast to ask a model server for."""
+    """Holds what the agent must send to a model server to get a forecast."""
 
     url: str
     name: str
@@ -85,22 +94,24 @@ class ForecastRequest:
 
 @dataclass(frozen=True)
 class PluginDecision:
+    """Holds everything that one plugin wants after one run. The agent carries it out."""
+
     allocations: AllocationMap = field(default_factory=dict)
-    """All that the plugin wants. What it wanted before and leaves out is released."""
+    """This is the complete set. An earlier allocation that is missing here is released."""
     forecasts: Mapping[str, float] = field(default_factory=dict)
     advertise: Mapping[str, int] | None = None
-    """The node's extended resources."""
+    """These are the extended resources to put in the Node's status."""
     evict: Sequence[str] = ()
-    """Pod UIDs to try in this order, until one eviction succeeds."""
+    """These are pod UIDs, which the agent tries in order until one eviction succeeds."""
     series: Sequence[GaugeSample] = ()
     forecast_request: ForecastRequest | None = None
     values: Mapping[str, float | bool | None] = field(default_factory=dict)
-    """What the rules gave, for `explain`."""
+    """These are the results of the rules, which `explain` shows."""
     problem: Problem | None = None
 
 
 class FieldCompiler:
-    """Compiles the CEL fields under one plugin's key, and remembers them."""
+    """Compiles the CEL fields of one plugin's settings, and collects the rules in `rules`."""
 
     def __init__(self, compiler: Compiler, plugin_type: str) -> None:
         self.rules: list[PluginRule] = []
@@ -115,41 +126,49 @@ class FieldCompiler:
     def optional(
         self, name: str, source: str | None, scope: Declarations, result: Result = NUMBER
     ) -> PluginRule | None:
+        """Compiles a field that may be left out, and returns None if it is."""
         return None if source is None else self.compile(name, source, scope, result)
 
     def refuse(self, name: str, message: str) -> None:
+        """Reports an error in a field, which makes the policy invalid."""
         self._compiler.refuse(self._prefix + name, message)
 
 
 class BuiltinPlugin(ABC, Generic[S]):
-    """A compiled policy holds one as a template. Each node runs a shallow copy, and calls `reset` first."""
+    """The interface of a built-in plugin, which decides without I/O and may keep a short history.
+
+    A compiled policy holds one instance as a template. The arbiter makes a shallow copy of it, and calls
+    `reset` on the copy before any other method.
+    """
 
     forecasts: ClassVar[bool] = False
-    """Whether it decides before the others, which then see its forecasts."""
+    """If this is true, the plugin runs before the others, so that they can read its forecasts."""
     claims: frozenset[str] = frozenset()
-    """What only one policy on a node may do, as phrases: "the forecast cpu"."""
+    """These name what only one policy on a node may own, as phrases such as "the forecast cpu"."""
 
     @abstractmethod
     def __init__(self, settings: S, fields: FieldCompiler) -> None: ...
 
     def reset(self) -> None:
-        """Makes an empty history."""
+        """Starts an empty history."""
 
     def classify(self, view: NodeView) -> Mapping[str, str] | None:
-        """Each pod's level, if this plugin has a say in that. The view has the default levels."""
+        """Returns each pod's level, or None if this plugin sets none. The view has the default levels."""
         return None
 
     def set_forecast(self, forecast: float | Problem) -> None:
-        """The reply to the last decision's question."""
+        """Receives the model server's answer to the last `ForecastRequest`."""
 
     @abstractmethod
     def decide(self, view: NodeView, held: AllocationMap) -> PluginDecision | None:
-        """`held` is its last allocations, which outlive a restart. None leaves the decision to the agent."""
+        """Returns what the plugin wants now. `held` is its previous allocations, even after a restart."""
 
 
 class CustomPlugin(BuiltinPlugin[Custom]):
+    """Stands in for a user's own plugin, which may block or do I/O and so cannot run in a step."""
+
     def __init__(self, settings: Custom, fields: FieldCompiler) -> None:
-        """There is no CEL to compile, and only an agent that has the plugin can check `config`."""
+        """Checks nothing, because only an agent that has the plugin installed can check its `config`."""
 
     def decide(self, view: NodeView, held: AllocationMap) -> None:
         """Returns None, because the agent calls the real plugin on a thread and passes its decision in."""

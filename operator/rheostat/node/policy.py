@@ -1,4 +1,4 @@
-"""Compiles a ResourcePlugin."""
+"""Lists the plugin types, and compiles a ResourcePlugin into one of them."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -27,6 +27,8 @@ BUILTIN_PLUGINS: Mapping[str, Callable[[Any, FieldCompiler], BuiltinPlugin[Any]]
 
 @dataclass(frozen=True)
 class CompiledPlugin:
+    """Holds a valid ResourcePlugin with its rules compiled. It has no state of any node."""
+
     name: str
     type: str
     spec: ResourcePluginSpec
@@ -36,16 +38,17 @@ class CompiledPlugin:
 
     @property
     def rank(self) -> tuple[int, str]:
-        """The least wins."""
+        """Returns a sort key that puts the highest priority first, and breaks ties by name."""
         return -self.spec.priority, self.name
 
     @property
     def owner_id(self) -> str:
-        """Whose allocations it inherits. An edit to another plugin starts with none."""
+        """Returns the key of the policy's allocations. It changes if an edit switches to another plugin."""
         return "/".join((self.name, self.type, *([self.spec.custom.name] if self.spec.custom else ())))
 
 
 def compile_policy(resource: ResourcePlugin) -> CompiledPlugin:
+    """Compiles a ResourcePlugin. Raises `Invalid` with the errors in its fields."""
     spec = resource.spec
     given = [name for name in PLUGIN_TYPES if getattr(spec, name) is not None]
     if len(given) != 1:
@@ -58,7 +61,10 @@ def compile_policy(resource: ResourcePlugin) -> CompiledPlugin:
 
 
 def enabled_types(listing: str) -> frozenset[str]:
-    """`*` is every type, `qos` adds one and `-qos` takes one away, wherever in the list it stands."""
+    """Parses `--plugins`, where `*` enables all types, `qos` enables one, and `-qos` disables one.
+
+    The order of the list does not matter.
+    """
     words = {word.strip() for word in listing.split(",")} - {""}
     for word in sorted(words - {"*"}):
         if word.removeprefix("-") not in PLUGIN_TYPES:

@@ -1,4 +1,8 @@
-"""What is known about a node at one moment. CPU is in cores, memory in bytes, and None is unknown."""
+"""Describes a node and its pods at one moment, and reads pods from the API's JSON.
+
+CPU is in cores and memory is in bytes. None means that a value is unknown. A pod's requests and limits are
+added up in the same way as the kubelet adds them.
+"""
 
 import math
 from collections.abc import Callable, Mapping
@@ -19,25 +23,27 @@ _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
 
 class CgroupRef(NamedTuple):
-    """A pod by its UID, or one of its containers by name."""
+    """Identifies a pod by its UID, or one of its containers by the pod's UID and the container's name."""
 
     pod: str
     container: str = ""
 
 
 class Amounts(NamedTuple):
+    """Holds an amount of CPU in cores and an amount of memory in bytes."""
+
     cpu: float = 0.0
     memory: float = 0.0
 
 
 class Usage(NamedTuple):
-    """Measurements. Each is None while it is unknown."""
+    """Holds the measurements of a node, a pod or a container. Each is None while it is unknown."""
 
     cpu: float | None = None
     memory: float | None = None
-    """The working set, as the kubelet counts it."""
+    """This is the working set, as the kubelet counts it."""
     throttled: float | None = None
-    """The fraction of quota periods in which the quota ran out."""
+    """This is the fraction of quota periods in which the CPU quota ran out."""
     cpu_pressure: float | None = None
     memory_pressure: float | None = None
 
@@ -46,7 +52,7 @@ UNMEASURED = Usage()
 
 
 class Resources(NamedTuple):
-    """What the kubelet sizes a cgroup by. A limit that is not set is infinite."""
+    """Holds the requests and limits of a pod or a container. A limit that is not set is infinite."""
 
     requests: Amounts
     limits: Amounts
@@ -54,33 +60,38 @@ class Resources(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class NodeContainer:
+    """Holds what the agent knows about one container."""
+
     name: str
     id: str
-    """The runtime's, or empty before it has started."""
+    """This is the runtime's ID for the container. It is empty until the container has started."""
     running: bool
     finished: bool
-    """An init container that has done its work."""
+    """This is true for an init container that has completed successfully."""
     actual: Resources
     desired: Resources
-    """Differs from `actual` while a resize is under way."""
+    """These are the resources in the spec. They differ from `actual` while a resize is in progress."""
     view: Json
+    """These are the fields that CEL rules can read."""
 
 
 @dataclass(frozen=True, slots=True)
 class NodePod:
+    """Holds what the agent knows about one pod on its node."""
+
     uid: str
     namespace: str
     name: str
     cgroup_uid: str
-    """A static pod's cgroup is not named after the pod that mirrors it in the API."""
+    """This is the UID in the cgroup's name. For a static pod, it differs from the mirror pod's UID."""
     running: bool
     terminating: bool
     protected: bool
-    """A system pod whatever any rule says."""
+    """This is true for the agent, static pods and critical pods, which are always at the system level."""
     actual: Resources
     desired: Resources
     reclaimed: Amounts
-    """What it asks of the reclaimed resources."""
+    """These are the amounts of the reclaimed resources that the pod requests."""
     containers: Mapping[str, NodeContainer]
     view: Json
 
@@ -88,15 +99,18 @@ class NodePod:
         return f"{self.namespace}/{self.name}"
 
     def part(self, container: str) -> "NodePod | NodeContainer":
+        """Returns the container with this name, or the pod itself if the name is empty."""
         return self.containers[container] if container else self
 
 
 @dataclass(frozen=True)
 class Topology:
+    """Describes the node's CPUs, for assigning exclusive ones."""
+
     cores: tuple[tuple[int, ...], ...] = ()
-    """The CPUs that pods may run on, grouped by physical core."""
+    """These are the CPUs on which pods may run, grouped by physical core."""
     static_manager: bool = False
-    """Whether the kubelet hands out CPUs itself."""
+    """This is true if the kubelet's CPU manager assigns exclusive CPUs itself."""
 
     @property
     def cpus(self) -> frozenset[int]:
@@ -105,16 +119,18 @@ class Topology:
 
 @dataclass(frozen=True, kw_only=True)
 class NodeState:
+    """Holds all the observations of a node from which one decision is made."""
+
     name: str
     capacity: Amounts
     allocatable: Amounts
     labels: Mapping[str, str] = field(default_factory=dict)
     pods: Mapping[str, NodePod] = field(default_factory=dict)
-    """By UID."""
+    """This maps a UID to its pod."""
     usage: Usage = UNMEASURED
     used: Mapping[CgroupRef, Usage] = field(default_factory=dict)
     cpu_outside_pods: float | None = None
-    """When None, whatever the pods do not account for."""
+    """If this is None, all CPU usage that the pods do not account for is taken to be outside them."""
     topology: Topology = Topology()
 
     def has(self, ref: CgroupRef) -> bool:
@@ -126,7 +142,7 @@ class NodeState:
 
 
 def read_pod(body: Json, own_uid: str = "") -> NodePod | None:
-    """None for a pod that has ended. One without a status, as in a file, counts as running."""
+    """Reads a pod, or returns None if it has ended. A pod without status, as in a file, counts as running."""
     metadata, spec, status = body["metadata"], body["spec"], body.get("status") or {}
     if status.get("phase") in ("Succeeded", "Failed"):
         return None
@@ -198,6 +214,7 @@ def _asked(container: NodeContainer, resource: str) -> float:
 
 
 def _pod_resources(spec: Json, containers: Mapping[str, Resources]) -> Resources:
+    """Returns a pod's own resources where it sets them, or else its containers' total, plus overhead."""
     whole = _read_resources(spec.get("resources") or {})
     overhead = _read_resources({"requests": spec.get("overhead")})
 
@@ -211,7 +228,7 @@ def _pod_resources(spec: Json, containers: Mapping[str, Resources]) -> Resources
 
 
 def _total(spec: Json, amount_of: Callable[[str], float]) -> float:
-    """The most that the containers need at one time: sidecars run beside all that start after them."""
+    """Returns the most that a pod's containers need at once. A sidecar runs beside all later containers."""
     sidecars = peak = 0.0
     for container in spec.get("initContainers") or ():
         if container.get("restartPolicy") == "Always":

@@ -1,4 +1,8 @@
-"""The node as rules see it: the CEL declarations, and their values at one moment."""
+"""Presents a node to CEL rules: the declared variables, their values, and the four levels of pods.
+
+An unknown measurement is left out of the values. A rule that reads it then fails, and cannot take it for
+zero.
+"""
 
 import math
 from collections.abc import Mapping
@@ -52,13 +56,14 @@ PER_CONTAINER: Declarations = {
 
 
 def fixed_level(pod: NodePod) -> str | None:
-    """The level of a pod that no rule may move."""
+    """Returns the pod's level if no rule may change it, and otherwise None."""
     if pod.protected:
         return SYSTEM
     return RECLAIMED if any(pod.reclaimed) else None
 
 
 def default_level(pod: NodePod) -> str:
+    """Returns the level that a pod has unless a `qos` rule gives it another."""
     if fixed := fixed_level(pod):
         return fixed
     if pod.view["metadata"]["labels"].get(LABEL) == RECLAIMED:
@@ -69,7 +74,7 @@ def default_level(pod: NodePod) -> str:
 
 
 def totals(state: NodeState, levels: Mapping[str, str]) -> Json:
-    """The value of `levels` in CEL. Usage adds up to the node's, and is unknown whenever that is."""
+    """Returns the CEL variable `levels`. Its usage adds up to the node's, and is unknown when that is."""
     result: Json = {level: {} for level in LEVELS}
     for index, resource in enumerate(("cpu", "memory")):
         requests, usage = dict.fromkeys(LEVELS, 0.0), dict.fromkeys(LEVELS, 0.0)
@@ -87,7 +92,10 @@ def totals(state: NodeState, levels: Mapping[str, str]) -> Json:
 
 
 def _attribute_rest(usage: dict[str, float], whole: float, outside_pods: float | None) -> None:
-    """What a pod used without being measured counts as shared, so that it never looks free."""
+    """Adds the usage that no measured pod accounts for to the system and shared levels.
+
+    Usage outside pods counts as system. Usage of unmeasured pods counts as shared, so it never looks free.
+    """
     rest = max(whole - sum(usage.values()), 0.0)
     system = rest if outside_pods is None else min(outside_pods, rest)
     usage[SYSTEM] += system
@@ -96,19 +104,21 @@ def _attribute_rest(usage: dict[str, float], whole: float, outside_pods: float |
 
 @dataclass(frozen=True)
 class NodeView:
+    """Combines a node's state with the levels, forecasts and time that rules see in one step."""
+
     state: NodeState
     levels: Mapping[str, str]
-    """By pod UID."""
+    """This maps a pod's UID to its level."""
     forecasts: Mapping[str, float]
     now: float
-    """Seconds since the epoch."""
+    """This is the time in seconds since the Unix epoch."""
     _bindings: dict[CgroupRef, Json] = field(default_factory=dict, init=False, compare=False)
 
     def usage(self, ref: CgroupRef) -> Usage:
         return self.state.used.get(ref, UNMEASURED)
 
     def bindings(self, ref: CgroupRef | None = None) -> Json:
-        """For a rule about the node, a pod or a container. Shared between rules, so not to be changed."""
+        """Returns the CEL variables for the node, a pod or a container. Callers must not change them."""
         if ref is None:
             return self._node
         if ref not in self._bindings:
@@ -126,6 +136,7 @@ class NodeView:
         return self._bindings[ref]
 
     def without_terminating_pods(self) -> "NodeView":
+        """Returns the view as it will be once the terminating pods have gone and freed what they use."""
         state = self.state
         going = [self.usage(CgroupRef(uid)) for uid, pod in state.pods.items() if pod.terminating]
         if not going:
@@ -145,7 +156,7 @@ class NodeView:
         node: Json = {"name": state.name, "labels": state.labels}
         for index, (resource, (used, pressure)) in enumerate(measured.items()):
             node[resource] = _known(
-                capacity=state.capacity[index] or None,  # The Node's status does not say.
+                capacity=state.capacity[index] or None,  # Zero means that the Node's status has no value.
                 allocatable=state.allocatable[index] or None,
                 usage=used,
                 pressure=pressure,

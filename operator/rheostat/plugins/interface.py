@@ -1,4 +1,4 @@
-"""What a plugin implements, and the copy of the node's cache that it is given."""
+"""Defines the class that a custom plugin implements, and the objects that the agent passes to it."""
 
 import copy
 import json
@@ -16,10 +16,11 @@ _MAX_NAME = 253
 
 
 class Allocations:
-    """JSON values by pod UID, container and resource. The container `""` is the pod as a whole.
+    """Gives a plugin access to the node's allocations, which are JSON values by pod, container and resource.
 
-    Reads see the plugin's own entries and those granted to others. Writes touch only its own, which last
-    until it deletes them or their pod goes. `Allocations()` is an empty store, for tests.
+    A pod is named by its UID, and the container `""` means the pod as a whole. A plugin can read its own
+    entries and those granted to other policies. It can change only its own, which last until it deletes them
+    or their pod is gone. `Allocations()` creates an empty store for a test.
     """
 
     def __init__(self) -> None:
@@ -27,7 +28,7 @@ class Allocations:
         self._others: dict[AllocationKey, Any] = {}
 
     def set(self, pod: str, container: str, resource: str, value: Any) -> None:
-        """Raises ValueError for a value that cannot be stored or enforced."""
+        """Stores a copy of the value. Raises ValueError if the value cannot be stored or enforced."""
         key = AllocationKey(pod, container, resource)
         if not all(isinstance(part, str) and len(part) <= _MAX_NAME and part.isprintable() for part in key):
             raise ValueError(f"pod, container and resource must be text of up to {_MAX_NAME} characters")
@@ -42,22 +43,22 @@ class Allocations:
         self._own[key] = json.loads(text)
 
     def get(self, pod: str, container: str, resource: str) -> Any:
-        """A copy of the plugin's own value, else of another's, else None."""
+        """Returns a copy of the plugin's own value, or else of another policy's value, or else None."""
         key = AllocationKey(pod, container, resource)
         return copy.deepcopy(self._own.get(key, self._others.get(key)))
 
     def pods(self) -> list[str]:
-        """The UIDs of the pods that have any allocation."""
+        """Returns the UIDs of the pods that have any allocation."""
         return sorted({key.pod for key in (*self._own, *self._others)})
 
     def resources(self, pod: str | None = None) -> list[str]:
-        """The names of the resources that are allocated, to this pod or to any."""
+        """Returns the names of the resources allocated to this pod, or to any pod if none is given."""
         return sorted({key.resource for key in (*self._own, *self._others) if pod in (None, key.pod)})
 
     def delete(
         self, pod: str | None = None, container: str | None = None, resource: str | None = None
     ) -> None:
-        """Deletes the plugin's entries that match all that is given; with nothing given, all of them."""
+        """Deletes the plugin's own entries that match every given argument. The default is all of them."""
         self._own = {
             key: value
             for key, value in self._own.items()
@@ -68,7 +69,7 @@ class Allocations:
 
 
 def opened(owner: str, own: AllocationMap, grants: Mapping[AllocationKey, Grant]) -> Allocations:
-    """For the agent. The plugin works on a copy, so a call that fails or never ends changes nothing."""
+    """Returns the store for one call of a plugin. It is a copy, so a call that fails changes nothing."""
     allocations = Allocations()
     allocations._own = dict(own)
     allocations._others = {key: grant.value for key, grant in grants.items() if grant.owner != owner}
@@ -76,11 +77,14 @@ def opened(owner: str, own: AllocationMap, grants: Mapping[AllocationKey, Grant]
 
 
 def contents(allocations: Allocations) -> AllocationMap:
+    """Returns the plugin's own entries, which the agent reads after a successful call."""
     return dict(allocations._own)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Container:
+    """Describes one container of a pod. CPU is in cores and memory is in bytes."""
+
     name: str
     requests: Amounts = field(default_factory=Amounts)
     usage: Usage = UNMEASURED
@@ -88,6 +92,8 @@ class Container:
 
 @dataclass(frozen=True, kw_only=True)
 class Pod:
+    """Describes one pod on the node. `level` is system, dedicated, shared or reclaimed."""
+
     uid: str
     name: str
     namespace: str = "default"
@@ -101,6 +107,8 @@ class Pod:
 
 @dataclass(frozen=True, kw_only=True)
 class Node:
+    """Describes the node at the time of the call. It is a copy, so changing it has no effect."""
+
     name: str
     labels: Mapping[str, str] = field(default_factory=dict)
     capacity: Amounts = field(default_factory=Amounts)
@@ -111,23 +119,25 @@ class Node:
 
 
 class Plugin(ABC):
-    """Each instance lives on one thread of its own, so its methods may block, for up to `initTimeout`.
+    """The base class of a custom plugin.
 
-    After an exception or a timeout, and after an edit of the resource, a new instance is made.
+    Each instance has its own thread, so its methods may block for up to `initTimeout`. The agent creates a
+    new instance after an exception, a timeout or an edit of the ResourcePlugin.
     """
 
     schema: ClassVar[Mapping[str, Any]] = {"type": "object"}
-    """The JSON Schema of `spec.custom.config`."""
+    """This is the JSON Schema against which the agent checks `spec.custom.config`."""
 
     def __init__(self, config: Mapping[str, Any]) -> None:
         self.config = config
 
     @abstractmethod
     def decide(self, node: Node, allocations: Allocations) -> Mapping[str, float] | None:
-        """Called every `interval`. Changes to `allocations` take effect together, if it returns in time.
+        """Updates `allocations` for the node's current state. The agent calls this every `interval`.
 
-        What it returns, other plugins read as `forecast.<name>` until the next call.
+        The changes take effect together, and only if the call returns in time. Other plugins can read the
+        returned numbers as `forecast.<name>` until the next call.
         """
 
     def close(self) -> None:  # noqa: B027 (optional)
-        """The instance will not be called again. Not called when the agent exits."""
+        """Releases what the instance holds, once the agent drops it. It is not called on exit."""

@@ -1,1 +1,1 @@
-"""One module for each plugin type, named as its field in the spec, with a class `Plugin`."""
+"""The built-in plugins. Each module is named after its field in the spec, and `policy.py` lists them."""

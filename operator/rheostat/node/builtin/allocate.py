@@ -1,4 +1,4 @@
-"""Sets the cgroups of the pods that match."""
+"""The `allocate` plugin."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -12,6 +12,8 @@ from rheostat.node.view import PER_CONTAINER, PER_POD, SYSTEM, NodeView
 
 
 class AllocatePlugin(BuiltinPlugin[Allocate]):
+    """Computes cgroup settings from rules, for each pod that matches and for its containers."""
+
     def __init__(self, settings: Allocate, fields: FieldCompiler) -> None:
         self._match = fields.optional("match", settings.match, PER_POD, "bool")
         per_container = {
@@ -29,7 +31,7 @@ class AllocatePlugin(BuiltinPlugin[Allocate]):
             _refuse_bad_constant(fields, AllocationKey("", "" if name in per_pod else "any", name), rule)
 
     def decide(self, view: NodeView, held: AllocationMap) -> PluginDecision:
-        """Where a rule has no value, what was allocated before stays."""
+        """Evaluates the rules for each pod. Where a rule has no value, the previous allocation is kept."""
         wanted: dict[AllocationKey, Any] = {}
         problems: list[Problem] = []
         for pod in view.state.pods.values():
@@ -65,6 +67,7 @@ class AllocatePlugin(BuiltinPlugin[Allocate]):
 
 
 def _evaluate(rule: PluginRule, key: AllocationKey, view: NodeView) -> Any:
+    """Returns the checked result of a rule, or the problem that prevents one."""
     try:
         return checked(key, rule.value(view, key.ref))
     except NoValue as error:
@@ -74,12 +77,12 @@ def _evaluate(rule: PluginRule, key: AllocationKey, view: NodeView) -> Any:
 
 
 def _refuse_bad_constant(fields: FieldCompiler, key: AllocationKey, rule: PluginRule) -> None:
-    """A plain number that is out of range is wrong in itself, so it is refused at apply."""
+    """Refuses a rule that is a constant number out of range, so that the error is seen at apply."""
     try:
         number = float(rule.program.source)
     except ValueError:
         return
-    if key.resource == CPU_LIMIT and number < 0:  # To cgroups, -1 is "unlimited".
+    if key.resource == CPU_LIMIT and number < 0:  # A user may expect -1 to mean no limit, as in cgroups.
         fields.refuse(key.resource, "cpuLimit cannot be negative; for no cap, leave it out")
     try:
         checked(key, number)

@@ -1,4 +1,4 @@
-"""Turns rules into series for Prometheus."""
+"""The `emitter` plugin."""
 
 from collections.abc import Iterator
 
@@ -13,6 +13,8 @@ _RESERVED = ("rheostat_", "process_", "python_", "__")
 
 
 class EmitterPlugin(BuiltinPlugin[Emitter]):
+    """Exports the results of rules as Prometheus gauges, for the node, each pod or each container."""
+
     def __init__(self, settings: Emitter, fields: FieldCompiler) -> None:
         self._metrics = [
             (metric, fields.compile(f"metrics[{index}].value", metric.value, _SCOPES[metric.per]))
@@ -37,6 +39,7 @@ class EmitterPlugin(BuiltinPlugin[Emitter]):
 
 
 def _subjects(per: str, state: NodeState) -> Iterator[tuple[CgroupRef | None, dict[str, str]]]:
+    """Yields each node, pod or container that gets a series, with the labels of that series."""
     if per == "node":
         yield None, {"node": state.name}
         return

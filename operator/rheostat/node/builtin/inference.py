@@ -1,4 +1,4 @@
-"""Forecasts a value from its recent history."""
+"""The `inference` plugin."""
 
 import statistics
 from collections import deque
@@ -23,6 +23,8 @@ _NO_ANSWER = Waiting(UNKNOWN, "the model server has not answered yet")
 
 
 class InferencePlugin(BuiltinPlugin[Inference]):
+    """Forecasts a value from its recent history, with a linear trend or with a model server."""
+
     forecasts = True
 
     def __init__(self, settings: Inference, fields: FieldCompiler) -> None:
@@ -56,7 +58,7 @@ class InferencePlugin(BuiltinPlugin[Inference]):
         return replace(decision, forecasts={settings.name: forecast})
 
     def _remember(self, now: float, value: float) -> list[tuple[float, float]]:
-        """Returns the history, thinned to a bounded number of points, and always ending with this one."""
+        """Records a sample. Returns the history, thinned to a bounded size and ending with that sample."""
         history, span = self._history, 2 * self._settings.horizon
         while history and history[-1][0] >= now:
             history.pop()
@@ -69,12 +71,12 @@ class InferencePlugin(BuiltinPlugin[Inference]):
 
 
 def trend(history: Sequence[tuple[float, float]], horizon: float) -> float:
-    """A least-squares line, followed no further ahead than the history goes back."""
+    """Extrapolates a least-squares line, but no further into the future than the history goes back."""
     now, latest = history[-1]
     if len(history) < 2:
         return latest
     values = [value for _, value in history]
-    scale = max(map(abs, values)) or 1.0  # Keeps the sums of squares finite.
+    scale = max(map(abs, values)) or 1.0  # Scaling keeps the sums of squares finite.
     line = statistics.linear_regression([at - now for at, _ in history], [value / scale for value in values])
     forecast = (line.intercept + line.slope * min(horizon, now - history[0][0])) * scale
     return max(forecast, 0.0) if min(values) >= 0 else forecast

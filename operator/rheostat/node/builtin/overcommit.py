@@ -1,4 +1,4 @@
-"""Offers idle capacity to the scheduler, and holds the pods that take it to what they asked for."""
+"""The `overcommit` plugin."""
 
 import math
 from collections import deque
@@ -11,10 +11,12 @@ from rheostat.node.view import PER_NODE, NodeView
 
 _RESOURCES = {"cpu": (RECLAIMED_CPU, 1000), "memory": (RECLAIMED_MEMORY, 1)}
 _DEAD_BAND = 0.02
-"""A change of less than this fraction of the node's capacity is not worth a write to the API."""
+"""An offer changes only by more than this fraction of the node's capacity, which saves API writes."""
 
 
 class OvercommitPlugin(BuiltinPlugin[Overcommit]):
+    """Advertises idle capacity to the scheduler, and caps the pods that use it at what they requested."""
+
     claims = frozenset({"the overcommit plugin"})
 
     def __init__(self, settings: Overcommit, fields: FieldCompiler) -> None:
@@ -50,7 +52,10 @@ class OvercommitPlugin(BuiltinPlugin[Overcommit]):
             self._offers[name] = lowest
 
     def _lowest(self, lows: deque[tuple[float, float]], value: float, now: float) -> float:
-        """`lows` holds only the samples that could still become the window's lowest, oldest first."""
+        """Records a sample, and returns the lowest value in the window.
+
+        `lows` holds only the samples that can still become the lowest, with the oldest first.
+        """
         while lows and (lows[-1][1] >= value or lows[-1][0] > now):
             lows.pop()
         lows.append((now, value))
@@ -60,7 +65,7 @@ class OvercommitPlugin(BuiltinPlugin[Overcommit]):
 
 
 def reclaimed_in_use(state: NodeState) -> dict[str, int]:
-    """What the node's pods hold of each reclaimed resource. Less than this is never advertised."""
+    """Returns how much of each reclaimed resource the pods request. The node never advertises less."""
     sums = {
         resource: sum(round(getattr(pod.reclaimed, name) * scale) for pod in state.pods.values())
         for name, (resource, scale) in _RESOURCES.items()

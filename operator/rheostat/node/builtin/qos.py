@@ -1,4 +1,4 @@
-"""Sorts pods into levels, and keeps the reclaimed ones out of the others' way."""
+"""The `qos` plugin."""
 
 import math
 from collections.abc import Mapping
@@ -12,10 +12,12 @@ from rheostat.node.state import CgroupRef, NodePod
 from rheostat.node.view import LEVELS, PER_NODE, PER_POD, RECLAIMED, NodeView, fixed_level
 
 _RISE = 0.05
-"""The fraction of the node's CPUs by which the reclaimed pods' budget may grow in a second."""
+"""The CPU budget of the reclaimed pods may grow by this fraction of the node's CPUs in each second."""
 
 
 class QosPlugin(BuiltinPlugin[Qos]):
+    """Gives each pod a level, and limits or evicts reclaimed pods so that they do not slow the others."""
+
     claims = frozenset({"the qos plugin"})
 
     def __init__(self, settings: Qos, fields: FieldCompiler) -> None:
@@ -39,7 +41,7 @@ class QosPlugin(BuiltinPlugin[Qos]):
         return self._levels
 
     def decide(self, view: NodeView, held: AllocationMap) -> PluginDecision:
-        # A restart or an edit forgets the levels, and then only `held` says which pods were reclaimed.
+        # The levels are lost on a restart or an edit. Then only `held` shows which pods were reclaimed.
         kept = {uid for uid in self._unclassified if AllocationKey(uid, "", CPU_WEIGHT) in held}
         pods = [pod for uid, pod in view.state.pods.items() if view.levels[uid] == RECLAIMED or uid in kept]
         problems = [problem for uid, problem in self._unclassified.items() if uid in view.state.pods]
@@ -69,6 +71,7 @@ class QosPlugin(BuiltinPlugin[Qos]):
         )
 
     def _level_of(self, rule: PluginRule, pod: NodePod, view: NodeView) -> str:
+        """Evaluates the level rule. An absent field gives the default, and other failures the last level."""
         ref, default = CgroupRef(pod.uid), view.levels[pod.uid]
         try:
             level: str = rule.value(view, ref)
@@ -83,7 +86,10 @@ class QosPlugin(BuiltinPlugin[Qos]):
         return level
 
     def _next_budget(self, wanted: float | None, view: NodeView, held: AllocationMap) -> float | None:
-        """With no earlier budget there is nothing to rise from: the pods were unlimited."""
+        """Returns the CPU budget of the reclaimed pods, which falls at once and rises slowly.
+
+        The first budget is not limited in this way, because the pods had no cap before it.
+        """
         quotas = [value for key, value in held.items() if key.resource == CPU_LIMIT]
         if self._budget is None and quotas:
             self._budget = sum(quotas)
@@ -97,7 +103,7 @@ class QosPlugin(BuiltinPlugin[Qos]):
 
 
 def _quotas(budget: float, pods: list[NodePod], view: NodeView) -> dict[AllocationKey, float]:
-    """A pod that has not started gets the share of an idle one, so a stuck image pull starves nobody."""
+    """Divides the budget. A pod that has not started counts as idle, so a stuck image pull wastes little."""
     demands = {pod.uid: demand(view.usage(CgroupRef(pod.uid))) if pod.running else 0.05 for pod in pods}
     ceilings = {pod.uid: min(pod.actual.limits.cpu, pod.reclaimed.cpu or math.inf) for pod in pods}
     return {
@@ -106,6 +112,8 @@ def _quotas(budget: float, pods: list[NodePod], view: NodeView) -> dict[Allocati
 
 
 def _victims(pods: list[NodePod], view: NodeView) -> list[str]:
+    """Returns the pods to evict in order: the lowest priority first, and then the highest usage."""
+
     def order(pod: NodePod) -> tuple[float, float, float, str]:
         usage = view.usage(CgroupRef(pod.uid))
         return pod.view["spec"]["priority"], -(usage.memory or 0), -(usage.cpu or 0), str(pod)

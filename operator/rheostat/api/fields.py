@@ -17,26 +17,12 @@ from pydantic_core import CoreSchema, core_schema
 from rheostat.api.units import DURATION_PATTERN, format_duration, parse_duration
 
 DURATION_MARK = "x-duration"
+UNIQUE = Field(json_schema_extra={"x-kubernetes-list-type": "set"})
 
 
-@dataclass(frozen=True, eq=False)
-class InSchema:
-    """Adds keys to a field's schema in the CRD."""
-
-    keys: dict[str, Any]
-
-    def __get_pydantic_json_schema__(
-        self, schema: CoreSchema, handler: GetJsonSchemaHandler
-    ) -> JsonSchemaValue:
-        return handler(schema) | self.keys
-
-
-def keyed_by(field: str) -> InSchema:
+def keyed_by(field: str) -> Any:
     """Makes a list a map for the API server, which then refuses two entries with the same `field`."""
-    return InSchema({"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": [field]})
-
-
-UNIQUE = InSchema({"x-kubernetes-list-type": "set"})
+    return Field(json_schema_extra={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": [field]})
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Durations as Go spells them, held as seconds."""
 
 import re
+from datetime import datetime
 from decimal import Decimal
 from functools import lru_cache
 
@@ -44,3 +45,12 @@ def parse_quantity(text: str | float) -> float:
         raise ValueError(f"{text!r} is not a quantity; write one like 2, 500m or 1Gi")
     number, unit = found.groups()
     return float(Decimal(number) * _UNITS[unit]) if unit in _UNITS else float(found[0])
+
+
+def parse_time(given: object) -> datetime | None:
+    """Returns the time that an RFC 3339 string names, or None if `given` is not a time with its zone."""
+    try:
+        time = datetime.fromisoformat(given.upper() if isinstance(given, str) else "")
+    except ValueError:
+        return None
+    return time if time.tzinfo else None

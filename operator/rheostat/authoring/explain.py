@@ -51,21 +51,15 @@ async def _ask(client: Client, options: ExplainOptions) -> Json:
     if policy is None:
         where = f" in namespace {key.namespace}; -n names another" if key.namespace else ""
         raise ExplainFailed(f"there is no {options.kind} named {key.name}{where}")
-    role = (
-        "agent"
-        if options.node
-        else options.role or ("router" if "requests" in policy["spec"] else "operator")
-    )
+    default_role = "router" if "requests" in policy["spec"] else "operator"
+    role = "agent" if options.node else options.role or default_role
     asked = questions.agent_of(options.node) if options.node else role
     question = questions.Question(asked, options.kind, options.name, policy["metadata"]["uid"])
     try:
         lease = await client.create(LEASES.path(namespace), questions.to_lease(question, options.node))
     except ApiError as error:
-        hint = (
-            "-n names the namespace that Rheostat runs in"
-            if error.not_found
-            else (f"asking takes the ClusterRole edit or rheostat-explain in namespace {namespace}")
-        )
+        denied = f"asking takes the ClusterRole edit or rheostat-explain in namespace {namespace}"
+        hint = "-n names the namespace that Rheostat runs in" if error.not_found else denied
         raise ExplainFailed(f"{error}\n{hint}") from error
     answer = await _await_answer(client, LEASES.path(namespace, lease["metadata"]["name"]), options.timeout)
     if answer is None:

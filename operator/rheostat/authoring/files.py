@@ -51,10 +51,6 @@ class Manifest:
         metadata = metadata if isinstance(metadata, dict) else {}
         return Key(str(metadata.get("namespace") or ""), str(metadata.get("name") or ""))
 
-    def repeats(self) -> list[Finding]:
-        """kubectl lets these pass, and others' charts have them, so they are reported only of a policy."""
-        return [self.finding(path, message) for path, message in self.document.repeats()]
-
     def finding(self, path: documents.FieldPath, message: str, *, warning: bool = False) -> Finding:
         return Finding(self.file, self.document.line_of(path), field_path(path), message, warning)
 

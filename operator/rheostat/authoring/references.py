@@ -28,13 +28,10 @@ class ReferenceChecker:
         self._routing: dict[str, list[tuple[Manifest, Requests]]] = {}
         """This holds, by namespace, the DispatchPolicies whose filters can make requests queue."""
         for policy in loaded:
-            match policy.resource.spec:
-                case DispatchPolicySpec(requests=Requests() as requests, filters=filters) if not all(
-                    rule.soft for rule in filters
-                ):
-                    self._routing.setdefault(policy.manifest.key.namespace, []).append(
-                        (policy.manifest, requests)
-                    )
+            manifest, spec = policy.manifest, policy.resource.spec
+            filters = spec.filters if isinstance(spec, DispatchPolicySpec) else ()
+            if (requests := getattr(spec, "requests", None)) and not all(rule.soft for rule in filters):
+                self._routing.setdefault(manifest.key.namespace, []).append((manifest, requests))
         self._scalers: dict[tuple[str, Key], Manifest] = {}
         for manifest in manifests:
             if is_ours(manifest):
@@ -104,9 +101,8 @@ class ReferenceChecker:
             path = ("spec", "idle", "follows")
             yield from self._missing(manifest, path, "ScalingWindow", spec.idle.follows)
             if self._follows_itself(manifest):
-                yield manifest.finding(
-                    path, "these policies follow each other in a circle; give one an idle.when"
-                )
+                message = "these policies follow each other in a circle; give one an idle.when"
+                yield manifest.finding(path, message)
         if spec.dry_run or spec.suspend:
             return
         target = spec.target.kind, Key(manifest.key.namespace, spec.target.name)
@@ -127,20 +123,16 @@ class ReferenceChecker:
         yield from self._missing(manifest, path, kind, name)
         measured = self._find_valid(manifest, kind, name)
         if measured and getattr(measured.resource.spec, part) is None:
-            yield manifest.finding(
-                path, f"the {kind} {name} has no `{part}`, so routers have nothing to measure"
-            )
+            message = f"the {kind} {name} has no `{part}`, so routers have nothing to measure"
+            yield manifest.finding(path, message)
 
     def _check_front(self, manifest: Manifest, window: ScalingWindow) -> Iterator[Finding]:
         """Warns of a window that measures only its connections, which routers stop seeing once it is up."""
         spec = window.spec
         sources = [self._find_valid(manifest, "MetricSource", name) for name in spec.sources]
         routers = [source and source.policy.spec.router for source in sources]
-        if (
-            spec.wake
-            and not spec.wake.front
-            and {router and router.scaling_window for router in routers} == {manifest.key.name}
-        ):
+        measured = {router and router.scaling_window for router in routers}
+        if spec.wake and not spec.wake.front and measured == {manifest.key.name}:
             message = "without a front, the `router` source reads 0 however busy the pods are; add wake.front"
             yield manifest.finding(("spec", "wake"), message, warning=True)
 
@@ -149,11 +141,8 @@ class ReferenceChecker:
         manifest = loaded.manifest
         found = [self._find_valid(manifest, "MetricSource", name) for name in window.spec.sources]
         sources: list[MetricSourceSpec] = [source.policy.spec for source in found if source]
-        if len(sources) < len(found) or not any(
-            rule.replicas and rule.replicas.metrics != () for rule in loaded.policy.rules
-        ):
-            return
-        if any(source.router for source in sources):
+        reads_metrics = any(rule.replicas and rule.replicas.metrics != () for rule in loaded.policy.rules)
+        if len(sources) < len(found) or not reads_metrics or any(source.router for source in sources):
             return
         selectors = [provider.selector for source in sources if (provider := source.pods or source.resources)]
         for routing, requests in self._routing.get(manifest.key.namespace, ()):

@@ -151,18 +151,14 @@ def _describe(error: jsonschema.ValidationError) -> Iterator[Violation]:
     node: Any = error.schema
     if error.validator == "additionalProperties":
         known = list(node.get("properties", ()))
-        yield from (
-            ((*path, name), f"unknown field; {suggestion(name, known)}")
-            for name in value
-            if name not in known
-        )
+        for name in value:
+            if name not in known:
+                yield (*path, name), f"unknown field; {suggestion(name, known)}"
     elif error.validator == "required":
         for name in node["required"]:
             if name not in value:
-                yield (
-                    (*path, name),
-                    f"is missing; add it. {_child(node, name).get('description', '')}".strip(),
-                )
+                description = _child(node, name).get("description", "")
+                yield (*path, name), f"is missing; add it. {description}".strip()
     else:
         yield path, _message(str(error.validator), node, value) or error.message[:300]
 

@@ -34,7 +34,8 @@ def load_all(manifests: Iterable[Manifest]) -> tuple[list[LoadedPolicy], list[Fi
     """The valid policies among `manifests`, and all that is wrong with the others in themselves."""
     loaded, findings = [], []
     for manifest in filter(is_ours, manifests):
-        findings += manifest.repeats()
+        # kubectl accepts a repeated key, and other projects' charts have them, so only policies are checked.
+        findings += [manifest.finding(path, message) for path, message in manifest.document.repeats()]
         try:
             loaded.append(LoadedPolicy(manifest, *load(manifest.body)))
         except Rejected as rejected:

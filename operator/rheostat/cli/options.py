@@ -1,28 +1,12 @@
 """Options that several commands share."""
 
-from enum import StrEnum
 from ipaddress import ip_network
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
 from rheostat.api.units import parse_duration
-
-
-class Output(StrEnum):
-    TEXT = "text"
-    JSON = "json"
-
-
-OutputOption = Annotated[Output, typer.Option("--output", "-o", help="The form of the report.")]
-
-
-class Level(StrEnum):
-    DEBUG = "debug"
-    INFO = "info"
-    WARNING = "warning"
-    ERROR = "error"
 
 
 def duration_option(description: str, default: str, least: str = "0") -> Any:
@@ -53,7 +37,10 @@ def _network(given: str) -> str:
         raise typer.BadParameter(f"{error}; write one like 10.0.0.0/8, 10.1.2.3 or fd00::/8") from None
 
 
-LogLevel = Annotated[Level, typer.Option("--log-level", help="The least severe level that is logged.")]
+Output = Literal["text", "json"]
+OutputOption = Annotated[Output, typer.Option("--output", "-o", help="The format of the report.")]
+_Level = Literal["debug", "info", "warning", "error"]
+LogLevel = Annotated[_Level, typer.Option("--log-level", help="The least severe level that is logged.")]
 Host = Annotated[str, typer.Option("--host", help="The address to listen on.", show_default="all")]
 HealthPort = Annotated[
     int, typer.Option("--health-port", min=0, max=65535, help="The port of /healthz, /readyz and /metrics.")

@@ -35,33 +35,38 @@ class FieldReader:
     def __contains__(self, name: str) -> bool:
         return name in self._unread
 
+    def error(self, message: str, *names: str) -> Unconvertible:
+        """Returns an error about this map, or about the field that `names` leads to."""
+        return Unconvertible((*self.path, *names), message)
+
     def take(self, name: str, default: Any = None) -> Any:
         return self._unread.pop(name, default)
 
     def text(self, name: str, default: str | None = None) -> str:
         """Without a default the field is required, as for the other readers."""
-        value = self._required(name, default)
+        if (value := self.take(name, default)) is None:
+            raise self.error("is missing", name)
         if isinstance(value, dict | list):
-            raise Unconvertible((*self.path, name), "must be text")
+            raise self.error("must be text", name)
         return str(value).lower() if isinstance(value, bool) else str(value)
 
     def number(self, name: str, default: float | None = None) -> float:
         try:
             number = parse_quantity(self.text(name, None if default is None else str(default)).strip())
         except ValueError as error:
-            raise Unconvertible((*self.path, name), str(error)) from None
+            raise self.error(str(error), name) from None
         if not math.isfinite(number):
-            raise Unconvertible((*self.path, name), "is too large")
+            raise self.error("is too large", name)
         return number
 
     def positive(self, name: str) -> float:
         if (number := self.number(name)) <= 0:
-            raise Unconvertible((*self.path, name), "must be greater than 0")
+            raise self.error("must be greater than 0", name)
         return number
 
     def whole(self, name: str, default: int | None = None) -> int:
         if not (number := self.number(name, default)).is_integer() or number < 0:
-            raise Unconvertible((*self.path, name), "must be a whole number, 0 or more")
+            raise self.error("must be a whole number, 0 or more", name)
         return int(number)
 
     def child(self, name: str) -> "FieldReader":
@@ -70,7 +75,7 @@ class FieldReader:
 
     def children(self, name: str) -> list["FieldReader"]:
         if not isinstance(items := self.take(name, []), list):
-            raise Unconvertible((*self.path, name), "must be a list")
+            raise self.error("must be a list", name)
         made = [FieldReader(item, (*self.path, name, index)) for index, item in enumerate(items)]
         self._children += made
         return made
@@ -83,11 +88,6 @@ class FieldReader:
         yield from ((*self.path, name) for name in self._unread)
         for child in self._children:
             yield from child.unread()
-
-    def _required(self, name: str, default: str | None) -> Any:
-        if (value := self.take(name, default)) is None:
-            raise Unconvertible((*self.path, name), "is missing")
-        return value
 
 
 class Draft:
@@ -164,9 +164,8 @@ class Draft:
             self.notes.append(note)
 
     def _policy(self, kind: str, name: str, spec: Json) -> Json:
-        metadata: dict[str, Any] = {"name": name}
-        if self.origin.key.namespace:
-            metadata["namespace"] = self.origin.key.namespace
+        namespace = self.origin.key.namespace
+        metadata = {"name": name} | ({"namespace": namespace} if namespace else {})
         body = {"apiVersion": API_VERSION, "kind": kind, "metadata": metadata, "spec": spec}
         try:
             load(body)

@@ -52,7 +52,7 @@ def set_target(draft: Draft, reference: FieldReader) -> None:
 
 def add_resource(draft: Draft, where: FieldReader, resource: str, target_type: str, target: float) -> None:
     if resource not in ("cpu", "memory") or target_type not in ("Utilization", "AverageValue"):
-        raise Unconvertible(where.path, "only cpu and memory, by Utilization or AverageValue, are measured")
+        raise where.error("only cpu and memory, by Utilization or AverageValue, are measured")
     if "resources" not in draft.sources:
         draft.sources["resources"] = {"resources": {"selector": _selector(draft)}}
     name, metric = draft.identifier(resource, built_in=True), resource
@@ -108,7 +108,7 @@ def _direction(given: FieldReader, defaults: Json) -> Json:
 def _add_metric(draft: Draft, metric: FieldReader) -> None:
     kind = metric.text("type")
     if kind not in ("Resource", "External"):
-        raise Unconvertible(metric.path, _UNSUPPORTED.get(kind, "the type must be Resource or External"))
+        raise metric.error(_UNSUPPORTED.get(kind, "the type must be Resource or External"))
     settings = metric.child(kind.lower())
     target = settings.child("target")
     target_type = target.text("type")

@@ -12,7 +12,6 @@ from rheostat.api.base import Json
 from rheostat.api.units import format_duration
 from rheostat.authoring.importer import hpa
 from rheostat.authoring.importer.draft import Draft, FieldReader, Unconvertible
-from rheostat.authoring.importer.keda_auth import credentials
 
 _HPA_PERIOD = 15
 _PAUSE = "autoscaling.keda.sh/paused"
@@ -32,9 +31,8 @@ def convert(draft: Draft) -> None:
     reference.take("envSourceContainerName")  # Each setting that would use it is reported itself.
     hpa.set_target(draft, reference)
     if "scalingModifiers" in advanced:
-        raise Unconvertible(
-            (*advanced.path, "scalingModifiers"),
-            "it replaces the triggers' targets; write its formula as a rule",
+        raise advanced.error(
+            "it replaces the triggers' targets; write its formula as a rule", "scalingModifiers"
         )
     least = spec.whole("minReplicaCount", 0)
     draft.window |= {"minReplicas": max(least, 1), "maxReplicas": spec.whole("maxReplicaCount", 100)}
@@ -60,8 +58,8 @@ def refuse_job(draft: Draft) -> None:
 def _add_trigger(draft: Draft, trigger: FieldReader) -> Inactive:
     kind = trigger.text("type")
     if kind not in _TRIGGERS:
-        raise Unconvertible(
-            trigger.path, f"there is no {kind} provider; the triggers that convert are {', '.join(_TRIGGERS)}"
+        raise trigger.error(
+            f"there is no {kind} provider; the triggers that convert are {', '.join(_TRIGGERS)}"
         )
     trigger.take("useCachedMetrics")  # A source is always asked once an interval.
     return _TRIGGERS[kind](draft, trigger, trigger.child("metadata"))
@@ -69,7 +67,7 @@ def _add_trigger(draft: Draft, trigger: FieldReader) -> Inactive:
 
 def _resource(draft: Draft, trigger: FieldReader, settings: FieldReader, resource: str) -> Inactive:
     if settings.take("containerName"):
-        raise Unconvertible((*settings.path, "containerName"), "usage is measured per pod, not per container")
+        raise settings.error("usage is measured per pod, not per container", "containerName")
     trigger.take("name")
     target_type = trigger.text("metricType", settings.text("type", ""))
     hpa.add_resource(draft, trigger, resource, target_type, settings.positive("value"))
@@ -90,7 +88,7 @@ def _prometheus(draft: Draft, trigger: FieldReader, settings: FieldReader) -> In
             "KEDA reads an empty answer as 0; here it holds the count, unless you add ifAbsent: 0",
         )
     draft.changed(settings.path, "KEDA refuses an answer of several series; here they are summed")
-    provider = {"url": settings.text("serverAddress")} | credentials(draft, trigger, settings, "authModes")
+    provider = {"url": settings.text("serverAddress")} | _credentials(draft, trigger, settings, "authModes")
     source = {"prometheus": provider, "metrics": [{"query": settings.text("query")}]}
     return _measured(
         draft, trigger, source, settings.positive("threshold"), settings.number("activationThreshold", 0)
@@ -99,12 +97,12 @@ def _prometheus(draft: Draft, trigger: FieldReader, settings: FieldReader) -> In
 
 def _metrics_api(draft: Draft, trigger: FieldReader, settings: FieldReader) -> Inactive:
     if settings.text("format", "json") != "json":
-        raise Unconvertible((*settings.path, "format"), "the http provider reads only JSON")
+        raise settings.error("the http provider reads only JSON", "format")
     draft.changed(
         settings.path,
         'KEDA also takes a quantity such as "10Mi" from the answer; here it must be a plain number',
     )
-    provider = {"url": settings.text("url")} | credentials(draft, trigger, settings, "authMode")
+    provider = {"url": settings.text("url")} | _credentials(draft, trigger, settings, "authMode")
     source = {"http": provider, "metrics": [{"value": _value_at(settings)}]}
     return _measured(
         draft, trigger, source, settings.positive("targetValue"), settings.number("activationTargetValue", 0)
@@ -123,7 +121,7 @@ _TRIGGERS: dict[str, Callable[[Draft, FieldReader, FieldReader], Inactive]] = {
 def _measured(draft: Draft, trigger: FieldReader, source: Json, target: float, activation: float) -> Inactive:
     target_type = trigger.text("metricType", "AverageValue")
     if target_type not in ("AverageValue", "Value"):
-        raise Unconvertible((*trigger.path, "metricType"), "must be AverageValue or Value")
+        raise trigger.error("must be AverageValue or Value", "metricType")
     name = draft.identifier(trigger.text("name", next(iter(source))))
     source["metrics"] = [{"name": name} | source["metrics"][0]]
     draft.sources[name.lower()] = source
@@ -139,9 +137,8 @@ def _value_at(settings: FieldReader) -> str:
     value = "body"
     for step in steps[:-1] if counted else steps:
         if re.search(r"[#*?|@!\[{(]", re.sub(r"\\.", "", step)):
-            raise Unconvertible(
-                (*settings.path, "valueLocation"),
-                "only a path of keys and indexes converts; write the rest in CEL",
+            raise settings.error(
+                "only a path of keys and indexes converts; write the rest in CEL", "valueLocation"
             )
         key = re.sub(r"\\(.)", r"\1", step)
         value += (
@@ -217,16 +214,15 @@ def _note_pauses(draft: Draft) -> None:
 def _schedule(draft: Draft, settings: FieldReader) -> Json:
     start, end, zone = settings.text("start"), settings.text("end"), settings.text("timezone")
     if len(start.split()) != 5 or len(end.split()) != 5:
-        raise Unconvertible(settings.path, "start and end must be cron expressions of five fields")
+        raise settings.error("start and end must be cron expressions of five fields")
     try:
         openings = list(itertools.islice(CronSim(start, _ORIGIN), _OPENINGS))
         lengths = {next(CronSim(end, opening)) - opening for opening in openings}
     except (CronSimError, StopIteration, ValueError) as error:
-        raise Unconvertible(settings.path, f"start or end names no time: {error}") from None
+        raise settings.error(f"start or end names no time: {error}") from None
     if len(lengths) != 1:
-        raise Unconvertible(
-            settings.path,
-            "the time from start to end is not always the same; write a schedule for each length",
+        raise settings.error(
+            "the time from start to end is not always the same; write a schedule for each length"
         )
     length, first = lengths.pop(), openings[0]
     weekly = start.split()[2:4] == ["*", "*"] and len({opening.time() for opening in openings}) == 1
@@ -238,3 +234,83 @@ def _schedule(draft: Draft, settings: FieldReader) -> Json:
         settings.path, "it stays open for a duration, so across a change of the clocks it closes an hour off"
     )
     return {"cron": start, "duration": format_duration(length.total_seconds()), "timeZone": zone}
+
+
+def _credentials(draft: Draft, trigger: FieldReader, settings: FieldReader, modes_field: str) -> Json:
+    """`{"auth": ...}`, or nothing."""
+    modes = {mode.strip().lower() for mode in settings.text(modes_field, "").split(",")} - {""}
+    pairs = (
+        header.partition("=") for header in settings.text("customHeaders", "").split(",") if header.strip()
+    )
+    auth: Json = {"headers": [{"name": name.strip(), "value": value.strip()} for name, _, value in pairs]}
+    if settings.text("unsafeSsl", "false").lower() == "true":
+        draft.lost((*settings.path, "unsafeSsl"), "certificates are always checked; give auth.ca")
+    if "authenticationRef" in trigger:
+        reference = trigger.child("authenticationRef")
+        with draft.part(reference):
+            _add_secrets(auth, modes, settings, _secrets(draft, reference), reference)
+            draft.changed(
+                reference.path, 'a Secret is read only if it has the label rheostat.dev/use: "true"'
+            )
+    elif modes:
+        draft.lost(
+            (*settings.path, modes_field), "credentials come only from Secrets; add auth to the MetricSource"
+        )
+    auth = {name: value for name, value in auth.items() if value}
+    return {"auth": auth} if auth else {}
+
+
+def _secrets(draft: Draft, reference: FieldReader) -> dict[str, Json]:
+    """By parameter."""
+    kind, name = reference.text("kind", "TriggerAuthentication"), reference.text("name")
+    if kind != "TriggerAuthentication":
+        raise reference.error(
+            "a source reads Secrets of its own namespace only; copy them there and add auth"
+        )
+    if (found := draft.other(kind, name)) is None:
+        raise reference.error(f"import the manifest of TriggerAuthentication {name} too")
+    try:
+        spec = FieldReader(found.body.get("spec"), ("spec",))
+        entries = spec.children("secretTargetRef")
+        secrets = {
+            entry.text("parameter"): {"name": entry.text("name"), "key": entry.text("key")}
+            for entry in entries
+        }
+    except Unconvertible:
+        raise reference.error(f"TriggerAuthentication {name} has a malformed secretTargetRef") from None
+    if other := next(spec.unread(), None):
+        raise reference.error(
+            f"TriggerAuthentication {name} uses {other[-1]}, and only secretTargetRef converts"
+        )
+    return secrets
+
+
+def _add_secrets(
+    auth: Json, modes: set[str], settings: FieldReader, secrets: dict[str, Json], reference: FieldReader
+) -> None:
+    def secret(*names: str) -> Json:
+        for name in names:
+            if name in secrets:
+                return secrets.pop(name)
+        raise reference.error(f"its TriggerAuthentication gives no {names[0]} from a Secret")
+
+    if "ca" in secrets:
+        auth["ca"] = secret("ca")
+    for mode in sorted(modes):
+        if mode == "bearer":
+            auth["bearerToken"] = secret("bearerToken", "token")
+        elif mode == "basic":
+            auth["basic"] = {"username": secret("username"), "password": secret("password")}
+        elif mode == "apikey" and settings.text("method", "header") == "header":
+            auth["headers"].append(
+                {"name": settings.text("keyParamName", "X-API-KEY"), "valueFrom": secret("apiKey")}
+            )
+        elif mode == "tls":
+            certificate, key = secret("cert"), secret("key")
+            if (certificate["key"], key["key"], key["name"]) != ("tls.crt", "tls.key", certificate["name"]):
+                raise reference.error("a client certificate must be tls.crt and tls.key of one Secret")
+            auth["clientCertificate"] = {"name": key["name"]}
+        else:
+            raise reference.error(f"this use of the mode {mode} has no equal; set auth.headers")
+    if secrets:
+        raise reference.error(f"the parameter {next(iter(secrets))} has no equal")

@@ -161,8 +161,7 @@ class CsvTable:
         for line, row in self._body():
             if any(row[width:]):
                 raise BadTrace(
-                    f"more cells than the header's {width}; quote any that holds {self.separator!r}",
-                    line,
+                    f"more cells than the header's {width}; quote any that holds {self.separator!r}", line
                 )
             row.extend([""] * (width - len(row)))
             lines.append(line)

@@ -2,13 +2,16 @@
 
 import math
 from array import array
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
 
-from rheostat.authoring.simulation.trace import ARRIVALS, REQUESTS, Trace
+from rheostat.authoring.files import read_bytes
+from rheostat.authoring.simulation.csv_reader import SIZE_LIMIT, CsvOptions, read_arrivals, read_trace
+from rheostat.authoring.simulation.prometheus import PrometheusClient, fetch, steps
+from rheostat.authoring.simulation.trace import ARRIVALS, REQUESTS, BadTrace, Trace
 from rheostat.authoring.validation import NoSuchPolicy, PolicySet
 from rheostat.authoring.workload import Workload
 from rheostat.metrics import policy as metrics
@@ -21,47 +24,6 @@ class ReplayedPolicy:
     file: Path
     policy: Policy
     sources: Sequence[metrics.Policy]
-
-    @property
-    def only_pods_wake_it(self) -> bool:
-        """A trace shows demand at zero replicas, which pods that are not there could not."""
-        when = self.policy.idle_when
-        from_pods = {name for source in self.sources if source.per_pod for name in source.metrics}
-        return bool(
-            when and when.metrics and from_pods.issuperset(when.metrics) and not self.policy.spec.wake
-        )
-
-
-def load(file: Path, name: str | None, option: str) -> ReplayedPolicy:
-    """`option` is the one that gives `name`."""
-    policies = PolicySet([file])
-    try:
-        found = policies.pick("ScalingWindow", name)
-    except NoSuchPolicy as error:
-        hint = f"; choose one with {option}" if name is None and policies.of_kind("ScalingWindow") else ""
-        raise NoSuchPolicy(f"{file}: {error}{hint}") from None
-    policy: Policy = found.policy
-    if policy.spec.idle is not None and policy.spec.idle.follows is not None:
-        raise NoSuchPolicy(
-            f"{file}: this policy sleeps and wakes with {policy.spec.idle.follows}; replay that one"
-        )
-    return ReplayedPolicy(found.resource.key.name, file, policy, list(policies.sources_of(found).values()))
-
-
-def with_distinct_names(first: ReplayedPolicy, second: ReplayedPolicy) -> list[ReplayedPolicy]:
-    """Two versions of one policy go by their files."""
-    if first.name != second.name:
-        return [first, second]
-    return [replace(subject, name=f"{subject.name} ({subject.file})") for subject in (first, second)]
-
-
-def notes_on(subjects: Sequence[ReplayedPolicy]) -> list[str]:
-    return [
-        f"{subject.name} has no `wake`, and at zero no pod to measure: in a cluster, only a "
-        "DispatchPolicy's requests, a schedule or a person wakes it."
-        for subject in subjects
-        if subject.only_pods_wake_it
-    ]
 
 
 class Change(NamedTuple):
@@ -103,6 +65,68 @@ class ReplayResult:
         return math.fsum(span.end - span.start for span in self.unknown)
 
 
+class Simulation:
+    """Replays a trace through one ScalingWindow, or through two that are to be compared."""
+
+    def __init__(self, file: Path, name: str | None, other_file: Path | None, other_name: str | None) -> None:
+        windows = [_load(file, name, "--name")]
+        if other_file is not None or other_name is not None:
+            windows.append(_load(other_file or file, other_name or name, "--compare-name"))
+            if windows[0].name == windows[1].name:  # Two versions of a policy are named by their files.
+                windows = [replace(window, name=f"{window.name} ({window.file})") for window in windows]
+        self._windows = windows
+        self._metrics = sorted({metric for window in windows for metric in window.policy.metric_names})
+
+    def read_csv(self, file: Path, options: CsvOptions, step: float | None) -> Trace:
+        """Reads the metrics that the policies need. If `step` is given, the file is a log of requests."""
+        reads_all = any(("metrics",) in window.policy.reads for window in self._windows)
+        if step is not None and (
+            others := [name for name in self._metrics if name not in (REQUESTS, ARRIVALS)]
+        ):
+            raise BadTrace(
+                f"--arrivals gives only metrics.{REQUESTS} and metrics.{ARRIVALS}, "
+                f"and the policy reads metrics.{others[0]}"
+            )
+        if not reads_all and (unread := sorted(options.columns.keys() - set(self._metrics))):
+            raise BadTrace(f"--column: the policy does not read metrics.{unread[0]}")
+        try:
+            data = read_bytes(file, SIZE_LIMIT)
+            if step is not None:
+                return read_arrivals(data, step, options)
+            return read_trace(data, sorted({*self._metrics, *options.columns}), options, others=reads_all)
+        except OSError as error:
+            raise BadTrace(f"{file}: cannot be read: {error.strerror}") from None
+        except BadTrace as error:
+            raise BadTrace(f"{file}:{error.line}: {error}" if error.line else f"{file}: {error}") from None
+
+    def read_prometheus(
+        self, url: str, headers: dict[str, str], queries: dict[str, str], span: tuple[float, float, float]
+    ) -> Trace:
+        """Reads the metrics that the policies need from Prometheus. `span` is (start, end, step)."""
+        sources = [source for window in self._windows for source in window.sources]
+        client = PrometheusClient(url, headers)
+        return fetch(client, self._metrics, queries, sources, steps(*span), span[2])
+
+    def run(self, trace: Trace, replicas: int | None, startup: float) -> list[ReplayResult]:
+        """Replays the trace through each policy. All of them start from the same count."""
+        count = max(self._windows[0].policy.spec.min_replicas, 1) if replicas is None else replicas
+        return [
+            replay(window.name, Workload(window.policy, window.sources, count, startup), trace)
+            for window in self._windows
+        ]
+
+    def notes(self) -> Iterator[str]:
+        """Warns of each policy that a trace can wake from zero, although no pod could in a cluster."""
+        for window in self._windows:
+            when, wake = window.policy.idle_when, window.policy.spec.wake
+            from_pods = {name for source in window.sources if source.per_pod for name in source.metrics}
+            if when and when.metrics and from_pods.issuperset(when.metrics) and not wake:
+                yield (
+                    f"{window.name} has no `wake`, and at zero no pod to measure: in a cluster, only a "
+                    "DispatchPolicy's requests, a schedule or a person wakes it."
+                )
+
+
 def replay(name: str, workload: Workload, trace: Trace) -> ReplayResult:
     """A count holds from its row to the next, so the last row's costs nothing."""
     counts, wake = array("d"), workload.policy.spec.wake
@@ -133,3 +157,17 @@ def replay(name: str, workload: Workload, trace: Trace) -> ReplayResult:
         counts.append(decision.replicas)
         last, was_unknown = time, decision.trouble is not None
     return result
+
+
+def _load(file: Path, name: str | None, option: str) -> ReplayedPolicy:
+    """`option` is the one that gives `name`."""
+    policies = PolicySet([file])
+    try:
+        found = policies.pick("ScalingWindow", name)
+    except NoSuchPolicy as error:
+        hint = f"; choose one with {option}" if name is None and policies.of_kind("ScalingWindow") else ""
+        raise NoSuchPolicy(f"{file}: {error}{hint}") from None
+    policy: Policy = found.policy
+    if leader := policy.spec.idle and policy.spec.idle.follows:
+        raise NoSuchPolicy(f"{file}: this policy sleeps and wakes with {leader}; replay that one")
+    return ReplayedPolicy(found.resource.key.name, file, policy, list(policies.sources_of(found).values()))

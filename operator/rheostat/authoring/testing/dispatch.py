@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from rheostat.api.base import Json, Model
+from rheostat.api.base import Model
 from rheostat.api.dispatch_policy import DispatchPolicy
 from rheostat.authoring.testing import harness
 from rheostat.authoring.testing.harness import Amount, BadStep, BaseStep, Count, Diagnosis, Harness, Mismatch
@@ -148,22 +148,21 @@ class PodHarness(Harness[PodStep]):
     def __init__(self, subject: LoadedPolicy, policies: PolicySet) -> None:
         super().__init__(subject, policies)
         self._policy: Policy = subject.policy
-        self._pod: Json = GivenPod().body()
-        self._namespace_labels: dict[str, str] = {}
-        self._targets: dict[str, GivenScheduler] = {}
 
     def play(self, step: PodStep) -> Iterator[Mismatch]:
-        self._arrange(step)
-        policy = self._policy
-        namespace = self._pod["metadata"].get("namespace") or policy.key.namespace or "default"
-        pod = pods.Candidate(self._pod, namespace, self.now)
+        policy, step = self._policy, self.with_earlier_inputs(step)
+        targets, body = step.targets or {}, (step.pod or GivenPod()).body()
+        harness.require_known(("targets",), targets, policy.pods.leases)
+        _check_names(targets, policy.rules, self._subject, self._policies)
+        namespace = body["metadata"].get("namespace") or policy.key.namespace or "default"
+        pod = pods.Candidate(body, namespace, self.now)
         live = [
             given.build(scheduler.name, scheduler.labels)
             for scheduler in policy.pods.spec.schedulers
-            if (given := self._targets.get(scheduler.name, GivenScheduler())).live
+            if (given := targets.get(scheduler.name, GivenScheduler())).live
         ]
         self._attempt = _Attempt(policy.rules, pod.bindings, live)
-        group = self._place(pod, self._attempt)
+        group = self._place(step, pod, self._attempt)
         yield from self._attempt.compare(step.expect)
         yield from harness.compare(
             step.expect, outcome="dispatched" if self._attempt.chosen else "untouched", group=group
@@ -175,21 +174,13 @@ class PodHarness(Harness[PodStep]):
         diagnosis.trace("pods.group", self._policy.pods.group, self._attempt.bindings)
         return self._attempt.explain(diagnosis)
 
-    def _arrange(self, step: PodStep) -> None:
-        if step.pod is not None:
-            self._pod = step.pod.body()
-        if step.namespace_labels is not None:
-            self._namespace_labels = step.namespace_labels
-        if step.targets is not None:
-            harness.require_known(("targets",), step.targets, self._policy.pods.leases)
-            _check_names(step.targets, self._policy.rules, self._subject, self._policies)
-            self._targets = step.targets
-
-    def _place(self, pod: pods.Candidate, attempt: _Attempt) -> str:
+    def _place(self, step: PodStep, pod: pods.Candidate, attempt: _Attempt) -> str:
         """Returns the pod's group."""
         policy = self._policy
         opt_in, _, enabled = pods.NAMESPACE_LABEL.partition("=")
-        labels = {opt_in: enabled, "kubernetes.io/metadata.name": pod.namespace} | self._namespace_labels
+        labels = {opt_in: enabled, "kubernetes.io/metadata.name": pod.namespace} | (
+            step.namespace_labels or {}
+        )
         anywhere = not policy.key.namespace and policy.pods.spec.namespace_selector is None
         if pod.exemption:
             attempt.reason = f"the pod is left alone: {pod.exemption}"
@@ -198,7 +189,7 @@ class PodHarness(Harness[PodStep]):
         elif not (claims := pods.claims([policy], pod)):
             attempt.reason = "the pod does not match"
         else:
-            members = {name: given.group_members for name, given in self._targets.items()}
+            members = {name: given.group_members for name, given in (step.targets or {}).items()}
             placed = pods.place(claims[0], pod, attempt.live, members, attempt.ties)
             attempt.chosen, attempt.reason, attempt.verdicts = (
                 placed.scheduler,
@@ -219,20 +210,16 @@ class RequestHarness(Harness[RequestStep]):
         assert subject.resource.spec.requests is not None
         self._queues = subject.resource.spec.requests.queue.limit > 0
         self._rules: RequestRules = subject.policy
-        self._request = GivenRequest()
-        self._targets: dict[str, GivenServer] | None = None
 
     def play(self, step: RequestStep) -> Iterator[Mismatch]:
-        rules, given = self._rules, step.request or self._request
-        if step.targets is not None:
-            _check_names(step.targets, rules.rules, self._subject, self._policies)
-            self._targets = step.targets
-        if self._targets is None:
+        step = self.with_earlier_inputs(step)
+        rules, given = self._rules, step.request or GivenRequest()
+        if step.targets is None:
             raise BadStep((), "the first step needs `targets`: the pods by name, or {} for none")
-        self._request = given
+        _check_names(step.targets, rules.rules, self._subject, self._policies)
         request = read_request(given.method, given.path, given.headers.items(), harness.as_bytes(given.body))
         bindings = {"request": request, "now": self.now}
-        live = [server.build(name, server.labels) for name, server in self._targets.items() if server.live]
+        live = [server.build(name, server.labels) for name, server in step.targets.items() if server.live]
         attempt = self._attempt = _Attempt(rules.rules, bindings, live)
         choice = rules.explain(request, live, self.now, attempt.ties, attempt.tolerate)
         attempt.chosen = choice.target.name if choice.target else None

@@ -14,7 +14,7 @@ from rheostat import cel
 from rheostat.api.base import Model
 from rheostat.api.documents import FieldPath
 from rheostat.api.fields import Duration
-from rheostat.api.units import parse_quantity
+from rheostat.api.units import parse_quantity, parse_time
 from rheostat.authoring.validation import LoadedPolicy, PolicySet
 from rheostat.cel.errors import suggestion
 
@@ -35,11 +35,8 @@ def _amount(given: object) -> float | None:
 
 
 def _moment(given: object) -> datetime:
-    try:
-        moment = datetime.fromisoformat(given.upper() if isinstance(given, str) else "")
-    except ValueError:
-        moment = None
-    if moment is None or moment.tzinfo is None or not 1970 <= moment.year < 2200:
+    moment = parse_time(given)
+    if moment is None or not 1970 <= moment.year < 2200:
         raise ValueError("must be a time with its zone, such as 2026-01-31T09:00:00Z, from 1970 to 2199")
     return moment.astimezone(UTC)
 
@@ -108,6 +105,7 @@ class Harness(ABC, Generic[S]):
         """Monotonic seconds since the test began."""
         self._epoch = START
         self._ticks = 0
+        self._inputs: dict[str, Any] = {}
 
     @property
     def now(self) -> datetime:
@@ -116,6 +114,11 @@ class Harness(ABC, Generic[S]):
     def set_time(self, now: datetime) -> None:
         """Only the wall clock moves: windows and timers see no gap."""
         self._epoch = now - timedelta(seconds=self.clock)
+
+    def with_earlier_inputs(self, step: S) -> S:
+        """Returns the step, with each input that it leaves out taken from the last step that gave it."""
+        self._inputs |= {name: value for name, value in step if value is not None}
+        return step.model_copy(update=self._inputs)
 
     def ticks(self, length: float, every: float) -> Iterator[None]:
         """Yields at the start of the span, after each `every` within it, and at its end."""

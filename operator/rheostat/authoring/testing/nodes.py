@@ -177,12 +177,10 @@ def _compare(expect: Expect, result: Round, subject: str) -> Iterator[Mismatch]:
     }
     for slot, grant in result.grants.items():
         allocations[_name(slot.target)][slot.resource] = grant.value
-    emitted = {
-        "/".join(
-            [series.name, *(series.labels[key] for key in ("pod", "container") if key in series.labels)]
-        ): series.value
-        for series in decision.series
-    }
+    emitted = {}
+    for series in decision.series:
+        owner = (series.labels[key] for key in ("pod", "container") if key in series.labels)
+        emitted["/".join([series.name, *owner])] = series.value
     yield from harness.compare_entries("allocations", expect.allocations, allocations)
     yield from harness.compare_entries("levels", expect.levels, view.levels)
     yield from harness.compare(

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import Any
@@ -15,12 +16,8 @@ _LABELS = {"passed": "ok   ", "failed": "FAIL ", "error": "ERROR"}
 
 
 def counts(results: Sequence[TestResult]) -> dict[str, int]:
-    statuses = [result.status for result in results]
-    return {
-        "passed": statuses.count("passed"),
-        "failed": statuses.count("failed"),
-        "errors": statuses.count("error"),
-    }
+    found = Counter(result.status for result in results)
+    return {"passed": found["passed"], "failed": found["failed"], "errors": found["error"]}
 
 
 def as_text(result: TestResult) -> Iterator[str]:

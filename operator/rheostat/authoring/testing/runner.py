@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any, TypeVar, get_args
+from typing import Annotated, Any, TypeVar, get_args, get_origin
 
 from pydantic import BaseModel, Field, ValidationError
 
@@ -215,22 +215,10 @@ def _violations(model: type[BaseModel], error: ValidationError) -> Iterator[tupl
             yield path, _MESSAGES.get(detail["type"]) or detail["msg"].removeprefix("Value error, ")
 
 
-def _fields_at(model: type[BaseModel], path: FieldPath) -> list[str]:
-    fields = {info.alias or name: info.annotation for name, info in model.model_fields.items()}
-    if not path:
-        return list(fields)
-    inner = next(_models_in(fields[str(path[0])]))
-    is_collection = any(
-        getattr(part, "__origin__", None) in (dict, list) for part in _parts(fields[str(path[0])])
-    )
-    return _fields_at(inner, path[1 + is_collection :])
-
-
-def _parts(annotation: Any) -> Iterator[Any]:
-    yield annotation
-    for argument in get_args(annotation):
-        yield from _parts(argument)
-
-
-def _models_in(annotation: Any) -> Iterator[type[BaseModel]]:
-    return (part for part in _parts(annotation) if hasattr(part, "model_fields"))
+def _fields_at(annotation: Any, path: FieldPath) -> list[str]:
+    """Returns the field names of the model that `path` leads to, through lists, maps and optional types."""
+    if hasattr(annotation, "model_fields"):
+        fields = {info.alias or name: info.annotation for name, info in annotation.model_fields.items()}
+        return _fields_at(fields[path[0]], path[1:]) if path else list(fields)
+    rest = path[1:] if get_origin(annotation) in (dict, list) else path
+    return [name for argument in get_args(annotation) for name in _fields_at(argument, rest)]

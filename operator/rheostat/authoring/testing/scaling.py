@@ -51,14 +51,14 @@ class ScalingHarness(Harness[ScalingStep]):
         self._workload = Workload(self._policy, sources, max(self._policy.spec.min_replicas, 1))
         self._names = {*self._policy.metric_names, *(name for source in sources for name in source.metrics)}
         self._values: dict[str, float | None] = {}
-        self._connected = self._queued = self._followed_asleep = False
         self._decision: Decision | None = None
 
     def play(self, step: ScalingStep) -> Iterator[Mismatch]:
         self._arrange(step)
+        inputs = self.with_earlier_inputs(step)
         changes, errors = 0, dict[str, None]()
         for _ in self.ticks(step.for_, 1.0):
-            decision = self._decide()
+            decision = self._decide(inputs)
             changes += decision.replicas != decision.situation.replicas
             for verdict in (*decision.rules, decision.idle):
                 if verdict is not None and verdict.doubt == Doubt.ERROR:
@@ -104,25 +104,19 @@ class ScalingHarness(Harness[ScalingStep]):
             workload.replicas = workload.ready = step.replicas
         elif step.replicas is not None:
             workload.scale(self.clock, step.replicas)
-        if step.connected is not None:
-            self._connected = step.connected
-        if step.queued is not None:
-            self._queued = step.queued
-        if step.followed_asleep is not None:
-            if idle is None or idle.follows is None:
-                raise BadStep(("followedAsleep",), "the policy has no idle.follows")
-            self._followed_asleep = step.followed_asleep
+        if step.followed_asleep is not None and (idle is None or idle.follows is None):
+            raise BadStep(("followedAsleep",), "the policy has no idle.follows")
 
-    def _decide(self) -> Decision:
+    def _decide(self, inputs: ScalingStep) -> Decision:
         workload = self._workload
         values = self._values if workload.ready else self._values | dict.fromkeys(workload.from_pods)
         self._decision = workload.decide(
             self.clock,
             self.now,
             values,
-            active=self._connected,
-            queued=self._queued,
-            followed_asleep=self._followed_asleep,
+            active=bool(inputs.connected),
+            queued=bool(inputs.queued),
+            followed_asleep=bool(inputs.followed_asleep),
         )
         return self._decision
 

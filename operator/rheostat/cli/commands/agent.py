@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from rheostat.cli.options import Host, Level, LogLevel
+from rheostat.cli.options import Host, LogLevel
 
 
 def command(
@@ -30,7 +30,7 @@ def command(
             min=0, max=65535, help="For /healthz, /readyz and /metrics.", show_default="8080, if it is free"
         ),
     ] = None,
-    log_level: LogLevel = Level.INFO,
+    log_level: LogLevel = "info",
 ) -> None:
     """Run the node agent, which hosts the ResourcePlugins that select this node."""
     from rheostat.node.enabling import enabled_types

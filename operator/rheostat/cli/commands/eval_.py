@@ -5,6 +5,7 @@ from typing import Annotated, Any, NoReturn
 
 import typer
 
+from rheostat.api.units import parse_time
 from rheostat.cli.options import Output
 
 # So that `rheostat eval '-target.load'` is an expression, not a row of options.
@@ -36,7 +37,7 @@ def command(
     ] = None,
     trace: Annotated[bool, typer.Option("--trace", help="Show the value of each sub-expression.")] = False,
     # No -o: it would be found in an expression such as -target.load.
-    output: Annotated[Output, typer.Option("--output", help="json: one object, errors too.")] = Output.TEXT,
+    output: Annotated[Output, typer.Option("--output", help="json: one object, errors too.")] = "text",
 ) -> None:
     """Evaluate a CEL expression and print its value as JSON."""
     from rheostat import cel
@@ -51,7 +52,7 @@ def command(
         report["value"] = as_json(program.evaluate(bindings))
     except (cel.CompileError, cel.EvalError) as error:
         report["error"] = str(error)
-    if output is Output.JSON:
+    if output == "json":
         typer.echo(json.dumps(report, indent=2))
     else:
         _print(report)
@@ -61,7 +62,10 @@ def command(
 def _bindings(file: str | None) -> dict[str, Any]:
     given = _read(file) if file else {}
     bindings = {name: _as_doubles(value) if name in _QUANTITIES else value for name, value in given.items()}
-    return bindings | {"now": _timestamp(given["now"], file) if "now" in given else datetime.now(UTC)}
+    now = parse_time(given["now"]) if "now" in given else datetime.now(UTC)
+    if now is None:
+        _wrong_input(file, "`now` must be a time with its zone, such as 2026-01-31T09:00:00Z")
+    return bindings | {"now": now}
 
 
 def _read(file: str) -> dict[str, Any]:
@@ -85,16 +89,6 @@ def _read(file: str) -> dict[str, Any]:
         if spelt := re.search(rf"\b({_YAML_BOOLS[word]}) *:", "".join(line), re.IGNORECASE):
             value[spelt[1]] = value.pop(word)
     return value
-
-
-def _timestamp(given: object, file: str | None) -> datetime:
-    try:
-        moment = datetime.fromisoformat(given.upper() if isinstance(given, str) else "")
-    except ValueError:
-        moment = None
-    if moment is None or moment.tzinfo is None:
-        _wrong_input(file, "`now` must be a time with its zone, such as 2026-01-31T09:00:00Z")
-    return moment
 
 
 def _wrong_input(where: str | None, message: str) -> NoReturn:

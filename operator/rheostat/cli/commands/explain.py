@@ -1,15 +1,9 @@
 import json
-from enum import StrEnum
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
-from rheostat.cli.options import Output, OutputOption, duration_option
-
-
-class Role(StrEnum):
-    OPERATOR = "operator"
-    ROUTER = "router"
+from rheostat.cli.options import OutputOption, duration_option
 
 
 def command(
@@ -28,19 +22,19 @@ def command(
         str | None, typer.Option(help="For a ResourcePlugin: show this node's allocations.")
     ] = None,
     role: Annotated[
-        Role | None,
+        Literal["operator", "router"] | None,
         typer.Option(help="Who is asked.", show_default="a router about requests, else the operator"),
     ] = None,
     context: Annotated[str | None, typer.Option(help="The kubeconfig's context to use.")] = None,
     kubeconfig: Annotated[str | None, typer.Option(help="The kubeconfig file to use.")] = None,
     timeout: Annotated[float, duration_option("How long to wait for the answer.", "10s", "1s")],
-    output: OutputOption = Output.TEXT,
+    output: OutputOption = "text",
 ) -> None:
     """Show why a live policy decided as it did."""
     kind, name = _split(policy if name is None else f"{policy}/{name}")
     if node and kind != "ResourcePlugin":
         raise typer.BadParameter("it is for a ResourcePlugin", param_hint="--node")
-    if role is Role.ROUTER and kind == "ResourcePlugin":
+    if role == "router" and kind == "ResourcePlugin":
         raise typer.BadParameter("routers know nothing of a ResourcePlugin", param_hint="--role")
 
     import asyncio
@@ -53,7 +47,7 @@ def command(
     except ExplainFailed as error:
         typer.echo(f"cannot explain {kind} {name}: {error}", err=True)
         raise typer.Exit(1) from None
-    typer.echo(json.dumps(answer, indent=2) if output is Output.JSON else "\n".join(as_text(answer)))
+    typer.echo(json.dumps(answer, indent=2) if output == "json" else "\n".join(as_text(answer)))
 
 
 def _split(given: str) -> tuple[str, str]:

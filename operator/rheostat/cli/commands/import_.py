@@ -3,13 +3,10 @@ import json
 
 import typer
 
-from rheostat.cli.options import Output, OutputOption, Paths
+from rheostat.cli.options import OutputOption, Paths
 
 
-def command(
-    paths: Paths,
-    output: OutputOption = Output.TEXT,
-) -> None:
+def command(paths: Paths, output: OutputOption = "text") -> None:
     """Turn HPAs and KEDA ScaledObjects into policies that start as dry runs."""
     from rheostat.authoring.files import read_all
     from rheostat.authoring.importer import as_yaml, convert_all
@@ -17,7 +14,7 @@ def command(
     manifests, notes = read_all(paths)
     drafts = list(convert_all(manifests))
     notes += [note for draft in drafts for note in draft.notes]
-    if output is Output.JSON:
+    if output == "json":
         policies = [policy for draft in drafts for policy in draft.policies]
         typer.echo(
             json.dumps({"policies": policies, "findings": list(map(dataclasses.asdict, notes))}, indent=2)

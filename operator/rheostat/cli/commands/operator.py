@@ -4,25 +4,16 @@ from typing import Annotated
 
 import typer
 
-from rheostat.cli.options import (
-    AllowedAddresses,
-    DeniedAddresses,
-    HealthPort,
-    Host,
-    Level,
-    LogLevel,
-    OwnNamespace,
-    WatchedNamespaces,
-    duration_option,
-)
+from rheostat.cli import options as shared
+from rheostat.cli.options import duration_option
 
 
 def command(
     *,
-    namespace: OwnNamespace = None,
-    watched: WatchedNamespaces = None,
-    host: Host = "",
-    health_port: HealthPort = 8080,
+    namespace: shared.OwnNamespace = None,
+    watched: shared.WatchedNamespaces = None,
+    host: shared.Host = "",
+    health_port: shared.HealthPort = 8080,
     webhook_port: Annotated[int, typer.Option(min=0, max=65535, help="The port of the webhooks.")] = 9443,
     cert_dir: Annotated[
         Path | None, typer.Option(help="Serve the webhooks with tls.crt and tls.key from this folder.")
@@ -44,9 +35,9 @@ def command(
     kube_proxy_delay: Annotated[
         float, duration_option("How long every node may take to act on a changed EndpointSlice.", "3s")
     ],
-    allowed: AllowedAddresses = None,
-    denied: DeniedAddresses = None,
-    log_level: LogLevel = Level.INFO,
+    allowed: shared.AllowedAddresses = None,
+    denied: shared.DeniedAddresses = None,
+    log_level: shared.LogLevel = "info",
 ) -> None:
     """Run the operator: metric sources, autoscalers, pod dispatch, validation and status."""
     if cert_dir is not None and webhook_secret is not None:

@@ -4,25 +4,16 @@ from typing import Annotated
 
 import typer
 
-from rheostat.cli.options import (
-    AllowedAddresses,
-    DeniedAddresses,
-    HealthPort,
-    Host,
-    Level,
-    LogLevel,
-    OwnNamespace,
-    WatchedNamespaces,
-    duration_option,
-)
+from rheostat.cli import options as shared
+from rheostat.cli.options import duration_option
 
 
 def command(
     *,
-    namespace: OwnNamespace = None,
-    watched: WatchedNamespaces = None,
-    host: Host = "",
-    health_port: HealthPort = 8080,
+    namespace: shared.OwnNamespace = None,
+    watched: shared.WatchedNamespaces = None,
+    host: shared.Host = "",
+    health_port: shared.HealthPort = 8080,
     advertise: Annotated[
         str | None,
         typer.Option(
@@ -33,9 +24,9 @@ def command(
     ] = None,
     shutdown_delay: Annotated[float, duration_option("How long to take connections after SIGTERM.", "0s")],
     drain_timeout: Annotated[float, duration_option("How long open connections then have to end.", "25s")],
-    allowed: AllowedAddresses = None,
-    denied: DeniedAddresses = None,
-    log_level: LogLevel = Level.INFO,
+    allowed: shared.AllowedAddresses = None,
+    denied: shared.DeniedAddresses = None,
+    log_level: shared.LogLevel = "info",
 ) -> None:
     """Run the router: wake sleeping workloads on a connection, and send each request to the best pod."""
     everywhere = host in ("", "0.0.0.0", "::")

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from rheostat.cli.options import Output, OutputOption
+from rheostat.cli.options import OutputOption
 
 
 def command(
@@ -20,7 +20,7 @@ def command(
     junit: Annotated[
         Path | None, typer.Option("--junit", metavar="FILE", dir_okay=False, help="Write JUnit XML here too.")
     ] = None,
-    output: OutputOption = Output.TEXT,
+    output: OutputOption = "text",
 ) -> None:
     """Run policy tests written in YAML, with no cluster."""
     from rheostat.authoring.testing import reports, runner
@@ -29,10 +29,10 @@ def command(
     for file in runner.find(paths):
         for result in runner.run_file(file, only):
             results.append(result)
-            if output is Output.TEXT:
+            if output == "text":
                 typer.echo("\n".join(reports.as_text(result)))
     counted = reports.counts(results)
-    if output is Output.JSON:
+    if output == "json":
         typer.echo(json.dumps(reports.as_report(results), indent=2))
     else:
         typer.echo(", ".join(f"{name}: {count}" for name, count in counted.items()))

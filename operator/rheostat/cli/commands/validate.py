@@ -4,13 +4,13 @@ from typing import Annotated
 
 import typer
 
-from rheostat.cli.options import Output, OutputOption, Paths
+from rheostat.cli.options import OutputOption, Paths
 
 
 def command(
     paths: Paths,
     strict: Annotated[bool, typer.Option("--strict", help="Fail on warnings too.")] = False,
-    output: OutputOption = Output.TEXT,
+    output: OutputOption = "text",
 ) -> None:
     """Check policies as `kubectl apply` would, and their references, with no cluster."""
     from rheostat.authoring.files import read_all
@@ -23,7 +23,7 @@ def command(
     findings.sort(key=lambda finding: (finding.file, finding.line))
     policies, warnings = sum(map(is_ours, manifests)), sum(finding.warning for finding in findings)
     errors = len(findings) - warnings
-    if output is Output.JSON:
+    if output == "json":
         listed = [dataclasses.asdict(finding) for finding in findings]
         typer.echo(json.dumps({"policies": policies, "findings": listed}, indent=2))
     else:

@@ -49,32 +49,33 @@ spec:
         properties:
           apiVersion:
             type: string
-            description: The API group and version.
+            description: This is the API group and version.
           kind:
             type: string
-            description: The kind of resource.
+            description: This is the kind of the resource.
           metadata:
             type: object
           spec:
             type: object
             properties:
               suspend:
-                description: Stops the policy until this is unset.
+                description: The policy does nothing while this is true.
                 type: boolean
                 default: false
               variables:
-                description: Named CEL expressions, evaluated when first read as `variables.<name>`.
+                description: These are named CEL expressions. Each is evaluated when it is first read as `variables.<name>`.
                 type: array
                 items:
                   type: object
                   properties:
                     name:
-                      description: The name after `variables.`.
+                      description: Other expressions read the variable as `variables.<name>`.
                       type: string
                       maxLength: 63
                       pattern: ^[A-Za-z_][A-Za-z0-9_]*$
                     expression:
-                      description: CEL. It may read the variables listed before it.
+                      description: This CEL expression gives the value. It may read the variables that are listed
+                        before it.
                       x-kubernetes-int-or-string: true
                   required:
                   - name
@@ -93,24 +94,24 @@ spec:
                     type: object
                     properties:
                       matchLabels:
-                        description: Labels that must all be present with these values.
+                        description: All of these labels must be present with these values.
                         type: object
                         maxProperties: 64
                         additionalProperties:
                           type: string
                           maxLength: 317
                       matchExpressions:
-                        description: Requirements that must all hold.
+                        description: All of these requirements must hold.
                         type: array
                         items:
                           type: object
                           properties:
                             key:
-                              description: The label's name.
+                              description: This is the name of the label.
                               type: string
                               maxLength: 317
                             operator:
-                              description: How the label relates to `values`.
+                              description: Says how the label relates to `values`.
                               type: string
                               enum:
                               - In
@@ -118,7 +119,7 @@ spec:
                               - Exists
                               - DoesNotExist
                             values:
-                              description: The values for In and NotIn.
+                              description: The operators In and NotIn compare the label with these values.
                               type: array
                               items:
                                 type: string
@@ -629,24 +630,24 @@ spec:
                     type: object
                     properties:
                       matchLabels:
-                        description: Labels that must all be present with these values.
+                        description: All of these labels must be present with these values.
                         type: object
                         maxProperties: 64
                         additionalProperties:
                           type: string
                           maxLength: 317
                       matchExpressions:
-                        description: Requirements that must all hold.
+                        description: All of these requirements must hold.
                         type: array
                         items:
                           type: object
                           properties:
                             key:
-                              description: The label's name.
+                              description: This is the name of the label.
                               type: string
                               maxLength: 317
                             operator:
-                              description: How the label relates to `values`.
+                              description: Says how the label relates to `values`.
                               type: string
                               enum:
                               - In
@@ -654,7 +655,7 @@ spec:
                               - Exists
                               - DoesNotExist
                             values:
-                              description: The values for In and NotIn.
+                              description: The operators In and NotIn compare the label with these values.
                               type: array
                               items:
                                 type: string
@@ -808,24 +809,24 @@ spec:
                       type: object
                       properties:
                         matchLabels:
-                          description: Labels that must all be present with these values.
+                          description: All of these labels must be present with these values.
                           type: object
                           maxProperties: 64
                           additionalProperties:
                             type: string
                             maxLength: 317
                         matchExpressions:
-                          description: Requirements that must all hold.
+                          description: All of these requirements must hold.
                           type: array
                           items:
                             type: object
                             properties:
                               key:
-                                description: The label's name.
+                                description: This is the name of the label.
                                 type: string
                                 maxLength: 317
                               operator:
-                                description: How the label relates to `values`.
+                                description: Says how the label relates to `values`.
                                 type: string
                                 enum:
                                 - In
@@ -833,7 +834,7 @@ spec:
                                 - Exists
                                 - DoesNotExist
                               values:
-                                description: The values for In and NotIn.
+                                description: The operators In and NotIn compare the label with these values.
                                 type: array
                                 items:
                                   type: string
@@ -890,42 +891,43 @@ spec:
             - fieldPath: .preset
               message: a preset needs the pods provider
               rule: '!has(self.preset) || has(self.pods)'
-            description: What the policy is to do.
+            description: Describes what the policy should do.
           status:
             type: object
             properties:
               observedGeneration:
-                description: The generation of the spec that this status is about, or -1 until the operator has
-                  seen one.
+                description: This is the generation of the spec that the status describes, or -1 until the operator
+                  has seen one.
                 type: integer
               conditions:
-                description: The policy's health, by the kstatus conventions.
+                description: These report the policy's health, following the kstatus conventions.
                 type: array
                 items:
                   type: object
                   properties:
                     type:
-                      description: Ready is always present. Reconciling and Stalled are present only while true.
+                      description: Ready is always present. Reconciling and Stalled are present only while they
+                        are true.
                       type: string
                     status:
-                      description: Whether the condition holds.
+                      description: Says whether the condition holds.
                       type: string
                       enum:
                       - 'True'
                       - 'False'
                       - Unknown
                     reason:
-                      description: The cause, as one word for programs.
+                      description: Gives the cause as one word, for programs to read.
                       type: string
                     message:
-                      description: The cause, for people.
+                      description: Describes the cause for people.
                       type: string
                     lastTransitionTime:
-                      description: When `status` last changed.
+                      description: This is the time at which `status` last changed.
                       type: string
                       format: date-time
                     observedGeneration:
-                      description: The generation of the spec that this condition is about.
+                      description: This is the generation of the spec that the condition describes.
                       type: integer
                   required:
                   - type
@@ -949,7 +951,7 @@ spec:
                 required:
                 - total
                 - fresh
-            description: What the operator last saw.
+            description: Reports what the operator last saw.
             default:
               observedGeneration: -1
         required:

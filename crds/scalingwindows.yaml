@@ -68,32 +68,33 @@ spec:
         properties:
           apiVersion:
             type: string
-            description: The API group and version.
+            description: This is the API group and version.
           kind:
             type: string
-            description: The kind of resource.
+            description: This is the kind of the resource.
           metadata:
             type: object
           spec:
             type: object
             properties:
               suspend:
-                description: Stops the policy until this is unset.
+                description: The policy does nothing while this is true.
                 type: boolean
                 default: false
               variables:
-                description: Named CEL expressions, evaluated when first read as `variables.<name>`.
+                description: These are named CEL expressions. Each is evaluated when it is first read as `variables.<name>`.
                 type: array
                 items:
                   type: object
                   properties:
                     name:
-                      description: The name after `variables.`.
+                      description: Other expressions read the variable as `variables.<name>`.
                       type: string
                       maxLength: 63
                       pattern: ^[A-Za-z_][A-Za-z0-9_]*$
                     expression:
-                      description: CEL. It may read the variables listed before it.
+                      description: This CEL expression gives the value. It may read the variables that are listed
+                        before it.
                       x-kubernetes-int-or-string: true
                   required:
                   - name
@@ -103,34 +104,35 @@ spec:
                 - name
                 x-kubernetes-list-type: map
               dryRun:
-                description: Decides and reports, but changes nothing, owns nothing and conflicts with nothing.
+                description: If true, the policy decides and reports, but it changes nothing, owns nothing and conflicts
+                  with nothing.
                 type: boolean
                 default: false
               target:
-                description: What is scaled.
+                description: Names the workload to scale.
                 type: object
                 properties:
                   apiVersion:
-                    description: The target's API group and version.
+                    description: This is the target's API group and version.
                     type: string
                     maxLength: 317
                     pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[a-z0-9][-a-z0-9]*$
                     default: apps/v1
                   kind:
-                    description: Any namespaced kind that has the /scale subresource.
+                    description: This may be any namespaced kind that has the /scale subresource.
                     type: string
                     maxLength: 63
                     pattern: ^[A-Za-z][-A-Za-z0-9]*$
                     default: Deployment
                   name:
-                    description: The target's name, in the policy's namespace.
+                    description: This is the target's name, in the policy's namespace.
                     type: string
                     maxLength: 253
                     pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                 required:
                 - name
               sources:
-                description: MetricSources in this namespace. Their metric names are merged.
+                description: Names MetricSources in this namespace. Rules can read the metrics of all of them.
                 type: array
                 items:
                   type: string
@@ -139,20 +141,20 @@ spec:
                 maxItems: 16
                 x-kubernetes-list-type: set
               minReplicas:
-                description: The count when no rule applies, and the least. With `idle` or `wake`, at least 1 while
-                  awake.
+                description: This is the lowest count, and the count when no rule applies. With `idle` or `wake`,
+                  a target that is awake has at least 1 replica.
                 type: integer
                 maximum: 100000
                 minimum: 0
                 default: 1
               maxReplicas:
-                description: The greatest count. Required where there are rules.
+                description: This is the highest count. It is required if there are rules.
                 type: integer
                 maximum: 100000
                 minimum: 1
               rules:
-                description: What the count should be. Their CEL sees `metrics`, `replicas`, `readyReplicas` and
-                  `now`.
+                description: These rules set the count. Their CEL can read `metrics`, `replicas`, `readyReplicas`
+                  and `now`.
                 type: array
                 items:
                   type: object
@@ -163,23 +165,23 @@ spec:
                       maxLength: 63
                       pattern: ^[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$
                     window:
-                      description: '`metrics.x` is the aggregate over this long. Without a window it is the latest
-                        sample.'
+                      description: The rule reads `metrics.x` as the aggregate over this long. Without a window,
+                        it reads the latest sample.
                       type: string
                       maxLength: 32
                       pattern: "^(0|(([0-9]+(?:\\.[0-9]*)?|\\.[0-9]+)(ns|us|\xB5s|ms|s|m|h))+)$"
                     aggregate:
-                      description: avg, min, max, or a percentile from p50 to p99. Averages and percentiles are
-                        weighted by time.
+                      description: This is avg, min, max, or a percentile from p50 to p99. Averages and percentiles
+                        are weighted by time.
                       type: string
                       pattern: ^(avg|min|max|p[5-9][0-9])$
                       default: avg
                     schedule:
-                      description: The rule applies only while this is open.
+                      description: The rule applies only while this schedule is open.
                       type: object
                       properties:
                         days:
-                          description: Days such as Sat, or ranges such as Mon-Fri. Every day if left out.
+                          description: Lists days such as Sat, or ranges such as Mon-Fri. Defaults to every day.
                           type: array
                           items:
                             type: string
@@ -188,22 +190,22 @@ spec:
                           maxItems: 7
                           minItems: 1
                         from:
-                          description: The first minute inside, such as "08:00".
+                          description: The schedule opens at this time of day, such as "08:00".
                           type: string
                           pattern: ^([01]?[0-9]|2[0-3]):[0-5][0-9]$
                         to:
-                          description: The first minute outside. A span past midnight belongs to the day on which
-                            it starts.
+                          description: The schedule closes at this time of day. A span past midnight belongs to
+                            the day on which it starts.
                           type: string
                           pattern: ^(([01]?[0-9]|2[0-3]):[0-5][0-9]|24:00)$
                         cron:
-                          description: 'When the schedule opens, in five fields: minute, hour, day of month, month,
-                            day of week.'
+                          description: 'Says when the schedule opens, in five fields: minute, hour, day of month,
+                            month and day of week.'
                           type: string
                           maxLength: 128
                           minLength: 1
                         duration:
-                          description: How long it stays open after each time that `cron` names.
+                          description: The schedule stays open for this long after each time that `cron` names.
                           type: string
                           maxLength: 32
                           pattern: "^(0|(([0-9]+(?:\\.[0-9]*)?|\\.[0-9]+)(ns|us|\xB5s|ms|s|m|h))+)$"
@@ -211,7 +213,7 @@ spec:
                           - message: must be from 1s to 8784h
                             rule: duration(self) >= duration('1s') && duration(self) <= duration('8784h')
                         timeZone:
-                          description: The IANA zone whose wall clock is meant, such as Europe/Berlin.
+                          description: Times are read in this IANA time zone, such as Europe/Berlin.
                           type: string
                           maxLength: 128
                           minLength: 1
@@ -224,11 +226,11 @@ spec:
                       - message: from and to go together; leave both out for whole days
                         rule: has(self.from) == has(self.to)
                     when:
-                      description: CEL. The rule applies only while this is true.
+                      description: The rule applies only while this CEL expression is true.
                       x-kubernetes-int-or-string: true
                     keepFor:
-                      description: The rule goes on applying for this long after `when` was last true, and never
-                        asks for less meanwhile.
+                      description: The rule keeps applying for this long after `when` was last true. During that
+                        time, the count that it asks for never falls.
                       type: string
                       maxLength: 32
                       pattern: "^(0|(([0-9]+(?:\\.[0-9]*)?|\\.[0-9]+)(ns|us|\xB5s|ms|s|m|h))+)$"
@@ -236,11 +238,12 @@ spec:
                       - message: must be from 1s to 24h
                         rule: duration(self) >= duration('1s') && duration(self) <= duration('24h')
                     replicas:
-                      description: CEL. The count that the rule asks for, rounded up. The highest among the rules
-                        wins.
+                      description: This CEL expression gives the count that the rule asks for, which is rounded
+                        up. The highest count among the rules wins.
                       x-kubernetes-int-or-string: true
                     atMost:
-                      description: CEL. Caps what all rules ask for, though never below the minimum.
+                      description: This CEL expression caps the count that all rules ask for, but never below the
+                        minimum.
                       x-kubernetes-int-or-string: true
                   required:
                   - name
@@ -255,22 +258,25 @@ spec:
                 - name
                 x-kubernetes-list-type: map
               idle:
-                description: When to sleep at zero replicas. Without rules, the count is left alone while awake.
+                description: Says when the target sleeps at zero replicas. Without rules, the count is left alone
+                  while the target is awake.
                 type: object
                 properties:
                   when:
-                    description: 'CEL on the latest samples. The target sleeps once this has stayed true, and wakes
-                      when it is false. With `wake.front` it may be left out: idle then means no connections.'
+                    description: This CEL expression reads the latest samples. The target sleeps once it has stayed
+                      true, and wakes when it is false. With `wake.front` it may be left out, and the target is
+                      then idle while it has no connections.
                     x-kubernetes-int-or-string: true
                   for:
-                    description: 'How long `when` must be seen true without a break. For a follower: how long it
-                      stays up when it was woken alone.'
+                    description: The target sleeps after `when` has been true for this long without a break. With
+                      `follows`, this is how long the target stays up after it was woken alone.
                     type: string
                     maxLength: 32
                     pattern: "^(0|(([0-9]+(?:\\.[0-9]*)?|\\.[0-9]+)(ns|us|\xB5s|ms|s|m|h))+)$"
                     default: 5m
                   follows:
-                    description: Another ScalingWindow in this namespace to sleep and wake with.
+                    description: Names another ScalingWindow in this namespace. The target sleeps and wakes with
+                      that one's target.
                     type: string
                     maxLength: 253
                     pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
@@ -278,30 +284,31 @@ spec:
                 - message: give exactly one of when, follows
                   rule: '!has(self.when) || !has(self.follows)'
               wake:
-                description: Wakes the target on any TCP connection to its Service, which is held until a pod is
-                  Ready.
+                description: Wakes the target on any TCP connection to its Service, and holds the connection until
+                  a pod is Ready.
                 type: object
                 properties:
                   service:
-                    description: The Service whose connections wake the target. It is never edited.
+                    description: Connections to this Service wake the target. Rheostat never edits the Service.
                     type: string
                     maxLength: 63
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                   front:
-                    description: The name of a second Service to make, which always leads through the router. Its
-                      connections are activity, so `idle.when` may be left out.
+                    description: Rheostat creates a second Service of this name, which always leads through the
+                      router. Its connections count as activity, so `idle.when` may be left out.
                     type: string
                     maxLength: 63
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                   ports:
-                    description: The Service's ports that wake the target, by number or name. By default, all.
+                    description: Lists the Service's ports that wake the target, by number or by name. Defaults
+                      to all ports.
                     type: array
                     items:
                       x-kubernetes-int-or-string: true
                     maxItems: 100
                   timeout:
-                    description: How long a connection waits for a Ready pod before it is closed. The wake goes
-                      on.
+                    description: A connection is closed after it has waited this long for a Ready pod. The target
+                      still wakes.
                     type: string
                     maxLength: 32
                     pattern: "^(0|(([0-9]+(?:\\.[0-9]*)?|\\.[0-9]+)(ns|us|\xB5s|ms|s|m|h))+)$"
@@ -310,7 +317,8 @@ spec:
                       rule: duration(self) >= duration('100ms') && duration(self) <= duration('1h')
                     default: 2m
                   ignorePaths:
-                    description: Paths, without a query, whose HTTP GET wakes nothing and is not activity.
+                    description: An HTTP GET of one of these paths wakes nothing and does not count as activity.
+                      Write each path without a query.
                     type: array
                     items:
                       type: string
@@ -326,22 +334,23 @@ spec:
                   message: front names a second Service, which Rheostat makes; give it another name than service
                   rule: '!has(self.front) || self.front != self.service'
               behavior:
-                description: How fast the count may change, as in autoscaling/v2.
+                description: Limits how fast the count may change, as in autoscaling/v2.
                 type: object
                 properties:
                   scaleUp:
-                    description: By default the count rises at once.
+                    description: Limits scaling up. By default, the count rises at once.
                     type: object
                     properties:
                       stabilizationWindowSeconds:
-                        description: The count rises only to the lowest recommendation of this many seconds.
+                        description: The count rises only to the lowest recommendation within a window of this many
+                          seconds.
                         type: integer
                         maximum: 3600
                         minimum: 0
                         default: 0
                       selectPolicy:
-                        description: Whether the policy that allows the most change counts, or the least, or no
-                          change is allowed.
+                        description: Max uses the policy that allows the most change, Min uses the one that allows
+                          the least, and Disabled allows no change.
                         type: string
                         enum:
                         - Max
@@ -349,25 +358,25 @@ spec:
                         - Disabled
                         default: Max
                       policies:
-                        description: Limits on the rate of change. There is none by default.
+                        description: These policies limit the rate of change. By default, there is no limit.
                         type: array
                         items:
                           type: object
                           properties:
                             type:
-                              description: Whether `value` is a number of pods, or a percentage of the count at
-                                the start of the period.
+                              description: Says whether `value` is a number of pods, or a percentage of the count
+                                at the start of the period.
                               type: string
                               enum:
                               - Pods
                               - Percent
                             value:
-                              description: The greatest change within the period.
+                              description: The count may change by at most this much within the period.
                               type: integer
                               maximum: 2147483647
                               minimum: 1
                             periodSeconds:
-                              description: The length of the period.
+                              description: This is the length of the period.
                               type: integer
                               maximum: 1800
                               minimum: 1
@@ -377,23 +386,24 @@ spec:
                           - periodSeconds
                         maxItems: 16
                       tolerance:
-                        description: A rule that reads metrics and is within this fraction of the current count
-                          asks for no change.
+                        description: A rule that reads metrics asks for no change while it is within this fraction
+                          of the current count.
                         x-kubernetes-preserve-unknown-fields: true
                     default: {}
                   scaleDown:
-                    description: By default the count falls after 300 seconds of stabilization.
+                    description: Limits scaling down. By default, the count falls after 300 seconds of stabilization.
                     type: object
                     properties:
                       stabilizationWindowSeconds:
-                        description: The count falls only to the highest recommendation of this many seconds.
+                        description: The count falls only to the highest recommendation within a window of this
+                          many seconds.
                         type: integer
                         maximum: 3600
                         minimum: 0
                         default: 300
                       selectPolicy:
-                        description: Whether the policy that allows the most change counts, or the least, or no
-                          change is allowed.
+                        description: Max uses the policy that allows the most change, Min uses the one that allows
+                          the least, and Disabled allows no change.
                         type: string
                         enum:
                         - Max
@@ -401,25 +411,25 @@ spec:
                         - Disabled
                         default: Max
                       policies:
-                        description: Limits on the rate of change. There is none by default.
+                        description: These policies limit the rate of change. By default, there is no limit.
                         type: array
                         items:
                           type: object
                           properties:
                             type:
-                              description: Whether `value` is a number of pods, or a percentage of the count at
-                                the start of the period.
+                              description: Says whether `value` is a number of pods, or a percentage of the count
+                                at the start of the period.
                               type: string
                               enum:
                               - Pods
                               - Percent
                             value:
-                              description: The greatest change within the period.
+                              description: The count may change by at most this much within the period.
                               type: integer
                               maximum: 2147483647
                               minimum: 1
                             periodSeconds:
-                              description: The length of the period.
+                              description: This is the length of the period.
                               type: integer
                               maximum: 1800
                               minimum: 1
@@ -429,23 +439,24 @@ spec:
                           - periodSeconds
                         maxItems: 16
                       tolerance:
-                        description: A rule that reads metrics and is within this fraction of the current count
-                          asks for no change.
+                        description: A rule that reads metrics asks for no change while it is within this fraction
+                          of the current count.
                         x-kubernetes-preserve-unknown-fields: true
                     default: {}
                 default: {}
               fallback:
-                description: A floor for when metrics stay unknown.
+                description: Sets a minimum count that applies while metrics stay unknown.
                 type: object
                 properties:
                   after:
-                    description: How long a rule must have been unknown.
+                    description: The fallback applies once a rule has been unknown for this long.
                     type: string
                     maxLength: 32
                     pattern: "^(0|(([0-9]+(?:\\.[0-9]*)?|\\.[0-9]+)(ns|us|\xB5s|ms|s|m|h))+)$"
                     default: 1m
                   replicas:
-                    description: The floor from then on. It also wakes a sleeping target.
+                    description: The count is at least this while the fallback applies. It also wakes a sleeping
+                      target.
                     type: integer
                     maximum: 100000
                     minimum: 1
@@ -466,42 +477,43 @@ spec:
             - fieldPath: .idle
               message: give exactly one of when, follows; only with wake.front may both be left out
               rule: '!has(self.idle) || has(self.idle.when) || has(self.idle.follows) || (has(self.wake) && has(self.wake.front))'
-            description: What the policy is to do.
+            description: Describes what the policy should do.
           status:
             type: object
             properties:
               observedGeneration:
-                description: The generation of the spec that this status is about, or -1 until the operator has
-                  seen one.
+                description: This is the generation of the spec that the status describes, or -1 until the operator
+                  has seen one.
                 type: integer
               conditions:
-                description: The policy's health, by the kstatus conventions.
+                description: These report the policy's health, following the kstatus conventions.
                 type: array
                 items:
                   type: object
                   properties:
                     type:
-                      description: Ready is always present. Reconciling and Stalled are present only while true.
+                      description: Ready is always present. Reconciling and Stalled are present only while they
+                        are true.
                       type: string
                     status:
-                      description: Whether the condition holds.
+                      description: Says whether the condition holds.
                       type: string
                       enum:
                       - 'True'
                       - 'False'
                       - Unknown
                     reason:
-                      description: The cause, as one word for programs.
+                      description: Gives the cause as one word, for programs to read.
                       type: string
                     message:
-                      description: The cause, for people.
+                      description: Describes the cause for people.
                       type: string
                     lastTransitionTime:
-                      description: When `status` last changed.
+                      description: This is the time at which `status` last changed.
                       type: string
                       format: date-time
                     observedGeneration:
-                      description: The generation of the spec that this condition is about.
+                      description: This is the generation of the spec that the condition describes.
                       type: integer
                   required:
                   - type
@@ -512,31 +524,31 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               currentReplicas:
-                description: The count that the target is set to.
+                description: The target is currently set to this count.
                 type: integer
               desiredReplicas:
-                description: The count that the policy wants.
+                description: The policy wants this count.
                 type: integer
               lastDecision:
-                description: The last decision that changed the desired count.
+                description: Records the last decision that changed the desired count.
                 type: object
                 properties:
                   time:
-                    description: When it was made.
+                    description: The decision was made at this time.
                     type: string
                     format: date-time
                   replicas:
-                    description: The count that was decided on.
+                    description: This is the count that was decided.
                     type: integer
                   rule:
-                    description: The rule that won, or else the part of the spec that settled the count, such as
-                      minReplicas or idle.
+                    description: Names the rule that won, or else the part of the spec that set the count, such
+                      as minReplicas or idle.
                     type: string
                   reason:
-                    description: Why, for people.
+                    description: Explains the decision for people.
                     type: string
                   inputs:
-                    description: The metrics as that rule saw them, with `replicas` and `readyReplicas`.
+                    description: Holds the metrics as that rule saw them, with `replicas` and `readyReplicas`.
                     type: object
                     additionalProperties:
                       type: number
@@ -546,24 +558,25 @@ spec:
                 - rule
                 - reason
               addresses:
-                description: Where to connect.
+                description: Clients connect to these addresses.
                 type: object
                 properties:
                   wake:
-                    description: The host:port at which a connection wakes the target. Of several ports, the first.
+                    description: A connection to this host:port wakes the target. If there are several ports, this
+                      is the first.
                     type: string
               routerPorts:
-                description: The ports on which routers listen for this policy.
+                description: The routers listen on these ports for this policy.
                 type: array
                 items:
                   type: object
                   properties:
                     name:
-                      description: 'What the port is for: `proxy`, `picker`, or the number of the Service''s port
-                        that it stands in for.'
+                      description: 'Says what the port is for: `proxy`, `picker`, or the number of the Service port
+                        that it serves.'
                       type: string
                     port:
-                      description: The port on every router.
+                      description: Every router listens on this port.
                       type: integer
                   required:
                   - name
@@ -571,7 +584,7 @@ spec:
                 x-kubernetes-list-map-keys:
                 - name
                 x-kubernetes-list-type: map
-            description: What the operator last saw.
+            description: Reports what the operator last saw.
             default:
               observedGeneration: -1
         required:

@@ -55,32 +55,33 @@ spec:
         properties:
           apiVersion:
             type: string
-            description: The API group and version.
+            description: This is the API group and version.
           kind:
             type: string
-            description: The kind of resource.
+            description: This is the kind of the resource.
           metadata:
             type: object
           spec:
             type: object
             properties:
               suspend:
-                description: Stops the policy until this is unset.
+                description: The policy does nothing while this is true.
                 type: boolean
                 default: false
               variables:
-                description: Named CEL expressions, evaluated when first read as `variables.<name>`.
+                description: These are named CEL expressions. Each is evaluated when it is first read as `variables.<name>`.
                 type: array
                 items:
                   type: object
                   properties:
                     name:
-                      description: The name after `variables.`.
+                      description: Other expressions read the variable as `variables.<name>`.
                       type: string
                       maxLength: 63
                       pattern: ^[A-Za-z_][A-Za-z0-9_]*$
                     expression:
-                      description: CEL. It may read the variables listed before it.
+                      description: This CEL expression gives the value. It may read the variables that are listed
+                        before it.
                       x-kubernetes-int-or-string: true
                   required:
                   - name
@@ -90,7 +91,8 @@ spec:
                 - name
                 x-kubernetes-list-type: map
               dryRun:
-                description: Decides and reports, but changes nothing, owns nothing and conflicts with nothing.
+                description: If true, the policy decides and reports, but it changes nothing, owns nothing and conflicts
+                  with nothing.
                 type: boolean
                 default: false
               pods:
@@ -98,28 +100,28 @@ spec:
                 type: object
                 properties:
                   selector:
-                    description: The pods to dispatch, by label. By default all.
+                    description: Selects the pods to dispatch by label. By default, all pods are selected.
                     type: object
                     properties:
                       matchLabels:
-                        description: Labels that must all be present with these values.
+                        description: All of these labels must be present with these values.
                         type: object
                         maxProperties: 64
                         additionalProperties:
                           type: string
                           maxLength: 317
                       matchExpressions:
-                        description: Requirements that must all hold.
+                        description: All of these requirements must hold.
                         type: array
                         items:
                           type: object
                           properties:
                             key:
-                              description: The label's name.
+                              description: This is the name of the label.
                               type: string
                               maxLength: 317
                             operator:
-                              description: How the label relates to `values`.
+                              description: Says how the label relates to `values`.
                               type: string
                               enum:
                               - In
@@ -127,7 +129,7 @@ spec:
                               - Exists
                               - DoesNotExist
                             values:
-                              description: The values for In and NotIn.
+                              description: The operators In and NotIn compare the label with these values.
                               type: array
                               items:
                                 type: string
@@ -144,29 +146,29 @@ spec:
                         maxItems: 64
                     default: {}
                   namespaceSelector:
-                    description: The namespaces to serve instead of the policy's own. Only for a policy in Rheostat's
-                      namespace.
+                    description: Selects the namespaces to serve instead of the policy's own. Only a policy in Rheostat's
+                      namespace may set it.
                     type: object
                     properties:
                       matchLabels:
-                        description: Labels that must all be present with these values.
+                        description: All of these labels must be present with these values.
                         type: object
                         maxProperties: 64
                         additionalProperties:
                           type: string
                           maxLength: 317
                       matchExpressions:
-                        description: Requirements that must all hold.
+                        description: All of these requirements must hold.
                         type: array
                         items:
                           type: object
                           properties:
                             key:
-                              description: The label's name.
+                              description: This is the name of the label.
                               type: string
                               maxLength: 317
                             operator:
-                              description: How the label relates to `values`.
+                              description: Says how the label relates to `values`.
                               type: string
                               enum:
                               - In
@@ -174,7 +176,7 @@ spec:
                               - Exists
                               - DoesNotExist
                             values:
-                              description: The values for In and NotIn.
+                              description: The operators In and NotIn compare the label with these values.
                               type: array
                               items:
                                 type: string
@@ -190,43 +192,45 @@ spec:
                               0)
                         maxItems: 64
                   match:
-                    description: CEL over `pod` that narrows the selector.
+                    description: This CEL expression over `pod` narrows the selector.
                     x-kubernetes-int-or-string: true
                   group:
-                    description: "CEL over `pod`. Pods of a namespace with the same non-empty string get the same\
-                      \ scheduler. By default the pod group of scheduler-plugins, Volcano, Kueue or G\xF6del."
+                    description: "This CEL expression over `pod` gives a string. Pods of one namespace with the\
+                      \ same non-empty string get the same scheduler. Defaults to the pod group of scheduler-plugins,\
+                      \ Volcano, Kueue or G\xF6del."
                     x-kubernetes-int-or-string: true
                   schedulers:
-                    description: The targets.
+                    description: These schedulers are the policy's targets.
                     type: array
                     items:
                       type: object
                       properties:
                         name:
-                          description: The `schedulerName` that it serves.
+                          description: This is the `schedulerName` that the scheduler serves.
                           type: string
                           maxLength: 253
                           pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                         labels:
-                          description: What rules read as `target.labels`.
+                          description: Rules read these labels as `target.labels`.
                           type: object
                           maxProperties: 64
                           additionalProperties:
                             type: string
                             maxLength: 253
                         lease:
-                          description: Its leader election Lease. The scheduler is live while that keeps being renewed.
+                          description: Names the scheduler's leader election Lease. The scheduler is live while
+                            it renews that Lease.
                           type: object
                           properties:
                             namespace:
-                              description: kube-system, Rheostat's namespace or the policy's own. A policy in Rheostat's
-                                may name any.
+                              description: This must be kube-system, Rheostat's namespace or the policy's own. A
+                                policy in Rheostat's namespace may name any namespace.
                               type: string
                               maxLength: 253
                               pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                               default: kube-system
                             name:
-                              description: By default the scheduler's name. On most clusters, default-scheduler's
+                              description: Defaults to the scheduler's name. On most clusters, default-scheduler's
                                 Lease is kube-scheduler.
                               type: string
                               maxLength: 253
@@ -241,11 +245,11 @@ spec:
                     x-kubernetes-list-type: map
                   rescue:
                     description: Deletes a dead scheduler's unbound ReplicaSet and StatefulSet pods, so that they
-                      are made again.
+                      are recreated.
                     type: object
                     properties:
                       after:
-                        description: How long a scheduler must have been dead, while another was live.
+                        description: A scheduler must have been dead for this long, while another one was live.
                         type: string
                         maxLength: 32
                         pattern: "^(0|(([0-9]+(?:\\.[0-9]*)?|\\.[0-9]+)(ns|us|\xB5s|ms|s|m|h))+)$"
@@ -261,28 +265,28 @@ spec:
                 type: object
                 properties:
                   selector:
-                    description: The pods, in the policy's namespace, that requests go to.
+                    description: Selects the pods that requests go to, in the policy's namespace.
                     type: object
                     properties:
                       matchLabels:
-                        description: Labels that must all be present with these values.
+                        description: All of these labels must be present with these values.
                         type: object
                         maxProperties: 64
                         additionalProperties:
                           type: string
                           maxLength: 317
                       matchExpressions:
-                        description: Requirements that must all hold.
+                        description: All of these requirements must hold.
                         type: array
                         items:
                           type: object
                           properties:
                             key:
-                              description: The label's name.
+                              description: This is the name of the label.
                               type: string
                               maxLength: 317
                             operator:
-                              description: How the label relates to `values`.
+                              description: Says how the label relates to `values`.
                               type: string
                               enum:
                               - In
@@ -290,7 +294,7 @@ spec:
                               - Exists
                               - DoesNotExist
                             values:
-                              description: The values for In and NotIn.
+                              description: The operators In and NotIn compare the label with these values.
                               type: array
                               items:
                                 type: string
@@ -306,28 +310,28 @@ spec:
                               0)
                         maxItems: 64
                   port:
-                    description: The pods' HTTP port, by number or name.
+                    description: This is the pods' HTTP port, by number or by name.
                     x-kubernetes-int-or-string: true
                   affinity:
-                    description: CEL over `request`, giving a string. Requests with the same non-empty key go to
-                      the same pod.
+                    description: This CEL expression over `request` gives a string. Requests with the same non-empty
+                      string go to the same pod.
                     x-kubernetes-int-or-string: true
                   priority:
-                    description: CEL over `request`, giving a number (0 by default). The highest leaves the queue
-                      first, and a negative one gets 429 instead of waiting.
+                    description: This CEL expression over `request` gives a number, which defaults to 0. The highest
+                      priority leaves the queue first, and a request with a negative one gets 429 instead of waiting.
                     x-kubernetes-int-or-string: true
                   queue:
-                    description: Where requests wait while no pod passes the filters.
+                    description: Requests wait in this queue while no pod passes the filters.
                     type: object
                     properties:
                       limit:
-                        description: How many requests may wait in each router. One more gets 429.
+                        description: This many requests may wait in each router. Any further request gets 429.
                         type: integer
                         maximum: 100000
                         minimum: 0
                         default: 1000
                       timeout:
-                        description: How long a request may wait before it gets 503.
+                        description: A request that has waited for this long gets 503.
                         type: string
                         maxLength: 32
                         pattern: "^(0|(([0-9]+(?:\\.[0-9]*)?|\\.[0-9]+)(ns|us|\xB5s|ms|s|m|h))+)$"
@@ -337,18 +341,18 @@ spec:
                         default: 30s
                     default: {}
                   wake:
-                    description: A ScalingWindow that a waiting request wakes, and that requests in flight keep
-                      awake.
+                    description: Names a ScalingWindow. A waiting request wakes its target, and requests in flight
+                      keep it awake.
                     type: string
                     maxLength: 253
                     pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                   picker:
-                    description: The endpoint picker, for an InferencePool.
+                    description: Configures the endpoint picker, which an InferencePool uses.
                     type: object
                     properties:
                       tls:
-                        description: Serves with a self-signed certificate, as gateways expect. False serves plain
-                          HTTP/2.
+                        description: If true, the picker serves a self-signed certificate, as gateways expect. If
+                          false, it serves plain HTTP/2.
                         type: boolean
                         default: true
                     default: {}
@@ -356,14 +360,14 @@ spec:
                 - selector
                 - port
               priority:
-                description: Of several policies that match a pod, the highest priority wins, and then the first
+                description: If several policies match a pod, the highest priority wins. A tie goes to the first
                   name.
                 type: integer
                 maximum: 2147483647
                 minimum: -2147483648
                 default: 0
               sources:
-                description: MetricSources in this namespace, which fill `target.metrics` and `target.sets`.
+                description: These MetricSources, in the same namespace, fill `target.metrics` and `target.sets`.
                 type: array
                 items:
                   type: string
@@ -372,7 +376,7 @@ spec:
                 maxItems: 16
                 x-kubernetes-list-type: set
               filters:
-                description: Applied in order to the live targets.
+                description: These filters are applied to the live targets, in order.
                 type: array
                 items:
                   type: object
@@ -383,10 +387,10 @@ spec:
                       maxLength: 63
                       pattern: ^[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$
                     expression:
-                      description: CEL that is true for the targets to keep.
+                      description: This CEL expression is true for the targets to keep.
                       x-kubernetes-int-or-string: true
                     soft:
-                      description: Skips the filter when it would leave no target.
+                      description: If true, the filter is skipped when it would leave no target.
                       type: boolean
                       default: false
                   required:
@@ -397,48 +401,49 @@ spec:
                 - name
                 x-kubernetes-list-type: map
               score:
-                description: CEL. The target with the highest number wins, and ties are broken at random. By default
-                  `-target.load`.
+                description: This CEL expression scores each target. The highest score wins, and ties are broken
+                  at random. Defaults to `-target.load`.
                 x-kubernetes-int-or-string: true
             x-kubernetes-validations:
             - message: give exactly one of pods, requests
               rule: '[has(self.pods), has(self.requests)].filter(given, given).size() == 1'
-            description: What the policy is to do.
+            description: Describes what the policy should do.
           status:
             type: object
             properties:
               observedGeneration:
-                description: The generation of the spec that this status is about, or -1 until the operator has
-                  seen one.
+                description: This is the generation of the spec that the status describes, or -1 until the operator
+                  has seen one.
                 type: integer
               conditions:
-                description: The policy's health, by the kstatus conventions.
+                description: These report the policy's health, following the kstatus conventions.
                 type: array
                 items:
                   type: object
                   properties:
                     type:
-                      description: Ready is always present. Reconciling and Stalled are present only while true.
+                      description: Ready is always present. Reconciling and Stalled are present only while they
+                        are true.
                       type: string
                     status:
-                      description: Whether the condition holds.
+                      description: Says whether the condition holds.
                       type: string
                       enum:
                       - 'True'
                       - 'False'
                       - Unknown
                     reason:
-                      description: The cause, as one word for programs.
+                      description: Gives the cause as one word, for programs to read.
                       type: string
                     message:
-                      description: The cause, for people.
+                      description: Describes the cause for people.
                       type: string
                     lastTransitionTime:
-                      description: When `status` last changed.
+                      description: This is the time at which `status` last changed.
                       type: string
                       format: date-time
                     observedGeneration:
-                      description: The generation of the spec that this condition is about.
+                      description: This is the generation of the spec that the condition describes.
                       type: integer
                   required:
                   - type
@@ -449,55 +454,55 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               targets:
-                description: The schedulers, refreshed at most every 5 seconds.
+                description: Lists the schedulers. The list is refreshed at most every 5 seconds.
                 type: array
                 items:
                   type: object
                   properties:
                     name:
-                      description: The scheduler's name.
+                      description: This is the scheduler's name.
                       type: string
                     live:
-                      description: Whether its Lease is being renewed.
+                      description: Says whether the scheduler's Lease is being renewed.
                       type: boolean
                     load:
-                      description: The pods that it has yet to try, over all policies.
+                      description: Counts the pods that the scheduler has not tried yet, over all policies.
                       type: integer
                   required:
                   - name
                   - live
                   - load
               liveTargets:
-                description: How many targets are live.
+                description: Counts the targets that are live.
                 type: integer
               strandedPods:
-                description: This policy's pods that wait on a scheduler that is not live.
+                description: Counts this policy's pods that wait for a scheduler that is not live.
                 type: integer
               splitGroups:
-                description: This policy's groups whose pods name more than one scheduler.
+                description: Counts this policy's groups whose pods name more than one scheduler.
                 type: integer
               addresses:
-                description: Where to send requests.
+                description: Clients send their requests to these addresses.
                 type: object
                 properties:
                   proxy:
-                    description: The host:port of the HTTP proxy.
+                    description: This is the host:port of the HTTP proxy.
                     type: string
                   picker:
-                    description: The host:port of the endpoint picker.
+                    description: This is the host:port of the endpoint picker.
                     type: string
               routerPorts:
-                description: The ports on which routers listen for this policy.
+                description: The routers listen on these ports for this policy.
                 type: array
                 items:
                   type: object
                   properties:
                     name:
-                      description: 'What the port is for: `proxy`, `picker`, or the number of the Service''s port
-                        that it stands in for.'
+                      description: 'Says what the port is for: `proxy`, `picker`, or the number of the Service port
+                        that it serves.'
                       type: string
                     port:
-                      description: The port on every router.
+                      description: Every router listens on this port.
                       type: integer
                   required:
                   - name
@@ -505,7 +510,7 @@ spec:
                 x-kubernetes-list-map-keys:
                 - name
                 x-kubernetes-list-type: map
-            description: What the operator last saw.
+            description: Reports what the operator last saw.
             default:
               observedGeneration: -1
         required:

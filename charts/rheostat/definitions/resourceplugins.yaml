@@ -52,32 +52,33 @@ spec:
         properties:
           apiVersion:
             type: string
-            description: The API group and version.
+            description: This is the API group and version.
           kind:
             type: string
-            description: The kind of resource.
+            description: This is the kind of the resource.
           metadata:
             type: object
           spec:
             type: object
             properties:
               suspend:
-                description: Stops the policy until this is unset.
+                description: The policy does nothing while this is true.
                 type: boolean
                 default: false
               variables:
-                description: Named CEL expressions, evaluated when first read as `variables.<name>`.
+                description: These are named CEL expressions. Each is evaluated when it is first read as `variables.<name>`.
                 type: array
                 items:
                   type: object
                   properties:
                     name:
-                      description: The name after `variables.`.
+                      description: Other expressions read the variable as `variables.<name>`.
                       type: string
                       maxLength: 63
                       pattern: ^[A-Za-z_][A-Za-z0-9_]*$
                     expression:
-                      description: CEL. It may read the variables listed before it.
+                      description: This CEL expression gives the value. It may read the variables that are listed
+                        before it.
                       x-kubernetes-int-or-string: true
                   required:
                   - name
@@ -87,32 +88,34 @@ spec:
                 - name
                 x-kubernetes-list-type: map
               dryRun:
-                description: Decides and reports, but changes nothing, owns nothing and conflicts with nothing.
+                description: If true, the policy decides and reports, but it changes nothing, owns nothing and conflicts
+                  with nothing.
                 type: boolean
                 default: false
               nodeSelector:
-                description: The nodes to run on. By default, every node that has an agent.
+                description: Selects the nodes on which the plugin runs. By default, it runs on every node that
+                  has an agent.
                 type: object
                 properties:
                   matchLabels:
-                    description: Labels that must all be present with these values.
+                    description: All of these labels must be present with these values.
                     type: object
                     maxProperties: 64
                     additionalProperties:
                       type: string
                       maxLength: 317
                   matchExpressions:
-                    description: Requirements that must all hold.
+                    description: All of these requirements must hold.
                     type: array
                     items:
                       type: object
                       properties:
                         key:
-                          description: The label's name.
+                          description: This is the name of the label.
                           type: string
                           maxLength: 317
                         operator:
-                          description: How the label relates to `values`.
+                          description: Says how the label relates to `values`.
                           type: string
                           enum:
                           - In
@@ -120,7 +123,7 @@ spec:
                           - Exists
                           - DoesNotExist
                         values:
-                          description: The values for In and NotIn.
+                          description: The operators In and NotIn compare the label with these values.
                           type: array
                           items:
                             type: string
@@ -136,15 +139,15 @@ spec:
                     maxItems: 64
                 default: {}
               priority:
-                description: Where only one policy can own a setting, the highest priority wins, and then the first
-                  name.
+                description: If only one policy can own a setting, the highest priority wins. A tie goes to the
+                  first name.
                 type: integer
                 exclusiveMaximum: true
                 minimum: -2147483648
                 maximum: 2147483648
                 default: 0
               interval:
-                description: How often the plugin decides.
+                description: The plugin decides once in each interval.
                 type: string
                 maxLength: 32
                 pattern: "^(0|(([0-9]+(?:\\.[0-9]*)?|\\.[0-9]+)(ns|us|\xB5s|ms|s|m|h))+)$"
@@ -153,8 +156,8 @@ spec:
                   rule: duration(self) >= duration('100ms') && duration(self) <= duration('10m')
                 default: 1s
               initTimeout:
-                description: How long a custom plugin may take to start or to decide, and a model server to answer.
-                  After that it is reported and tried again.
+                description: A custom plugin has this long to start or to decide, and a model server has this long
+                  to answer. After that, the failure is reported and the call is retried.
                 type: string
                 maxLength: 32
                 pattern: "^(0|(([0-9]+(?:\\.[0-9]*)?|\\.[0-9]+)(ns|us|\xB5s|ms|s|m|h))+)$"
@@ -168,55 +171,56 @@ spec:
                 type: object
                 properties:
                   level:
-                    description: 'CEL, per pod: `system`, `dedicated`, `shared` or `reclaimed`. It sees the default
-                      as `pod.level`.'
+                    description: 'This CEL expression gives each pod''s level: `system`, `dedicated`, `shared` or
+                      `reclaimed`. It can read the default level as `pod.level`.'
                     x-kubernetes-int-or-string: true
                   reclaimedCpu:
-                    description: 'CEL, per node: the cores that reclaimed pods may use together. It falls at once
-                      and rises slowly.'
+                    description: This CEL expression gives the cores that a node's reclaimed pods may use together.
+                      The limit falls at once and rises slowly.
                     x-kubernetes-int-or-string: true
                   evictWhen:
-                    description: 'CEL, per node: while it holds, reclaimed pods are evicted one at a time. Terminating
-                      pods count as gone.'
+                    description: While this CEL expression is true for a node, its reclaimed pods are evicted one
+                      at a time. Terminating pods count as gone.
                     x-kubernetes-int-or-string: true
               allocate:
                 description: Sets the cgroups of matching pods.
                 type: object
                 properties:
                   match:
-                    description: 'CEL, per pod: whether the settings apply. By default they apply to all but system
-                      pods.'
+                    description: This CEL expression says whether the settings apply to a pod. By default they apply
+                      to all pods except system pods.
                     x-kubernetes-int-or-string: true
                   cpuLimit:
-                    description: 'CEL, per container: a cap in cores. It is never looser than the container''s own
-                      limit.'
+                    description: This CEL expression gives each container's CPU limit in cores. The container's
+                      own limit is never loosened.
                     x-kubernetes-int-or-string: true
                   memoryHigh:
-                    description: 'CEL, per container: the bytes above which the kernel slows it down and reclaims.
-                      Needs cgroup v2.'
+                    description: This CEL expression gives the bytes above which the kernel throttles a container
+                      and reclaims its memory. It needs cgroup v2.
                     x-kubernetes-int-or-string: true
                   exclusiveCpus:
-                    description: 'CEL, per container: how many CPUs to set aside for it, or 0 for none.'
+                    description: This CEL expression gives the number of CPUs to reserve for each container, or
+                      0 for none.
                     x-kubernetes-int-or-string: true
                   cpuWeight:
-                    description: 'CEL, per pod: its share of a busy CPU, from 1 to 10000. A request of one core
-                      is 39.'
+                    description: This CEL expression gives each pod's share of a busy CPU, from 1 to 10000. A request
+                      of one core equals 39.
                     x-kubernetes-int-or-string: true
                   cpuIdle:
-                    description: 'CEL, per pod: whether it runs only when the other pods of its QoS class have nothing
-                      to do.'
+                    description: If this CEL expression is true for a pod, it runs only when the other pods of its
+                      QoS class are idle.
                     x-kubernetes-int-or-string: true
                 x-kubernetes-validations:
                 - message: give at least one of cpuLimit, memoryHigh, exclusiveCpus, cpuWeight, cpuIdle
                   rule: has(self.cpuLimit) || has(self.memoryHigh) || has(self.exclusiveCpus) || has(self.cpuWeight)
                     || has(self.cpuIdle)
               overcommit:
-                description: Advertises idle capacity as extended resources, and holds the pods that take it to
-                  what they ask.
+                description: Advertises idle capacity as extended resources, and limits the pods that use them to
+                  their requests.
                 type: object
                 properties:
                   window:
-                    description: The lowest value over this long is what is advertised.
+                    description: The plugin advertises the lowest value that it has seen during this window.
                     type: string
                     maxLength: 32
                     pattern: "^(0|(([0-9]+(?:\\.[0-9]*)?|\\.[0-9]+)(ns|us|\xB5s|ms|s|m|h))+)$"
@@ -225,10 +229,10 @@ spec:
                       rule: duration(self) >= duration('0s') && duration(self) <= duration('1h')
                     default: 1m
                   cpu:
-                    description: 'CEL, per node: the cores to advertise as `rheostat.dev/reclaimed-millicpu`.'
+                    description: This CEL expression gives the cores that a node advertises as `rheostat.dev/reclaimed-millicpu`.
                     x-kubernetes-int-or-string: true
                   memory:
-                    description: 'CEL, per node: the bytes to advertise as `rheostat.dev/reclaimed-memory`.'
+                    description: This CEL expression gives the bytes that a node advertises as `rheostat.dev/reclaimed-memory`.
                     x-kubernetes-int-or-string: true
                 x-kubernetes-validations:
                 - message: give cpu, memory or both
@@ -243,10 +247,10 @@ spec:
                     maxLength: 63
                     pattern: ^[A-Za-z_][A-Za-z0-9_]*$
                   of:
-                    description: 'CEL, per node: the number to forecast.'
+                    description: This CEL expression gives the number to forecast on each node.
                     x-kubernetes-int-or-string: true
                   horizon:
-                    description: How far ahead to look. Twice as much history is kept.
+                    description: The forecast looks this far ahead. The plugin keeps twice as much history.
                     type: string
                     maxLength: 32
                     pattern: "^(0|(([0-9]+(?:\\.[0-9]*)?|\\.[0-9]+)(ns|us|\xB5s|ms|s|m|h))+)$"
@@ -255,8 +259,8 @@ spec:
                       rule: duration(self) >= duration('1s') && duration(self) <= duration('24h')
                     default: 1m
                   url:
-                    description: A model server to post the history to. Without one, the built-in linear trend is
-                      used.
+                    description: The plugin posts the history to this model server. Without one, it uses a built-in
+                      linear trend.
                     type: string
                     maxLength: 2048
                     pattern: ^https?://[^\s/]+(/\S*)?$
@@ -268,18 +272,18 @@ spec:
                 type: object
                 properties:
                   metrics:
-                    description: The gauges to publish.
+                    description: The agent publishes these gauges.
                     type: array
                     items:
                       type: object
                       properties:
                         name:
-                          description: The gauge's name on the agent's /metrics page.
+                          description: The gauge has this name on the agent's /metrics page.
                           type: string
                           maxLength: 128
                           pattern: ^[a-zA-Z_][a-zA-Z0-9_]*$
                         per:
-                          description: What each series stands for.
+                          description: Says whether there is one series for each node, each pod or each container.
                           type: string
                           enum:
                           - node
@@ -287,7 +291,8 @@ spec:
                           - container
                           default: node
                         value:
-                          description: 'CEL: a number. While it is unknown the series is absent.'
+                          description: This CEL expression gives the value. While the value is unknown, the series
+                            is absent.
                           x-kubernetes-int-or-string: true
                       required:
                       - name
@@ -304,12 +309,14 @@ spec:
                 type: object
                 properties:
                   name:
-                    description: The plugin's name in the entry-point group `rheostat.plugins` of the agent's image.
+                    description: This is the plugin's name in the entry-point group `rheostat.plugins` of the agent's
+                      image.
                     type: string
                     maxLength: 63
                     pattern: ^[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$
                   config:
-                    description: The plugin's own settings. Each agent checks them against the plugin's JSON Schema.
+                    description: These are the plugin's own settings. Each agent checks them against the plugin's
+                      JSON Schema.
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                 required:
@@ -318,42 +325,43 @@ spec:
             - message: give exactly one of qos, allocate, overcommit, inference, emitter, custom
               rule: '[has(self.qos), has(self.allocate), has(self.overcommit), has(self.inference), has(self.emitter),
                 has(self.custom)].filter(given, given).size() == 1'
-            description: What the policy is to do.
+            description: Describes what the policy should do.
           status:
             type: object
             properties:
               observedGeneration:
-                description: The generation of the spec that this status is about, or -1 until the operator has
-                  seen one.
+                description: This is the generation of the spec that the status describes, or -1 until the operator
+                  has seen one.
                 type: integer
               conditions:
-                description: The policy's health, by the kstatus conventions.
+                description: These report the policy's health, following the kstatus conventions.
                 type: array
                 items:
                   type: object
                   properties:
                     type:
-                      description: Ready is always present. Reconciling and Stalled are present only while true.
+                      description: Ready is always present. Reconciling and Stalled are present only while they
+                        are true.
                       type: string
                     status:
-                      description: Whether the condition holds.
+                      description: Says whether the condition holds.
                       type: string
                       enum:
                       - 'True'
                       - 'False'
                       - Unknown
                     reason:
-                      description: The cause, as one word for programs.
+                      description: Gives the cause as one word, for programs to read.
                       type: string
                     message:
-                      description: The cause, for people.
+                      description: Describes the cause for people.
                       type: string
                     lastTransitionTime:
-                      description: When `status` last changed.
+                      description: This is the time at which `status` last changed.
                       type: string
                       format: date-time
                     observedGeneration:
-                      description: The generation of the spec that this condition is about.
+                      description: This is the generation of the spec that the condition describes.
                       type: integer
                   required:
                   - type
@@ -364,35 +372,35 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               nodes:
-                description: What the agents report about this generation.
+                description: Sums up what the agents report about this generation of the spec.
                 type: object
                 properties:
                   ready:
-                    description: Selected nodes on which the plugin works.
+                    description: Counts the selected nodes on which the plugin works.
                     type: integer
                   failing:
-                    description: Selected nodes on which it does not.
+                    description: Counts the selected nodes on which the plugin fails.
                     type: integer
               failures:
-                description: The first five failing nodes, by name.
+                description: Lists the first five failing nodes, in order of name.
                 type: array
                 items:
                   type: object
                   properties:
                     node:
-                      description: The node's name.
+                      description: This is the node's name.
                       type: string
                     reason:
-                      description: The cause, as one word for programs.
+                      description: Gives the cause as one word, for programs to read.
                       type: string
                     message:
-                      description: The cause, for people.
+                      description: Describes the cause for people.
                       type: string
                   required:
                   - node
                   - reason
                   - message
-            description: What the operator last saw.
+            description: Reports what the operator last saw.
             default:
               observedGeneration: -1
         required:

@@ -1,1 +1,1 @@
-"""The four resources as typed models. The CRDs are generated from them."""
+"""Defines the four resources as typed models. The CRDs are generated from these models."""

@@ -1,4 +1,4 @@
-"""What all four kinds share: the model base class, metadata, and the common parts of spec and status."""
+"""Defines what all four kinds share: the base models, the common fields, and the errors of a resource."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ Json = dict[str, Any]
 
 
 class Key(NamedTuple):
-    """An object's place in the cluster. The namespace of a cluster-scoped object is empty."""
+    """Identifies an object by namespace and name. The namespace of a cluster-scoped object is empty."""
 
     namespace: str
     name: str
@@ -29,7 +29,10 @@ class Key(NamedTuple):
 
 @dataclass(frozen=True)
 class ValidationRule:
-    """A cross-field rule, in the CRD's own CEL. `self` is the model that lists it, with its defaults."""
+    """Describes a CEL rule that the API server checks across several fields.
+
+    In the rule, `self` is the model that lists it in `cel_rules`, with its defaults filled in.
+    """
 
     rule: str
     message: str
@@ -61,7 +64,11 @@ def _shared_set(names: frozenset[str]) -> set[str]:
 
 
 class Model(BaseModel):
-    """A part of a resource. A field's docstring is its description in the CRD; `for_` is spelled `for`."""
+    """Is the base class of every part of a resource.
+
+    A field's docstring becomes its description in the CRD. Field names are camelCase in YAML, and a trailing
+    underscore is dropped, so `for_` is written `for`.
+    """
 
     model_config = ConfigDict(
         alias_generator=lambda name: to_camel(name.removesuffix("_")),
@@ -76,17 +83,19 @@ class Model(BaseModel):
     cel_rules: ClassVar[tuple[ValidationRule, ...]] = ()
 
     def model_post_init(self, _: Any, /) -> None:
-        """Shares the set of the fields that were given. It is most of a model's memory, and never changes."""
+        """Shares the set of given field names between models, because it is most of a model's memory."""
         object.__setattr__(self, "__pydantic_fields_set__", _shared_set(frozenset(self.model_fields_set)))
 
 
 class Observed(Model):
-    """A part that the cluster or another release of Rheostat wrote, so it may hold more than we know."""
+    """Is the base class of data that the cluster or another release wrote. It ignores unknown fields."""
 
     model_config = ConfigDict(extra="ignore")
 
 
 class Metadata(Observed):
+    """Holds the parts of an object's metadata that Rheostat reads."""
+
     name: str = ""
     namespace: str = ""
     uid: str = ""
@@ -96,54 +105,67 @@ class Metadata(Observed):
 
 
 class Variable(Model):
+    """Gives a name to a CEL expression, so that other expressions can reuse it."""
+
     name: Identifier
-    """The name after `variables.`."""
+    """Other expressions read the variable as `variables.<name>`."""
     expression: Expression
-    """CEL. It may read the variables listed before it."""
+    """This CEL expression gives the value. It may read the variables that are listed before it."""
 
 
 class Spec(Model):
+    """Holds the spec fields that every kind has."""
+
     suspend: bool = False
-    """Stops the policy until this is unset."""
+    """The policy does nothing while this is true."""
     variables: Annotated[tuple[Variable, ...], Field(max_length=64), keyed_by("name")] = ()
-    """Named CEL expressions, evaluated when first read as `variables.<name>`."""
+    """These are named CEL expressions. Each is evaluated when it is first read as `variables.<name>`."""
 
 
 class ActingSpec(Spec):
+    """Holds the spec fields of the kinds that change something in the cluster."""
+
     dry_run: bool = False
-    """Decides and reports, but changes nothing, owns nothing and conflicts with nothing."""
+    """If true, the policy decides and reports, but it changes nothing, owns nothing and conflicts with
+    nothing."""
 
 
 class Condition(Observed):
+    """Holds one standard Kubernetes status condition."""
+
     type: str
-    """Ready is always present. Reconciling and Stalled are present only while true."""
+    """Ready is always present. Reconciling and Stalled are present only while they are true."""
     status: Literal["True", "False", "Unknown"]
-    """Whether the condition holds."""
+    """Says whether the condition holds."""
     reason: str
-    """The cause, as one word for programs."""
+    """Gives the cause as one word, for programs to read."""
     message: str = ""
-    """The cause, for people."""
+    """Describes the cause for people."""
     last_transition_time: Annotated[str, Field(json_schema_extra={"format": "date-time"})]
-    """When `status` last changed."""
+    """This is the time at which `status` last changed."""
     observed_generation: int | None = None
-    """The generation of the spec that this condition is about."""
+    """This is the generation of the spec that the condition describes."""
 
 
 class Status(Observed):
+    """Holds the status fields that every kind has."""
+
     live_fields: ClassVar[tuple[str, ...]] = ()
-    """The fields that go out of date as soon as the policy stops running, and are then removed."""
+    """These fields go out of date as soon as the policy stops running, so they are then removed."""
 
     observed_generation: int = -1
-    """The generation of the spec that this status is about, or -1 until the operator has seen one."""
+    """This is the generation of the spec that the status describes, or -1 until the operator has seen one."""
     conditions: Annotated[tuple[Condition, ...], keyed_by("type")] = ()
-    """The policy's health, by the kstatus conventions."""
+    """These report the policy's health, following the kstatus conventions."""
 
 
 class RouterPort(Observed):
+    """Records a port on which every router listens for a policy."""
+
     name: str
-    """What the port is for: `proxy`, `picker`, or the number of the Service's port that it stands in for."""
+    """Says what the port is for: `proxy`, `picker`, or the number of the Service port that it serves."""
     port: int
-    """The port on every router."""
+    """Every router listens on this port."""
 
 
 RouterPorts = Annotated[tuple[RouterPort, ...], keyed_by("name")]
@@ -151,7 +173,7 @@ RouterPorts = Annotated[tuple[RouterPort, ...], keyed_by("name")]
 
 @dataclass(frozen=True)
 class Column:
-    """A column of `kubectl get`. A wide one needs `-o wide`."""
+    """Describes a column of `kubectl get`. A wide column appears only with `-o wide`."""
 
     name: str
     path: str
@@ -161,13 +183,19 @@ class Column:
 
 @dataclass(frozen=True)
 class Names:
+    """Holds the plural name, the short name and the scope of a kind."""
+
     plural: str
     short: str
     namespaced: bool = True
 
 
 class Resource(Observed):
-    """A kind: named as its class, described by its docstring, with `spec` and `status` narrowed."""
+    """Is the base class of the four kinds.
+
+    A subclass narrows the types of `spec` and `status`. Its name is the kind's name, and its docstring is the
+    CRD's description.
+    """
 
     names: ClassVar[Names]
     columns: ClassVar[tuple[Column, ...]] = ()
@@ -183,8 +211,10 @@ class Resource(Observed):
 
 @dataclass(frozen=True)
 class FieldError:
+    """Says what is wrong with one field of a resource."""
+
     path: str
-    """As the API server writes one: `spec.rules[0].replicas`."""
+    """The path is written as the API server writes it, such as `spec.rules[0].replicas`."""
     message: str
 
     def __str__(self) -> str:
@@ -192,6 +222,8 @@ class FieldError:
 
 
 class Invalid(Exception):
+    """Is raised for a resource that is wrong in itself, and lists every field at fault."""
+
     def __init__(self, problems: Iterable[FieldError]) -> None:
         self.problems = tuple(problems)
         super().__init__("\n".join(map(str, self.problems)))
@@ -205,7 +237,7 @@ def field_path(steps: Iterable[str | int]) -> str:
 
 
 def parse(model: type[R], body: Json) -> R:
-    """Reads a resource's metadata and spec. Status is left out, since it can never make a policy invalid."""
+    """Reads a resource's metadata and spec. Status is skipped, because it never makes a policy invalid."""
     try:
         return model.model_validate({key: body[key] for key in ("metadata", "spec") if key in body})
     except ValidationError as error:

@@ -55,18 +55,18 @@ def definition(model: type[Resource]) -> Json:
 
 
 def schema(model: type[Resource]) -> Json:
-    """The structural schema that the API server enforces."""
+    """Returns the structural schema that the API server enforces."""
     source = model.model_json_schema()
     root = _structural(source, source.pop("$defs"))
     spec, status = root["properties"]["spec"], root["properties"]["status"]
     root["description"] = _flowed(inspect.getdoc(model) or "")
     root["properties"] = {
-        "apiVersion": {"type": "string", "description": "The API group and version."},
-        "kind": {"type": "string", "description": "The kind of resource."},
+        "apiVersion": {"type": "string", "description": "This is the API group and version."},
+        "kind": {"type": "string", "description": "This is the kind of the resource."},
         "metadata": {"type": "object"},
-        "spec": spec | {"description": "What the policy is to do."},
+        "spec": spec | {"description": "Describes what the policy should do."},
         "status": _without_defaults(status)
-        | {"description": "What the operator last saw.", "default": {"observedGeneration": -1}},
+        | {"description": "Reports what the operator last saw.", "default": {"observedGeneration": -1}},
     }
     return root
 
@@ -78,6 +78,8 @@ def to_yaml(models: Iterable[type[Resource]]) -> str:
 
 
 class _Dumper(yaml.SafeDumper):
+    """Writes YAML without anchors, so that each field's schema can be read where it stands."""
+
     def ignore_aliases(self, data: Any) -> bool:
         return True
 
@@ -130,7 +132,7 @@ def _settle_default(node: Json) -> None:
 
 
 def _without_defaults(node: Json) -> Json:
-    """A default in status would make what is stored differ from what was written."""
+    """Removes all defaults. A default in status would make the stored status differ from the written one."""
     node = {key: value for key, value in node.items() if key != "default"}
     if "items" in node:
         node["items"] = _without_defaults(node["items"])

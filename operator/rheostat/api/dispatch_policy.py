@@ -1,4 +1,4 @@
-"""DispatchPolicy: which target gets each piece of work."""
+"""Defines the DispatchPolicy kind, which chooses a scheduler for each pod or a pod for each request."""
 
 from typing import Annotated
 
@@ -31,84 +31,106 @@ PROXY, PICKER = "proxy", "picker"
 
 
 class LeaseReference(Model):
+    """Names the Lease that shows whether a scheduler is live."""
+
     namespace: ObjectName = "kube-system"
-    """kube-system, Rheostat's namespace or the policy's own. A policy in Rheostat's may name any."""
+    """This must be kube-system, Rheostat's namespace or the policy's own. A policy in Rheostat's namespace
+    may name any namespace."""
     name: ObjectName | None = None
-    """By default the scheduler's name. On most clusters, default-scheduler's Lease is kube-scheduler."""
+    """Defaults to the scheduler's name. On most clusters, default-scheduler's Lease is kube-scheduler."""
 
 
 class Scheduler(Model):
+    """Describes one scheduler to which pods can be dispatched."""
+
     name: ObjectName
-    """The `schedulerName` that it serves."""
+    """This is the `schedulerName` that the scheduler serves."""
     labels: Annotated[dict[str, Annotated[str, Field(max_length=253)]], Field(max_length=64)] = Field(
         default_factory=dict
     )
-    """What rules read as `target.labels`."""
+    """Rules read these labels as `target.labels`."""
     lease: LeaseReference = LeaseReference()
-    """Its leader election Lease. The scheduler is live while that keeps being renewed."""
+    """Names the scheduler's leader election Lease. The scheduler is live while it renews that Lease."""
 
 
 class Rescue(Model):
+    """Configures when the pods of a dead scheduler are deleted, so that they are dispatched again."""
+
     after: Annotated[Duration, Between("0s", "24h")] = 30.0
-    """How long a scheduler must have been dead, while another was live."""
+    """A scheduler must have been dead for this long, while another one was live."""
 
 
 class PodDispatch(Model):
+    """Configures the dispatch of new pods to schedulers."""
+
     selector: LabelSelector = LabelSelector()
-    """The pods to dispatch, by label. By default all."""
+    """Selects the pods to dispatch by label. By default, all pods are selected."""
     namespace_selector: LabelSelector | None = None
-    """The namespaces to serve instead of the policy's own. Only for a policy in Rheostat's namespace."""
+    """Selects the namespaces to serve instead of the policy's own. Only a policy in Rheostat's namespace may
+    set it."""
     match: Expression | None = None
-    """CEL over `pod` that narrows the selector."""
+    """This CEL expression over `pod` narrows the selector."""
     group: Expression | None = None
-    """CEL over `pod`. Pods of a namespace with the same non-empty string get the same scheduler. By default
-    the pod group of scheduler-plugins, Volcano, Kueue or Gödel."""
+    """This CEL expression over `pod` gives a string. Pods of one namespace with the same non-empty string get
+    the same scheduler. Defaults to the pod group of scheduler-plugins, Volcano, Kueue or Gödel."""
     schedulers: Annotated[tuple[Scheduler, ...], Field(min_length=1, max_length=64), keyed_by("name")]
-    """The targets."""
+    """These schedulers are the policy's targets."""
     rescue: Rescue | None = None
-    """Deletes a dead scheduler's unbound ReplicaSet and StatefulSet pods, so that they are made again."""
+    """Deletes a dead scheduler's unbound ReplicaSet and StatefulSet pods, so that they are recreated."""
 
 
 class QueueSettings(Model):
+    """Limits the queue in which requests wait for a pod."""
+
     limit: Annotated[int, Field(ge=0, le=100_000)] = 1000
-    """How many requests may wait in each router. One more gets 429."""
+    """This many requests may wait in each router. Any further request gets 429."""
     timeout: Annotated[Duration, Between("10ms", "1h")] = 30.0
-    """How long a request may wait before it gets 503."""
+    """A request that has waited for this long gets 503."""
 
 
 class PickerSettings(Model):
+    """Configures the endpoint picker that Envoy calls."""
+
     tls: bool = True
-    """Serves with a self-signed certificate, as gateways expect. False serves plain HTTP/2."""
+    """If true, the picker serves a self-signed certificate, as gateways expect. If false, it serves plain
+    HTTP/2."""
 
 
 class Requests(Model):
+    """Configures the dispatch of HTTP requests to pods."""
+
     selector: LabelSelector
-    """The pods, in the policy's namespace, that requests go to."""
+    """Selects the pods that requests go to, in the policy's namespace."""
     port: IntOrString
-    """The pods' HTTP port, by number or name."""
+    """This is the pods' HTTP port, by number or by name."""
     affinity: Expression | None = None
-    """CEL over `request`, giving a string. Requests with the same non-empty key go to the same pod."""
+    """This CEL expression over `request` gives a string. Requests with the same non-empty string go to the
+    same pod."""
     priority: Expression | None = None
-    """CEL over `request`, giving a number (0 by default). The highest leaves the queue first, and a
-    negative one gets 429 instead of waiting."""
+    """This CEL expression over `request` gives a number, which defaults to 0. The highest priority leaves the
+    queue first, and a request with a negative one gets 429 instead of waiting."""
     queue: QueueSettings = QueueSettings()
-    """Where requests wait while no pod passes the filters."""
+    """Requests wait in this queue while no pod passes the filters."""
     wake: ObjectName | None = None
-    """A ScalingWindow that a waiting request wakes, and that requests in flight keep awake."""
+    """Names a ScalingWindow. A waiting request wakes its target, and requests in flight keep it awake."""
     picker: PickerSettings = PickerSettings()
-    """The endpoint picker, for an InferencePool."""
+    """Configures the endpoint picker, which an InferencePool uses."""
 
 
 class Filter(Model):
+    """Drops the targets for which a CEL expression is false."""
+
     name: EntryName
     """Names the filter in explanations and errors."""
     expression: Expression
-    """CEL that is true for the targets to keep."""
+    """This CEL expression is true for the targets to keep."""
     soft: bool = False
-    """Skips the filter when it would leave no target."""
+    """If true, the filter is skipped when it would leave no target."""
 
 
 class DispatchPolicySpec(ActingSpec):
+    """Holds the spec of a DispatchPolicy."""
+
     cel_rules = (exactly_one("pods", "requests"),)
 
     pods: PodDispatch | None = None
@@ -116,45 +138,51 @@ class DispatchPolicySpec(ActingSpec):
     requests: Requests | None = None
     """Gives each HTTP request a pod, through a Service of the policy's name that leads to the routers."""
     priority: Annotated[int, Field(ge=-(2**31), le=2**31 - 1)] = 0
-    """Of several policies that match a pod, the highest priority wins, and then the first name."""
+    """If several policies match a pod, the highest priority wins. A tie goes to the first name."""
     sources: Annotated[tuple[ObjectName, ...], Field(max_length=16), UNIQUE] = ()
-    """MetricSources in this namespace, which fill `target.metrics` and `target.sets`."""
+    """These MetricSources, in the same namespace, fill `target.metrics` and `target.sets`."""
     filters: Annotated[tuple[Filter, ...], Field(max_length=32), keyed_by("name")] = ()
-    """Applied in order to the live targets."""
+    """These filters are applied to the live targets, in order."""
     score: Expression | None = None
-    """CEL. The target with the highest number wins, and ties are broken at random. By default
-    `-target.load`."""
+    """This CEL expression scores each target. The highest score wins, and ties are broken at random. Defaults
+    to `-target.load`."""
 
 
 class TargetStatus(Observed):
+    """Reports the state of one scheduler."""
+
     name: str
-    """The scheduler's name."""
+    """This is the scheduler's name."""
     live: bool
-    """Whether its Lease is being renewed."""
+    """Says whether the scheduler's Lease is being renewed."""
     load: int
-    """The pods that it has yet to try, over all policies."""
+    """Counts the pods that the scheduler has not tried yet, over all policies."""
 
 
 class RequestAddresses(Observed):
+    """Reports where clients reach a policy that dispatches requests."""
+
     proxy: str | None = None
-    """The host:port of the HTTP proxy."""
+    """This is the host:port of the HTTP proxy."""
     picker: str | None = None
-    """The host:port of the endpoint picker."""
+    """This is the host:port of the endpoint picker."""
 
 
 class DispatchPolicyStatus(Status):
+    """Holds the status of a DispatchPolicy."""
+
     targets: tuple[TargetStatus, ...] | None = None
-    """The schedulers, refreshed at most every 5 seconds."""
+    """Lists the schedulers. The list is refreshed at most every 5 seconds."""
     live_targets: int | None = None
-    """How many targets are live."""
+    """Counts the targets that are live."""
     stranded_pods: int | None = None
-    """This policy's pods that wait on a scheduler that is not live."""
+    """Counts this policy's pods that wait for a scheduler that is not live."""
     split_groups: int | None = None
-    """This policy's groups whose pods name more than one scheduler."""
+    """Counts this policy's groups whose pods name more than one scheduler."""
     addresses: RequestAddresses | None = None
-    """Where to send requests."""
+    """Clients send their requests to these addresses."""
     router_ports: RouterPorts | None = None
-    """The ports on which routers listen for this policy."""
+    """The routers listen on these ports for this policy."""
 
 
 class DispatchPolicy(Resource):

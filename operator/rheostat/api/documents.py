@@ -45,6 +45,8 @@ _NOT_YAML = re.compile(r"\\\\|\\u[dD][89abAB]..\\u[dD][c-fC-F]..|[\x7f-\x9f\u202
 
 
 class Unreadable(Exception):
+    """Is raised for a file that cannot be read, with the line at fault."""
+
     def __init__(self, message: str, line: int = 1) -> None:
         super().__init__(message)
         self.line = line
@@ -143,9 +145,10 @@ def decode(data: bytes, encodings: Sequence[str] = _ENCODINGS) -> str:
 
 
 def _json_as_yaml(text: str) -> str:
-    """JSON is YAML, but for tabs, surrogate pairs and some control characters. Lines stay as they are.
+    """Rewrites JSON text so that a YAML parser accepts it, and returns any other text unchanged.
 
-    Objects may follow each other, as jq prints them.
+    JSON is valid YAML except for tabs, surrogate pairs and some control characters. Several objects may
+    follow each other, as jq prints them. Line numbers do not change.
     """
     parts, done, decoder = list[str](), 0, json.JSONDecoder()
     while opening := _OPENING.match(text, done):
@@ -168,7 +171,7 @@ def _yaml_escape(found: re.Match[str]) -> str:
 
 
 def is_plain_text(text: str) -> bool:
-    """Whether it would still be read as text without quotes."""
+    """Returns whether YAML would still read `text` as a string if it had no quotes."""
     return isinstance(_unquoted(text), str)
 
 

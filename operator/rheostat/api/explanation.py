@@ -1,4 +1,4 @@
-"""Why a policy decided as it did, in a form that prints the same way for every kind."""
+"""Defines the answer to `rheostat explain`, which has the same form for every kind."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -8,7 +8,9 @@ Cell = str | int | float | bool | None
 
 @dataclass(frozen=True)
 class Explanation:
+    """Says why a policy decided as it did."""
+
     summary: Sequence[str]
-    """A few sentences: what was decided, by which rule, and what holds it back."""
+    """These few sentences say what was decided, by which rule, and what holds the decision back."""
     tables: Mapping[str, Sequence[Mapping[str, Cell]]] = field(default_factory=dict)
-    """Rows by title. Column names are camelCase, and None is unknown."""
+    """This maps each table's title to its rows. Column names are camelCase, and None means unknown."""

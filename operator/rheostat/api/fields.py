@@ -1,4 +1,4 @@
-"""Field types. Each gives the CRD its schema and the model its Python value."""
+"""Defines the field types. Each type gives both the schema in the CRD and the Python value in the model."""
 
 from dataclasses import dataclass
 from typing import Annotated, Any
@@ -27,7 +27,7 @@ def keyed_by(field: str) -> Any:
 
 @dataclass(frozen=True)
 class Between:
-    """Bounds a Duration, in the CRD and in the model alike."""
+    """Limits a Duration to a range, which both the CRD and the model enforce."""
 
     minimum: str
     maximum: str
@@ -57,22 +57,22 @@ Duration = Annotated[
     PlainSerializer(format_duration),
     WithJsonSchema({"type": "string", "pattern": DURATION_PATTERN, "maxLength": 32, DURATION_MARK: True}),
 ]
-"""Seconds in Python, and `1m30s` in YAML."""
+"""A duration is a number of seconds in Python, and a string such as `1m30s` in YAML."""
 
 Expression = Annotated[
     str,
     BeforeValidator(lambda value: str(value) if type(value) is int else value),
     WithJsonSchema({"x-kubernetes-int-or-string": True}),
 ]
-"""CEL source. A plain YAML integer is taken as one too. The compiler limits its length."""
+"""An expression is CEL source, or a plain YAML integer. The compiler limits its length."""
 
 IntOrString = Annotated[int | str, WithJsonSchema({"x-kubernetes-int-or-string": True})]
 
 Identifier = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$", max_length=63)]
-"""A name that CEL reads after a dot."""
+"""An identifier is a name that CEL can read after a dot."""
 
 ObjectName = Annotated[str, Field(pattern=r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$", max_length=253)]
-"""The name of a Kubernetes object."""
+"""This is the name of a Kubernetes object."""
 
 EntryName = Annotated[str, Field(pattern=r"^[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$", max_length=63)]
-"""A name for people, such as a rule's."""
+"""This is the name that a user gives to an entry of a list, such as a rule."""

@@ -1,6 +1,6 @@
-"""A pod as CEL sees it: its commonly read fields under their own names, with quantities as doubles.
+"""Presents a pod to CEL: its commonly read fields keep their names, and quantities become doubles.
 
-Every field is present. What the pod leaves out is empty, zero or false, so that rules need no `has()`.
+Every field is present. A field that the pod leaves out is empty, zero or false, so rules need no `has()`.
 """
 
 from collections.abc import Mapping
@@ -62,7 +62,10 @@ POD = cel.Struct("Pod", POD_FIELDS)
 
 
 def pod_view(pod: Json) -> Json:
-    """The value of a `POD`. Raises ValueError for a malformed quantity, which the API server never sends."""
+    """Returns the pod as a value of the type `POD`.
+
+    Raises ValueError for a malformed quantity, which the API server never sends.
+    """
     metadata, spec = pod.get("metadata") or {}, pod.get("spec") or {}
     owners = metadata.get("ownerReferences") or ()
     return {

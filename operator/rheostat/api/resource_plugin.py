@@ -1,4 +1,4 @@
-"""ResourcePlugin: one plugin of the node agent, with its settings."""
+"""Defines the ResourcePlugin kind, which configures one plugin of the node agent."""
 
 from typing import Annotated, Any, Literal
 
@@ -20,20 +20,29 @@ from rheostat.api.selectors import LabelSelector
 
 
 class PluginSettings(Model):
-    """A field of the spec that has such a type is a plugin type, and `node/builtin/<field>.py` runs it."""
+    """Is the base class of each plugin type's settings.
+
+    Every field of the spec whose type is a subclass is a plugin type, and `node/builtin/<field>.py` runs it.
+    """
 
 
 class Qos(PluginSettings):
+    """Configures the plugin that protects other pods from reclaimed pods."""
+
     level: Expression | None = None
-    """CEL, per pod: `system`, `dedicated`, `shared` or `reclaimed`. It sees the default as `pod.level`."""
+    """This CEL expression gives each pod's level: `system`, `dedicated`, `shared` or `reclaimed`. It can read
+    the default level as `pod.level`."""
     reclaimed_cpu: Expression | None = None
-    """CEL, per node: the cores that reclaimed pods may use together. It falls at once and rises slowly."""
+    """This CEL expression gives the cores that a node's reclaimed pods may use together. The limit falls at
+    once and rises slowly."""
     evict_when: Expression | None = None
-    """CEL, per node: while it holds, reclaimed pods are evicted one at a time. Terminating pods count as
-    gone."""
+    """While this CEL expression is true for a node, its reclaimed pods are evicted one at a time. Terminating
+    pods count as gone."""
 
 
 class Allocate(PluginSettings):
+    """Configures the plugin that sets the cgroups of matching pods."""
+
     cel_rules = (
         ValidationRule(
             "has(self.cpuLimit) || has(self.memoryHigh) || has(self.exclusiveCpus) || has(self.cpuWeight)"
@@ -43,79 +52,96 @@ class Allocate(PluginSettings):
     )
 
     match: Expression | None = None
-    """CEL, per pod: whether the settings apply. By default they apply to all but system pods."""
+    """This CEL expression says whether the settings apply to a pod. By default they apply to all pods except
+    system pods."""
     cpu_limit: Expression | None = None
-    """CEL, per container: a cap in cores. It is never looser than the container's own limit."""
+    """This CEL expression gives each container's CPU limit in cores. The container's own limit is never
+    loosened."""
     memory_high: Expression | None = None
-    """CEL, per container: the bytes above which the kernel slows it down and reclaims. Needs cgroup v2."""
+    """This CEL expression gives the bytes above which the kernel throttles a container and reclaims its
+    memory. It needs cgroup v2."""
     exclusive_cpus: Expression | None = None
-    """CEL, per container: how many CPUs to set aside for it, or 0 for none."""
+    """This CEL expression gives the number of CPUs to reserve for each container, or 0 for none."""
     cpu_weight: Expression | None = None
-    """CEL, per pod: its share of a busy CPU, from 1 to 10000. A request of one core is 39."""
+    """This CEL expression gives each pod's share of a busy CPU, from 1 to 10000. A request of one core equals
+    39."""
     cpu_idle: Expression | None = None
-    """CEL, per pod: whether it runs only when the other pods of its QoS class have nothing to do."""
+    """If this CEL expression is true for a pod, it runs only when the other pods of its QoS class are
+    idle."""
 
 
 class Overcommit(PluginSettings):
+    """Configures the plugin that advertises a node's idle capacity."""
+
     cel_rules = (ValidationRule("has(self.cpu) || has(self.memory)", "give cpu, memory or both"),)
 
     window: Annotated[Duration, Between("0s", "1h")] = 60.0
-    """The lowest value over this long is what is advertised."""
+    """The plugin advertises the lowest value that it has seen during this window."""
     cpu: Expression | None = None
-    """CEL, per node: the cores to advertise as `rheostat.dev/reclaimed-millicpu`."""
+    """This CEL expression gives the cores that a node advertises as `rheostat.dev/reclaimed-millicpu`."""
     memory: Expression | None = None
-    """CEL, per node: the bytes to advertise as `rheostat.dev/reclaimed-memory`."""
+    """This CEL expression gives the bytes that a node advertises as `rheostat.dev/reclaimed-memory`."""
 
 
 class Inference(PluginSettings):
+    """Configures the plugin that forecasts a value."""
+
     name: Identifier
     """Other plugins read the result as `forecast.<name>`."""
     of: Expression
-    """CEL, per node: the number to forecast."""
+    """This CEL expression gives the number to forecast on each node."""
     horizon: Annotated[Duration, Between("1s", "24h")] = 60.0
-    """How far ahead to look. Twice as much history is kept."""
+    """The forecast looks this far ahead. The plugin keeps twice as much history."""
     url: Annotated[str, Field(pattern=r"^https?://[^\s/]+(/\S*)?$", max_length=2048)] | None = None
-    """A model server to post the history to. Without one, the built-in linear trend is used."""
+    """The plugin posts the history to this model server. Without one, it uses a built-in linear trend."""
 
 
 class EmittedMetric(Model):
+    """Describes one gauge that the agent publishes."""
+
     name: Annotated[str, Field(pattern=r"^[a-zA-Z_][a-zA-Z0-9_]*$", max_length=128)]
-    """The gauge's name on the agent's /metrics page."""
+    """The gauge has this name on the agent's /metrics page."""
     per: Literal["node", "pod", "container"] = "node"
-    """What each series stands for."""
+    """Says whether there is one series for each node, each pod or each container."""
     value: Expression
-    """CEL: a number. While it is unknown the series is absent."""
+    """This CEL expression gives the value. While the value is unknown, the series is absent."""
 
 
 class Emitter(PluginSettings):
+    """Configures the plugin that publishes values for Prometheus."""
+
     metrics: Annotated[tuple[EmittedMetric, ...], Field(min_length=1, max_length=32), keyed_by("name")]
-    """The gauges to publish."""
+    """The agent publishes these gauges."""
 
 
 class Custom(PluginSettings):
+    """Configures a plugin that a user has installed in the agent's image."""
+
     name: EntryName
-    """The plugin's name in the entry-point group `rheostat.plugins` of the agent's image."""
+    """This is the plugin's name in the entry-point group `rheostat.plugins` of the agent's image."""
     config: dict[str, Any] = Field(default_factory=dict)
-    """The plugin's own settings. Each agent checks them against the plugin's JSON Schema."""
+    """These are the plugin's own settings. Each agent checks them against the plugin's JSON Schema."""
 
 
 class ResourcePluginSpec(ActingSpec):
+    """Holds the spec of a ResourcePlugin."""
+
     node_selector: LabelSelector = LabelSelector()
-    """The nodes to run on. By default, every node that has an agent."""
+    """Selects the nodes on which the plugin runs. By default, it runs on every node that has an agent."""
     priority: Annotated[int, Field(ge=-(2**31), lt=2**31)] = 0
-    """Where only one policy can own a setting, the highest priority wins, and then the first name."""
+    """If only one policy can own a setting, the highest priority wins. A tie goes to the first name."""
     interval: Annotated[Duration, Between("100ms", "10m")] = 1.0
-    """How often the plugin decides."""
+    """The plugin decides once in each interval."""
     init_timeout: Annotated[Duration, Between("100ms", "10m")] = 10.0
-    """How long a custom plugin may take to start or to decide, and a model server to answer. After that
-    it is reported and tried again."""
+    """A custom plugin has this long to start or to decide, and a model server has this long to answer. After
+    that, the failure is reported and the call is retried."""
 
     qos: Qos | None = None
     """Sorts pods into levels, and throttles and evicts the reclaimed ones to protect the others."""
     allocate: Allocate | None = None
     """Sets the cgroups of matching pods."""
     overcommit: Overcommit | None = None
-    """Advertises idle capacity as extended resources, and holds the pods that take it to what they ask."""
+    """Advertises idle capacity as extended resources, and limits the pods that use them to their requests."""
     inference: Inference | None = None
     """Forecasts a value for other plugins to read."""
     emitter: Emitter | None = None
@@ -133,26 +159,32 @@ ResourcePluginSpec.cel_rules = (exactly_one(*PLUGIN_TYPES),)
 
 
 class NodeCounts(Observed):
+    """Counts the selected nodes by whether the plugin works on them."""
+
     ready: int = 0
-    """Selected nodes on which the plugin works."""
+    """Counts the selected nodes on which the plugin works."""
     failing: int = 0
-    """Selected nodes on which it does not."""
+    """Counts the selected nodes on which the plugin fails."""
 
 
 class NodeFailure(Observed):
+    """Reports why the plugin fails on one node."""
+
     node: str
-    """The node's name."""
+    """This is the node's name."""
     reason: str
-    """The cause, as one word for programs."""
+    """Gives the cause as one word, for programs to read."""
     message: str
-    """The cause, for people."""
+    """Describes the cause for people."""
 
 
 class ResourcePluginStatus(Status):
+    """Holds the status of a ResourcePlugin."""
+
     nodes: NodeCounts | None = None
-    """What the agents report about this generation."""
+    """Sums up what the agents report about this generation of the spec."""
     failures: tuple[NodeFailure, ...] | None = None
-    """The first five failing nodes, by name."""
+    """Lists the first five failing nodes, in order of name."""
 
 
 class ResourcePlugin(Resource):

@@ -1,4 +1,4 @@
-"""Compiles the CEL fields of one resource, collecting every problem with its field's path."""
+"""Compiles the CEL fields of one resource, and collects every error with the path of its field."""
 
 import re
 from collections.abc import Mapping
@@ -14,7 +14,7 @@ Result = ResultType  # old name
 NUMBER: ResultType = ("double", "int")
 
 POLICY_LIMIT = 32_768
-"""Characters of CEL in one policy, counting a variable again for each expression that reaches it."""
+"""A policy may have this many characters of CEL. A variable counts again wherever it is read."""
 
 
 class PolicyCompiler:
@@ -73,7 +73,7 @@ class PolicyCompiler:
         self._problems.append(FieldError(path, message))
 
     def _spend(self, path: str, source: str) -> None:
-        """Compiling holds up the event loop, so it ends as soon as the policy is too large."""
+        """Counts `source` against the limit, and raises at once past it: compiling blocks the event loop."""
         reached = source[: POLICY_LIMIT + 1]
         for name, text in reversed(self._variables):
             if len(reached) <= POLICY_LIMIT and re.search(rf"variables\W*{name}\b", reached):

@@ -1,4 +1,4 @@
-"""The ScalingWindow resource."""
+"""Defines the ScalingWindow kind, which scales a workload and puts it to sleep."""
 
 import re
 from typing import Annotated, Literal
@@ -33,11 +33,11 @@ _Path = Annotated[str, Field(pattern=r"^/[!-\"$->@-~]*$", max_length=256)]
 MAX_REPLICAS = 100_000
 MOST_REPLICAS = MAX_REPLICAS  # old name
 CONFLICT = "Conflict"
-"""The reason of a policy that is Stalled because its target has another owner."""
+"""A policy is Stalled with this reason when its target has another owner."""
 
 
 def _fraction(given: object) -> object:
-    """An HPA's tolerance is a quantity, which people write as 0.05, "0.05" or 50m."""
+    """Reads a tolerance. In an HPA it is a quantity, so people write it as 0.05, "0.05" or 50m."""
     if isinstance(given, str) and (match := re.fullmatch(r"([0-9]+\.?[0-9]*|\.[0-9]+)(m?)", given)):
         return float(match[1]) / (1000 if match[2] else 1)
     if type(given) not in (int, float):
@@ -56,17 +56,21 @@ _Stabilization = Annotated[int, Field(ge=0, le=3600)]
 
 
 class TargetReference(Model):
+    """Names the workload that a policy scales."""
+
     api_version: Annotated[
         str, Field(pattern=r"^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[a-z0-9][-a-z0-9]*$", max_length=317)
     ] = "apps/v1"
-    """The target's API group and version."""
+    """This is the target's API group and version."""
     kind: Annotated[str, Field(pattern=r"^[A-Za-z][-A-Za-z0-9]*$", max_length=63)] = "Deployment"
-    """Any namespaced kind that has the /scale subresource."""
+    """This may be any namespaced kind that has the /scale subresource."""
     name: ObjectName
-    """The target's name, in the policy's namespace."""
+    """This is the target's name, in the policy's namespace."""
 
 
 class Schedule(Model):
+    """Describes the times at which a rule applies."""
+
     cel_rules = (
         ValidationRule(
             "has(self.cron) != (has(self.days) || has(self.from) || has(self.to))",
@@ -79,20 +83,22 @@ class Schedule(Model):
     )
 
     days: Annotated[tuple[_ShortText, ...], Field(min_length=1, max_length=7)] | None = None
-    """Days such as Sat, or ranges such as Mon-Fri. Every day if left out."""
+    """Lists days such as Sat, or ranges such as Mon-Fri. Defaults to every day."""
     from_: Annotated[str, Field(pattern=r"^([01]?[0-9]|2[0-3]):[0-5][0-9]$")] | None = None
-    """The first minute inside, such as "08:00"."""
+    """The schedule opens at this time of day, such as "08:00"."""
     to: Annotated[str, Field(pattern=r"^(([01]?[0-9]|2[0-3]):[0-5][0-9]|24:00)$")] | None = None
-    """The first minute outside. A span past midnight belongs to the day on which it starts."""
+    """The schedule closes at this time of day. A span past midnight belongs to the day on which it starts."""
     cron: _ShortText | None = None
-    """When the schedule opens, in five fields: minute, hour, day of month, month, day of week."""
+    """Says when the schedule opens, in five fields: minute, hour, day of month, month and day of week."""
     duration: Annotated[Duration, Between("1s", "8784h")] | None = None
-    """How long it stays open after each time that `cron` names."""
+    """The schedule stays open for this long after each time that `cron` names."""
     time_zone: _ShortText = "UTC"
-    """The IANA zone whose wall clock is meant, such as Europe/Berlin."""
+    """Times are read in this IANA time zone, such as Europe/Berlin."""
 
 
 class ScalingRule(Model):
+    """Asks for a replica count, or caps the count, while its conditions hold."""
+
     cel_rules = (
         ValidationRule("has(self.replicas) || has(self.atMost)", "give replicas, atMost or both"),
         ValidationRule("!has(self.keepFor) || has(self.when)", "keepFor needs when", field="keepFor"),
@@ -101,38 +107,46 @@ class ScalingRule(Model):
     name: EntryName
     """Names the rule in status, Events and explanations."""
     window: Duration | None = None
-    """`metrics.x` is the aggregate over this long. Without a window it is the latest sample."""
+    """The rule reads `metrics.x` as the aggregate over this long. Without a window, it reads the latest
+    sample."""
     aggregate: Annotated[str, Field(pattern=r"^(avg|min|max|p[5-9][0-9])$")] = "avg"
-    """avg, min, max, or a percentile from p50 to p99. Averages and percentiles are weighted by time."""
+    """This is avg, min, max, or a percentile from p50 to p99. Averages and percentiles are weighted by
+    time."""
     schedule: Schedule | None = None
-    """The rule applies only while this is open."""
+    """The rule applies only while this schedule is open."""
     when: Expression | None = None
-    """CEL. The rule applies only while this is true."""
+    """The rule applies only while this CEL expression is true."""
     keep_for: Annotated[Duration, Between("1s", "24h")] | None = None
-    """The rule goes on applying for this long after `when` was last true, and never asks for less
-    meanwhile."""
+    """The rule keeps applying for this long after `when` was last true. During that time, the count that it
+    asks for never falls."""
     replicas: Expression | None = None
-    """CEL. The count that the rule asks for, rounded up. The highest among the rules wins."""
+    """This CEL expression gives the count that the rule asks for, which is rounded up. The highest count
+    among the rules wins."""
     at_most: Expression | None = None
-    """CEL. Caps what all rules ask for, though never below the minimum."""
+    """This CEL expression caps the count that all rules ask for, but never below the minimum."""
 
 
 class Idle(Model):
+    """Configures when the target sleeps at zero replicas."""
+
     cel_rules = (
         ValidationRule("!has(self.when) || !has(self.follows)", "give exactly one of when, follows"),
     )
 
     when: Expression | None = None
-    """CEL on the latest samples. The target sleeps once this has stayed true, and wakes when it is false.
-    With `wake.front` it may be left out: idle then means no connections."""
+    """This CEL expression reads the latest samples. The target sleeps once it has stayed true, and wakes when
+    it is false. With `wake.front` it may be left out, and the target is then idle while it has no
+    connections."""
     for_: Duration = 300.0
-    """How long `when` must be seen true without a break. For a follower: how long it stays up when it was
-    woken alone."""
+    """The target sleeps after `when` has been true for this long without a break. With `follows`, this is how
+    long the target stays up after it was woken alone."""
     follows: ObjectName | None = None
-    """Another ScalingWindow in this namespace to sleep and wake with."""
+    """Names another ScalingWindow in this namespace. The target sleeps and wakes with that one's target."""
 
 
 class Wake(Model):
+    """Configures waking the target when a connection arrives."""
+
     cel_rules = (
         ValidationRule(
             "!has(self.front) || self.front != self.service",
@@ -142,58 +156,72 @@ class Wake(Model):
     )
 
     service: ServiceName
-    """The Service whose connections wake the target. It is never edited."""
+    """Connections to this Service wake the target. Rheostat never edits the Service."""
     front: ServiceName | None = None
-    """The name of a second Service to make, which always leads through the router. Its connections are
-    activity, so `idle.when` may be left out."""
+    """Rheostat creates a second Service of this name, which always leads through the router. Its connections
+    count as activity, so `idle.when` may be left out."""
     ports: Annotated[tuple[IntOrString, ...], Field(max_length=100)] = ()
-    """The Service's ports that wake the target, by number or name. By default, all."""
+    """Lists the Service's ports that wake the target, by number or by name. Defaults to all ports."""
     timeout: Annotated[Duration, Between("100ms", "1h")] = 120.0
-    """How long a connection waits for a Ready pod before it is closed. The wake goes on."""
+    """A connection is closed after it has waited this long for a Ready pod. The target still wakes."""
     ignore_paths: Annotated[tuple[_Path, ...], Field(max_length=32)] = ("/metrics",)
-    """Paths, without a query, whose HTTP GET wakes nothing and is not activity."""
+    """An HTTP GET of one of these paths wakes nothing and does not count as activity. Write each path without
+    a query."""
 
 
 class RateLimit(Model):
+    """Limits how much the count may change within a period, as an HPA's scaling policy does."""
+
     type: Literal["Pods", "Percent"]
-    """Whether `value` is a number of pods, or a percentage of the count at the start of the period."""
+    """Says whether `value` is a number of pods, or a percentage of the count at the start of the period."""
     value: Annotated[int, Field(ge=1, le=2**31 - 1)]
-    """The greatest change within the period."""
+    """The count may change by at most this much within the period."""
     period_seconds: Annotated[int, Field(ge=1, le=1800)]
-    """The length of the period."""
+    """This is the length of the period."""
 
 
 class ScaleUp(Model):
+    """Limits how fast the count rises."""
+
     stabilization_window_seconds: _Stabilization = 0
-    """The count rises only to the lowest recommendation of this many seconds."""
+    """The count rises only to the lowest recommendation within a window of this many seconds."""
     select_policy: Literal["Max", "Min", "Disabled"] = "Max"
-    """Whether the policy that allows the most change counts, or the least, or no change is allowed."""
+    """Max uses the policy that allows the most change, Min uses the one that allows the least, and Disabled
+    allows no change."""
     policies: Annotated[tuple[RateLimit, ...], Field(max_length=16)] = ()
-    """Limits on the rate of change. There is none by default."""
+    """These policies limit the rate of change. By default, there is no limit."""
     tolerance: Fraction | None = None
-    """A rule that reads metrics and is within this fraction of the current count asks for no change."""
+    """A rule that reads metrics asks for no change while it is within this fraction of the current count."""
 
 
 class ScaleDown(ScaleUp):
+    """Limits how fast the count falls."""
+
     stabilization_window_seconds: _Stabilization = 300
-    """The count falls only to the highest recommendation of this many seconds."""
+    """The count falls only to the highest recommendation within a window of this many seconds."""
 
 
 class Behavior(Model):
+    """Limits how fast the count changes, as an HPA's `behavior` does."""
+
     scale_up: ScaleUp = ScaleUp()
-    """By default the count rises at once."""
+    """Limits scaling up. By default, the count rises at once."""
     scale_down: ScaleDown = ScaleDown()
-    """By default the count falls after 300 seconds of stabilization."""
+    """Limits scaling down. By default, the count falls after 300 seconds of stabilization."""
 
 
 class Fallback(Model):
+    """Configures a minimum count that applies while metrics stay unknown."""
+
     after: Duration = 60.0
-    """How long a rule must have been unknown."""
+    """The fallback applies once a rule has been unknown for this long."""
     replicas: Annotated[int, Field(ge=1, le=MAX_REPLICAS)]
-    """The floor from then on. It also wakes a sleeping target."""
+    """The count is at least this while the fallback applies. It also wakes a sleeping target."""
 
 
 class ScalingWindowSpec(ActingSpec):
+    """Holds the spec of a ScalingWindow."""
+
     cel_rules = (
         ValidationRule(
             "!has(self.rules) || size(self.rules) == 0 || has(self.maxReplicas)",
@@ -219,56 +247,66 @@ class ScalingWindowSpec(ActingSpec):
     )
 
     target: TargetReference
-    """What is scaled."""
+    """Names the workload to scale."""
     sources: Annotated[tuple[ObjectName, ...], Field(max_length=16), UNIQUE] = ()
-    """MetricSources in this namespace. Their metric names are merged."""
+    """Names MetricSources in this namespace. Rules can read the metrics of all of them."""
     min_replicas: Annotated[int, Field(ge=0, le=MAX_REPLICAS)] = 1
-    """The count when no rule applies, and the least. With `idle` or `wake`, at least 1 while awake."""
+    """This is the lowest count, and the count when no rule applies. With `idle` or `wake`, a target that is
+    awake has at least 1 replica."""
     max_replicas: Annotated[int, Field(ge=1, le=MAX_REPLICAS)] | None = None
-    """The greatest count. Required where there are rules."""
+    """This is the highest count. It is required if there are rules."""
     rules: Annotated[tuple[ScalingRule, ...], Field(max_length=32), keyed_by("name")] = ()
-    """What the count should be. Their CEL sees `metrics`, `replicas`, `readyReplicas` and `now`."""
+    """These rules set the count. Their CEL can read `metrics`, `replicas`, `readyReplicas` and `now`."""
     idle: Idle | None = None
-    """When to sleep at zero replicas. Without rules, the count is left alone while awake."""
+    """Says when the target sleeps at zero replicas. Without rules, the count is left alone while the target
+    is awake."""
     wake: Wake | None = None
-    """Wakes the target on any TCP connection to its Service, which is held until a pod is Ready."""
+    """Wakes the target on any TCP connection to its Service, and holds the connection until a pod is
+    Ready."""
     behavior: Behavior = Behavior()
-    """How fast the count may change, as in autoscaling/v2."""
+    """Limits how fast the count may change, as in autoscaling/v2."""
     fallback: Fallback | None = None
-    """A floor for when metrics stay unknown."""
+    """Sets a minimum count that applies while metrics stay unknown."""
 
 
 class LastDecision(Observed):
+    """Records the last decision that changed the desired count."""
+
     time: Annotated[str, Field(json_schema_extra={"format": "date-time"})]
-    """When it was made."""
+    """The decision was made at this time."""
     replicas: int
-    """The count that was decided on."""
+    """This is the count that was decided."""
     rule: str
-    """The rule that won, or else the part of the spec that settled the count, such as minReplicas or idle."""
+    """Names the rule that won, or else the part of the spec that set the count, such as minReplicas or
+    idle."""
     reason: str
-    """Why, for people."""
+    """Explains the decision for people."""
     inputs: dict[str, float] = Field(default_factory=dict)
-    """The metrics as that rule saw them, with `replicas` and `readyReplicas`."""
+    """Holds the metrics as that rule saw them, with `replicas` and `readyReplicas`."""
 
 
 class WakeAddresses(Observed):
+    """Reports where a connection wakes the target."""
+
     wake: str | None = None
-    """The host:port at which a connection wakes the target. Of several ports, the first."""
+    """A connection to this host:port wakes the target. If there are several ports, this is the first."""
 
 
 class ScalingWindowStatus(Status):
+    """Holds the status of a ScalingWindow."""
+
     live_fields = ("current_replicas", "desired_replicas")
 
     current_replicas: int | None = None
-    """The count that the target is set to."""
+    """The target is currently set to this count."""
     desired_replicas: int | None = None
-    """The count that the policy wants."""
+    """The policy wants this count."""
     last_decision: LastDecision | None = None
-    """The last decision that changed the desired count."""
+    """Records the last decision that changed the desired count."""
     addresses: WakeAddresses | None = None
-    """Where to connect."""
+    """Clients connect to these addresses."""
     router_ports: RouterPorts | None = None
-    """The ports on which routers listen for this policy."""
+    """The routers listen on these ports for this policy."""
 
 
 class ScalingWindow(Resource):

@@ -1,4 +1,4 @@
-"""Kubernetes' label selector."""
+"""Defines Kubernetes' label selector."""
 
 from collections.abc import Mapping
 from typing import Annotated, Literal
@@ -11,6 +11,8 @@ _Text = Annotated[str, Field(max_length=317)]
 
 
 class Requirement(Model):
+    """Holds one entry of a selector's `matchExpressions`."""
+
     cel_rules = (
         ValidationRule(
             "(self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)",
@@ -20,11 +22,11 @@ class Requirement(Model):
     )
 
     key: _Text
-    """The label's name."""
+    """This is the name of the label."""
     operator: Literal["In", "NotIn", "Exists", "DoesNotExist"]
-    """How the label relates to `values`."""
+    """Says how the label relates to `values`."""
     values: Annotated[tuple[_Text, ...], Field(max_length=256)] = ()
-    """The values for In and NotIn."""
+    """The operators In and NotIn compare the label with these values."""
 
     def matches(self, labels: Mapping[str, str]) -> bool:
         if self.operator in ("In", "NotIn"):
@@ -33,19 +35,21 @@ class Requirement(Model):
 
 
 class LabelSelector(Model):
+    """Selects objects by their labels."""
+
     match_labels: Annotated[dict[str, _Text], Field(max_length=64)] = Field(default_factory=dict)
-    """Labels that must all be present with these values."""
+    """All of these labels must be present with these values."""
     match_expressions: Annotated[tuple[Requirement, ...], Field(max_length=64)] = ()
-    """Requirements that must all hold."""
+    """All of these requirements must hold."""
 
     def matches(self, labels: Mapping[str, str]) -> bool:
-        """An empty selector matches everything."""
+        """Returns whether the labels match. An empty selector matches everything."""
         return self.match_labels.items() <= labels.items() and all(
             requirement.matches(labels) for requirement in self.match_expressions
         )
 
     def __str__(self) -> str:
-        """As kubectl's `--selector` and the API's `labelSelector` spell it."""
+        """Returns the selector in the syntax of kubectl's `--selector` and the API's `labelSelector`."""
         forms = {"In": "{} in ({})", "NotIn": "{} notin ({})", "Exists": "{}", "DoesNotExist": "!{}"}
         return ",".join(
             [f"{key}={value}" for key, value in self.match_labels.items()]

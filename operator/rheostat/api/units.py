@@ -1,4 +1,4 @@
-"""Durations as Go spells them, held as seconds."""
+"""Converts Go durations to seconds, Kubernetes quantities to plain numbers, and RFC 3339 text to times."""
 
 import re
 from datetime import datetime
@@ -28,7 +28,7 @@ def parse_duration(text: str) -> float:
 
 
 def format_duration(seconds: float) -> str:
-    """To the millisecond, leaving out what is zero: `3m10s`, `72h`, `500ms`."""
+    """Formats seconds to the millisecond and leaves out parts that are zero: `3m10s`, `72h`, `500ms`."""
     milliseconds = round(seconds * 1000)
     if 0 < milliseconds < 1000:
         return f"{milliseconds}ms"
@@ -40,6 +40,7 @@ def format_duration(seconds: float) -> str:
 
 @lru_cache(maxsize=1024)
 def parse_quantity(text: str | float) -> float:
+    """Returns a quantity such as `500m` or `1Gi` as a number of cores, bytes or items."""
     found = _QUANTITY.fullmatch(str(text))
     if not found:
         raise ValueError(f"{text!r} is not a quantity; write one like 2, 500m or 1Gi")

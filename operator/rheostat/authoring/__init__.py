@@ -1,1 +1,1 @@
-"""Tools for the people who write policies. All but `explain` work with no cluster."""
+"""Holds the tools for people who write policies. Only `explain` needs a cluster."""

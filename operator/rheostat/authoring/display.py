@@ -1,4 +1,4 @@
-"""Users' text, made safe to print."""
+"""Prepares users' text and CEL values for a terminal or a JSON report."""
 
 import json
 import math
@@ -12,7 +12,7 @@ TRACE_WIDTH = 100
 
 
 def printable(text: str) -> str:
-    """One line, with nothing in it that could drive a terminal."""
+    """Returns `text` as one line, without any character that could control a terminal."""
     return "".join(char if char.isprintable() else " " if char.isspace() else "\ufffd" for char in text)
 
 
@@ -27,7 +27,7 @@ def step_as_json(step: cel.Step) -> dict[str, Any]:
 
 
 def as_json(value: Any) -> Any:
-    """What JSON has no form for becomes a string, as in protobuf's mapping."""
+    """Converts a CEL value to JSON. A value that JSON lacks becomes a string, as in protobuf's mapping."""
     match value:
         case dict():
             plain = {key if isinstance(key, str) else json.dumps(key): as_json(value[key]) for key in value}

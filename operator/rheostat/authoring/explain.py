@@ -1,4 +1,9 @@
-"""The asking side of `rheostat explain`."""
+"""Asks a running Rheostat for `rheostat explain`, and prints the answer.
+
+The command creates a Lease that holds the request. The operator, a router or an agent writes its answer into
+that Lease, so Kubernetes RBAC alone decides who may ask. The command polls, since the user may lack the right
+to watch. Tables are laid out as kubectl's are.
+"""
 
 import asyncio
 import contextlib
@@ -19,21 +24,24 @@ _DEFAULT_NAMESPACE = "rheostat-system"
 
 
 class ExplainFailed(Exception):
-    pass
+    """Is raised when there is no answer to show. Its message says what to check."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class ExplainOptions:
+    """Holds what the user asked on the command line."""
+
     kind: str
     name: str
     namespace: str | None
-    """The policy's. For a cluster-scoped one, Rheostat's own."""
+    """This is the policy's namespace. For a cluster-scoped policy, it is the one that Rheostat runs in."""
     role: str | None
     node: str | None
     timeout: float
 
 
 async def ask(options: ExplainOptions, kubeconfig: str | None, context: str | None) -> Json:
+    """Returns the answer to one request, or raises `ExplainFailed`."""
     try:
         async with Client(await Credentials.load(kubeconfig, context)) as client:
             return await _ask(client, options)
@@ -76,7 +84,7 @@ async def _await_answer(client: Client, path: str, timeout: float) -> Json | Non
     except TimeoutError:
         return None
     finally:
-        with contextlib.suppress(ApiError):  # The operator deletes it otherwise.
+        with contextlib.suppress(ApiError):  # If this fails, the operator deletes the Lease later.
             await client.delete(path)
 
 

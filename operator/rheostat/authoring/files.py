@@ -1,4 +1,4 @@
-"""Finds the objects in files, folders and standard input, each with its place."""
+"""Reads Kubernetes objects from files, folders and standard input, and keeps each one's file and lines."""
 
 import os
 import sys
@@ -16,6 +16,8 @@ STDIN = "-"
 
 @dataclass(frozen=True)
 class Finding:
+    """Reports an error or a warning at one field of a file."""
+
     file: str
     line: int
     field: str
@@ -29,6 +31,8 @@ class Finding:
 
 @dataclass(frozen=True, slots=True)
 class Manifest:
+    """Holds one object as it was read, and creates findings that point to its lines."""
+
     file: str
     document: documents.Document
 
@@ -63,7 +67,7 @@ class BadFiles(Exception):
 
 
 def read_all(paths: Iterable[Path]) -> tuple[list[Manifest], list[Finding]]:
-    """Every map at the top of a document or in a List, and a finding for each file that cannot be read."""
+    """Returns every object in the files, with Lists unpacked, and a finding for each unreadable file."""
     manifests: list[Manifest] = []
     findings = []
     for path in distinct(file for given in paths for file in _manifest_files(given)):
@@ -108,7 +112,7 @@ def _manifest_files(path: Path) -> Iterable[Path]:
 
 
 def below(folder: Path, wanted: Callable[[str], object]) -> Iterator[Path]:
-    """The files with a wanted name, in order, without hidden files and folders."""
+    """Yields the files under `folder` whose names are wanted, in order. It skips hidden files and folders."""
     for parent, folders, files in os.walk(folder):
         folders[:] = sorted(name for name in folders if not name.startswith("."))
         for name in sorted(files):

@@ -1,4 +1,7 @@
-"""What policies say about each other. Only what the files prove is an error, since more may be elsewhere."""
+"""Checks the references between policies, for `rheostat validate`.
+
+Other objects may be applied from elsewhere, so a finding is an error only if the given files prove it.
+"""
 
 import dataclasses
 import re
@@ -21,6 +24,8 @@ _SUGGESTION_LIMIT = 200
 
 
 class ReferenceChecker:
+    """Indexes the given manifests by name, and checks each valid policy against the others."""
+
     def __init__(self, manifests: Sequence[Manifest], loaded: Sequence[LoadedPolicy]) -> None:
         self._loaded = loaded
         self._given: dict[tuple[str, str], dict[str, list[Manifest]]] = {}
@@ -66,7 +71,7 @@ class ReferenceChecker:
                 )
 
     def _find(self, origin: Manifest, kind: str, name: str) -> Manifest | None:
-        """Of several with that name, the one in the same file."""
+        """Returns the manifest of that name. If there are several, it prefers one in the same file."""
         found = self._given.get((kind, origin.key.namespace), {}).get(name, [])
         return next(
             (manifest for manifest in found if manifest.file == origin.file), found[-1] if found else None
@@ -127,7 +132,7 @@ class ReferenceChecker:
             yield manifest.finding(path, message)
 
     def _check_front(self, manifest: Manifest, window: ScalingWindow) -> Iterator[Finding]:
-        """Warns of a window that measures only its connections, which routers stop seeing once it is up."""
+        """Warns if a window measures only its own connections, which bypass routers once it is awake."""
         spec = window.spec
         sources = [self._find_valid(manifest, "MetricSource", name) for name in spec.sources]
         routers = [source and source.policy.spec.router for source in sources]
@@ -137,7 +142,7 @@ class ReferenceChecker:
             yield manifest.finding(("spec", "wake"), message, warning=True)
 
     def _check_queues(self, loaded: LoadedPolicy, window: ScalingWindow) -> Iterator[Finding]:
-        """Warns of a window whose rules read its pods, and not the queue in front of them."""
+        """Warns if a window's rules read its pods but not the router's queue in front of them."""
         manifest = loaded.manifest
         found = [self._find_valid(manifest, "MetricSource", name) for name in window.spec.sources]
         sources: list[MetricSourceSpec] = [source.policy.spec for source in found if source]
@@ -166,7 +171,7 @@ class ReferenceChecker:
 
 
 def _rules_that_cannot_wake(manifest: Manifest, policy: scaling.Policy) -> Iterator[Finding]:
-    """A rule on the clock alone looks as if it would wake a sleeping target, as a schedule does."""
+    """Warns of rules that depend only on the time. Unlike a schedule, they never wake a sleeping target."""
     for index, rule in enumerate(policy.rules if policy.sleeps else ()):
         reads_metrics = any(formula.metrics != () for formula in rule.formulas)
         if rule.when and rule.replicas and rule.calendar is None and not reads_metrics:
@@ -179,7 +184,7 @@ def _place(manifest: Manifest) -> str:
 
 
 def _target_of_hpa(hpa: Manifest) -> tuple[str, Key] | None:
-    """KEDA makes an HPA of each ScaledObject, which may leave the kind out."""
+    """Returns the kind and key of what an HPA or a ScaledObject scales. A ScaledObject may omit the kind."""
     match hpa.body:
         case {"spec": {"scaleTargetRef": {"name": str(name)} as reference}}:
             return str(reference.get("kind", "Deployment")), Key(hpa.key.namespace, name)
@@ -187,7 +192,7 @@ def _target_of_hpa(hpa: Manifest) -> tuple[str, Key] | None:
 
 
 def _programs(part: Any) -> Iterator[cel.Program]:
-    """All the CEL in a compiled policy."""
+    """Yields every CEL program in a compiled policy."""
     if isinstance(part, cel.Program):
         yield part
     elif isinstance(part, tuple):
@@ -199,7 +204,7 @@ def _programs(part: Any) -> Iterator[cel.Program]:
 
 
 def _mentions(value: Any, path: FieldPath, read: Sequence[str]) -> Iterator[FieldPath]:
-    """The fields whose text reads that metric or set."""
+    """Yields the paths of the fields whose text reads the given metric or set."""
     if isinstance(value, dict | list):
         for step, child in value.items() if isinstance(value, dict) else enumerate(value):
             yield from _mentions(child, (*path, step), read)

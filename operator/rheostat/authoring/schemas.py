@@ -1,4 +1,8 @@
-"""Writes the JSON Schemas for editors and kubeconform: `python -m rheostat.authoring.schemas FOLDER`."""
+"""Checks a resource offline as the API server would, and writes the JSON Schemas for editors.
+
+Both use the schema that is generated for the CRD. A CRD leaves `metadata` to the API server, so the rules for
+it are written out here. To write the files, run `python -m rheostat.authoring.schemas FOLDER`.
+"""
 
 import json
 import re
@@ -85,7 +89,7 @@ _METADATA: Json = {
 
 @cache
 def json_schema(model: type[Resource]) -> Json:
-    """The kind's schema as plain JSON Schema, for editors and kubeconform too. It refuses unknown fields."""
+    """Returns the kind's schema as plain JSON Schema that refuses unknown fields."""
     schema = _strict(crd.schema(model))
     schema["properties"]["apiVersion"]["const"] = API_VERSION
     schema["properties"]["kind"]["const"] = model.__name__
@@ -95,7 +99,7 @@ def json_schema(model: type[Resource]) -> Json:
 
 
 def as_stored(model: type[Resource], body: Json) -> Json:
-    """Without nulls and with defaults, as admission gets it. Status is not part of what is applied."""
+    """Returns the object as admission receives it: with defaults, and without nulls or status."""
     stored: Json = _with_defaults(json_schema(model), body)
     stored.pop("status", None)
     return stored
@@ -107,7 +111,7 @@ def schema_violations(model: type[Resource], stored: Json) -> list[Violation]:
 
 
 def rule_violations(model: type[Resource], stored: Json) -> list[Violation]:
-    """Duplicates in keyed lists, and the CRD's own CEL rules, wherever the shape lets them be checked."""
+    """Checks the CRD's CEL rules and looks for duplicates in keyed lists. It skips malformed values."""
     return list(_check_rules(json_schema(model), stored, ()))
 
 
@@ -197,7 +201,7 @@ def _check_rules(node: Json, value: Any, path: FieldPath) -> Iterator[Violation]
         try:
             holds = _program(rule["rule"]).evaluate({"self": value})
         except cel.EvalError:
-            continue  # The value has the wrong shape, which is reported.
+            continue  # The value is malformed, and the schema check reports that.
         if not holds:
             yield (*path, *rule.get("fieldPath", "").split(".")[1:]), rule["message"]
     if isinstance(value, list) and "items" in node:
@@ -211,7 +215,8 @@ def _check_rules(node: Json, value: Any, path: FieldPath) -> Iterator[Violation]
 
 @cache
 def _program(rule: str) -> cel.Program:
-    """Kubernetes spells a field that is named as a CEL keyword `__name__`."""
+    """Compiles a rule of the CRD. Kubernetes escapes a field that is named like a CEL keyword as
+    `__name__`."""
     return cel.compile(_ESCAPED.sub(r".\1", rule), {"self": "dyn"}, result="bool")
 
 

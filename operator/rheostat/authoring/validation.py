@@ -1,4 +1,4 @@
-"""Loads policies as `kubectl apply` would take them: the schema first, then the checks of admission."""
+"""Loads policies as `kubectl apply` would accept them: it checks the schema, and then compiles them."""
 
 import re
 from collections.abc import Iterable
@@ -17,7 +17,7 @@ from rheostat.metrics import policy as metrics
 
 @dataclass(frozen=True)
 class LoadedPolicy:
-    """A valid policy."""
+    """Holds a valid policy in three forms: as it was read, as a typed model, and compiled."""
 
     manifest: Manifest
     resource: Resource
@@ -25,13 +25,13 @@ class LoadedPolicy:
 
 
 def is_ours(manifest: Manifest) -> bool:
-    """One of our kinds with a mistyped group is ours too, rather than silently skipped."""
+    """Returns whether this is a Rheostat object. A mistyped group counts, so that it is not skipped."""
     group = manifest.api_version.partition("/")[0].lower()
     return group == GROUP or (manifest.kind in KINDS and ("." not in group or "rheostat" in group))
 
 
 def load_all(manifests: Iterable[Manifest]) -> tuple[list[LoadedPolicy], list[Finding]]:
-    """The valid policies among `manifests`, and all that is wrong with the others in themselves."""
+    """Returns the valid policies among `manifests`, and findings for the invalid ones."""
     loaded, findings = [], []
     for manifest in filter(is_ours, manifests):
         # kubectl accepts a repeated key, and other projects' charts have them, so only policies are checked.
@@ -44,13 +44,15 @@ def load_all(manifests: Iterable[Manifest]) -> tuple[list[LoadedPolicy], list[Fi
 
 
 class Rejected(Exception):
+    """Is raised for a policy that `kubectl apply` would refuse, and lists every violation."""
+
     def __init__(self, violations: list[schemas.Violation]) -> None:
         self.violations = violations
         self.flaws = violations  # old name
 
 
 def load(body: Json) -> tuple[Resource, Any]:
-    """A resource and its compiled policy, if `kubectl apply` would take it."""
+    """Returns a resource and its compiled policy, or raises `Rejected`."""
     name = str(body.get("kind") or "")
     if name not in KINDS:
         raise Rejected(
@@ -76,7 +78,7 @@ def _compile(kind: Kind[Any, Any], stored: Json) -> tuple[Resource, Any]:
 def _cel_violations(
     kind: Kind[Any, Any], stored: Json, malformed: list[FieldPath]
 ) -> list[schemas.Violation]:
-    """Mistakes in CEL are listed in the same run, if the rest compiles once the malformed fields are gone."""
+    """Removes the malformed fields and compiles the rest, so that one run lists the CEL errors too."""
     for path in malformed:
         _drop(stored, path)
     try:
@@ -104,10 +106,12 @@ def split_path(text: str) -> FieldPath:
 
 
 class NoSuchPolicy(Exception):
-    pass
+    """Is raised when a name matches no usable policy, or more than one."""
 
 
 class PolicySet:
+    """Holds the policies of some files and finds them by name. It raises `BadFiles` if any is invalid."""
+
     def __init__(self, paths: Iterable[Path]) -> None:
         manifests, unreadable = read_all(paths)
         self._all, violations = load_all(manifests)
@@ -118,7 +122,8 @@ class PolicySet:
         return [loaded for loaded in self._all if loaded.manifest.kind.lower() == kind.lower()]
 
     def pick(self, kind: str, name: str | None) -> LoadedPolicy:
-        """`name` may start with a namespace and a slash. None stands for the only one of its kind."""
+        """Returns the policy called NAME or NAMESPACE/NAME. If `name` is None, returns the only one of its
+        kind."""
         every = self.of_kind(kind)
         found = [
             loaded for loaded in every if name in (None, loaded.resource.key.name, str(loaded.resource.key))
@@ -134,7 +139,7 @@ class PolicySet:
         raise NoSuchPolicy(f"there is no {kind} named {name!r}; {hint}")
 
     def sources_of(self, reader: LoadedPolicy) -> dict[str, metrics.Policy]:
-        """Those that it names and that are here. A file that names no namespace may go into any."""
+        """Returns the sources in this set that `reader` names. An object with no namespace matches any."""
         names, namespace = getattr(reader.resource.spec, "sources", ()), reader.resource.key.namespace
         return {
             key.name: source.policy

@@ -1,4 +1,4 @@
-"""A make-believe target that does as its ScalingWindow decides, for `test` and `simulate`."""
+"""Simulates the target of a ScalingWindow, for `rheostat test` and `rheostat simulate`."""
 
 import math
 from collections import deque
@@ -14,7 +14,10 @@ from rheostat.scaling.scaler import Scaler
 
 
 class Workload:
-    """A new pod is Ready after `startup` seconds, and the youngest pods go first."""
+    """Simulates a workload that follows every decision of its policy.
+
+    A new pod becomes Ready after `startup` seconds, and a scale-down removes the youngest pods first.
+    """
 
     def __init__(
         self, policy: Policy, sources: Collection[metrics.Policy], replicas: int, startup: float = 0.0
@@ -22,7 +25,7 @@ class Workload:
         self.policy = policy
         self.replicas = self.ready = replicas
         self.from_pods = frozenset(name for source in sources if source.per_pod for name in source.metrics)
-        """The metrics that nobody can measure while the target has no pods."""
+        """These metrics come from pods, so they are unknown while the target has no pods."""
         self._summed = [
             name
             for source in sources
@@ -34,7 +37,8 @@ class Workload:
         self._scaler = Scaler(policy)
         self.startup = startup
         self._starting: deque[tuple[float, int]] = deque()
-        """When each batch of pods is Ready, and the count of Ready pods then."""
+        """Each entry holds the time at which a batch of pods becomes Ready, and the Ready count after
+        that."""
 
     def decide(
         self,
@@ -46,7 +50,7 @@ class Workload:
         queued: bool = False,
         followed_asleep: bool | None = None,
     ) -> Decision:
-        """Decides and carries it out. A value of None or NaN is unknown."""
+        """Makes one decision and applies it. A value of None or NaN is unknown."""
         while self._starting and self._starting[0][0] <= at:
             self.ready = self._starting.popleft()[1]
         readings = readings_of(values, at)
@@ -66,7 +70,7 @@ class Workload:
         return decision
 
     def _estimate(self, readings: Mapping[str, Reading]) -> None:
-        """The Ready pods are taken to share each sum equally, so each of them is the busiest."""
+        """Estimates each sum for all replicas, assuming that the Ready pods share it equally."""
         for name in self._summed:
             if (reading := readings.get(name)) and reading.value:
                 reading.estimate = Estimate(

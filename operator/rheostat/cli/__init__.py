@@ -1,4 +1,4 @@
-"""The `rheostat` program. Exit codes: 0 good, 1 a finding, 2 wrong usage."""
+"""Builds the `rheostat` program. It exits with 0 on success, 1 on a finding and 2 on wrong usage."""
 
 import importlib
 import pkgutil

@@ -1,4 +1,4 @@
-"""Options that several commands share."""
+"""Defines the options that several commands share."""
 
 from ipaddress import ip_network
 from pathlib import Path
@@ -10,7 +10,7 @@ from rheostat.api.units import parse_duration
 
 
 def duration_option(description: str, default: str, least: str = "0") -> Any:
-    """An option that is written as Go's durations are, and arrives as seconds."""
+    """Returns an option that takes a Go duration such as 1m30s, and gives the command seconds."""
 
     def parse(given: str | float) -> float:
         try:
@@ -56,7 +56,7 @@ WatchedNamespaces = Annotated[
 AllowedAddresses = Annotated[
     list[str] | None,
     typer.Option(
-        "--allow-address", parser=_network, metavar="CIDR", help="Let sources' URLs lead here. Repeatable."
+        "--allow-address", parser=_network, metavar="CIDR", help="Let sources connect here. Repeatable."
     ),
 ]
 DeniedAddresses = Annotated[
@@ -65,7 +65,7 @@ DeniedAddresses = Annotated[
         "--deny-address",
         parser=_network,
         metavar="CIDR",
-        help="Refuse URLs that lead here, as loopback and link-local ones are. Repeatable.",
+        help="Refuse connections here, as for loopback and link-local addresses. Repeatable.",
     ),
 ]
 Paths = Annotated[

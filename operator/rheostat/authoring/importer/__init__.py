@@ -1,4 +1,4 @@
-"""Turns HPAs and KEDA ScaledObjects into policies."""
+"""Converts HPAs and KEDA ScaledObjects into policies, for `rheostat import`."""
 
 import textwrap
 from collections.abc import Iterator, Sequence
@@ -19,7 +19,7 @@ _CONVERTERS = {
 
 
 def convert_all(manifests: Sequence[Manifest]) -> Iterator[Draft]:
-    """One draft for each autoscaler. The other manifests supply selectors and credentials."""
+    """Yields a draft for each autoscaler. The other manifests supply pod selectors and credentials."""
     others = {(manifest.kind, manifest.key): manifest for manifest in manifests}
     for manifest in manifests:
         if convert := _CONVERTERS.get((manifest.api_version.partition("/")[0], manifest.kind)):
@@ -32,8 +32,10 @@ def convert_all(manifests: Sequence[Manifest]) -> Iterator[Draft]:
 
 
 class _Dumper(yaml.SafeDumper):
+    """Writes YAML that kubectl reads back with the same types."""
+
     def represent_str(self, data: str) -> yaml.ScalarNode:
-        """kubectl reads more as numbers and booleans than PyYAML does, `y` and `1e3` among them."""
+        """Quotes text that kubectl, unlike PyYAML, would read as a number or a boolean: `1e3`, `y`."""
         style = None if documents.is_plain_text(data) else '"'
         return self.represent_scalar("tag:yaml.org,2002:str", data, style)
 
@@ -42,6 +44,7 @@ _Dumper.add_representer(str, _Dumper.represent_str)
 
 
 def as_yaml(draft: Draft) -> Iterator[str]:
+    """Yields the draft's policies as YAML, below comments that hold its notes."""
     yield printable(f"# From {draft.origin.kind} {draft.origin.key}.")
     for note in draft.notes:
         text = printable(f"{note.field}: {note.message}")

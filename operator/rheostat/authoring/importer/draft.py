@@ -1,4 +1,8 @@
-"""The policies that one autoscaler becomes, and what its owner must know about them."""
+"""Holds the state of one autoscaler's conversion.
+
+A converter takes fields from a `FieldReader` and adds sources and rules to a `Draft`. At the end, every field
+that was not taken is reported, so nothing is dropped silently.
+"""
 
 import contextlib
 import math
@@ -14,21 +18,25 @@ from rheostat.authoring.validation import Rejected, load
 
 _KEYWORDS = ("in", "true", "false", "null")
 _RESOURCES = ("resources", "cpu", "cpurequest", "memory", "memoryrequest")
-"""The resources source and its metrics, which a later trigger may add."""
+"""These names are reserved for the `resources` source and its metrics, which a later trigger may add."""
 
 
 class Unconvertible(Exception):
+    """Is raised for a field that cannot be converted, with the path of that field."""
+
     def __init__(self, path: FieldPath, message: str) -> None:
         super().__init__(message)
         self.path = path
 
 
 class FieldReader:
+    """Reads one map of another project's object, and tracks which of its fields are still unread."""
+
     def __init__(self, value: Any, path: FieldPath) -> None:
         if not isinstance(value, dict | None):
             raise Unconvertible(path, "must be a map")
         self.path = path
-        # Charts render a setting that was left out as "", and KEDA reads that as left out.
+        # Charts render an unset value as "", and KEDA treats that as unset.
         self._unread = {name: field for name, field in (value or {}).items() if field not in (None, "")}
         self._children: list[FieldReader] = []
 
@@ -43,7 +51,7 @@ class FieldReader:
         return self._unread.pop(name, default)
 
     def text(self, name: str, default: str | None = None) -> str:
-        """Without a default the field is required, as for the other readers."""
+        """Takes a field as text. Here and in the other methods, a field without a default is required."""
         if (value := self.take(name, default)) is None:
             raise self.error("is missing", name)
         if isinstance(value, dict | list):
@@ -81,7 +89,7 @@ class FieldReader:
         return made
 
     def discard(self) -> None:
-        """For a part that was reported as a whole."""
+        """Forgets the unread fields, because this whole map has already been reported."""
         self._unread, self._children = {}, []
 
     def unread(self) -> Iterator[FieldPath]:
@@ -91,15 +99,17 @@ class FieldReader:
 
 
 class Draft:
+    """Collects the policies that one autoscaler becomes, and the notes that its owner must read."""
+
     def __init__(self, origin: Manifest, others: Mapping[tuple[str, Key], Manifest]) -> None:
         self.origin = origin
         self.notes: list[Finding] = []
-        """What was lost is an error, and a change of meaning a warning."""
+        """A setting that was lost is an error, and a change of meaning is a warning."""
         self.policies: list[Json] = []
         self.window: Json = {"dryRun": True}
         self.rules: list[Json] = []
         self.sources: dict[str, Json] = {}
-        """Specs, by the ending of their names."""
+        """This holds the specs of the MetricSources. The key is the suffix of each one's name."""
         self._others = others
         self._root = FieldReader({"spec": origin.body.get("spec")}, ())
         self._names: set[str] = set()
@@ -118,7 +128,7 @@ class Draft:
 
     @contextlib.contextmanager
     def part(self, fields: FieldReader) -> Iterator[None]:
-        """A metric or trigger that cannot be used is reported, and the others are still converted."""
+        """Reports a metric or trigger that cannot be converted, and lets the others continue."""
         try:
             yield
         except Unconvertible as error:
@@ -126,7 +136,7 @@ class Draft:
             fields.discard()
 
     def identifier(self, wanted: str, *, built_in: bool = False) -> str:
-        """A name that is free for a metric and its rule. `built_in` is for the resources source's own."""
+        """Returns an unused name for a metric and its rule. `built_in` allows the reserved names."""
         words = re.findall("[A-Za-z0-9]+", wanted)
         name = "".join(words[:1] + [word.capitalize() for word in words[1:]])[:40]
         if not name[:1].isalpha() or name in _KEYWORDS or (name.lower() in _RESOURCES and not built_in):
@@ -137,6 +147,7 @@ class Draft:
         return name
 
     def finish(self) -> None:
+        """Builds and validates the policies, and reports every field that no converter has read."""
         if not self.rules:
             raise Unconvertible(("spec",), "none of its metrics or triggers is left, so no policy is made")
         name = self.origin.key.name

@@ -1,4 +1,4 @@
-"""HorizontalPodAutoscalers. KEDA scales through one, so its converter builds on this."""
+"""Converts HorizontalPodAutoscalers. KEDA scales through an HPA, so its converter reuses these functions."""
 
 from rheostat.api.base import Json
 from rheostat.authoring.importer.draft import Draft, FieldReader, Unconvertible
@@ -72,13 +72,13 @@ def add_resource(draft: Draft, where: FieldReader, resource: str, target_type: s
 
 
 def add_rule(draft: Draft, name: str, target_type: str, target: float) -> None:
-    """The HPA's two formulas for a metric that is not per pod."""
+    """Adds a rule with the HPA's formula for a metric that is not per pod: `Value` or `AverageValue`."""
     scale = " * readyReplicas" if target_type == "Value" else ""
     draft.rules.append({"name": name, "replicas": f"metrics.{name} / {double(target)}{scale}"})
 
 
 def set_behavior(draft: Draft, holder: FieldReader) -> None:
-    """Spells out the HPA's defaults, which are not Rheostat's."""
+    """Copies `behavior` and writes out the HPA's defaults, because Rheostat's defaults differ."""
     if "behavior" not in holder:
         draft.changed(
             holder.path,
@@ -96,7 +96,7 @@ def set_behavior(draft: Draft, holder: FieldReader) -> None:
 
 
 def double(number: float) -> str:
-    """As a CEL literal."""
+    """Returns the number as a CEL literal of the type double."""
     return f"{number:.1f}" if number == int(number) else repr(float(f"{number:.12g}"))
 
 
@@ -127,7 +127,7 @@ def _add_metric(draft: Draft, metric: FieldReader) -> None:
 
 
 def _selector(draft: Draft) -> Json:
-    """An HPA takes its pods from the target, and a MetricSource must be told."""
+    """Returns the target's pod selector, or a guess. A MetricSource needs one, and an HPA has none."""
     target = draft.window["target"]
     workload = draft.other(target["kind"], target["name"])
     match workload.body if workload else None:

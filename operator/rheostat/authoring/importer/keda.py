@@ -1,4 +1,4 @@
-"""KEDA's ScaledObjects."""
+"""Converts KEDA's ScaledObjects, with their triggers and the credentials in their TriggerAuthentications."""
 
 import itertools
 import json
@@ -17,18 +17,18 @@ _HPA_PERIOD = 15
 _PAUSE = "autoscaling.keda.sh/paused"
 
 Inactive = str | None
-"""CEL that holds while a trigger is not active, or None for one that cannot bring a target from zero."""
+"""This CEL is true while a trigger is inactive. It is None if the trigger cannot wake a target from zero."""
 
 _DAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
 _ORIGIN = datetime(2024, 1, 1)
 _OPENINGS = 1500
-"""Enough to see every kind of month and a leap year, for what opens daily."""
+"""For a daily schedule, this many openings cover every length of month and a leap year."""
 
 
 def convert(draft: Draft) -> None:
     spec = draft.spec()
     reference, advanced = spec.child("scaleTargetRef"), spec.child("advanced")
-    reference.take("envSourceContainerName")  # Each setting that would use it is reported itself.
+    reference.take("envSourceContainerName")  # The settings that use it are reported separately.
     hpa.set_target(draft, reference)
     if "scalingModifiers" in advanced:
         raise advanced.error(
@@ -40,7 +40,7 @@ def convert(draft: Draft) -> None:
     for trigger in spec.children("triggers"):
         with draft.part(trigger):
             inactive.append(_add_trigger(draft, trigger))
-        draft.lose_unread(trigger)  # Now, since it decides whether zero is safe.
+        draft.lose_unread(trigger)  # This must come first, because a lost field makes zero unsafe.
     interval = _set_interval(draft, spec)
     _set_idle(draft, spec, least, inactive)
     _set_fallback(draft, spec, interval)
@@ -61,7 +61,7 @@ def _add_trigger(draft: Draft, trigger: FieldReader) -> Inactive:
         raise trigger.error(
             f"there is no {kind} provider; the triggers that convert are {', '.join(_TRIGGERS)}"
         )
-    trigger.take("useCachedMetrics")  # A source is always asked once an interval.
+    trigger.take("useCachedMetrics")  # A source always fetches only once in each interval.
     return _TRIGGERS[kind](draft, trigger, trigger.child("metadata"))
 
 
@@ -130,7 +130,7 @@ def _measured(draft: Draft, trigger: FieldReader, source: Json, target: float, a
 
 
 def _value_at(settings: FieldReader) -> str:
-    """A GJSON path of keys and indexes, with `#` for a length at its end, as CEL."""
+    """Converts a GJSON path of keys and indexes to CEL. A final `#` means the length of a list."""
     location = settings.text("valueLocation")
     steps = re.findall(r"(?:\\.|[^.\\])+", location)
     counted = steps[-1:] == ["#"]
@@ -148,7 +148,10 @@ def _value_at(settings: FieldReader) -> str:
 
 
 def _set_interval(draft: Draft, spec: FieldReader) -> int:
-    """KEDA polls at pollingInterval to wake and sleep, and its HPA asks every 15s for the rest."""
+    """Gives the sources the shorter of KEDA's two intervals, and returns it.
+
+    KEDA polls at `pollingInterval` to wake and to sleep, and its HPA reads the metrics every 15 seconds.
+    """
     polling = spec.whole("pollingInterval", 30)
     interval = min(polling, _HPA_PERIOD) or 1
     for source in draft.sources.values():
@@ -212,6 +215,7 @@ def _note_pauses(draft: Draft) -> None:
 
 
 def _schedule(draft: Draft, settings: FieldReader) -> Json:
+    """Converts a pair of cron expressions, one that opens and one that closes, to a schedule."""
     start, end, zone = settings.text("start"), settings.text("end"), settings.text("timezone")
     if len(start.split()) != 5 or len(end.split()) != 5:
         raise settings.error("start and end must be cron expressions of five fields")
@@ -237,7 +241,7 @@ def _schedule(draft: Draft, settings: FieldReader) -> Json:
 
 
 def _credentials(draft: Draft, trigger: FieldReader, settings: FieldReader, modes_field: str) -> Json:
-    """`{"auth": ...}`, or nothing."""
+    """Returns `{"auth": ...}` for a provider's settings, or an empty dict if the trigger needs none."""
     modes = {mode.strip().lower() for mode in settings.text(modes_field, "").split(",")} - {""}
     pairs = (
         header.partition("=") for header in settings.text("customHeaders", "").split(",") if header.strip()
@@ -261,7 +265,7 @@ def _credentials(draft: Draft, trigger: FieldReader, settings: FieldReader, mode
 
 
 def _secrets(draft: Draft, reference: FieldReader) -> dict[str, Json]:
-    """By parameter."""
+    """Returns the Secret keys that a TriggerAuthentication refers to, by the name of their parameter."""
     kind, name = reference.text("kind", "TriggerAuthentication"), reference.text("name")
     if kind != "TriggerAuthentication":
         raise reference.error(

@@ -1,1 +1,1 @@
-"""Replays recorded metrics through a ScalingWindow: read a `Trace`, `replay` it, and report the outcome."""
+"""Replays recorded metrics through a ScalingWindow. Start reading at `Simulation` in replay.py."""

@@ -1,4 +1,8 @@
-"""Reads columns of numbers, with either decimal mark, and as Grafana formats them."""
+"""Reads columns of numbers and of times, as programs, spreadsheets and Grafana write them.
+
+The decimal mark and the order of day and month are inferred from the whole file. If the file leaves one of
+them ambiguous, the error names the option that settles it.
+"""
 
 import contextlib
 import functools
@@ -35,7 +39,7 @@ _NUMBER_FORMS = {
     ".": re.compile(r"[-+]?([0-9]*|[1-9][0-9]{0,2}(,[0-9]{2,3})*,[0-9]{3})(\.[0-9]*)?([eE].*)?"),
     ",": re.compile(r"[-+]?([0-9]*|[1-9][0-9]{0,2}(\.[0-9]{3})+)(,[0-9]*)?([eE].*)?"),
 }
-"""By decimal mark."""
+"""This maps each decimal mark to the pattern of the numbers that use it."""
 _TYPOGRAPHY = str.maketrans("\u2212\u00a0\u202f\u2009\u2019", "-   '") | {
     full_width: full_width - 0xFEE0 for full_width in range(0xFF0B, 0xFF1A)
 }
@@ -51,12 +55,12 @@ _YEAR_LAST = re.compile(r"([0-9]{1,2})([-/.]) ?([0-9]{1,2})[-/.] ?([0-9]{4}|[0-9
 _WEEKDAY = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*", re.IGNORECASE)
 _DATE_FORMS = ("%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d %b %y", "%Y %b %d")
 _SERIAL_DAYS = (36_526, 73_051)
-"""The years 2000 to 2099, as a spreadsheet counts days."""
+"""These are the years 2000 to 2099 as a spreadsheet's day numbers."""
 _SERIAL_ZERO = datetime(1899, 12, 30)
 
 
 def decimal_mark(cells: Iterable[str], separator: str) -> str | None:
-    """The mark of the first number that can be read in one way only. None if that leaves it open."""
+    """Returns the decimal mark of the first unambiguous number, or None if the file does not settle it."""
     with_comma = False
     for cell in cells:
         if ("," in cell or "." in cell) and (parts := _split(cell)):
@@ -68,7 +72,7 @@ def decimal_mark(cells: Iterable[str], separator: str) -> str | None:
 
 
 def read_numbers(cells: Sequence[str], mark: str | None, notes: list[str]) -> "array[float]":
-    """NaN is unknown."""
+    """Returns the numbers of one column, with NaN for each unknown value."""
     numbers, percent = array("d"), False
     for index, cell in enumerate(cells):
         if len(cell) <= _CELL_LENGTH_LIMIT and _PLAIN.fullmatch(cell) and (mark == "." or "." not in cell):
@@ -82,7 +86,7 @@ def read_numbers(cells: Sequence[str], mark: str | None, notes: list[str]) -> "a
 
 
 def _split(cell: str) -> tuple[str, str] | None:
-    """The digits, and the unit after them."""
+    """Splits a cell into its digits and the unit that follows them."""
     found = _FORMATTED.fullmatch(cell.translate(_TYPOGRAPHY)) if len(cell) <= _CELL_LENGTH_LIMIT else None
     return (found[1].replace(" ", "").replace("'", ""), found[2]) if found else None
 
@@ -121,7 +125,7 @@ def looks_like_time(cell: str) -> bool:
 def read_times(
     cells: Sequence[str], zone: tzinfo | None, day_first: bool | None, notes: list[str]
 ) -> "array[float]":
-    """Seconds since the epoch. `zone` is for times that name none."""
+    """Returns the times of one column in seconds since the epoch. `zone` applies to times without one."""
     if _NUMBER.fullmatch(cells[0]):
         return _from_numbers(cells, zone or UTC, notes)
     if day_first is None:
@@ -143,7 +147,7 @@ def read_times(
 
 
 class _WallClock:
-    """When clocks go back, an hour comes twice. The order of the rows says which one is meant."""
+    """Converts local times to seconds. When clocks go back an hour repeats, and row order tells which."""
 
     def __init__(self, zone: tzinfo) -> None:
         self.seen = False

@@ -1,4 +1,4 @@
-"""Reads a trace or a request log from CSV."""
+"""Reads a trace or a request log from a CSV file."""
 
 import contextlib
 import csv
@@ -27,19 +27,19 @@ SIZE_LIMIT = 256 * 2**20
 _ENCODINGS = ("utf_8", "utf_16", "cp1252", "latin_1")
 """Latin-1 accepts any bytes, so a title or a note in another code page does not make a file unreadable."""
 _HEAD = 50
-"""The rows among which the header must be."""
+"""The header must be among this many rows at the top of the file."""
 _END = "\ud800"
-"""Follows the last line, where an open quote swallows it. No decoded text holds it."""
+"""This marker follows the last line, so that an unclosed quote can be detected. Decoded text never has it."""
 _TIME_NAMES = ("time", "timestamp", "datetime", "timeutc", "ts", "date")
 
 
 @dataclass(frozen=True)
 class CsvOptions:
-    """What the user says of a file. What is None is worked out from it."""
+    """Holds what the user says about a CSV file. An option that is None is inferred from the file."""
 
     time_column: str | None = None
     columns: Mapping[str, str] = field(default_factory=dict)
-    """The column of each metric that has another name in the file."""
+    """This maps a metric to its column, if the column has another name."""
     zone: tzinfo | None = None
     day_first: bool | None = None
     decimal_mark: str | None = None
@@ -53,7 +53,7 @@ def read_trace(
     others: bool = False,
     row_limit: int = ROW_LIMIT,
 ) -> Trace:
-    """Only the columns of `metrics` are read, unless `others` asks for all."""
+    """Reads the columns of `metrics` as a trace. If `others` is true, it reads all other columns too."""
     table, notes = CsvTable(data, options.time_column, row_limit), list[str]()
     places = {name: _column_index(table, name, options.columns.get(name, name)) for name in metrics}
     if others:
@@ -76,6 +76,7 @@ def read_trace(
 
 
 def read_arrivals(data: bytes, step: float, options: CsvOptions) -> Trace:
+    """Reads a log that has one row for each request, and returns the request rate in each `step`."""
     lines, cells, _ = CsvTable(data, options.time_column).read([])
     notes: list[str] = []
     with _located(lines, "time"):
@@ -109,7 +110,7 @@ def _column_index(table: "CsvTable", metric: str, column: str) -> int:
 def _in_order(
     times: Sequence[float], columns: Collection[Sequence[float]], lines: Sequence[int]
 ) -> list[int]:
-    """The rows by time. Of rows that say the same, as where two exports overlap, one is kept."""
+    """Returns the row indexes in order of time. It drops identical rows, as from overlapping exports."""
     order: list[int] = []
     for row in sorted(range(len(times)), key=times.__getitem__):
         if not order or times[row] != times[order[-1]]:
@@ -128,11 +129,13 @@ def _picked(values: Sequence[float], order: Sequence[int]) -> Sequence[float]:
 
 
 def _normalized(name: str) -> str:
-    """A column's name without what people vary: letter case, spaces and punctuation."""
+    """Returns a column's name without differences in letter case, spaces and punctuation."""
     return re.sub(r"[\W_]+", "", name.casefold().removeprefix("metrics."))
 
 
 class CsvTable:
+    """Finds the separator and the header of a CSV file, below any title, and reads its rows."""
+
     def __init__(self, data: bytes, time_column: str | None, row_limit: int = ROW_LIMIT) -> None:
         if len(data) > SIZE_LIMIT:
             raise BadTrace(f"the file is larger than {SIZE_LIMIT >> 20} MiB; cut it, or drop unused columns")
@@ -152,10 +155,10 @@ class CsvTable:
         self.time_columns = self._time_columns(self.header)
 
     def read(self, columns: Sequence[int]) -> tuple["array[int]", list[str], list[list[str]]]:
-        """Each row's line and time, and the cells of each of `columns`."""
+        """Returns each row's line number, each row's time, and the cells of each of `columns`."""
         lines, times, cells = array("L"), [], [list[str]() for _ in columns]
         width, most = len(self.header), min(self._row_limit, CELL_LIMIT // (len(columns) + 1))
-        if self._data.count(b"\n") + self._data.count(b"\r") > most:  # Refuses before anything is kept.
+        if self._data.count(b"\n") + self._data.count(b"\r") > most:  # Count the rows before storing any.
             for line, _ in islice(self._body(), most, None):
                 raise BadTrace(f"the trace has more than {most:,} rows; cut it, or keep fewer samples", line)
         for line, row in self._body():
@@ -173,19 +176,22 @@ class CsvTable:
         return lines, times, cells
 
     def _body(self) -> Iterator[tuple[int, list[str]]]:
-        """The rows below the header, without comments and repeats of the header."""
+        """Yields the rows below the header, without comments and repeated headers."""
         for line, row in self._rows(self.separator):
             if line > self.line and row != self.header and not self._is_comment(row):
                 yield line, row
 
     def _is_comment(self, row: Sequence[str]) -> bool:
-        """A spreadsheet's #N/A may start a row too."""
+        """Returns whether a row is a comment. A row with a time is data, even if it starts with #N/A."""
         return row[0].startswith(("#", "```")) and not _has_time(row, self.time_columns)
 
     def _find_header(self, separator: str) -> tuple[bool, int, str, int, list[str]] | None:
-        """A title may have a cell "Date" too, so a row that has a time below that name is preferred."""
+        """Returns the best header for this separator, after the two values that rank it.
+
+        A title may have a cell "Date" too, so a row with a time directly below it ranks first.
+        """
         head: list[tuple[int, list[str]]] = []
-        with contextlib.suppress(BadTrace):  # With the right separator, reading the rows says so again.
+        with contextlib.suppress(BadTrace):  # If this separator is right, `read` raises the error again.
             head.extend(islice(self._rows(separator), _HEAD))
         found = []
         for (line, row), (_, below) in zip(head, [*head[1:], (0, [])], strict=False):
@@ -221,7 +227,7 @@ def _has_time(row: Sequence[str], columns: Sequence[int]) -> bool:
 
 
 def _time(row: Sequence[str], columns: Sequence[int]) -> str:
-    """A day and a time of day may have a column each."""
+    """Returns the text of a row's time. The date and the time of day may be in separate columns."""
     last = row[columns[-1]]
     if len(columns) == 1 or not re.match(r"[0-9]{1,2}:", last):
         return last

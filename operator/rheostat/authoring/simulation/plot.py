@@ -1,4 +1,4 @@
-"""Draws demand, replicas and unknown spans. It needs matplotlib, which is an extra."""
+"""Plots the metrics, the replicas and the unknown spans of a replay. It needs the optional matplotlib."""
 
 import math
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ from rheostat.authoring.simulation.trace import Trace, peaks
 
 _POINTS = 4_000
 _LARGEST = 1e300
-"""Past this, trace out an axis overflows."""
+"""Values are capped at this, because matplotlib overflows when it computes an axis for larger ones."""
 _COLOURS = ("#0072b2", "#d55e00")
 _STYLE: Any = {
     "text.parse_math": False,
@@ -65,7 +65,7 @@ def _draw_replicas(panel: Any, trace: Trace, results: Sequence[ReplayResult]) ->
 
 
 def _points(trace: Trace, values: Sequence[float]) -> tuple[list[datetime], list[float]]:
-    """A long trace is drawn by its peaks, so that no burst is lost."""
+    """Returns the points to draw. A long trace is reduced to its peaks, so that no burst is lost."""
     times = trace.times
     if len(times) > _POINTS:
         values = peaks(trace, values, _POINTS)

@@ -1,4 +1,4 @@
-"""Reads a trace from Prometheus' range queries."""
+"""Reads a trace from Prometheus with range queries."""
 
 import json
 import math
@@ -15,13 +15,15 @@ from rheostat.metrics.policy import Policy
 from rheostat.metrics.series import Series
 
 _POINTS = 5_000
-"""In one request. Prometheus refuses more than 11,000."""
+"""One request asks for at most this many steps. Prometheus refuses more than 11,000."""
 _ANSWER_LIMIT = 64 * 2**20
 _TIMEOUT = 130
-"""Prometheus gives up on a query after two minutes, and its message is the better one."""
+"""This exceeds Prometheus' own timeout of two minutes, so that the user sees Prometheus' message."""
 
 
 class PrometheusClient:
+    """Sends range queries to one Prometheus server."""
+
     def __init__(self, url: str, headers: Mapping[str, str]) -> None:
         try:
             parts = urllib3.util.parse_url(url)
@@ -39,7 +41,7 @@ class PrometheusClient:
         self._headers |= headers
 
     def ask(self, name: str, query: str, times: Sequence[float], step: float) -> list[Series]:
-        """The series at each of the times."""
+        """Returns the query's series at each of `times`. `name` is the metric to name in errors."""
         span = {"start": f"{times[0]:.3f}", "end": f"{times[-1]:.3f}", "step": f"{step:.3f}"}
         status, body = self._get({"query": query, **span})
         found: list[Series] = [{} for _ in times]
@@ -97,7 +99,7 @@ def fetch(
     times: Sequence[float],
     step: float,
 ) -> Trace:
-    """A metric comes from its entry in `queries`, or else as a `prometheus` source would have measured it."""
+    """Returns a trace of `metrics`. Each comes from its entry in `queries`, or else from its source."""
     left = set(metrics) - queries.keys()
     needed = [
         source for source in sources if source.provider == "prometheus" and left & source.metrics.keys()

@@ -1,4 +1,4 @@
-"""Decides at each row of a trace, and adds up what follows."""
+"""Loads the policies and the trace, makes a decision at each row, and adds up the results."""
 
 import math
 from array import array
@@ -20,6 +20,8 @@ from rheostat.scaling.policy import Policy
 
 @dataclass(frozen=True)
 class ReplayedPolicy:
+    """Holds a ScalingWindow to replay, with its sources and its name in the report."""
+
     name: str
     file: Path
     policy: Policy
@@ -27,6 +29,8 @@ class ReplayedPolicy:
 
 
 class Change(NamedTuple):
+    """Records one change of the replica count."""
+
     time: float
     before: int
     replicas: int
@@ -34,6 +38,8 @@ class Change(NamedTuple):
 
 
 class UnknownSpan(NamedTuple):
+    """Records a period in which a rule was unknown or failed."""
+
     start: float
     end: float
     why: str
@@ -41,15 +47,17 @@ class UnknownSpan(NamedTuple):
 
 @dataclass
 class ReplayResult:
+    """Holds what one policy did during a replay."""
+
     name: str
     counts: Sequence[float] = ()
-    """The count after each row."""
+    """This holds the replica count after each row."""
     changes: list[Change] = field(default_factory=list)
     unknown: list[UnknownSpan] = field(default_factory=list)
-    """When a rule was unknown or failed."""
+    """These are the periods in which a rule was unknown or failed."""
     replica_seconds: float = 0.0
     unready_seconds: float = 0.0
-    """How long the target had replicas, and none of them Ready."""
+    """This is the time during which the target had replicas but none was Ready."""
     peak: int = 0
 
     @property
@@ -128,7 +136,7 @@ class Simulation:
 
 
 def replay(name: str, workload: Workload, trace: Trace) -> ReplayResult:
-    """A count holds from its row to the next, so the last row's costs nothing."""
+    """Makes a decision at each row. A count holds until the next row, so the last count costs nothing."""
     counts, wake = array("d"), workload.policy.spec.wake
     result = ReplayResult(name, counts, peak=workload.replicas)
     start = last = trace.times[0]
@@ -160,7 +168,7 @@ def replay(name: str, workload: Workload, trace: Trace) -> ReplayResult:
 
 
 def _load(file: Path, name: str | None, option: str) -> ReplayedPolicy:
-    """`option` is the one that gives `name`."""
+    """Loads one ScalingWindow from a file. An error tells the user to choose a name with `option`."""
     policies = PolicySet([file])
     try:
         found = policies.pick("ScalingWindow", name)

@@ -1,4 +1,4 @@
-"""The outcomes of a replay, side by side, as text and as JSON."""
+"""Formats the results of a replay side by side, as text or as JSON."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -10,7 +10,7 @@ from rheostat.authoring.simulation.trace import Trace, peaks, rfc3339
 
 CAVEAT = "A replay does not model the effect of replicas on the metrics: a queue stays as long as it was."
 MAX_CHARTS = 4
-"""Of metrics."""
+"""A report draws at most this many metrics."""
 
 _BLOCKS = " ▁▂▃▄▅▆▇█"
 _HEIGHT = 4
@@ -77,7 +77,7 @@ def as_text(trace: Trace, results: Sequence[ReplayResult], notes: Sequence[str],
 
 
 def _chart(title: str, values: Sequence[float], top: float = 0.0) -> Iterator[str]:
-    """Bars from zero. Anything above zero shows, and a question mark is unknown."""
+    """Yields a bar chart that starts at zero. Every positive value is visible, and `?` marks unknown."""
     top = max([top, *(value for value in values if value > 0)])
     eighths = [math.ceil(value / top * _HEIGHT * 8) if value > 0 else 0 for value in values]
     yield from ("", title)

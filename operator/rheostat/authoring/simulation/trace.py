@@ -1,4 +1,4 @@
-"""Metrics over time, wherever they were recorded."""
+"""Defines a trace, which holds metrics over time, independently of where they were recorded."""
 
 import math
 from array import array
@@ -7,22 +7,24 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 ROW_LIMIT = 3_000_000
-"""A month of samples, one a second."""
+"""This allows a month of samples at one a second."""
 CELL_LIMIT = 15_000_000
 LAST_TIME = datetime(2200, 1, 1, tzinfo=UTC).timestamp()
 REQUESTS = "requests"
 ARRIVALS = "arrivals"
-"""What a `router` source calls the request rate. A log of requests gives it under both names."""
+"""A `router` source uses this name for the request rate. A request log provides both names."""
 
 
 class BadTrace(Exception):
+    """Is raised when a trace cannot be read. `line` is 0 if no single line is at fault."""
+
     def __init__(self, message: str, line: int = 0) -> None:
         super().__init__(message)
         self.line = line
 
 
 class BadCell(Exception):
-    """Raised for a cell of a column, by its index."""
+    """Is raised for a cell that cannot be read, with the index of the cell in its column."""
 
     def __init__(self, message: str, index: int) -> None:
         super().__init__(message)
@@ -31,17 +33,19 @@ class BadCell(Exception):
 
 @dataclass(frozen=True)
 class Trace:
+    """Holds the values of some metrics at a series of times."""
+
     times: Sequence[float]
-    """Seconds since the epoch, rising. There is at least one."""
+    """The times are seconds since the epoch, in rising order. There is at least one."""
     columns: Mapping[str, Sequence[float]]
-    """A value for each time. NaN is unknown."""
+    """Each metric has a value for each time. NaN means unknown."""
     notes: list[str] = field(default_factory=list)
-    """What was assumed in reading it."""
+    """These tell the user what was assumed when the trace was read."""
     of_arrivals: bool = False
 
 
 def count_arrivals(arrivals: Sequence[float], step: float, notes: list[str]) -> Trace:
-    """Like a counter's rate: each sample is the requests a second of the step that ends at its time."""
+    """Turns arrival times into a trace. Each sample is the request rate in the step that ends there."""
     width = round(step * 1e6)
     first, last = (round(arrival * 1e6) // width for arrival in (min(arrivals), max(arrivals)))
     if last - first >= ROW_LIMIT:
@@ -57,7 +61,7 @@ def count_arrivals(arrivals: Sequence[float], step: float, notes: list[str]) -> 
 
 
 def peaks(trace: Trace, values: Sequence[float], parts: int) -> list[float]:
-    """The highest known value in each of `parts` equal spans, where a value holds until the next."""
+    """Returns the highest known value in each of `parts` equal spans. A value holds until the next one."""
     start, span = trace.times[0], trace.times[-1] - trace.times[0] or 1.0
     highest = [math.nan] * parts
     reached, held = 0, math.nan

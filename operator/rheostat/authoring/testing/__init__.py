@@ -1,1 +1,1 @@
-"""Policy tests in YAML. Each kind has a rig, which plays a test's steps on the objects that decide."""
+"""Runs policy tests that are written in YAML. Each kind has a harness that drives the real decision code."""

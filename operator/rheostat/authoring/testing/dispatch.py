@@ -1,4 +1,4 @@
-"""Tests of a DispatchPolicy: this pod or this request goes there."""
+"""Runs the tests of a DispatchPolicy, which check the target that a pod or a request is sent to."""
 
 from collections.abc import Iterator, Mapping
 from random import Random
@@ -22,7 +22,7 @@ _Names = Annotated[list[str], BeforeValidator(lambda given: [given] if isinstanc
 
 
 class _TieRecorder(Random):
-    """Notes a tie instead of breaking it, so that no test passes by luck."""
+    """Records a tie instead of breaking it at random, so that no test passes by luck."""
 
     tied: tuple[str, ...] = ()
 
@@ -32,6 +32,8 @@ class _TieRecorder(Random):
 
 
 class GivenTarget(Model):
+    """Describes the state of a target in a test."""
+
     load: Count = 0
     live: bool = True
     metrics: dict[str, Amount] = Field(default_factory=dict)
@@ -44,14 +46,20 @@ class GivenTarget(Model):
 
 
 class GivenScheduler(GivenTarget):
+    """Describes a scheduler in a test."""
+
     group_members: Count = 0
 
 
 class GivenServer(GivenTarget):
+    """Describes a pod that serves requests in a test."""
+
     labels: dict[str, str] = Field(default_factory=dict)
 
 
 class GivenRequest(Model):
+    """Describes an HTTP request in a test."""
+
     method: str = "GET"
     path: str = "/"
     headers: dict[str, str] = Field(default_factory=dict)
@@ -59,23 +67,31 @@ class GivenRequest(Model):
 
 
 class Expect(Model):
+    """Holds the expectations that pods and requests have in common."""
+
     target: _Names = Field(default_factory=list)
     dropped: dict[str, str] = Field(default_factory=dict)
     error: str | None = None
 
 
 class PodExpect(Expect):
+    """Holds what a step expects to happen to a pod."""
+
     outcome: Literal["dispatched", "untouched"] = "dispatched"
     group: str = ""
 
 
 class RequestExpect(Expect):
+    """Holds what a step expects to happen to a request."""
+
     outcome: Literal["dispatched", "queued", "refused"] = "dispatched"
     affinity: str = ""
     priority: float = 0.0
 
 
 class PodStep(BaseStep):
+    """Describes a step that dispatches one pod."""
+
     pod: GivenPod | None = None
     namespace_labels: dict[str, str] | None = None
     targets: dict[str, GivenScheduler] | None = None
@@ -83,13 +99,15 @@ class PodStep(BaseStep):
 
 
 class RequestStep(BaseStep):
+    """Describes a step that dispatches one request."""
+
     request: GivenRequest | None = None
     targets: dict[str, GivenServer] | None = None
     expect: RequestExpect = RequestExpect()
 
 
 class _Attempt:
-    """One choice, as far as it got."""
+    """Records one attempt to choose a target, so that it can be compared and explained."""
 
     def __init__(self, rules: Rules, bindings: Mapping[str, Any], live: list[Target]) -> None:
         self.rules, self.bindings, self.live = rules, bindings, live
@@ -134,7 +152,7 @@ def _either(names: list[str]) -> str:
 def _check_names(
     targets: Mapping[str, GivenTarget], rules: Rules, subject: LoadedPolicy, policies: PolicySet
 ) -> None:
-    """A mistyped metric would otherwise be a silently unknown one."""
+    """Refuses a metric or set that the policy cannot have, since a typo would silently read as unknown."""
     sources = policies.sources_of(subject).values()
     for part in ("metrics", "sets"):
         known = rules.names_read(part).union(*(getattr(source, part) for source in sources))
@@ -143,6 +161,8 @@ def _check_names(
 
 
 class PodHarness(Harness[PodStep]):
+    """Runs one test of a DispatchPolicy for pods."""
+
     step = PodStep
 
     def __init__(self, subject: LoadedPolicy, policies: PolicySet) -> None:
@@ -175,7 +195,7 @@ class PodHarness(Harness[PodStep]):
         return self._attempt.explain(diagnosis)
 
     def _place(self, step: PodStep, pod: pods.Candidate, attempt: _Attempt) -> str:
-        """Returns the pod's group."""
+        """Dispatches the pod, records the outcome in `attempt`, and returns the pod's group."""
         policy = self._policy
         opt_in, _, enabled = pods.NAMESPACE_LABEL.partition("=")
         labels = {opt_in: enabled, "kubernetes.io/metadata.name": pod.namespace} | (
@@ -202,6 +222,8 @@ class PodHarness(Harness[PodStep]):
 
 
 class RequestHarness(Harness[RequestStep]):
+    """Runs one test of a DispatchPolicy for requests."""
+
     step = RequestStep
 
     def __init__(self, subject: LoadedPolicy, policies: PolicySet) -> None:

@@ -1,4 +1,4 @@
-"""What the rigs of all kinds share: the form of a test, and how a step's result is told."""
+"""Defines what the harnesses of all kinds share: the base classes, field types and comparisons."""
 
 import json
 import math
@@ -19,9 +19,9 @@ from rheostat.authoring.validation import LoadedPolicy, PolicySet
 from rheostat.cel.errors import suggestion
 
 START = datetime(2026, 1, 5, 12, tzinfo=UTC)
-"""A Monday."""
+"""Every test starts at this time, which is on a Monday."""
 TICK_LIMIT = 1_000_000
-"""Decisions in one test."""
+"""One test may make at most this many decisions."""
 _PARTIAL_MATCHES = ("metrics", "sets", "allocations", "levels", "reason")
 
 
@@ -48,17 +48,19 @@ def _span(seconds: float) -> float:
 
 
 Amount = Annotated[float | None, Field(allow_inf_nan=False), BeforeValidator(_amount)]
-"""None is unknown."""
+"""An amount is a number or a quantity. None means unknown."""
 Count = Annotated[int, Field(ge=0, le=1_000_000, strict=True)]
 StepDuration = Annotated[Duration, AfterValidator(_span)]
 
 
 class BaseStep(Model):
+    """Holds the fields that a test step has for every kind."""
+
     at: Annotated[datetime, BeforeValidator(_moment)] | None = None
 
 
 class BadStep(Exception):
-    """The test is wrong, rather than the policy. `path` starts at the step."""
+    """Is raised when the test itself is wrong, and not the policy. `path` is relative to the step."""
 
     def __init__(self, path: FieldPath, message: str) -> None:
         super().__init__(message)
@@ -67,15 +69,17 @@ class BadStep(Exception):
 
 @dataclass(frozen=True)
 class Mismatch:
+    """Records one difference between what a step expected and what happened."""
+
     path: FieldPath
-    """From the step's `expect`."""
+    """The path is relative to the step's `expect`."""
     expected: Any
     actual: Any
 
 
 @dataclass(frozen=True)
 class ExpressionTrace:
-    """The sub-expressions of one CEL field."""
+    """Holds the value of each sub-expression of one CEL field."""
 
     title: str
     steps: Sequence[cel.Step]
@@ -83,6 +87,8 @@ class ExpressionTrace:
 
 @dataclass
 class Diagnosis:
+    """Collects the reasons and the CEL traces that explain a failed step."""
+
     reasons: list[str] = field(default_factory=list)
     traces: list[ExpressionTrace] = field(default_factory=list)
 
@@ -95,14 +101,14 @@ S = TypeVar("S", bound=BaseStep)
 
 
 class Harness(ABC, Generic[S]):
-    """The state of one test."""
+    """Holds the state and the simulated time of one test. Each kind of policy has a subclass."""
 
     step: ClassVar[type[BaseStep]]
 
     def __init__(self, subject: LoadedPolicy, policies: PolicySet) -> None:
         self._subject, self._policies = subject, policies
         self.clock = 0.0
-        """Monotonic seconds since the test began."""
+        """This counts monotonic seconds since the test began."""
         self._epoch = START
         self._ticks = 0
         self._inputs: dict[str, Any] = {}
@@ -112,7 +118,7 @@ class Harness(ABC, Generic[S]):
         return self._epoch + timedelta(seconds=self.clock)
 
     def set_time(self, now: datetime) -> None:
-        """Only the wall clock moves: windows and timers see no gap."""
+        """Sets the wall clock. The monotonic clock does not move, so windows and timers see no gap."""
         self._epoch = now - timedelta(seconds=self.clock)
 
     def with_earlier_inputs(self, step: S) -> S:
@@ -121,7 +127,7 @@ class Harness(ABC, Generic[S]):
         return step.model_copy(update=self._inputs)
 
     def ticks(self, length: float, every: float) -> Iterator[None]:
-        """Yields at the start of the span, after each `every` within it, and at its end."""
+        """Advances the clock by `length`, and yields at the start, after each `every`, and at the end."""
         count, began = math.ceil(round(length / every, 6)), self.clock
         self._ticks += count + 1
         if self._ticks > TICK_LIMIT:
@@ -138,16 +144,16 @@ class Harness(ABC, Generic[S]):
 
     @abstractmethod
     def explain(self) -> Diagnosis:
-        """Why the last step went as it did."""
+        """Returns the reasons for the result of the last step."""
 
 
 def expects_something(expect: Model) -> bool:
-    """An empty map of entries to look up, or an empty part of a text, is met by anything."""
+    """Returns whether `expect` can fail. An empty partial match, such as `metrics: {}`, always passes."""
     return any(getattr(expect, name) or name not in _PARTIAL_MATCHES for name in expect.model_fields_set)
 
 
 def same(expected: Any, actual: Any) -> bool:
-    """Numbers are equal to six digits, so that a third can be written down."""
+    """Returns whether two values are equal. Numbers are compared to six digits, so 0.333333 is a third."""
     if isinstance(expected, dict) and isinstance(actual, dict):
         return expected.keys() == actual.keys() and all(same(expected[key], actual[key]) for key in expected)
     if type(expected) in (int, float) and type(actual) in (int, float):
@@ -156,14 +162,14 @@ def same(expected: Any, actual: Any) -> bool:
 
 
 def compare(expect: Model, **actual: Any) -> Iterator[Mismatch]:
-    """Those of these fields that the test gives."""
+    """Yields a mismatch for each of the `actual` fields that the test gives with another value."""
     for name, value in actual.items():
         if name in expect.model_fields_set and not same(getattr(expect, name), value):
             yield Mismatch((name,), getattr(expect, name), value)
 
 
 def compare_entries(name: str, expected: Mapping[str, Any], actual: Mapping[str, Any]) -> Iterator[Mismatch]:
-    """The entries that the test gives. Naming one that cannot exist is a mistake, even as unknown."""
+    """Compares the entries that the test gives. Naming an entry that does not exist is a test error."""
     require_known(("expect", name), expected, actual)
     for key, value in expected.items():
         if not same(value, actual[key]):
@@ -171,7 +177,7 @@ def compare_entries(name: str, expected: Mapping[str, Any], actual: Mapping[str,
 
 
 def compare_error(expected: str | None, errors: Sequence[str]) -> Iterator[Mismatch]:
-    """A rule that fails must be expected to, or a test could pass on what the policy falls back to."""
+    """Compares rule errors. An unexpected error fails the test, so it cannot pass on a policy's fallback."""
     if errors if not expected else not any(expected in error for error in errors):
         yield Mismatch(("error",), expected or "no error", errors[0] if errors else "no error")
 
@@ -183,5 +189,5 @@ def require_known(path: FieldPath, names: Collection[str], known: Collection[str
 
 
 def as_bytes(body: Any) -> bytes:
-    """Text as it is, and anything else as JSON."""
+    """Encodes a string as it is, and any other value as JSON."""
     return (body if isinstance(body, str) else json.dumps(body)).encode(errors="replace")

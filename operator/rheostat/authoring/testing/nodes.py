@@ -1,4 +1,4 @@
-"""Tests of a ResourcePlugin: this node gives these allocations."""
+"""Runs the tests of a ResourcePlugin, which check the allocations that it makes on a given node."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -34,15 +34,21 @@ _Setting = Annotated[
 
 
 class Measured(Model):
+    """Describes the measured use of one resource in a test."""
+
     usage: Amount = None
     pressure: Amount = None
 
 
 class MeasuredCpu(Measured):
+    """Describes the measured use of CPU, which can also be throttled."""
+
     throttled: Amount = None
 
 
 class GivenContainer(Model):
+    """Describes the measured use of a container in a test."""
+
     cpu: MeasuredCpu = MeasuredCpu()
     memory: Measured = Measured()
 
@@ -53,15 +59,21 @@ class GivenContainer(Model):
 
 
 class RunningPod(GivenPod, GivenContainer):
+    """Describes a pod on the node, with its measured use."""
+
     containers: dict[str, GivenContainer] = Field(default_factory=dict)
 
 
 class NodeResource(Measured):
+    """Describes the size and the measured use of a node's CPU or memory."""
+
     capacity: Amount = None
     allocatable: Amount = None
 
 
 class GivenNode(Model):
+    """Describes the node in a test."""
+
     name: str = "node-1"
     labels: dict[str, str] = Field(default_factory=dict)
     cpu: NodeResource = NodeResource()
@@ -69,6 +81,8 @@ class GivenNode(Model):
 
 
 class Expect(Model):
+    """Holds what a step expects the plugins to decide."""
+
     allocations: dict[str, dict[str, _Setting]] = Field(default_factory=dict)
     levels: dict[str, str] = Field(default_factory=dict)
     evict: list[str] = Field(default_factory=list)
@@ -79,6 +93,8 @@ class Expect(Model):
 
 
 class NodeStep(BaseStep):
+    """Describes a step that runs the plugins on a node."""
+
     for_: StepDuration = 0.0
     node: GivenNode = GivenNode()
     pods: dict[str, RunningPod] | None = None
@@ -86,7 +102,10 @@ class NodeStep(BaseStep):
 
 
 class NodeHarness(Harness[NodeStep]):
-    """The other plugins of the files run too, since they share levels, forecasts and cgroups."""
+    """Runs one test of a ResourcePlugin.
+
+    The other plugins in the files run too, because plugins share levels, forecasts and cgroups.
+    """
 
     step = NodeStep
 
@@ -109,7 +128,7 @@ class NodeHarness(Harness[NodeStep]):
             self._read_pods(step.pods)
         state = self._state(step.node)
         for seat in self._board.seats.values():
-            seat.turn_at = None  # Each plugin sees the step at once, however short it is.
+            seat.turn_at = None  # Every plugin runs at once, even if the step is very short.
         for _ in self.ticks(step.for_, min(seat.policy.spec.interval for seat in self._board.seats.values())):
             self._round = self._board.step(state, self.now.timestamp())
         yield from _compare(step.expect, self._round, self._policy.name)
@@ -134,7 +153,7 @@ class NodeHarness(Harness[NodeStep]):
         return diagnosis
 
     def _read_pods(self, given: Mapping[str, RunningPod]) -> None:
-        """A pod's key is its UID, so that results can be told by it."""
+        """Replaces the node's pods. Each pod's key becomes its UID, so that results use the test's names."""
         self._pods, self._used = {}, {}
         for key, running in given.items():
             body = running.body()

@@ -1,4 +1,4 @@
-"""A pod as a test gives it: the fields that decisions read are checked, and any other is let through."""
+"""Defines a pod as a test writes it. Fields that decisions read are checked, and others are accepted."""
 
 from typing import Annotated, Any
 
@@ -18,20 +18,28 @@ _Quantities = dict[str, Annotated[Any, AfterValidator(_quantity)]]
 
 
 class _Open(Model):
+    """Is the base class of the parts of a pod that accept any further fields."""
+
     model_config = ConfigDict(extra="allow")
 
 
 class _Resources(_Open):
+    """Checks the requests and limits of a container or a pod."""
+
     requests: _Quantities | None = None
     limits: _Quantities | None = None
 
 
 class _Container(_Open):
+    """Checks a container."""
+
     name: str = "main"
     resources: _Resources = _Resources()
 
 
 class _Metadata(_Open):
+    """Checks a pod's metadata."""
+
     name: str | None = None
     namespace: str | None = None
     uid: str | None = None
@@ -41,6 +49,8 @@ class _Metadata(_Open):
 
 
 class _Spec(_Open):
+    """Checks a pod's spec, which has one container by default."""
+
     containers: list[_Container] = Field(default_factory=lambda: [_Container()])
     init_containers: list[_Container] = Field(default_factory=list)
     scheduler_name: str | None = None
@@ -52,6 +62,8 @@ class _Spec(_Open):
 
 
 class _Status(Model):
+    """Keeps the phase and the QoS class of a pod's status."""
+
     model_config = ConfigDict(extra="ignore")
 
     phase: str = "Running"
@@ -59,6 +71,8 @@ class _Status(Model):
 
 
 class GivenPod(Model):
+    """Describes a pod in a test."""
+
     api_version: str = "v1"
     kind: str = "Pod"
     metadata: _Metadata = _Metadata()
@@ -66,7 +80,7 @@ class GivenPod(Model):
     status: _Status | None = None
 
     def body(self) -> Json:
-        """With the requests that the API server fills in from limits."""
+        """Returns the pod as JSON. As in the API server, a missing request defaults to the limit."""
         body = self.model_dump(exclude_none=True, include={"metadata", "spec", "status"})
         for container in (*body["spec"]["containers"], *body["spec"]["initContainers"]):
             resources = container["resources"]
@@ -75,7 +89,7 @@ class GivenPod(Model):
 
 
 def qos_class(body: Json) -> str:
-    """As the API server works it out."""
+    """Returns the QoS class that the API server would give the pod."""
     spec = body["spec"]
     parts = [spec] if spec.get("resources") else [*spec["containers"], *spec["initContainers"]]
     pairs = [

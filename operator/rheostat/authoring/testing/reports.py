@@ -1,4 +1,4 @@
-"""Results as text, JSON and JUnit XML."""
+"""Formats test results as text, JSON and JUnit XML."""
 
 import dataclasses
 import json
@@ -46,7 +46,7 @@ def _details(result: TestResult) -> Iterator[str]:
 
 
 def _shown(value: Any) -> str:
-    """As the test would spell it."""
+    """Formats a value as it would be written in a test file."""
     match value:
         case None:
             return "unknown"

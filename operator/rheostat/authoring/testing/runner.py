@@ -1,4 +1,4 @@
-"""Finds test files, and runs their tests."""
+"""Finds test files and runs their tests. It reports a mistake in a test with its line and field."""
 
 import os
 import re
@@ -51,11 +51,15 @@ _MESSAGES = {
 
 
 class _Suite(Model):
+    """Describes one document of a test file. Its tests are parsed one by one, so each fails alone."""
+
     policies: list[str] = Field(default_factory=list)
     tests: Annotated[list[Any], Field(min_length=1)]
 
 
 class _Test(Model):
+    """Describes one test. Its steps are parsed later, because their form depends on the policy's kind."""
+
     name: Annotated[str, Field(min_length=1)]
     policy: str
     steps: Annotated[list[Any], Field(min_length=1)]
@@ -63,7 +67,7 @@ class _Test(Model):
 
 @dataclass
 class TestResult:
-    """Of one test, or of a file whose tests cannot be run."""
+    """Holds the result of one test, or the errors of a file whose tests cannot be run."""
 
     file: str
     line: int
@@ -71,9 +75,9 @@ class TestResult:
     policy: str = ""
     seconds: float = 0.0
     errors: list[Finding] = field(default_factory=list)
-    """What kept it from running."""
+    """These errors prevented the test from running."""
     mismatches: list[tuple[Finding, Mismatch]] = field(default_factory=list)
-    """Those of the first step that has any, each with its place."""
+    """These are the mismatches of the first step that failed, each with its place in the file."""
     diagnosis: Diagnosis = field(default_factory=Diagnosis)
 
     @property
@@ -82,7 +86,8 @@ class TestResult:
 
 
 def find(paths: Iterable[Path]) -> list[Path]:
-    """Test files: those below a folder, those beside a policy, and any other file that is named."""
+    """Returns the test files below each folder, those beside each policy, and any other file that is
+    named."""
     files: list[Path] = []
     for path in paths:
         if path.is_dir():
@@ -94,7 +99,7 @@ def find(paths: Iterable[Path]) -> list[Path]:
 
 
 def run_file(file: Path, only: str = "") -> Iterator[TestResult]:
-    """`only` is a part of the names of the tests to run."""
+    """Runs the tests of one file whose names contain `only`, and yields their results."""
     try:
         if not (found := read_documents(file, str(file))):
             raise BadFiles(Finding(str(file), 1, "", "the file is empty; list some under `tests`"))

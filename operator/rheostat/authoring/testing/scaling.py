@@ -1,4 +1,4 @@
-"""Tests of a ScalingWindow: this timeline gives these replicas."""
+"""Runs the tests of a ScalingWindow, which check the replica counts that a timeline of metrics gives."""
 
 from collections.abc import Iterator
 
@@ -23,6 +23,8 @@ from rheostat.scaling.policy import Policy
 
 
 class Expect(Model):
+    """Holds what a step expects the policy to decide."""
+
     replicas: Count = 0
     changes: Count = 0
     rule: str = ""
@@ -31,6 +33,8 @@ class Expect(Model):
 
 
 class ScalingStep(BaseStep):
+    """Describes a step that changes the inputs and then lets time pass."""
+
     for_: StepDuration = 0.0
     metrics: dict[str, Amount] = Field(default_factory=dict)
     replicas: Count | None = None
@@ -42,6 +46,8 @@ class ScalingStep(BaseStep):
 
 
 class ScalingHarness(Harness[ScalingStep]):
+    """Runs one test of a ScalingWindow against a simulated workload."""
+
     step = ScalingStep
 
     def __init__(self, subject: LoadedPolicy, policies: PolicySet) -> None:
@@ -63,7 +69,7 @@ class ScalingHarness(Harness[ScalingStep]):
             for verdict in (*decision.rules, decision.idle):
                 if verdict is not None and verdict.doubt == Doubt.ERROR:
                     errors[f"{verdict.name}: {verdict.why}"] = None
-                    if not step.expect.error:  # Stops here, so that what is diagnosis is the failure.
+                    if not step.expect.error:  # Stop here, so that the diagnosis shows this decision.
                         yield from harness.compare_error(None, list(errors))
                         return
         yield from harness.compare(

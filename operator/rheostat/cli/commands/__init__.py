@@ -1,4 +1,4 @@
-"""One module per command, named as the command is and holding a function `command`.
+"""Holds one module for each command. The module has the command's name and a function `command`.
 
-Every module here is imported to build `--help`, so each imports what is heavy inside that function.
+Every module here is imported to build `--help`, so it imports heavy modules only inside its functions.
 """

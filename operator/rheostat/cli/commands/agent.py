@@ -9,12 +9,12 @@ from rheostat.cli.options import Host, LogLevel
 
 def command(
     *,
-    node_name: Annotated[str, typer.Option(help="The Node that this machine is.")],
-    cgroup_root: Annotated[Path, typer.Option(help="Where its cgroups are mounted.")] = Path(
+    node_name: Annotated[str, typer.Option(help="The name of this machine's Node.")],
+    cgroup_root: Annotated[Path, typer.Option(help="Where the node's cgroups are mounted.")] = Path(
         "/sys/fs/cgroup"
     ),
     state_dir: Annotated[
-        Path, typer.Option(help="A folder for the checkpoint that outlives the agent.")
+        Path, typer.Option(help="The folder that keeps the checkpoint across restarts.")
     ] = Path("/var/lib/rheostat"),
     plugins: Annotated[str, typer.Option(help="The plugin types to run, such as '*,-inference'.")] = "*",
     cpu_manager_state: Annotated[
@@ -27,7 +27,10 @@ def command(
     health_port: Annotated[
         int | None,
         typer.Option(
-            min=0, max=65535, help="For /healthz, /readyz and /metrics.", show_default="8080, if it is free"
+            min=0,
+            max=65535,
+            help="The port of /healthz, /readyz and /metrics.",
+            show_default="8080, if it is free",
         ),
     ] = None,
     log_level: LogLevel = "info",

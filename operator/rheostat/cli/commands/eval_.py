@@ -8,10 +8,10 @@ import typer
 from rheostat.api.units import parse_time
 from rheostat.cli.options import Output
 
-# So that `rheostat eval '-target.load'` is an expression, not a row of options.
+# This makes `rheostat eval '-target.load'` read an expression, and not a series of options.
 CONTEXT_SETTINGS = {"ignore_unknown_options": True}
 
-# The names under which policies see numbers, all of which are doubles there.
+# Policies see every number under these names as a double, so integers in the input are converted.
 _QUANTITIES = {
     "metrics",
     "replicas",
@@ -25,7 +25,7 @@ _QUANTITIES = {
     "body",
 }
 _SCALARS = {bool: "bool", int: "int", float: "double", str: "string", datetime: "timestamp"}
-# YAML takes these keys for bools; at the top of an input they can only be names.
+# YAML reads these keys as booleans, but at the top level of an input they must be names.
 _YAML_BOOLS = {"true": "y|yes|on", "false": "n|no|off"}
 
 
@@ -33,11 +33,13 @@ def command(
     expression: Annotated[str, typer.Argument(metavar="EXPR", help="The CEL expression.")],
     file: Annotated[
         str | None,
-        typer.Option("--input", metavar="FILE", help="YAML or JSON: a map from names to values. - is stdin."),
+        typer.Option(
+            "--input", metavar="FILE", help="A YAML or JSON map of names to values, or - for stdin."
+        ),
     ] = None,
     trace: Annotated[bool, typer.Option("--trace", help="Show the value of each sub-expression.")] = False,
-    # No -o: it would be found in an expression such as -target.load.
-    output: Annotated[Output, typer.Option("--output", help="json: one object, errors too.")] = "text",
+    # There is no -o, because it would match the "o" in an expression such as -target.load.
+    output: Annotated[Output, typer.Option("--output", help="With json, errors are JSON too.")] = "text",
 ) -> None:
     """Evaluate a CEL expression and print its value as JSON."""
     from rheostat import cel

@@ -8,7 +8,7 @@ from rheostat.cli.options import OutputOption, duration_option
 
 def command(
     policy: Annotated[
-        str, typer.Argument(metavar="KIND/NAME", help="Such as scalingwindow/llama or sw/llama.")
+        str, typer.Argument(metavar="KIND/NAME", help="The policy, such as scalingwindow/llama or sw/llama.")
     ],
     name: Annotated[str | None, typer.Argument(hidden=True, metavar="")] = None,
     *,
@@ -23,7 +23,7 @@ def command(
     ] = None,
     role: Annotated[
         Literal["operator", "router"] | None,
-        typer.Option(help="Who is asked.", show_default="a router about requests, else the operator"),
+        typer.Option(help="The role to ask.", show_default="router for requests, else operator"),
     ] = None,
     context: Annotated[str | None, typer.Option(help="The kubeconfig's context to use.")] = None,
     kubeconfig: Annotated[str | None, typer.Option(help="The kubeconfig file to use.")] = None,
@@ -51,7 +51,7 @@ def command(
 
 
 def _split(given: str) -> tuple[str, str]:
-    """Takes every spelling of a kind that kubectl takes."""
+    """Splits KIND/NAME into the kind and the name. It accepts every spelling of a kind that kubectl does."""
     from rheostat.api.base import GROUP
     from rheostat.kinds import KINDS
 

@@ -25,12 +25,12 @@ def command(
         str, typer.Option(help="The Service that the certificate is for.")
     ] = "rheostat",
     webhook_configuration: Annotated[
-        str, typer.Option(help="The webhook configurations that are to trust the certificate.")
+        str, typer.Option(help="The webhook configurations that must trust the certificate.")
     ] = "rheostat",
     certificate_renewal: Annotated[
         float, duration_option("How often to renew the certificate.", "2160h", "5s")
     ],
-    lease_duration: Annotated[float, duration_option("How long a silent leader is waited for.", "15s", "2s")],
+    lease_duration: Annotated[float, duration_option("How long the leader's Lease lasts.", "15s", "2s")],
     shutdown_delay: Annotated[float, duration_option("How long to serve webhooks after SIGTERM.", "0s")],
     kube_proxy_delay: Annotated[
         float, duration_option("How long every node may take to act on a changed EndpointSlice.", "3s")

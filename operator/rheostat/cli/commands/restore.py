@@ -10,7 +10,7 @@ def command(
     namespace: OwnNamespace = None,
     timeout: Annotated[float, duration_option("How long to wait for the agents.", "2m")],
 ) -> None:
-    """Have every agent put back its node's cgroups and withdraw what it advertises, before it is removed."""
+    """Make every agent restore its node's cgroups and withdraw its resources, before you remove it."""
     import asyncio
 
     from rheostat.agent.restoring import restore_all

@@ -28,7 +28,9 @@ def command(
     ],
     log: Annotated[Path | None, typer.Argument(metavar="", exists=True, hidden=True)] = None,
     *,
-    name: Annotated[str | None, typer.Option("--name", help="Which one, if the file has several.")] = None,
+    name: Annotated[
+        str | None, typer.Option(help="The ScalingWindow to replay, if the file has several.")
+    ] = None,
     replicas: Annotated[
         int | None,
         typer.Option(min=0, max=100_000, help="The count at the start.", show_default="the minimum"),
@@ -36,7 +38,9 @@ def command(
     startup: Annotated[float, duration_option("How long a new pod takes to be Ready.", "0s")],
     step: Annotated[
         str | None,
-        typer.Option(metavar="DURATION", help="Between samples: 1s for --arrivals, 15s for --prometheus."),
+        typer.Option(
+            metavar="DURATION", help="The time between samples: 1s for --arrivals, 15s for --prometheus."
+        ),
     ] = None,
     compare: Annotated[
         Path | None, typer.Option("--compare", metavar="POLICY", exists=True, help="A second policy's file.")
@@ -48,7 +52,7 @@ def command(
     output: OutputOption = "text",
     file: Annotated[
         Path | None,
-        _csv("--trace", "time, then a column for each metric. - is stdin.", metavar="CSV", allow_dash=True),
+        _csv("--trace", "A file of times and metrics, or - for stdin.", metavar="CSV", allow_dash=True),
     ] = None,
     arrivals: Annotated[
         bool, _csv("--arrivals", "Each row is one request, and gives metrics.requests and metrics.arrivals.")
@@ -57,12 +61,12 @@ def command(
         list[str] | None, _csv("--column", "A metric's column.", metavar="METRIC=COLUMN")
     ] = None,
     time_column: Annotated[str | None, _csv("--time-column", "The time's column.", metavar="COLUMN")] = None,
-    time_zone: Annotated[str | None, _csv("--time-zone", "Of times that name none.", metavar="ZONE")] = None,
+    time_zone: Annotated[str | None, _csv("--time-zone", "The zone of local times.", metavar="ZONE")] = None,
     day_first: Annotated[bool | None, _csv("--day-first/--month-first", "How to read 01/02/2026.")] = None,
     comma: Annotated[bool | None, _csv("--decimal-comma/--decimal-point", "How to read 1,234.")] = None,
     prometheus: Annotated[str | None, _live("--prometheus", "URL", "The server's address.")] = None,
-    start: Annotated[str, _live("--start", "TIME", "RFC 3339, or how long ago.")] = "24h",
-    end: Annotated[str, _live("--end", "TIME", "RFC 3339, or how long ago.")] = "0s",
+    start: Annotated[str, _live("--start", "TIME", "An RFC 3339 time, or how long ago.")] = "24h",
+    end: Annotated[str, _live("--end", "TIME", "An RFC 3339 time, or how long ago.")] = "0s",
     queries: Annotated[list[str] | None, _live("--query", "METRIC=PROMQL", "A metric's query.")] = None,
     headers: Annotated[list[str] | None, _live("--header", "NAME:VALUE", "A header to send.")] = None,
 ) -> None:
@@ -75,7 +79,7 @@ def command(
     from rheostat.authoring.simulation.trace import BadTrace
     from rheostat.authoring.validation import NoSuchPolicy
 
-    if log is not None:  # `--arrivals LOG` reads as naturally as `--trace LOG --arrivals`.
+    if log is not None:  # `--arrivals LOG` is accepted as a short form of `--trace LOG --arrivals`.
         if not arrivals or file is not None:
             _stop("give one POLICY; a trace follows --trace, and a second policy --compare")
         policy, file = (log, policy) if log.suffix in SUFFIXES else (policy, log)

@@ -788,11 +788,11 @@ spec:
                       - max
                       default: sum
                     series:
-                      description: 'For `pods`: a series selector, such as http_requests_total{status=~"5.."}, or
+                      description: 'For `pods`: A series selector, such as http_requests_total{status=~"5.."}, or
                         a list of them. The first one that is present is read.'
                       x-kubernetes-preserve-unknown-fields: true
                     query:
-                      description: 'For `prometheus`: an instant query in PromQL.'
+                      description: 'For `prometheus`: An instant query in PromQL.'
                       type: string
                       maxLength: 4096
                       minLength: 1
@@ -800,12 +800,12 @@ spec:
                       description: 'For `http`: CEL that gives a number from the JSON `body`.'
                       x-kubernetes-int-or-string: true
                     metric:
-                      description: 'For `external`: the metric''s name in external.metrics.k8s.io.'
+                      description: 'For `external`: The metric''s name in external.metrics.k8s.io.'
                       type: string
                       maxLength: 253
                       pattern: ^\.*[^./%][^/%]*$
                     selector:
-                      description: 'For `external`: the labels of the series to read.'
+                      description: 'For `external`: The labels of the series to read.'
                       type: object
                       properties:
                         matchLabels:
@@ -856,7 +856,7 @@ spec:
                 - name
                 x-kubernetes-list-type: map
               sets:
-                description: 'For `pods`: lists of names that a DispatchPolicy reads as `target.sets.<name>`.'
+                description: 'For `pods`: Lists of names that a DispatchPolicy reads as `target.sets.<name>`.'
                 type: array
                 items:
                   type: object

@@ -1,1 +1,4 @@
-"""Measurements as pure data: pages in, samples out. Times are monotonic seconds, and passed in."""
+"""Parses answers into samples, and aggregates samples across pods and over time.
+
+Nothing here does I/O or reads a clock. Times are monotonic seconds, and the caller passes them in.
+"""

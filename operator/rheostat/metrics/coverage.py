@@ -1,8 +1,8 @@
 """Estimates a metric for a workload whose measured pods are not exactly its replicas.
 
 A sum over pods is too low while replicas are starting, stuck or draining, and too high while a rollout has
-added surge pods. So such a metric gets two estimates beside its measured value. The count may fall only as
-far as the high estimate allows, and rise only as far as the low one does.
+added surge pods. Such a metric therefore gets two estimates beside its measured value. A scale-down may go
+only as far as the high estimate allows, and a scale-up only as far as the low estimate allows.
 """
 
 import math
@@ -20,27 +20,27 @@ SURGE = "the surge pods of a rollout do not count"
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Replicas:
-    """What a scaled workload should have, and what it has."""
+    """Holds how many replicas a scaled workload should have, and which of them are Ready."""
 
     wanted: int
     ready: int
     pods: Mapping[str, bool] | None = None
-    """Whether each pod that is not terminating is Ready, by UID. None if the pods cannot be told."""
+    """This says by UID whether each pod that is not terminating is Ready. It is None if that is unknown."""
 
 
 @dataclass(frozen=True, slots=True)
 class Coverage:
-    """How the pods of one source relate to a workload's replicas."""
+    """Describes how the pods that one source measures differ from a workload's replicas."""
 
     unready: int = 0
-    """The replicas that lack a Ready pod."""
+    """This many replicas have no Ready pod."""
     surplus: int = 0
-    """How many more of the workload's pods are measured than it should have."""
+    """This many of the workload's measured pods exceed its replica count, as in a rollout."""
     pods: Mapping[str, bool] = field(default_factory=dict)
 
     @classmethod
     def of(cls, replicas: Replicas, measured: Collection[str]) -> "Coverage":
-        """A source that measures none of the workload's pods, such as its ingress, is not affected by it."""
+        """Returns the coverage. It is complete for a source that measures other pods, such as an ingress."""
         if replicas.pods is None:
             return cls(max(replicas.wanted - replicas.ready, 0))
         own = sum(uid in measured for uid in replicas.pods)
@@ -61,10 +61,10 @@ def estimate(
     silent: Collection[str],
     coverage: Coverage,
 ) -> Estimate | None:
-    """Returns None if both estimates equal `value`, which is the reduction of the `live` pods' values.
+    """Returns a low and a high estimate, or None if both equal `value`, the reduction of the `live` values.
 
-    `live` is keyed by UID. `silent` holds the UIDs of the pods that give no value, and a draining
-    pod without one is None.
+    `live` is keyed by UID, and `silent` holds the UIDs of the pods that give no value. In `draining`, a pod
+    without a value is None.
     """
     leaving = [known for known in draining if known is not None]
     busiest = max(*live.values(), *leaving, -math.inf)
@@ -89,7 +89,7 @@ def estimate(
 def _without_surplus(
     total: float, live: Mapping[str, float], surplus: int, pods: Mapping[str, bool]
 ) -> float:
-    """Pods that are not Ready get no traffic, so they are taken out first, each with its own value."""
+    """Returns the total without the surplus pods. Unready pods get no traffic, so they are removed first."""
     if surplus <= 0:
         return total
     unready = sorted(value for uid, value in live.items() if pods.get(uid) is False)[:surplus]

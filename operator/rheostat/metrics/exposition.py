@@ -1,7 +1,8 @@
-"""Finds the wanted series in Prometheus' text format or OpenMetrics, as the page arrives.
+"""Finds the wanted series in a page in Prometheus' text format or OpenMetrics, while the page arrives.
 
-One regular expression skips every other line, so a page costs little more than a search through it, and
-only the series found are held. A wanted line that cannot be read spoils its own name and no other.
+One regular expression skips all lines that are not wanted. A page therefore costs little more than a search
+through it, and only the series that were found are kept. If a wanted line cannot be read, only the metrics
+that use its name become unknown.
 """
 
 import math
@@ -16,7 +17,7 @@ from rheostat.metrics.series import NAME, UNREADABLE, Labels, Series
 
 PAGE_LIMIT = 16 * 2**20
 SERIES_LIMIT = 10_000
-"""Of one answer. A series counts once for each selector that has its name."""
+"""This limits the series of one answer. A series counts once for each selector that has its name."""
 WANTED_BYTES_LIMIT = 2 * 2**20
 
 Page = dict[str, Series]
@@ -27,7 +28,7 @@ _NUMBER = rb"([-+]?+(?:(?:\d++\.?+\d*+|\.\d++)(?:[eE][-+]?+\d++)?+|(?i:inf(?:ini
 _AFTER_NAME = re.compile(
     rb"[ \t]*+(?:%b[ \t]*+)?+%b(?:[ \t]++[-+.\deE]++)?+(?:[ \t]++#.*+)?+[ \t\r]*+" % (_BRACES, _NUMBER)
 )
-"""Labels, the value, a timestamp, an exemplar."""
+"""This matches the rest of a line: the labels, the value, a timestamp and an exemplar."""
 _LABEL = re.compile(rf"[ \t]*+(?:({NAME})|{_STRING})[ \t]*+(?:=[ \t]*+{_STRING}[ \t]*+)?+(?:,|$)")
 _ESCAPE = re.compile(r'\\([\\"n])')
 _LEADING_NAME = re.compile(rb"(?:%b)?+" % NAME.encode())
@@ -36,7 +37,7 @@ _CACHED_LENGTH = 512
 
 
 class WantedSeries:
-    """The names to find, each with how many selectors have it."""
+    """Matches the lines of the wanted series. `uses` gives the number of selectors for each name."""
 
     def __init__(self, uses: Mapping[str, int]) -> None:
         self.uses = uses
@@ -54,14 +55,14 @@ def wanted_series(names: tuple[str, ...]) -> WantedSeries:
 
 
 class Scanner:
-    """Reads one page. Both methods raise FetchError."""
+    """Reads one page in chunks. Both methods raise FetchError if the page is malformed or too large."""
 
     __slots__ = ("_checked", "_kept", "_page", "_rest", "_series", "_size", "_wanted")
 
     def __init__(self, wanted: WantedSeries) -> None:
         self._wanted = wanted
         self._page: Page = {}
-        self._rest = bytearray(b"\n")  # The unfinished line, after the newline that leads to it.
+        self._rest = bytearray(b"\n")  # This is the unfinished line, with the newline before it.
         self._checked = False
         self._size = self._series = self._kept = 0
 
@@ -111,13 +112,14 @@ class Scanner:
             inside = parts[1] or b""
             inner_name, labels = (_cached_labels if len(inside) <= _CACHED_LENGTH else _labels)(inside)
             if not plain and inner_name and inner_name != name:
-                name = inner_name  # What was found is the text of a label.
+                name = inner_name  # The match was a label's value, and not the series' name.
                 if name not in self._wanted.uses:
                     return
             if labels is not UNREADABLE:
                 value = float(parts[2])
         series = self._page.setdefault(name, {})
-        if labels not in series or value > series[labels] or math.isnan(value):  # Order must not hide work.
+        # If a series is repeated, the greater value counts, so that the order of lines cannot hide work.
+        if labels not in series or value > series[labels] or math.isnan(value):
             series[labels] = value
 
 
@@ -128,7 +130,10 @@ def scan(wanted: WantedSeries, page: bytes) -> Page:
 
 
 def _check_format(line: bytes) -> None:
-    """A login page or `ok` must not pass for a page that merely lacks a series, or ifAbsent would apply."""
+    """Refuses an answer whose first line is not a sample.
+
+    Otherwise a login page would look like a metrics page that lacks a series, and `ifAbsent` would apply.
+    """
     if not _AFTER_NAME.fullmatch(_LEADING_NAME.sub(b"", line, count=1)) or line[:1] in b"+-.0123456789":
         raise FetchError(
             "the answer is not in Prometheus' text format or OpenMetrics; check the port and path"
@@ -136,7 +141,7 @@ def _check_format(line: bytes) -> None:
 
 
 def _labels(inside: bytes) -> tuple[str, Labels]:
-    """What is between the braces: the series' name, if it is there, and the labels."""
+    """Parses the text between the braces. Returns the series' name, if it is there, and the labels."""
     text = inside.decode(errors="replace").rstrip(" \t")
     labels: dict[str, str] = {}
     position = 0

@@ -1,4 +1,7 @@
-"""One policy's view of the sources that it names."""
+"""Merges the sources that one policy names into a single set of metrics.
+
+A ScalingWindow calls `take` for values across pods, and a DispatchPolicy calls `pod` for those of one pod.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -12,12 +15,12 @@ from rheostat.metrics.samples import NO_SAMPLE, Reading, Sample
 from rheostat.metrics.targets import SINGLE_TARGET, Row, TargetSet
 
 Path = Sequence[str]
-"""One of `cel.Program.reads`."""
+"""This is the path of one name that a CEL program reads, as in `cel.Program.reads`."""
 
 
 @dataclass(slots=True)
 class _Extremes:
-    """What one metric has been since the policy last looked."""
+    """Tracks the range of one metric since the last `take`, and whether it was ever unknown or partial."""
 
     origin: str
     lowest: float | None
@@ -35,14 +38,17 @@ class _Extremes:
 
 
 class MergedSources:
-    """Merges sources. A name that two of them define is unknown."""
+    """Gives one policy the metrics of several sources, and calls `listener` whenever one of them changes.
+
+    A name that two of the sources define is unknown.
+    """
 
     def __init__(self, listener: Callable[[], object]) -> None:
         self._listener = listener
         self._sources: Mapping[str, TargetSet] = {}
         self._missing: Waiting | None = None
         self._clashes: frozenset[tuple[str, str]] = frozenset()
-        self._only: TargetSet | None = None
+        self._only_source: TargetSet | None = None
         self._has_pods = False
         self._merged: dict[str, Sample] = {}
         self._extremes: dict[str, _Extremes] = {}
@@ -50,7 +56,7 @@ class MergedSources:
         self._checked: tuple[frozenset[Path], Waiting | None] | None = None
 
     def bind(self, sources: Mapping[str, TargetSet], missing: Waiting | None = None) -> None:
-        """Says which sources there are now, by name, and why any other is not there."""
+        """Subscribes to these sources in place of the earlier ones. `missing` says why another is absent."""
         self.unbind()
         self._sources, self._missing, self._checked = sources, missing, None
         for source in sources.values():
@@ -63,7 +69,7 @@ class MergedSources:
         )
         self._clashes = frozenset(name for name, count in defined.items() if count > 1)
         first = next(iter(sources.values()), None)
-        self._only = first if first and len(sources) == 1 and first.policy.per_pod else None
+        self._only_source = first if first and len(sources) == 1 and first.policy.per_pod else None
         self._has_pods = any(source.policy.per_pod for source in sources.values())
         self._merged.clear()
         self._coverage.clear()
@@ -77,10 +83,11 @@ class MergedSources:
 
     @property
     def longest_interval(self) -> float:
-        """Also about how long a counter is unknown after a pod's first scrape."""
+        """Returns the longest interval of the sources. A new pod's counters are unknown for that long."""
         return max((source.policy.interval for source in self._sources.values()), default=0.0)
 
     def changed(self, source: TargetSet, uid: str) -> None:
+        """Takes the news from a source that one of its targets has changed, usually by a new sample."""
         if uid == SINGLE_TARGET or not source.policy.per_pod:
             self._merged.clear()
         else:
@@ -93,7 +100,7 @@ class MergedSources:
         self._listener()
 
     def problem(self, reads: Iterable[Path] = ()) -> Waiting | None:
-        """What is wrong with the sources, or with the names that the policy's programs read."""
+        """Returns what is wrong with the sources, or with the names that the policy reads from them."""
         if self._missing is not None:
             return self._missing
         paths = frozenset(reads)
@@ -103,9 +110,9 @@ class MergedSources:
         return self._checked[1]
 
     def take(self, now: float, replicas: Replicas | None = None) -> dict[str, Reading]:
-        """Every metric that the sources define. It starts `lowest`, `highest` and `interrupted` afresh.
+        """Returns a reading of every metric, and then resets `lowest`, `highest` and `interrupted`.
 
-        `replicas` describes the workload that is scaled, so that its pods' metrics can be estimated.
+        `replicas` describes the scaled workload, so that the metrics of its pods can be estimated.
         """
         readings = {}
         for source in self._sources.values():
@@ -130,14 +137,17 @@ class MergedSources:
         return readings
 
     def pod(self, uid: str) -> Sample:
-        """The same object until the next sample. Sources without pods give their values to every pod."""
-        if self._only is not None:
-            target = self._only.active.get(uid)
+        """Returns one pod's sample. It is the same object until the next sample arrives.
+
+        A source without pods gives its values to every pod.
+        """
+        if self._only_source is not None:
+            target = self._only_source.active.get(uid)
             return NO_SAMPLE if target is None else target.sample
         return self._merged.get(uid if self._has_pods else SINGLE_TARGET) or self._merge(uid)
 
     def why(self, uid: str) -> str:
-        """Why a source has no fresh sample for the pod, or nothing if all have one."""
+        """Returns why a source has no fresh sample for the pod, or an empty string if all have one."""
         for name, source in self._sources.items():
             if not source.policy.per_pod and source.fresh:
                 continue
@@ -151,7 +161,7 @@ class MergedSources:
         return self._missing.message if self._missing else ""
 
     def explain(self, now: float) -> Sequence[Row]:
-        """A row for each target of each source. All rows have the same columns."""
+        """Returns a row for each target of each source. All rows have the same columns."""
         rows: list[Row] = [
             {"source": name} | row
             for name, source in self._sources.items()
@@ -161,7 +171,7 @@ class MergedSources:
         return [blank | row for row in rows]
 
     def _cover(self, source: TargetSet, replicas: Replicas) -> Coverage:
-        """This takes a pass over the pods, so it is repeated only when they have changed."""
+        """Returns the coverage. That takes a pass over the pods, so it is cached until they change."""
         known = self._coverage.get(source)
         if known is None or known[0] != source.revision or known[1] is not replicas:
             known = self._coverage[source] = source.revision, replicas, Coverage.of(replicas, source.active)
@@ -170,9 +180,8 @@ class MergedSources:
     def _merge(self, uid: str) -> Sample:
         sources = self._sources.values()
         if uid != SINGLE_TARGET and not any(uid in source.active for source in sources):
-            return self.pod(
-                SINGLE_TARGET
-            )  # Not kept under its own UID, since nothing would say when that pod goes.
+            # This is not cached under the pod's UID, because no source would say when that pod is gone.
+            return self.pod(SINGLE_TARGET)
         found = (
             source.active[uid].sample if source.policy.per_pod else source.overall()
             for source in sources
@@ -184,8 +193,8 @@ class MergedSources:
             self._merged[uid] = Sample(
                 {k: v for s in samples for k, v in s.metrics.items() if ("metrics", k) not in self._clashes},
                 {k: v for s in samples for k, v in s.sets.items() if ("sets", k) not in self._clashes},
-                {name: why for each in samples for name, why in each.unknown.items()},
-                min(each.taken_at for each in samples),
+                {name: why for sample in samples for name, why in sample.unknown.items()},
+                min(sample.taken_at for sample in samples),
             )
         return self._merged[uid]
 
@@ -199,6 +208,7 @@ def _mark_unwatched(source: TargetSet, readings: Mapping[str, Reading]) -> None:
 
 
 def check_names(sources: Mapping[str, CompiledSource], reads: Iterable[Path]) -> Waiting | None:
+    """Returns a problem if two sources define one name, or if no source defines a name that is read."""
     owners: dict[str, dict[str, str]] = {"metrics": {}, "sets": {}}
     for source, policy in sources.items():
         for root, names in (("metrics", policy.metrics), ("sets", policy.sets)):

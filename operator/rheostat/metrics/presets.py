@@ -1,4 +1,4 @@
-"""The metrics that a source has without listing them."""
+"""Defines the metrics that a source has without listing them, such as those of known model servers."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -31,7 +31,7 @@ class Preset:
 def _model_server(
     queue: Sequence[str], running: Sequence[str], requests: Sequence[str], kv_cache: Sequence[str]
 ) -> tuple[PresetMetric, ...]:
-    """Each argument lists series selectors, of which the first that is present is read."""
+    """Returns the standard metrics. Each argument lists selectors, and the first one present is read."""
     return (
         PresetMetric(name="queue", series=tuple(queue)),
         PresetMetric(name="running", series=tuple(running)),
@@ -64,7 +64,7 @@ PRESETS = {
         _model_server(
             ['nv_trt_llm_request_metrics{request_type="waiting"}'],
             ['nv_trt_llm_request_metrics{request_type="scheduled"}'],
-            # Triton counts a request again for each model of its pipeline. Only the engine's count is wanted.
+            # Triton counts a request once for each model in its pipeline, so only the engine is read.
             [
                 'nv_inference_request_success{model!~".*(ensemble|(pre|post)processing|_bls).*"}',
                 "nv_inference_request_success",

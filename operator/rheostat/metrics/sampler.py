@@ -1,4 +1,9 @@
-"""Turns one target's answers into samples."""
+"""Turns one target's answers into samples.
+
+An answer is a metrics page, a JSON body, or series that a provider has found by itself. For each metric, the
+sampler turns a counter's totals into rates, applies `ifAbsent`, and reduces the series to one number. It then
+evaluates the expressions. A metric that fails in any step is unknown, and the sample says why.
+"""
 
 import json
 import math
@@ -22,7 +27,7 @@ _ERRATIC = (
 )
 
 SeriesByMetric = Mapping[str, Series | str]
-"""For each metric that is no expression: its series, which may be none, or why it cannot be read."""
+"""For each measured metric, this holds its series, which may be empty, or why it cannot be read."""
 
 _REDUCE: dict[Reduction, Callable[[Collection[float]], float]] = {
     "sum": math.fsum,
@@ -31,7 +36,7 @@ _REDUCE: dict[Reduction, Callable[[Collection[float]], float]] = {
     "max": max,
 }
 _NOTHING: Any = {}
-"""Shared by all samples that have no sets or no unknowns, and never changed."""
+"""All samples without sets or without unknown metrics share this dict. It is never changed."""
 
 
 class SampleTime(NamedTuple):
@@ -42,9 +47,9 @@ class SampleTime(NamedTuple):
 
 
 class Sampler:
-    """Remembers one target's counters.
+    """Reads one target's answers, and remembers its counters between them.
 
-    `now` is monotonic, and `date` is what CEL sees as `now`. All the CEL of one answer shares a step limit.
+    `now` is monotonic, and `date` is what CEL sees as `now`. All the CEL for one answer shares a step limit.
     """
 
     __slots__ = ("_rates",)
@@ -57,9 +62,9 @@ class Sampler:
     ) -> Sample:
         if isinstance(page, bytes):
             page = scan(policy.wanted, page)
-        found = {name: _first_present(each.selectors, page) for name, each in policy.metrics.items()}
+        found = {name: _first_present(metric.selectors, page) for name, metric in policy.metrics.items()}
         sets = {
-            name: names for name, each in policy.sets.items() if (names := _names(each, page)) is not None
+            name: names for name, spec in policy.sets.items() if (names := _names(spec, page)) is not None
         }
         return self.read(policy, found, now, date, sets)
 
@@ -89,7 +94,7 @@ class Sampler:
             return self._sample(policy, found, now, date, sets)
 
     def retain(self, origins: Collection[str]) -> None:
-        """Forgets the counters whose meaning has been edited."""
+        """Forgets the counters whose definition is no longer among these origins."""
         self._rates = {origin: rates for origin, rates in self._rates.items() if origin in origins}
 
     def _sample(
@@ -115,7 +120,7 @@ class Sampler:
         return Sample(known, sets or _NOTHING, unknown or _NOTHING, now)
 
     def _measure(self, metric: Metric, series: Series | str, now: float) -> float | str:
-        """The value, or why there is none."""
+        """Returns the metric's value, or why it has none."""
         if isinstance(series, str):
             return series
         if not all(map(math.isfinite, series.values())):
@@ -141,7 +146,7 @@ class Sampler:
 
 
 def parse_json(body: bytes) -> Any:
-    """Every number becomes a double, and an empty body is null."""
+    """Parses a JSON body, or raises FetchError. Every number becomes a double, and an empty body is null."""
     if len(body) > JSON_LIMIT:
         raise FetchError(f"the answer is larger than the limit of {JSON_LIMIT // 2**20} MiB")
     try:
@@ -160,6 +165,7 @@ def _first_present(selectors: tuple[Selector, ...], page: Page) -> Series:
 
 
 def _names(name_set: NameSet, page: Page) -> list[str] | None:
+    """Returns the members of a set, or None if one of its series cannot be read."""
     series = _first_present(name_set.selectors, page)
     if not series:
         return []
@@ -167,10 +173,11 @@ def _names(name_set: NameSet, page: Page) -> list[str] | None:
         return None
     greatest = max(series.values())
     lists = (dict(labels).get(name_set.label, "") for labels, value in series.items() if value == greatest)
-    return sorted({name.strip() for each in lists for name in each.split(",")} - {""})
+    return sorted({name.strip() for text in lists for name in text.split(",")} - {""})
 
 
 def _without_copies(series: Series, repeated_by: frozenset[str]) -> Series:
+    """Keeps only the greatest of the series that differ only in these labels."""
     distinct: dict[Labels, float] = {}
     for labels, value in series.items():
         key = tuple(label for label in labels if label[0] not in repeated_by)
@@ -180,7 +187,7 @@ def _without_copies(series: Series, repeated_by: frozenset[str]) -> Series:
 
 def _why_absent(metric: Metric) -> str:
     if metric.selectors:
-        return f"the page has no series {' or '.join(each.text for each in metric.selectors)}"
+        return f"the page has no series {' or '.join(selector.text for selector in metric.selectors)}"
     return "the answer lacks it or is empty"
 
 
@@ -189,6 +196,7 @@ def _finite(value: float) -> float | str:
 
 
 def _from_body(program: cel.Program, bindings: Mapping[str, Any]) -> Series | str:
+    """Evaluates a `value`. A missing key, a null and an empty body all give no series."""
     try:
         value = program.evaluate(bindings)
     except cel.EvalError as error:
@@ -199,6 +207,7 @@ def _from_body(program: cel.Program, bindings: Mapping[str, Any]) -> Series | st
 
 
 def _derive(program: cel.Program, bindings: Mapping[str, Any], unknown: Mapping[str, str]) -> float | str:
+    """Evaluates an expression, and returns its value or why it is unknown."""
     try:
         return _finite(float(program.evaluate(bindings)))
     except cel.EvalError as error:
@@ -208,20 +217,21 @@ def _derive(program: cel.Program, bindings: Mapping[str, Any], unknown: Mapping[
 
 
 _GONE_KEPT = 256
-"""Series that have left the page are remembered: this many, or as many as the last page had."""
+"""At least this many series are remembered after they have disappeared from the page."""
 _LARGE = 100
 """A process that has just started can plausibly count up to this between two samples."""
 _RECENT = 20
-"""The number of samples for which a fall is remembered."""
+"""A decrease of a total is remembered for this many samples."""
 
 
 class CounterRates:
-    """Follows each series of one counter on one target, so that one's reset hides no other's rise.
+    """Turns the totals of one counter on one target into rates.
 
-    A total also falls when several worker processes take turns to answer, each with a count of its own.
-    Read as a restart, that would turn a whole total into one interval's rise. Two signs give it away: a large
-    total that keeps more than half of its value, and falls that keep coming, each to a total no lower than
-    the last.
+    Each series is followed by itself, so the reset of one cannot hide the increase of another.
+
+    A total also decreases when several worker processes take turns to answer, each with its own count. If
+    that were read as a restart, the whole total would become one interval's increase. Two signs reveal it:
+    a large total keeps more than half of its value, or decreases repeat and never end below the one before.
     """
 
     __slots__ = ("_at", "_erratic_for", "_falls", "_gone", "_samples", "_totals")
@@ -232,15 +242,15 @@ class CounterRates:
         self._gone: dict[int, float] = {}
         self._samples = self._erratic_for = 0
         self._falls: dict[int, tuple[int, float, int]] = {}
-        """For each series that fell recently: at which sample, to what, and how many falls that makes."""
+        """For each series that fell recently, this holds the sample number, the total and the fall count."""
 
     @property
     def erratic(self) -> bool:
-        """Whether the latest rates are meaningless, because the totals do not behave as one counter's."""
+        """Returns whether the rates are meaningless, because the totals do not behave like one counter's."""
         return self._erratic_for > 0
 
     def advance(self, series: Series, now: float) -> Series | None:
-        """Each series' rise a second since the last call, however long ago. The first call gives None."""
+        """Returns each series' increase per second since the last call. The first call returns None."""
         rates = None
         if self._at is not None:
             if now <= self._at:
@@ -261,8 +271,8 @@ class CounterRates:
 
     def _rise(self, key: int, total: float) -> float:
         if self._gone.get(key) == total:
-            # A page that briefly lacked the series, or a restart and as many events again. The whole total
-            # would be a false spike and 0 might hide work, so it counts as the least that is activity.
+            # Either the page briefly lacked the series, or the process restarted and counted as much again.
+            # The whole total would be a false spike and 0 might hide work, so this counts as one event.
             return min(abs(total), 1.0)
         before = self._totals.get(key, self._gone.get(key, 0.0))
         if total >= before:

@@ -1,6 +1,6 @@
-"""What a source measures: a `Sample` of one pod, and a `Reading` of one metric across pods.
+"""Defines what a source measures: a `Sample` of one pod, and a `Reading` of one metric across pods.
 
-Every value is finite. What is missing, stale, NaN or infinite is unknown, and never zero.
+Every value is finite. A value that is missing, stale, NaN or infinite is unknown, and never zero.
 """
 
 import math
@@ -11,59 +11,59 @@ from typing import NamedTuple
 
 @dataclass(frozen=True, slots=True)
 class Sample:
-    """One good answer of one pod, or of a source that has no pods. The dicts are as CEL takes them."""
+    """Holds the values from one answer of one target. CEL reads its dicts directly."""
 
     metrics: Mapping[str, float] = field(default_factory=dict)
-    """Only those that are known."""
+    """This holds only the metrics that are known."""
     sets: Mapping[str, list[str]] = field(default_factory=dict)
     unknown: Mapping[str, str] = field(default_factory=dict)
-    """Why each of the other metrics is not known."""
+    """This says why each of the other metrics is unknown."""
     taken_at: float = -math.inf
     incomplete: str = ""
-    """Why its values are partial, if a source without pods says that they are."""
+    """This says why the values are partial, if the server of a source without pods reports that they are."""
 
 
 NO_SAMPLE = Sample()
-"""Stands for a pod that has not answered yet, or whose last answer is stale."""
+"""This stands for a pod that has not answered yet, or whose last answer is stale."""
 
 
 class Estimate(NamedTuple):
-    """What a metric may really be, when the measured pods are not exactly a workload's replicas."""
+    """Bounds what a metric may really be, when the measured pods are not exactly a workload's replicas."""
 
     low: float
     high: float
     why: str
-    """Why they differ from the measured value. It holds no live figure."""
+    """This says why the bounds differ from the measured value. It holds no figure that keeps changing."""
 
 
 @dataclass(slots=True)
 class Reading:
-    """One metric across pods, as one policy sees it now and has missed since it last looked."""
+    """Describes one metric across pods: its value now, and its range since the policy's last reading."""
 
     value: float | None = None
-    """None is unknown."""
+    """None means that the value is unknown."""
     partial: bool = False
-    """The value leaves out pods that are unknown, beyond those that are new or tolerated."""
+    """A partial value leaves out pods that give no data, other than new or tolerated ones."""
     why: str = ""
-    """Why it is unknown or partial. It holds no live figure, so it may go into a status."""
+    """This says why the value is unknown or partial. It holds no changing figure, so status may show it."""
     estimate: Estimate | None = None
     no_pods: bool = False
-    """Unknown only because the source selects no pod that has been Ready."""
+    """This is true if the value is unknown only because no selected pod has been Ready."""
     origin: str = ""
-    """Changes when the source is replaced or this metric's meaning is edited: history is then void."""
+    """This changes when the source is replaced or the metric is redefined. Its history is then dropped."""
     taken_at: float = -math.inf
-    """When the oldest sample in the value was taken: every pod has been seen since then."""
+    """This is when the oldest sample in the value was taken. Every pod has been seen since then."""
     stale_at: float = math.inf
-    """When the oldest sample in the value goes stale, unless it is renewed."""
+    """This is when the oldest sample in the value goes stale, unless a newer one replaces it."""
     lowest: float | None = None
     highest: float | None = None
-    """The extremes since the last look, so that a counter that moved between two decisions is not lost."""
+    """These are the extremes since the last reading, so that activity between two decisions is not lost."""
     interrupted: bool = False
-    """It has been unknown or partial at some moment since the last look."""
+    """This is true if the value was unknown or partial at any moment since the last reading."""
 
 
 class FetchError(Exception):
-    """An answer that gives no sample. The message goes into status, so it quotes nothing of the answer."""
+    """Reports a fetch that gave no sample. Status shows the message, so it must not quote the answer."""
 
 
 BadAnswer = FetchError  # old name

@@ -1,4 +1,4 @@
-"""Series, and PromQL's selectors of them: `http_requests_total{status=~"5.."}`."""
+"""Defines series, and parses PromQL selectors of them, such as `http_requests_total{status=~"5.."}`."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 import re2
 
 Labels = tuple[tuple[str, str], ...]
-"""Sorted by name, without the series' own name and without empty values."""
+"""Labels are sorted by name. They leave out the series' own name and any label with an empty value."""
 Series = dict[Labels, float]
-"""The series of one name. A value that could not be read is NaN."""
+"""This holds all series of one name. A value that could not be read is NaN."""
 
 UNREADABLE: Labels = (("", ""),)
-"""The labels of a line that could not be read. It might be any series, so every selector matches it."""
+"""These labels mark a line that could not be read. It might be any series, so every selector matches it."""
 
 NAME = r"[A-Za-z_:][A-Za-z0-9_:]*+"
 
@@ -27,18 +27,22 @@ _EXAMPLE = 'write one like queue_length or http_requests_total{status=~"5.."}'
 
 @dataclass(frozen=True, slots=True)
 class Matcher:
+    """Tests one label of a series, as `status=~"5.."` does."""
+
     label: str
     operator: str
     value: str
     test: Callable[[str], object] = field(compare=False, repr=False)
 
     def matches(self, labels: Mapping[str, str]) -> bool:
-        """A missing label is an empty one, as in PromQL."""
+        """Returns whether the labels match. A missing label counts as an empty one, as in PromQL."""
         return bool(self.test(labels.get(self.label, ""))) != self.operator.startswith("!")
 
 
 @dataclass(frozen=True, slots=True)
 class Selector:
+    """Picks the series that have one name and satisfy all matchers."""
+
     name: str
     matchers: tuple[Matcher, ...]
     text: str = field(compare=False, repr=False)
@@ -50,11 +54,11 @@ class Selector:
 
     def _matches(self, labels: Labels) -> bool:
         by_name = dict(labels)
-        return labels is UNREADABLE or all(each.matches(by_name) for each in self.matchers)
+        return labels is UNREADABLE or all(matcher.matches(by_name) for matcher in self.matchers)
 
 
 def parse_selector(text: str) -> Selector:
-    """Raises ValueError, saying what to write instead."""
+    """Parses a selector, or raises ValueError with a message that says what to write instead."""
     if len(text) > _LONGEST:
         raise ValueError(f"a series selector may have at most {_LONGEST} characters")
     if not (whole := _SELECTOR.fullmatch(text)):
@@ -73,7 +77,7 @@ def parse_selector(text: str) -> Selector:
             names.append(name or value)
         else:
             matchers.append(Matcher(label, operator, value, _test(operator, value)))
-    if len(names) != 1 or not names[0] or any(each.label == "__name__" for each in matchers):
+    if len(names) != 1 or not names[0] or any(matcher.label == "__name__" for matcher in matchers):
         raise ValueError(f"{text!r} must name exactly one metric; {_EXAMPLE}")
     return Selector(names[0], tuple(matchers), text.strip())
 

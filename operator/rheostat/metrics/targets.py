@@ -1,4 +1,8 @@
-"""The targets of one source, their latest samples, and each metric's value across them."""
+"""Keeps the targets of one source, their latest samples, and each metric's value across them.
+
+A source may have thousands of pods, and each is scraped every few seconds. So every total and index is
+updated in place when one sample arrives, and recording a sample never takes a pass over all targets.
+"""
 
 import math
 from bisect import bisect_left, insort
@@ -21,27 +25,29 @@ Row = dict[str, Cell]
 NOT_MEASURED = "not measured yet"
 
 _WARM_UP = 3
-"""The number of intervals for which a new pod may be idle only because it is new."""
+"""For this many intervals, a new pod may look idle only because no traffic has reached it yet."""
 
 SINGLE_TARGET = ""
-"""The UID and the name of the one target of a source that measures neither pods nor routers."""
+"""This is the UID and the name of the only target of a source that measures neither pods nor routers."""
 
 
 @dataclass(slots=True, eq=False)
 class ScrapeTarget:
+    """Holds the state of one thing that a source measures: a pod, a router or a single server."""
+
     uid: str
     name: str
     added_at: float
     new: bool = False
-    """It appeared while the source was running, so its first answers may take a moment."""
+    """A new target appeared while the source was running, so its first samples may take a moment."""
     kind: str = "pod"
     sampler: Sampler = field(default_factory=Sampler)
     sample: Sample = NO_SAMPLE
     answered_at: float | None = None
     error: str = ""
-    """Why the last try failed, if it did."""
+    """This says why the last fetch failed. It is empty after a successful one."""
     drained_at: float = math.inf
-    """For a draining target, when its last sample stops counting."""
+    """This is when the last sample of a draining target stops counting."""
 
     @property
     def fresh(self) -> bool:
@@ -52,7 +58,7 @@ class ScrapeTarget:
         return self.answered_at is not None or bool(self.error)
 
     def why(self, metric: str = "") -> str:
-        """Why it has no fresh sample, or none with this metric."""
+        """Returns why the target has no fresh sample, or why its sample lacks this metric."""
         if self.fresh:
             cause = self.sample.unknown.get(metric, NOT_MEASURED)
         else:
@@ -60,37 +66,40 @@ class ScrapeTarget:
         return f"{self.kind} {self.name}: {cause}" if self.name else cause
 
     def is_awaited(self, metric: str) -> bool:
-        """Whether it lacks this metric only because it has just started."""
+        """Returns whether the target lacks this metric only because it has just started."""
         cause = self.sample.unknown.get(metric)
         return cause == STARTING or (self.new and (cause == FIRST_SAMPLE or not self.tried))
 
 
 class Watch(Protocol):
-    """Is the informer through which a source finds its targets."""
+    """Stands for the informer through which a source finds its targets."""
 
     @property
     def error(self) -> Exception | None: ...
 
 
 class TargetSet:
-    """Recording a sample costs the same for any number of targets. `changed(uid)` follows each change."""
+    """Holds the targets of one source, and aggregates their samples.
+
+    Every change is passed to the subscribers. `revised` is called as well if more than a value has changed.
+    """
 
     def __init__(self, policy: CompiledSource, revised: Callable[[str], object] = lambda uid: None) -> None:
         self.policy = policy
         self.active: dict[str, ScrapeTarget] = {}
         self.draining: dict[str, ScrapeTarget] = {}
-        """Former targets that are shutting down. They count only in the high estimate."""
+        """These former targets are shutting down. They count only in the high estimate."""
         self.discovery_error = ""
-        """Why it is not known which targets there are. Set it with `set_discovery_error`."""
+        """This says why the targets are not known, if they are not. Set it with `set_discovery_error`."""
         self.revision = 0
-        """Rises when something other than a value changes: targets, freshness, errors, unknowns."""
+        """This rises when the targets, their freshness, their errors or their unknown metrics change."""
         self.fresh: OrderedDict[ScrapeTarget, None] = OrderedDict()
-        """Oldest sample first."""
+        """These targets have a fresh sample. The one with the oldest sample comes first."""
         self.untried: set[ScrapeTarget] = set()
         self.lacking: dict[str, OrderedDict[ScrapeTarget, None]] = {}
-        """For each metric, the targets that should give a value and do not."""
+        """For each metric, this holds the targets that should give a value and do not."""
         self.awaited: dict[str, dict[ScrapeTarget, None]] = {}
-        """For each metric, the targets that are too new to give a value."""
+        """For each metric, this holds the targets that are too new to give a value."""
         self.aggregates: dict[str, Aggregate] = {}
         self.subscribers: tuple[MergedSources, ...] = ()
         self.watch: Watch | None = None
@@ -99,14 +108,14 @@ class TargetSet:
 
     @property
     def stale_at(self) -> float:
-        """When the oldest fresh sample goes stale."""
+        """Returns the time at which the oldest fresh sample goes stale."""
         return next(iter(self.fresh)).sample.taken_at + self.policy.stale_after if self.fresh else math.inf
 
     @property
     def incomplete(self) -> str:
-        """Why every value may leave something out, if it may."""
-        sole = self.active.get(SINGLE_TARGET)
-        return self.discovery_error or (sole.sample.incomplete if sole else "")
+        """Returns why all of the source's values may be incomplete, or an empty string."""
+        single = self.active.get(SINGLE_TARGET)
+        return self.discovery_error or (single.sample.incomplete if single else "")
 
     @property
     def all_tried(self) -> bool:
@@ -119,17 +128,13 @@ class TargetSet:
 
     def overall(self) -> Sample:
         """Returns the values of a source without pods, which a DispatchPolicy sees for every pod."""
-        if (sole := self.active.get(SINGLE_TARGET)) is not None or not self.fresh:
-            return sole.sample if sole else NO_SAMPLE
-        values = {
-            name: aggregate.value
-            for name, aggregate in self.aggregates.items()
-            if aggregate.value is not None
-        }
+        if (single := self.active.get(SINGLE_TARGET)) is not None or not self.fresh:
+            return single.sample if single else NO_SAMPLE
+        values = {name: total.value for name, total in self.aggregates.items() if total.value is not None}
         return Sample(values, taken_at=next(iter(self.fresh)).sample.taken_at)
 
     def is_partial(self, name: str) -> bool:
-        """Whether more targets lack this metric than `tolerateMissing` allows."""
+        """Returns whether more targets lack this metric than `tolerateMissing` allows."""
         lacking = self.lacking[name]
         return bool(lacking) and len(lacking) > self.policy.tolerated(len(self.active))
 
@@ -145,8 +150,8 @@ class TargetSet:
     def drain(self, uid: str, until: float) -> None:
         """Takes a target out of the values, and keeps its latest sample for the high estimate.
 
-        A server usually stops answering scrapes before it has finished its work. So that sample does not go
-        stale: it counts until the target is removed, or at the latest `until` then.
+        A server usually stops answering scrapes before it has finished its work, so that sample does not go
+        stale. It counts until the target is removed or the time `until` is reached.
         """
         if (target := self.active.get(uid)) is not None:
             sample = target.sample
@@ -178,20 +183,20 @@ class TargetSet:
             self._revised(SINGLE_TARGET)
 
     def record(self, target: ScrapeTarget, sample: Sample) -> None:
-        """Samples must come in order of time. One from a target that has been removed is dropped."""
+        """Stores a sample, unless its target has been removed. Samples must arrive in order of time."""
         if self.active.get(target.uid) is not target:
             if self.draining.get(target.uid) is target:
                 target.sample = replace(sample, metrics={**target.sample.metrics, **sample.metrics})
                 target.answered_at = sample.taken_at
                 self._notify(target.uid)
             return
-        was_well = target.fresh and not target.error and target not in self.untried
+        was_healthy = target.fresh and not target.error and target not in self.untried
         last = target.sample
         self.untried.discard(target)
         target.error, target.answered_at = "", sample.taken_at
         self._set(target, sample)
         if (
-            not was_well
+            not was_healthy
             or sample.unknown != last.unknown
             or sample.incomplete != last.incomplete
             or sample.metrics.keys() != last.metrics.keys()
@@ -202,7 +207,7 @@ class TargetSet:
             self._notify(target.uid)
 
     def fail(self, target: ScrapeTarget, error: str) -> None:
-        """The last sample stays until it is stale."""
+        """Records a failed fetch. The target keeps its last sample until that is stale."""
         if self.active.get(target.uid) is target and (error != target.error or target in self.untried):
             self.untried.discard(target)
             target.error = error
@@ -210,6 +215,7 @@ class TargetSet:
             self._revised(target.uid)
 
     def expire(self, now: float) -> None:
+        """Drops the samples that are stale at `now`."""
         while self.stale_at <= now:
             target = next(iter(self.fresh))
             self._set(target, NO_SAMPLE)
@@ -217,10 +223,10 @@ class TargetSet:
             self._revised(target.uid)
 
     def redefine(self, policy: CompiledSource) -> None:
-        """Keeps the values and counters of the metrics whose meaning is the same."""
-        origins = {each.origin for each in policy.metrics.values()}
-        kept = {name for name, each in self.policy.metrics.items() if each.origin in origins}
-        same_sets = {name for name, each in policy.sets.items() if self.policy.sets.get(name) == each}
+        """Applies an edit of the source. A metric with the same definition keeps its values and counters."""
+        origins = {metric.origin for metric in policy.metrics.values()}
+        kept = {name for name, metric in self.policy.metrics.items() if metric.origin in origins}
+        same_sets = {name for name, spec in policy.sets.items() if self.policy.sets.get(name) == spec}
         self.policy = policy
         for target in (*self.active.values(), *self.draining.values()):
             target.new = False
@@ -240,6 +246,7 @@ class TargetSet:
         self.revision += 1
 
     def reading(self, name: str, now: float = 0.0, coverage: Coverage = COMPLETE) -> Reading:
+        """Returns a metric's value across the targets, with what is known about its quality."""
         value, lacking, awaited = self.aggregates[name].value, self.lacking[name], self.awaited[name]
         reading = Reading(value, origin=self.policy.metrics[name].origin, lowest=value, highest=value)
         silent = next(iter(lacking or awaited), None) if value is None or self.is_partial(name) else None
@@ -253,9 +260,10 @@ class TargetSet:
             reading.partial, reading.why = True, "only pods that have just become Ready are measured"
         if self.fresh:
             reading.taken_at, reading.stale_at = next(iter(self.fresh)).sample.taken_at, self.stale_at
-        # A partial value allows no fall anyway, as at every start, and estimates cost memory in each window.
-        short = (lacking and not reading.partial) or awaited or coverage.unready
-        if value is not None and (short or self.draining or coverage.surplus):
+        # A partial value already blocks a scale-down, so it gets no estimate. Every source is partial when it
+        # starts, and estimates take memory in each of a policy's windows.
+        undercounted = (lacking and not reading.partial) or awaited or coverage.unready
+        if value is not None and (undercounted or self.draining or coverage.surplus):
             reading.taken_at = min([reading.taken_at, *(target.added_at for target in awaited)])
             reading.estimate = estimate(
                 self.policy.metrics[name].spec.across_pods,
@@ -293,7 +301,7 @@ class TargetSet:
         ]
 
     def _are_all_new(self, now: float) -> bool:
-        """Whether traffic may not have found any pod yet, as after all of them were replaced at once."""
+        """Returns whether every measured pod is so new that traffic may not have reached it yet."""
         return all(pod.new and now - pod.added_at < _WARM_UP * self.policy.interval for pod in self.fresh)
 
     def _take_out(self, target: ScrapeTarget) -> None:
@@ -304,7 +312,7 @@ class TargetSet:
             silent.pop(target, None)
 
     def _classify(self, target: ScrapeTarget) -> None:
-        """Files the target as lacking or awaited under each metric that it does not give."""
+        """Lists the target as lacking or as awaited under each metric for which it has no value."""
         for name, lacking in self.lacking.items():
             awaited = self.awaited[name]
             place = None if name in target.sample.metrics else awaited if target.is_awaited(name) else lacking
@@ -329,7 +337,7 @@ class TargetSet:
 
     def _recount(self) -> None:
         self.aggregates = {
-            name: Aggregate(each.spec.across_pods) for name, each in self.policy.metrics.items()
+            name: Aggregate(metric.spec.across_pods) for name, metric in self.policy.metrics.items()
         }
         self.lacking = {name: OrderedDict() for name in self.aggregates}
         self.awaited = {name: {} for name in self.aggregates}
@@ -354,18 +362,22 @@ _SHIFT = 1074
 
 
 class Aggregate:
-    """Sums are kept as exact integers. A running float would drift, and an idle fleet never read 0 again."""
+    """Combines the pods' values of one metric, and is updated one value at a time.
+
+    Sums are kept as exact integers. A running float would drift, and idle pods would never add up to 0 again.
+    """
 
     __slots__ = ("_count", "_ordered", "_reduction", "_total", "value")
 
     def __init__(self, reduction: Reduction) -> None:
         self.value: float | None = None
-        """None without values, and for a sum that no double holds."""
+        """This is None if there are no values, or if the sum is too large for a double."""
         self._reduction = reduction
         self._count = self._total = 0
         self._ordered: list[float] | None = [] if reduction in ("min", "max") else None
 
     def replace(self, old: float | None, new: float | None) -> None:
+        """Replaces one pod's value. None means that the pod had no value, or has none now."""
         if self._ordered is not None:
             if old is not None:
                 del self._ordered[bisect_left(self._ordered, old)]

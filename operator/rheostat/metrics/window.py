@@ -1,10 +1,10 @@
-"""The aggregate of one metric over a sliding span of time.
+"""Aggregates one metric over a sliding window of time.
 
-A sample holds until the next one, so aggregates are weighted by time. Samples are kept in at most twice
-`SLICES` slices, however long the window and however fast they come: those that start within one slice's
-length share it. Each slice enters and leaves the aggregate once, so reading never rescans the window.
+A sample's value holds until the next sample, so aggregates are weighted by time. Samples are grouped into at
+most twice `SLICES` slices, however long the window is and however fast they arrive. Each slice enters the
+aggregate once and leaves it once, so reading the aggregate never scans the window.
 
-Times are whole microseconds inside, so that weights add up and cancel exactly.
+Times are kept as whole microseconds, so that weights add up and cancel exactly.
 """
 
 import math
@@ -15,11 +15,11 @@ from collections.abc import Callable
 
 SLICES = 600
 _DISTINCT_VALUES = 128
-"""What one slice of a percentile keeps apart. Past that, its values are rounded up."""
+"""One slice of a percentile keeps this many distinct values. Beyond that, its values are rounded up."""
 
 
 class Window(ABC):
-    """Times must not run backwards."""
+    """Cuts time into slices for a subclass, which aggregates them. Times must not run backwards."""
 
     __slots__ = ("_at", "_ends", "_length", "_open_since", "_value", "_whole_since")
 
@@ -30,10 +30,10 @@ class Window(ABC):
         self._whole_since: int | None = None
         self._open_since: int | None = None
         self._ends = array("q")
-        """The start and end of each closed slice, oldest first. Arrays take a fifth of tuples' memory."""
+        """It holds each closed slice's start and end, oldest first. Tuples would take 5 times the memory."""
 
     def add(self, at: float, value: float | None, *, partial: bool = False) -> None:
-        """Moves the window's end to `at`, from when `value` holds. None is unknown."""
+        """Moves the window's end to `at`. `value` holds from then on, and None means unknown."""
         now = round(at * 1e6)
         if self._value is not None:
             self._hold(self._value, now)
@@ -50,12 +50,12 @@ class Window(ABC):
 
     @property
     def missing(self) -> float:
-        """The seconds until the window has been observed in full, if nothing is unknown until then."""
+        """Returns the seconds until the whole window has been observed, if no value is unknown meanwhile."""
         observed = 0 if self._whole_since is None else self._at - self._whole_since
         return max(self._length - observed, 0) / 1e6
 
     def read(self) -> float | None:
-        """The aggregate of what is known, or None while the latest sample is unknown."""
+        """Returns the aggregate of the known values, or None while the latest sample is unknown."""
         if self._value is None:
             return None
         inside = 1.0
@@ -80,7 +80,7 @@ class Window(ABC):
 
     @abstractmethod
     def _extend(self, value: float, weight: int) -> None:
-        """Adds to the open slice."""
+        """Adds a value that held for `weight` microseconds to the open slice."""
 
     @abstractmethod
     def _close(self) -> None:
@@ -92,24 +92,24 @@ class Window(ABC):
 
     @abstractmethod
     def _aggregate(self, latest: float, inside: float) -> float:
-        """`inside` is the share of the oldest closed slice that is still in the window."""
+        """Returns the aggregate. `inside` is the share of the oldest closed slice that is in the window."""
 
 
 def new_window(length: float, aggregate: str) -> Window:
-    """`aggregate` is avg, min, max or a percentile such as p95."""
+    """Returns a window for `aggregate`, which is avg, min, max or a percentile such as p95."""
     if aggregate in _FOLDS:
         return _Folded(length, _FOLDS[aggregate])
     return _Percentile(length, int(aggregate.removeprefix("p")))
 
 
 _Part = tuple[float, float]
-"""A value and its weight."""
+"""A part is a value together with its weight."""
 _Fold = Callable[[_Part, _Part], _Part]
 
 
 def _mean(first: _Part, second: _Part) -> _Part:
     weight = first[1] + second[1]
-    if first[0] == second[0] or not weight:  # So that a constant averages to exactly itself.
+    if first[0] == second[0] or not weight:  # A constant must average to exactly itself.
         return second[0], weight
     return first[0] * (first[1] / weight) + second[0] * (second[1] / weight), weight
 
@@ -118,7 +118,10 @@ _FOLDS: dict[str, _Fold] = {"avg": _mean, "min": min, "max": max}
 
 
 class _Folded(Window):
-    """A queue made of two stacks. It never subtracts, so a huge value that has left leaves no trace."""
+    """Computes an average, a minimum or a maximum, with a queue that is made of two stacks.
+
+    It never subtracts, so a huge value causes no rounding error after it has left the window.
+    """
 
     __slots__ = ("_fold", "_newer", "_newer_total", "_older", "_open")
 
@@ -127,10 +130,11 @@ class _Folded(Window):
         self._fold = fold
         self._open: _Part | None = None
         self._newer = array("d")
-        """The value and weight of each slice, oldest first."""
+        """This holds the value and the weight of each slice, oldest first."""
         self._newer_total: _Part | None = None
         self._older = array("d")
-        """Oldest last: each slice's value and weight, then those of it and the newer ones here."""
+        """This holds four numbers for each slice, oldest last: its own value and weight, and then those of
+        the slice combined with the newer slices in this array."""
 
     def _join(self, first: _Part | None, second: _Part) -> _Part:
         return second if first is None else self._fold(first, second)
@@ -167,7 +171,7 @@ class _Folded(Window):
 
 
 class _Percentile(Window):
-    """The weight of each value in sorted order, and a cursor that follows the percentile as they change."""
+    """Computes a percentile. It keeps the weight of each value in sorted order, with a moving cursor."""
 
     __slots__ = ("_below", "_bits", "_closed", "_cursor", "_open", "_rank", "_total", "_values", "_weights")
 
@@ -176,24 +180,24 @@ class _Percentile(Window):
         self._rank = rank
         self._open: dict[float, int] = {}
         self._bits: int | None = None
-        """The precision of the open slice, once it has had to be reduced."""
+        """This is the number of significant bits in the open slice, once its values have been rounded."""
         self._closed: list[tuple[array[float], array[int]]] = []
-        """What has left the window is taken off the oldest slice's weights."""
+        """Time that has left the window is subtracted from the oldest slice's weights."""
         self._values = array("d")
         self._weights = array("q")
         self._total = 0
         self._cursor = 0
         self._below = 0
-        """The weight of the values before the cursor."""
+        """This is the total weight of the values before the cursor."""
 
     def _extend(self, value: float, weight: int) -> None:
         self._put(value, weight)
         while len(self._open) > _DISTINCT_VALUES:
             self._bits = 10 if self._bits is None else self._bits - 1
             finer, self._open = self._open, {}
-            for each, its_weight in finer.items():
-                self._count(each, -its_weight)
-                self._put(each, its_weight)
+            for exact, its_weight in finer.items():
+                self._count(exact, -its_weight)
+                self._put(exact, its_weight)
 
     def _put(self, value: float, weight: int) -> None:
         if self._bits is not None:
@@ -225,7 +229,10 @@ class _Percentile(Window):
         return self._values[self._cursor]
 
     def _trim_oldest(self, keep: int) -> None:
-        """Exact for a slice of one value. One of several is short, and stays whole until it has left."""
+        """Shortens the oldest slice to `keep` microseconds, if it has a single value.
+
+        A slice with several values is short, so it stays whole until it has left the window.
+        """
         values, weights = self._closed[0]
         if len(values) == 1 and keep < weights[0]:
             self._count(values[0], keep - weights[0])
@@ -249,7 +256,7 @@ class _Percentile(Window):
 
 
 def _rounded_up(value: float, bits: int) -> float:
-    """To that many significant bits. Below one bit, to ever fewer powers of two."""
+    """Rounds up to this many significant bits. Below one bit, it rounds to ever fewer powers of two."""
     fraction, exponent = math.frexp(value)
     if bits < 1:
         step = 2**-bits

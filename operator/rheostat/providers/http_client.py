@@ -1,4 +1,4 @@
-"""A small HTTP/1.1 client that fetches one URL again and again over a connection that it keeps.
+"""Provides a small HTTP/1.1 client that fetches one URL repeatedly over a connection that it keeps.
 
 A general client takes more CPU than the rest of a scrape, and more memory than all else that is kept for a
 pod. This one only sends GET requests and follows no redirects. It hands the body over in pieces as it
@@ -32,7 +32,7 @@ from rheostat.runtime.budget import Account
 JSON = "application/json"
 HttpUrl = Annotated[str, Field(pattern=r"^https?://", max_length=2048)]
 Sink = Callable[[bytes], None]
-"""Takes the next piece of a body, and raises FetchError when the body is too large."""
+"""A sink takes the next piece of a body, and raises FetchError when the body is too large."""
 
 _USER_AGENT = f"rheostat/{version('rheostat')}"
 _OWN_HEADERS = {"host", "connection", "content-length", "transfer-encoding", "accept-encoding", "upgrade"}

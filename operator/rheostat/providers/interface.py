@@ -58,10 +58,11 @@ class ScriptedAnswer(Protocol):
 
 
 class Provider(Model):
-    """Is the base of every provider. A subclass's fields are its settings, and its docstring goes in the CRD.
+    """Serves as the base of every provider.
 
-    Each `SecretKey` among the settings is loaded and kept current, and a field named `auth` may be edited
-    without losing the source's history.
+    A subclass's fields are its settings, and its docstring becomes its description in the CRD. Each
+    `SecretKey` among the settings is loaded and kept current. A field named `auth` must be an `Auth`, and
+    editing it keeps the source's history.
     """
 
     default_interval: ClassVar[float] = 15.0
@@ -69,12 +70,12 @@ class Provider(Model):
     """A subclass adds the provider's optional fields to an entry of `spec.metrics`. The first added field
     says what to measure, and the others are allowed only together with it."""
     built_in: ClassVar[Preset] = Preset()
-    """The metrics that the provider gives without being asked."""
+    """The provider gives these metrics even if the source lists none."""
     target_kind: ClassVar[str] = ""
     """This is "pod" or "router" if the provider measures several targets, and empty if it has only one."""
     allows_sets: ClassVar[bool] = False
     cel_scope: ClassVar[Declarations] = {}
-    """The names that CEL in the provider's own metric fields may read."""
+    """CEL in the provider's own metric fields may read these names."""
 
     @classmethod
     def field(cls) -> Any:

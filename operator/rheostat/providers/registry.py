@@ -94,6 +94,7 @@ class Subscription(MergedSources):
     def close(self) -> None:
         """Stops the notifications. A source that runs on demand stops if this was its last subscriber."""
         self._registry.changes.unsubscribe(self._source_changed)
+        self._keys = ()  # A notification that is under way must not attach the sources again.
         self.unbind()
         for runner in self._runners:
             runner.requeue()

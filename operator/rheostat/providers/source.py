@@ -42,7 +42,7 @@ class SourceDependencies:
 
 
 class SourceRunner(Runner):
-    """Is the runtime object of a MetricSource. Samples do not pass through it.
+    """Keeps one MetricSource running. Samples do not pass through this object.
 
     Polls record them in `targets`, which notifies the subscribers. With `on_demand`, the provider runs only
     while there are subscribers, and no status is reported.

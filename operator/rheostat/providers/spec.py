@@ -30,7 +30,7 @@ _METRIC_FIELDS = {
     name: [field for field in provider.metric_model.model_fields if field not in MetricSpec.model_fields]
     for name, provider in PROVIDERS.items()
 }
-"""The fields that each provider adds to a metric. The first one says what to measure."""
+"""This lists the fields that each provider adds to a metric. The first one says what to measure."""
 _EXPRESSION_SCOPE = {
     "metrics": "map(string, double)",
     "sets": "map(string, list(string))",
@@ -88,7 +88,7 @@ class MetricSourceSpec(ProviderFields, Spec):
     metrics: Annotated[tuple[AnyMetricSpec, ...], Field(max_length=64), keyed_by("name")] = ()
     """The numbers that policies read as `metrics.<name>`."""
     sets: Annotated[tuple[SetSpec, ...], Field(max_length=16), keyed_by("name")] = ()
-    """For `pods`: lists of names that a DispatchPolicy reads as `target.sets.<name>`."""
+    """For `pods`: Lists of names that a DispatchPolicy reads as `target.sets.<name>`."""
 
     def provider(self) -> tuple[str, Provider]:
         """Returns the name and the settings of the provider. Raises `Invalid` unless there is exactly one."""

@@ -26,4 +26,4 @@ class ProviderFields(Model):
 PROVIDERS: dict[str, type[Provider]] = {
     field.alias or name: get_args(field.annotation)[0] for name, field in ProviderFields.model_fields.items()
 }
-"""Each provider's class, by the name that a manifest uses for it."""
+"""This maps the name that a manifest uses for a provider to its class."""

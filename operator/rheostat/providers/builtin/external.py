@@ -1,4 +1,4 @@
-"""The `external` provider, which reads the API that KEDA and the clouds' metrics adapters serve."""
+"""Implements the `external` provider, which reads the API that KEDA and cloud adapters serve."""
 
 from typing import Annotated
 
@@ -19,9 +19,9 @@ class ExternalMetric(MetricSpec):
     """Describes a metric that an adapter serves."""
 
     metric: Annotated[str, Field(pattern=r"^\.*[^./%][^/%]*$", max_length=253)] | None = None
-    """the metric's name in external.metrics.k8s.io."""
+    """The metric's name in external.metrics.k8s.io."""
     selector: LabelSelector | None = None
-    """the labels of the series to read."""
+    """The labels of the series to read."""
 
 
 class ExternalProvider(Provider):

@@ -1,4 +1,4 @@
-"""The `http` provider, which evaluates CEL on a JSON body."""
+"""Implements the `http` provider, which evaluates CEL on a JSON body."""
 
 import contextlib
 from dataclasses import replace

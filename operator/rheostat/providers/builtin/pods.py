@@ -1,4 +1,4 @@
-"""The `pods` provider. Each pod has a poll and a connection of its own, so one that hangs delays no other."""
+"""Implements the `pods` provider. Each pod has its own poll, so one that hangs delays no other."""
 
 import asyncio
 import re
@@ -43,7 +43,7 @@ class SeriesMetric(MetricSpec):
     """Describes a metric that is read from a pod's metrics page."""
 
     series: SeriesSelectors | None = None
-    """a series selector, such as http_requests_total{status=~"5.."}, or a list of them. The first one that is
+    """A series selector, such as http_requests_total{status=~"5.."}, or a list of them. The first one that is
     present is read."""
 
 

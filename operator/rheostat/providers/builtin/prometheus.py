@@ -1,4 +1,4 @@
-"""The `prometheus` provider, which runs an instant query for each metric."""
+"""Implements the `prometheus` provider, which runs an instant query for each metric."""
 
 import contextlib
 from typing import Annotated, Any
@@ -27,7 +27,7 @@ class PromqlMetric(MetricSpec):
     """Describes a metric that is the result of a Prometheus query."""
 
     query: Annotated[str, Field(min_length=1, max_length=4096)] | None = None
-    """an instant query in PromQL."""
+    """An instant query in PromQL."""
 
 
 class PrometheusProvider(Provider):

@@ -1,4 +1,4 @@
-"""The `resources` provider, which gives each pod's usage from metrics.k8s.io together with its requests."""
+"""Implements the `resources` provider, which gives each pod's usage together with its requests."""
 
 import math
 from collections.abc import Mapping
@@ -27,7 +27,7 @@ _FIRST_USAGE_WITHIN = 120.0
 """A pod may have no usage for this many seconds after it becomes Ready. After that, it is a problem."""
 
 _MeasuredPods = Mapping[ScrapeTarget, "tuple[Pod, float]"]
-"""Each target's pod, and the Unix time at which it first became Ready."""
+"""This maps each target to its pod, and to the Unix time at which the pod first became Ready."""
 
 
 class ResourcesProvider(Provider):

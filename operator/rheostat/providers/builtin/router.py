@@ -1,4 +1,4 @@
-"""The `router` provider, which asks each live router about the requests or connections of one policy."""
+"""Implements the `router` provider, which asks each live router about the load of one policy."""
 
 import asyncio
 import math
@@ -91,7 +91,10 @@ class _RouterPoll(Poll[bytes]):
         self._lease, self._http, self._polls = target.uid, http, polls
 
     async def fetch(self) -> bytes:
-        """A router gives up its Lease before it finishes its requests, so it counts until a fetch fails."""
+        """Returns the router's load.
+
+        A router gives up its Lease before it finishes its requests, so it counts until a fetch fails.
+        """
         try:
             return await self._http.read(self.context.secrets.credentials, self.context.account)
         except BaseException:  # A timeout arrives here as a cancellation.

@@ -1,4 +1,4 @@
-"""The `router` provider, and what a router's queue does to scaling with and without it."""
+"""Tests the `router` provider, and what a router's queue does to scaling with and without it."""
 
 import contextlib
 import socket

@@ -1,4 +1,4 @@
-"""The resources and external providers through the real aggregation layer, and a restart of the operator."""
+"""Tests the resources and external providers through the real aggregation layer, and a restart."""
 
 from datetime import UTC, datetime, timedelta
 
@@ -35,8 +35,8 @@ def namespace(sandbox, adapter):
 
 def requesting(name, *requests, **settings):
     containers = [
-        {"name": f"c{at}", "image": IMAGE, "resources": {"requests": each}}
-        for at, each in enumerate(requests)
+        {"name": f"c{at}", "image": IMAGE, "resources": {"requests": request}}
+        for at, request in enumerate(requests)
     ]
     return pod(name, {"app": "web"}, {"containers": containers}, **settings)
 

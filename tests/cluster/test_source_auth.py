@@ -1,4 +1,4 @@
-"""`auth` with real Secrets, against loopback servers."""
+"""Tests `auth` with real Secrets, against loopback servers."""
 
 import base64
 import ssl

@@ -1,4 +1,4 @@
-"""MetricSources as kubectl sees them."""
+"""Tests MetricSources as kubectl sees them."""
 
 import re
 from collections import Counter

@@ -1,4 +1,4 @@
-"""Coverage-guided fuzzing of the page scanner, the series selectors and the sampler.
+"""Fuzzes the page scanner, the series selectors and the sampler, guided by coverage.
 
     pip install atheris
     python -m tests.fuzz.fuzz_exposition -max_total_time=120 -timeout=5
@@ -44,7 +44,7 @@ TOKENS = [
         b"\\u",
     ),
     *(b" 1", b" 1e308", b" -1e308", b" NaN", b" # ", b"\n# EOF", b"\xef\xbb\xbf", b"\xff", b"d800"),
-    *(bytes([each]) for each in b'{}",= \t\r\n\\`'),
+    *(bytes([byte]) for byte in b'{}",= \t\r\n\\`'),
 ]
 
 
@@ -59,7 +59,7 @@ def scanned(page, size):
 
 
 def check(data):
-    text = b"".join(TOKENS[each % len(TOKENS)] if each > 127 else bytes([each]) for each in data)
+    text = b"".join(TOKENS[byte % len(TOKENS)] if byte > 127 else bytes([byte]) for byte in data)
     with contextlib.suppress(ValueError):
         assert parse_selector(text.decode(errors="replace")).name
     sampler = Sampler()

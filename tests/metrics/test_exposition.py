@@ -23,7 +23,7 @@ _NAMES = st.sampled_from(["foo", "foo_total", "foo_total_bytes", "a:b", "foo.bar
 _LABELS = st.dictionaries(st.sampled_from(["a", "le_x", "foo", "a.b", "é"]), _AWKWARD | _NAMES, max_size=3)
 _SAMPLES = st.tuples(_LABELS, st.floats(), st.none() | st.integers(0, 2**31))
 _FAMILIES = st.dictionaries(
-    _NAMES, st.lists(_SAMPLES, max_size=3, unique_by=lambda each: str(sorted(each[0].items()))), max_size=4
+    _NAMES, st.lists(_SAMPLES, max_size=3, unique_by=lambda line: str(sorted(line[0].items()))), max_size=4
 )
 
 

@@ -19,7 +19,7 @@ def value(page, **metric):
 
 
 def rates(*pages, **metric):
-    """The counter `c` on pages two seconds apart."""
+    """Returns the rates of the counter `c`, read from pages that are two seconds apart."""
     compiled, sampler = policy(metrics=[{"name": "m", "series": "c", "counter": True, **metric}]), Sampler()
     return [
         sampler.read_page(compiled, page.encode(), 2 * at).metrics.get("m") for at, page in enumerate(pages)

@@ -82,7 +82,9 @@ def test_a_mistake_is_refused_with_its_field_and_advice(spec, path, advice):
 def test_a_metrics_origin_changes_only_with_its_meaning():
     def changed(b="z", **spec):
         metrics = f"[{{name: a, series: x}}, {{name: b, series: {b}}}, {{name: c, expression: metrics.b}}]"
-        return {name: each.origin for name, each in policy(metrics=metrics, **spec).metrics.items()}.items()
+        return {
+            name: metric.origin for name, metric in policy(metrics=metrics, **spec).metrics.items()
+        }.items()
 
     def names(**edit):
         return {name for name, _ in changed(**edit) - changed()}

@@ -10,7 +10,7 @@ from rheostat.api.status import Ready, Waiting
 from rheostat.metrics.merged import MergedSources
 from rheostat.metrics.samples import NO_SAMPLE, Sample
 from rheostat.metrics.targets import SINGLE_TARGET, TargetSet
-from rheostat.providers.status import StatusDebounce, health
+from rheostat.providers.source import StatusDebounce, health
 from tests.support.scaling import Rig
 from tests.support.sources import policy
 from tests.support.workloads import vllm_page
@@ -71,7 +71,6 @@ def test_a_failed_scrape_keeps_the_sample_until_it_is_stale():
     queue = web.view.take(6)["queue"]
     assert (queue.value, queue.partial, queue.why) == (5, True, "pod a: no answer")
     assert web.view.pod("a") is NO_SAMPLE
-    assert web.view.why("a") == "pod a: no answer"
     queue = web.view.take(9)["queue"]
     assert (queue.value, queue.no_pods, queue.stale_at) == (None, False, math.inf)
 

@@ -13,7 +13,7 @@ AGGREGATES = ["avg", "min", "max", "p50", "p90", "p99"]
 
 
 def rescan(samples, length, aggregate):
-    """The definition: each sample holds until the next, and only the last `length` counts."""
+    """Returns the aggregate by its definition: a sample holds until the next, within the last `length`."""
     end, latest = samples[-1]
     spans = [
         (value, until - max(at, end - length))

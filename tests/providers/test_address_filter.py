@@ -1,4 +1,4 @@
-"""The rule as a pure function: nothing here is dialled."""
+"""Checks the filter as a pure function. Nothing here is dialled."""
 
 import pytest
 

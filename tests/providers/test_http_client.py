@@ -59,7 +59,7 @@ async def test_reads_every_framing_from_a_server_that_keeps_no_connection(answer
         (b"SSH-2.0-server\r\n", "not HTTP"),
         (b"", "without answering"),
     ],
-    ids=lambda each: each if isinstance(each, str) else "",
+    ids=lambda value: value if isinstance(value, str) else "",
 )
 async def test_says_what_is_wrong_with_an_answer(answer, complaint):
     async with Exporter(answer, close=True) as server:

@@ -1,11 +1,12 @@
 import asyncio
 import time
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rheostat.providers.poller import Periodic, ScrapeScheduler, next_due
+from rheostat.providers.poller import Poll, ScrapeScheduler, next_due
 from rheostat.runtime.clock import Clock
 from tests.support.waiting import eventually_async
 
@@ -32,13 +33,25 @@ def test_polls_of_one_phase_fall_into_step_wherever_they_began(interval, first, 
     assert beats == pytest.approx(round(beats), abs=1e-4)
 
 
-class Poll(Periodic):
+class Work(Poll):
+    """Runs any coroutine function as the fetch of a poll that has no targets."""
+
     def __init__(self, scheduler, interval, work):
-        super().__init__(scheduler, interval, 0)
+        policy = SimpleNamespace(interval=interval, timeout=300, has_rules=False)
+        context = SimpleNamespace(
+            policy=policy,
+            scheduler=scheduler,
+            clock=Clock(),
+            next_phase=lambda: 0,
+            targets=SimpleNamespace(fetches=0),
+        )
+        super().__init__(context, ())
         self._work = work
 
-    async def attempt(self):
-        return await self._work()
+    async def fetch(self):
+        await self._work()
+
+    def read(self, target, answer, time): ...
 
 
 async def test_a_closed_poll_is_never_started_again_whatever_it_was_doing():
@@ -54,9 +67,8 @@ async def test_a_closed_poll_is_never_started_again_whatever_it_was_doing():
                 await asyncio.Future()
             if name == "itself":
                 polls[name].close()
-            return True
 
-        return Poll(scheduler, 0.01, attempt)
+        return Work(scheduler, 0.01, attempt)
 
     tasks = asyncio.all_tasks()
     polls = {name: poll(name) for name in attempts}
@@ -84,7 +96,7 @@ async def test_a_crowd_that_is_due_at_once_starts_over_many_turns_of_the_loop():
         started.append(None)
         await asyncio.Future()
 
-    polls = [Poll(scheduler, 0.05, hang) for _ in range(500)]
+    polls = [Work(scheduler, 0.05, hang) for _ in range(500)]
     time.sleep(0.11)  # noqa: ASYNC251 (a busy loop)
     while (before := len(started)) < len(polls):
         await asyncio.sleep(0)

@@ -1,4 +1,4 @@
-"""The prometheus provider against a real server."""
+"""Runs the prometheus provider against a real server."""
 
 import json
 import time
@@ -45,8 +45,8 @@ async def test_reads_scalars_vectors_and_opted_in_emptiness(url):
     [
         ({"query": "nothing"}, "is empty"),
         *(
-            ({"query": each, "ifAbsent": 0}, "NaN or infinite")
-            for each in ("vector(0)/0", "1/0", "vector(-1)/0")
+            ({"query": query, "ifAbsent": 0}, "NaN or infinite")
+            for query in ("vector(0)/0", "1/0", "vector(-1)/0")
         ),
         ({"query": "sum(", "ifAbsent": 0}, "check its PromQL"),
         ({"query": f'label_replace({TWO}, "a", "same", "", "")', "ifAbsent": 0}, "cannot evaluate"),
@@ -74,7 +74,7 @@ async def test_an_answer_that_admits_to_lacking_data_is_partial(admission):
         feed = rig.feed()
         outcome = await rig.until_reason("Partial", saying="may be incomplete")
         assert "10.0.0.1" not in outcome.message
-        assert [(each.value, each.partial) for each in feed.take(time.monotonic()).values()] == [
+        assert [(found.value, found.partial) for found in feed.take(time.monotonic()).values()] == [
             (0, True)
         ] * 2
         server.answer = success(warnings=["PromQL info: metric might not be a counter"], isPartial=False)

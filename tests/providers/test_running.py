@@ -96,7 +96,7 @@ async def test_a_page_that_is_costly_to_read_leaves_the_event_loop_turning(rig):
         rig.set_pod("a", server)
         rig.apply(web())
         began, longest = time.thread_time(), 0
-        while not rig.source().counts.fetches:
+        while not rig.source().targets.fetches:
             before = time.thread_time()
             await asyncio.sleep(0.005)
             longest = max(longest, time.thread_time() - before)
@@ -172,7 +172,7 @@ async def test_a_failing_pod_is_tried_ever_less_often_and_heals(rig):
         rig.apply(web())
         await rig.until_values(rig.feed(), queue=1)
     assert times[5] - times[4] > 0.5
-    assert rig.source().counts.errors == 5
+    assert rig.source().targets.failed_fetches == 5
 
 
 async def test_policies_share_a_source_and_hear_of_it_coming_and_going(rig, server):

@@ -1,4 +1,4 @@
-"""A loopback server that answers as a test tells it to, well or badly."""
+"""Provides a loopback server that gives whatever answer a test sets, even a malformed one."""
 
 import asyncio
 import contextlib
@@ -6,7 +6,7 @@ import inspect
 
 
 def response(body, status=200, **headers):
-    """A whole HTTP response. `content_type="x"` is the header Content-Type."""
+    """Returns a whole HTTP response. `content_type="x"` is the header Content-Type."""
     body = body.encode() if isinstance(body, str) else body
     headers = {"content_length": len(body), **headers}
     lines = [f"{name.replace('_', '-')}: {value}\r\n" for name, value in headers.items() if value is not None]
@@ -14,9 +14,9 @@ def response(body, status=200, **headers):
 
 
 class Exporter:
-    """`answer` is a page (str), a whole response (bytes), or a function of the request that gives either.
+    """Serves `answer`: a page (str), a whole response (bytes), or a function of the request that gives one.
 
-    None hangs. With `close`, the connection is closed after each answer, without notice.
+    None makes the server hang. With `close`, it closes the connection after each answer, without notice.
     """
 
     def __init__(self, answer="", *, host="127.0.0.1", tls=None, close=False):

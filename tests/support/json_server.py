@@ -1,4 +1,4 @@
-"""A server in a thread that answers every GET with JSON."""
+"""Runs a server in a thread that answers every GET with JSON."""
 
 import contextlib
 import threading
@@ -7,7 +7,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 @contextlib.contextmanager
 def serving(answer):
-    """Gives its URL. `answer` is called for each request, and returns the body as bytes."""
+    """Yields the server's URL. `answer` is called for each request, and returns the body as bytes."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):

@@ -1,4 +1,4 @@
-"""A small adapter for metrics.k8s.io and external.metrics.k8s.io, behind the real aggregation layer.
+"""Serves metrics.k8s.io and external.metrics.k8s.io behind the real aggregation layer.
 
 Use a private sandbox: while an APIService is unavailable, discovery fails and no namespace can be deleted.
 The HPA controller can read it too.
@@ -21,13 +21,13 @@ _RESOURCES, _EXTERNAL = "metrics.k8s.io", "external.metrics.k8s.io"
 class MetricsApi:
     def __init__(self):
         self.usage = {}
-        """(namespace, pod) -> a list with each container's usage, such as [{"cpu": "1", "memory": "1Gi"}]."""
+        """This maps (namespace, pod) to its containers' usage, such as [{"cpu": "1", "memory": "1Gi"}]."""
         self.windows = {}
-        """(namespace, pod) -> how far back its sample reaches, if that is more than a second."""
+        """This maps (namespace, pod) to how far back its sample reaches, if that is more than a second."""
         self.external = {}
-        """(namespace, metric) -> a quantity, or a list of (labels, quantity)."""
+        """This maps (namespace, metric) to a quantity, or to a list of (labels, quantity)."""
         self.status = 200
-        """Anything else fails every request for metrics."""
+        """Any status other than 200 fails every request for metrics."""
 
     def answer(self, url):
         _, _, group, version, *rest = map(unquote, url.path.rstrip("/").split("/"))
@@ -47,14 +47,14 @@ class MetricsApi:
         return 200, head | {"items": self._external(rest[1], rest[2], selector)}
 
     def _pods(self, wanted):
-        """All of the namespace: both readers look pods up by name."""
+        """Returns all pods of the namespace. Both readers look pods up by name, so no selector is needed."""
         return [
             {
                 "metadata": {"namespace": namespace, "name": name},
                 "timestamp": timestamp(datetime.now(UTC)),
                 "window": self.windows.get((namespace, name), "1s"),
                 "containers": [
-                    {"name": f"c{at}" if at else "server", "usage": each} for at, each in enumerate(usage)
+                    {"name": f"c{at}" if at else "server", "usage": used} for at, used in enumerate(usage)
                 ],
             }
             for (namespace, name), usage in tuple(self.usage.items())
@@ -63,7 +63,7 @@ class MetricsApi:
 
     def _external(self, namespace, metric, selector):
         series = self.external[namespace, metric]
-        required = dict(each.split("=") for each in selector.split(",") if each).items()
+        required = dict(term.split("=") for term in selector.split(",") if term).items()
         now = timestamp(datetime.now(UTC))
         return [
             {"metricName": metric, "metricLabels": labels, "timestamp": now, "value": value}
@@ -109,7 +109,7 @@ def metrics_api(cluster):
 
 
 def _register(cluster, port):
-    """By an ExternalName Service, since an endpoint may not be a loopback address."""
+    """Registers the APIs through an ExternalName Service, because an endpoint cannot be on loopback."""
     spec = {"type": "ExternalName", "externalName": "127.0.0.1"}
     cluster.apply({"apiVersion": "v1", "kind": "Service", "metadata": {"name": "metrics-api"}, "spec": spec})
     for group in (_RESOURCES, _EXTERNAL):

@@ -1,4 +1,4 @@
-"""A real Prometheus server on loopback."""
+"""Runs a real Prometheus server on loopback."""
 
 import contextlib
 import json

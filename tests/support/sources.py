@@ -1,4 +1,4 @@
-"""MetricSources for tests, and the operator's view of them."""
+"""Builds MetricSources for tests, and reads what the operator says about them."""
 
 import math
 import re
@@ -10,7 +10,7 @@ from rheostat.providers.spec import METRIC_SOURCE
 
 
 def source(name="web", uid=None, **spec):
-    """A MetricSource. Without a provider, it scrapes the pods that have the label app=NAME."""
+    """Returns a MetricSource. Without a provider, it scrapes the pods that have the label app=NAME."""
     if not spec.keys() & PROVIDERS.keys():
         spec["pods"] = {"selector": {"matchLabels": {"app": name}}, "port": 8000}
     if isinstance(spec.get("metrics"), str):
@@ -24,16 +24,16 @@ def policy(name="web", uid=None, **spec):
 
 
 def own_metric(namespace, metric, name):
-    """One of the operator's metrics about a source, such as `scrapes_total`, or None."""
+    """Returns one of the operator's metrics about a source, such as `scrapes_total`, or None."""
     series = f'rheostat_source_{metric}{{namespace="{namespace.name}",source="{name}"}}'
     found = re.search(rf"^{re.escape(series)} (\S+)$", namespace.metrics("operator"), re.MULTILINE)
     return found and float(found[1])
 
 
 def as_page(families):
-    """What prometheus-client has parsed, in the shape that our scanner gives."""
+    """Converts what prometheus-client has parsed into the shape that Rheostat's scanner returns."""
     page = {}
-    for sample in (each for family in families for each in family.samples):
+    for sample in (sample for family in families for sample in family.samples):
         labels = tuple(sorted(label for label in sample.labels.items() if label[1]))
         series = page.setdefault(sample.name, {})
         both = (series.get(labels, -math.inf), float(sample.value))  # Two may differ only by an empty label.

@@ -146,20 +146,6 @@ class MergedSources:
             return NO_SAMPLE if target is None else target.sample
         return self._merged.get(uid if self._has_pods else SINGLE_TARGET) or self._merge(uid)
 
-    def why(self, uid: str) -> str:
-        """Returns why a source has no fresh sample for the pod, or an empty string if all have one."""
-        for name, source in self._sources.items():
-            if not source.policy.per_pod and source.fresh:
-                continue
-            target = (
-                source.active.get(uid) if source.policy.per_pod else next(iter(source.active.values()), None)
-            )
-            if target is None:
-                return source.discovery_error or f"the MetricSource {name} does not select the pod"
-            if not target.fresh:
-                return target.why()
-        return self._missing.message if self._missing else ""
-
     def explain(self, now: float) -> Sequence[Row]:
         """Returns a row for each target of each source. All rows have the same columns."""
         rows: list[Row] = [

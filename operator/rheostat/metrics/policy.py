@@ -14,6 +14,9 @@ from rheostat.api.rules import Compiler
 from rheostat.metrics.exposition import WantedSeries
 from rheostat.metrics.series import Selector, parse_selector
 
+BODY_SCOPE = {"body": "dyn", "now": "timestamp"}
+"""CEL that takes a metric from a JSON body may read these names."""
+
 Reduction = Literal["sum", "avg", "min", "max"]
 SeriesSelectors = Annotated[
     tuple[str, ...],

@@ -103,6 +103,8 @@ class TargetSet:
         self.aggregates: dict[str, Aggregate] = {}
         self.subscribers: tuple[MergedSources, ...] = ()
         self.watch: Watch | None = None
+        self.fetches = self.failed_fetches = 0
+        """Polls count their fetches here, for Rheostat's own metrics."""
         self._on_revision = revised
         self._recount()
 

@@ -14,47 +14,32 @@ import random
 from abc import abstractmethod
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from pydantic import Field
 
 from rheostat.api.base import Model
 from rheostat.api.durations import format_duration
-from rheostat.api.rules import Compiler, Declarations
+from rheostat.api.rules import Compiler
 from rheostat.api.selectors import LabelSelector
 from rheostat.kube.waiting import Trigger
 from rheostat.metrics.policy import CompiledSource, Metric, MetricSpec
 from rheostat.metrics.presets import Preset
-from rheostat.metrics.sampler import Sampler, SampleTime, SeriesByMetric
-from rheostat.metrics.samples import Sample
 from rheostat.metrics.targets import SINGLE_TARGET, ScrapeTarget, TargetSet
+from rheostat.providers.address_filter import AddressFilter
+from rheostat.providers.auth import SecretLoader
+from rheostat.runtime.budget import Account
+from rheostat.runtime.clock import Clock
 
 if TYPE_CHECKING:
     from rheostat.kube.client import Client
     from rheostat.kube.informer import Informer
     from rheostat.kube.pods import Pod, Pods, Selection
     from rheostat.kube.routers import RouterLeases
-    from rheostat.providers.address_filter import AddressFilter
     from rheostat.providers.poller import ScrapeScheduler
-    from rheostat.providers.secrets import SecretLoader
-    from rheostat.runtime.budget import Account
-    from rheostat.runtime.clock import Clock
 
 _POLLS_PER_PHASE = 8
 """This many pods of a source are scraped at one moment and share a decision. More would cause a burst."""
-
-
-class ScriptedAnswer(Protocol):
-    """Gives the answer that a step of a policy test has written down, in the form that a provider reads."""
-
-    def numbers(self) -> SeriesByMetric:
-        """Returns the answer as a map from each measured metric to its series."""
-
-    def page(self) -> bytes:
-        """Returns the answer as the text of a metrics page."""
-
-    def body(self) -> bytes:
-        """Returns the answer as the body of a JSON response."""
 
 
 class Provider(Model):
@@ -73,9 +58,9 @@ class Provider(Model):
     """The provider gives these metrics even if the source lists none."""
     target_kind: ClassVar[str] = ""
     """This is "pod" or "router" if the provider measures several targets, and empty if it has only one."""
-    allows_sets: ClassVar[bool] = False
-    cel_scope: ClassVar[Declarations] = {}
-    """CEL in the provider's own metric fields may read these names."""
+    answer_form: ClassVar[Literal["numbers", "page", "json"]] = "numbers"
+    """A policy test writes an answer in this form: a map from metrics to numbers, the text of a metrics page,
+    or a JSON body. Only a page can hold sets."""
 
     @classmethod
     def field(cls) -> Any:
@@ -94,20 +79,6 @@ class Provider(Model):
     async def run(self, context: "ProviderContext") -> None:
         """Measures until it is cancelled, usually by running a `Poll`."""
 
-    def read_scripted(
-        self, policy: CompiledSource, sampler: Sampler, answer: ScriptedAnswer, time: SampleTime
-    ) -> Sample:
-        """Returns the sample for an answer in a policy test. By default the test gives plain numbers."""
-        return sampler.read(policy, answer.numbers(), *time)
-
-
-@dataclass(slots=True)
-class FetchCounts:
-    """Counts a source's fetches over its whole life, for Rheostat's own metrics."""
-
-    fetches: int = 0
-    errors: int = 0
-
 
 @dataclass(slots=True)
 class ProviderContext:
@@ -116,15 +87,14 @@ class ProviderContext:
     policy: CompiledSource
     namespace: str
     targets: TargetSet
-    secrets: "SecretLoader"
-    counts: FetchCounts
-    account: "Account"
+    secrets: SecretLoader
+    account: Account
     client: "Client"
     pods: "Pods"
     routers: "RouterLeases"
-    address_filter: "AddressFilter"
+    address_filter: AddressFilter
     """Every host that a source's author names must be resolved through this filter."""
-    clock: "Clock"
+    clock: Clock
     scheduler: "ScrapeScheduler"
     _polls: int = 0
     _phase: float = 0.0

@@ -18,7 +18,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from itertools import islice
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from rheostat.api.durations import format_duration
 from rheostat.kube.waiting import Backoff
@@ -27,6 +27,7 @@ from rheostat.metrics.sampler import SampleTime, SeriesByMetric
 from rheostat.metrics.samples import FetchError, Sample
 from rheostat.metrics.series import Labels, Series
 from rheostat.metrics.targets import ScrapeTarget
+from rheostat.providers.http_client import HttpClient
 from rheostat.providers.interface import ProviderContext
 from rheostat.runtime.clock import Clock
 
@@ -49,10 +50,10 @@ class ScrapeScheduler:
     """Starts every poll of a process when it is due. Polls that are due at the same time share a timer."""
 
     def __init__(self, clock: Clock) -> None:
-        self.clock = clock
-        self._slots: dict[float, dict[Periodic, None]] = {}
+        self._clock = clock
+        self._slots: dict[float, dict[Poll[Any], None]] = {}
         self._timers: dict[float, asyncio.TimerHandle] = {}
-        self._due: dict[Periodic, None] = {}
+        self._due: dict[Poll[Any], None] = {}
         self._starting = False
         self._next_first = 0.0
 
@@ -61,21 +62,21 @@ class ScrapeScheduler:
 
         A single new pod is fetched at once. After a restart, thousands are spread over their interval.
         """
-        now = self.clock.monotonic()
+        now = self._clock.monotonic()
         if self._next_first - now > interval:
             return now + random.uniform(0, interval)
         start = max(self._next_first, now)
         self._next_first = start + _START_GAP
         return start
 
-    def add(self, poll: "Periodic", at: float) -> None:
+    def add(self, poll: "Poll[Any]", at: float) -> None:
         if at not in self._slots:
             self._slots[at] = {}
-            delay = at - self.clock.monotonic()
+            delay = at - self._clock.monotonic()
             self._timers[at] = asyncio.get_running_loop().call_later(delay, self._reached, at)
         self._slots[at][poll] = None
 
-    def remove(self, poll: "Periodic", at: float) -> None:
+    def remove(self, poll: "Poll[Any]", at: float) -> None:
         self._due.pop(poll, None)
         if poll in self._slots.get(at, ()):
             del self._slots[at][poll]
@@ -104,52 +105,6 @@ class ScrapeScheduler:
             asyncio.get_running_loop().call_soon(self._start_some)
 
 
-class Periodic(ABC):
-    """Calls `attempt` at `phase` in every interval, or with backoff while it fails, until it is closed."""
-
-    __slots__ = ("_backoff", "_due", "_interval", "_phase", "_scheduler", "_slot", "_task")
-
-    def __init__(self, scheduler: ScrapeScheduler, interval: float, phase: float) -> None:
-        self._scheduler, self._interval, self._phase = scheduler, interval, phase
-        self._backoff: Backoff | None = None
-        self._task: asyncio.Task[None] | None = None
-        self._due = self._slot = scheduler.first_start(interval)
-        scheduler.add(self, self._slot)
-
-    @abstractmethod
-    async def attempt(self) -> bool:
-        """Does the work once, and returns whether it succeeded."""
-
-    async def until_cancelled(self) -> None:
-        """Waits until the calling task is cancelled, and then closes the poll."""
-        with contextlib.closing(self):
-            await asyncio.Future()
-
-    def start(self) -> None:
-        self._task = asyncio.create_task(self._run())
-
-    def close(self) -> None:
-        self._scheduler.remove(self, self._slot)
-        if self._task is not None:
-            self._task.cancel()
-            self._task = None
-
-    async def _run(self) -> None:
-        succeeded = await self.attempt()
-        if self._task is None:
-            return  # The attempt itself caused the poll to be closed.
-        self._task, now = None, self._scheduler.clock.monotonic()
-        if succeeded:
-            self._due, self._backoff = next_due(self._due, now, self._interval, self._phase), None
-        else:
-            self._backoff = self._backoff or _backoff(self._interval)
-            self._due = now + self._backoff.delay()
-        # Waking the event loop costs more than a scrape, so times are rounded up and fetches share a wake-up.
-        step = min(self._interval / 5, _COARSEST_GRID)
-        self._slot = math.ceil(self._due / step) * step
-        self._scheduler.add(self, self._slot)
-
-
 def next_due(due: float, now: float, interval: float, phase: float) -> float:
     """Returns the first moment after `due` that has this phase, which is at most one interval later.
 
@@ -164,17 +119,21 @@ def _backoff(interval: float) -> Backoff:
     return Backoff(first=min(max(interval / 2, min(interval, 1)), 10), longest=min(max(interval, 5), 30))
 
 
-class Poll(Periodic, Generic[A]):
-    """Fetches an answer of type `A` again and again, and records a sample for each target that it covers.
+class Poll(ABC, Generic[A]):
+    """Fetches an answer of type `A` once in each interval, and records a sample for each target in it.
 
-    A poll starts when it is created, and its owner must close it. `targets` may change while it runs.
+    After a failure it retries with backoff. A poll starts when it is created, and its owner must close it.
+    `targets` may change while it runs.
     """
 
-    __slots__ = ("context", "targets")
+    __slots__ = ("_backoff", "_due", "_phase", "_slot", "_task", "context", "targets")
 
     def __init__(self, context: ProviderContext, targets: Collection[ScrapeTarget]) -> None:
-        super().__init__(context.scheduler, context.policy.interval, context.next_phase())
-        self.context, self.targets = context, targets
+        self.context, self.targets, self._phase = context, targets, context.next_phase()
+        self._backoff: Backoff | None = None
+        self._task: asyncio.Task[None] | None = None
+        self._due = self._slot = context.scheduler.first_start(context.policy.interval)
+        context.scheduler.add(self, self._slot)
 
     @abstractmethod
     async def fetch(self) -> A:
@@ -184,7 +143,38 @@ class Poll(Periodic, Generic[A]):
     def read(self, target: ScrapeTarget, answer: A, time: SampleTime) -> Sample:
         """Returns the target's sample from the answer, or raises FetchError."""
 
-    async def attempt(self) -> bool:
+    async def until_cancelled(self) -> None:
+        """Waits until the calling task is cancelled, and then closes the poll."""
+        with contextlib.closing(self):
+            await asyncio.Future()
+
+    def start(self) -> None:
+        self._task = asyncio.create_task(self._run())
+
+    def close(self) -> None:
+        self.context.scheduler.remove(self, self._slot)
+        if self._task is not None:
+            self._task.cancel()
+            self._task = None
+
+    async def _run(self) -> None:
+        succeeded = await self._attempt()
+        if self._task is None:
+            return  # The attempt itself caused the poll to be closed.
+        self._task, now = None, self.context.clock.monotonic()
+        interval = self.context.policy.interval
+        if succeeded:
+            self._due, self._backoff = next_due(self._due, now, interval, self._phase), None
+        else:
+            self._backoff = self._backoff or _backoff(interval)
+            self._due = now + self._backoff.delay()
+        # Waking the event loop costs more than a scrape, so times are rounded up and fetches share a wake-up.
+        step = min(interval / 5, _COARSEST_GRID)
+        self._slot = math.ceil(self._due / step) * step
+        self.context.scheduler.add(self, self._slot)
+
+    async def _attempt(self) -> bool:
+        """Fetches once, and returns whether that succeeded."""
         context, policy = self.context, self.context.policy
         try:
             async with asyncio.timeout(policy.timeout):
@@ -201,8 +191,8 @@ class Poll(Periodic, Generic[A]):
             log.error(
                 "%s in %s:%s", error, frame.filename, frame.lineno, extra={"namespace": context.namespace}
             )
-        context.counts.fetches += 1
-        context.counts.errors += 1
+        context.targets.fetches += 1
+        context.targets.failed_fetches += 1
         context.secrets.reload_soon()
         if context.targets.policy is policy:
             for target in tuple(self.targets):
@@ -221,7 +211,21 @@ class Poll(Periodic, Generic[A]):
                 with context.account:
                     targets.expire(time.now)
                     targets.record(target, self.read(target, answer, time))
-        context.counts.fetches += 1
+        targets.fetches += 1
+
+
+class HttpPoll(Poll[A]):
+    """Polls through an HTTP client of its own, and closes the client when it is closed."""
+
+    __slots__ = ("http",)
+
+    def __init__(self, context: ProviderContext, targets: Collection[ScrapeTarget], http: HttpClient) -> None:
+        super().__init__(context, targets)
+        self.http = http
+
+    def close(self) -> None:
+        super().close()
+        self.http.close()
 
 
 class IncompleteSeries(Series):

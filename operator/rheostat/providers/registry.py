@@ -10,10 +10,19 @@ from rheostat.api.base import Key
 from rheostat.api.status import Problem, Waiting
 from rheostat.kube.waiting import KeyedNotifier
 from rheostat.metrics.merged import MergedSources
+from rheostat.metrics.targets import TargetSet
 from rheostat.providers.poller import ScrapeScheduler
 from rheostat.providers.source import SourceDependencies, SourceRunner
 from rheostat.providers.spec import METRIC_SOURCE
 from rheostat.runtime.policies import Policies
+
+_FAMILIES: tuple[tuple[type[GaugeMetricFamily | CounterMetricFamily], str, str], ...] = (
+    (GaugeMetricFamily, "sample_age_seconds", "The longest time that a target has gone without a sample."),
+    (GaugeMetricFamily, "targets", "The number of targets that are measured."),
+    (GaugeMetricFamily, "fresh_targets", "The number of targets that have a fresh sample."),
+    (CounterMetricFamily, "scrapes", "The number of fetches, including failed ones."),
+    (CounterMetricFamily, "scrape_errors", "The number of fetches that failed."),
+)
 
 
 class SourceRegistry(Collector):
@@ -56,10 +65,11 @@ class SourceRegistry(Collector):
         One family is built at a time, so that thousands of sources do not block the event loop for long.
         """
         now = self._clock.monotonic()
-        for kind, name, description, value in _FAMILIES:
+        values = {key: _own_metrics(runner.targets, now) for key, runner in self.controller.runners.items()}
+        for index, (kind, name, description) in enumerate(_FAMILIES):
             family = kind(f"rheostat_source_{name}", description, labels=("namespace", "source"))
-            for key, source in self.controller.runners.items():
-                family.add_metric(key, value(source, now))
+            for key, row in values.items():
+                family.add_metric(key, row[index])
             yield family
 
     def _why_missing(self, key: Key) -> Waiting:
@@ -111,22 +121,7 @@ class Subscription(MergedSources):
         self._listener()
 
 
-def _sample_age(source: SourceRunner, now: float) -> float:
-    targets = source.targets.active.values()
-    return now - min((target.answered_at or target.added_at for target in targets), default=now)
-
-
-_Gauge = GaugeMetricFamily
-_Counter = CounterMetricFamily
-_FAMILIES: tuple[tuple[type[_Gauge | _Counter], str, str, Callable[[SourceRunner, float], float]], ...] = (
-    (_Gauge, "sample_age_seconds", "The longest time that a target has gone without a sample.", _sample_age),
-    (_Gauge, "targets", "The targets that are measured.", lambda source, _: len(source.targets.active)),
-    (
-        _Gauge,
-        "fresh_targets",
-        "The targets with a fresh sample.",
-        lambda source, _: len(source.targets.fresh),
-    ),
-    (_Counter, "scrapes", "All fetches, including failed ones.", lambda source, _: source.counts.fetches),
-    (_Counter, "scrape_errors", "The fetches that failed.", lambda source, _: source.counts.errors),
-)
+def _own_metrics(targets: TargetSet, now: float) -> tuple[float, ...]:
+    """Returns one source's value for each of `_FAMILIES`."""
+    oldest = min((target.answered_at or target.added_at for target in targets.active.values()), default=now)
+    return now - oldest, len(targets.active), len(targets.fresh), targets.fetches, targets.failed_fetches

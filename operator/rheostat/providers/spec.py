@@ -21,7 +21,15 @@ from rheostat.api.kind import Kind
 from rheostat.api.rules import NUMBER, Compiler
 from rheostat.cel.errors import suggestion
 from rheostat.metrics.exposition import wanted_series
-from rheostat.metrics.policy import CompiledSource, Metric, MetricSpec, NameSet, SetSpec, compile_selectors
+from rheostat.metrics.policy import (
+    BODY_SCOPE,
+    CompiledSource,
+    Metric,
+    MetricSpec,
+    NameSet,
+    SetSpec,
+    compile_selectors,
+)
 from rheostat.metrics.presets import PRESETS, Preset
 from rheostat.providers.builtin import PROVIDERS, ProviderFields
 from rheostat.providers.interface import Provider
@@ -36,9 +44,6 @@ _EXPRESSION_SCOPE = {
     "sets": "map(string, list(string))",
     "now": "timestamp",
 }
-_VARIABLE_SCOPE = {
-    name: declared for provider in PROVIDERS.values() for name, declared in provider.cel_scope.items()
-} | _EXPRESSION_SCOPE
 
 
 def _combined_metric_model() -> type[MetricSpec]:
@@ -132,7 +137,7 @@ class MetricSource(Resource):
 def compile_source(source: MetricSource) -> CompiledSource:
     """Checks a source and compiles its selectors and CEL. Raises `Invalid` with every mistake found."""
     spec = source.spec
-    with Compiler(spec, _VARIABLE_SCOPE) as compiler:
+    with Compiler(spec, BODY_SCOPE | _EXPRESSION_SCOPE) as compiler:
         name, provider = spec.provider()
         _check(compiler, spec, name, provider)
         preset = provider.built_in if provider.built_in.metrics else PRESETS.get(spec.preset or "", Preset())
@@ -182,7 +187,7 @@ def _check(compiler: Compiler, spec: MetricSourceSpec, name: str, provider: Prov
     elif given and not provider.target_kind:
         *others, last = (other for other, candidate in PROVIDERS.items() if candidate.target_kind)
         compiler.refuse(path, f"needs a provider with several targets: {', '.join(others)} or {last}")
-    if spec.sets and not provider.allows_sets:
+    if spec.sets and provider.answer_form != "page":
         compiler.refuse("spec.sets", "sets need the pods provider")
     provider.check(compiler, f"spec.{name}")
 

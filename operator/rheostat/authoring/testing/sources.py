@@ -2,8 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any
 
 from pydantic import Field, TypeAdapter, ValidationError
 
@@ -14,11 +13,11 @@ from rheostat.authoring.testing import rig
 from rheostat.authoring.testing.rig import Amount, BadStep, Explained, Mismatch, Rig, Span, Step
 from rheostat.authoring.validation import Loaded
 from rheostat.metrics.policy import CompiledSource
-from rheostat.metrics.sampler import SampleTime, SeriesByMetric, parse_json
-from rheostat.metrics.samples import FetchError
+from rheostat.metrics.sampler import parse_json
+from rheostat.metrics.samples import FetchError, Sample
 from rheostat.metrics.series import Series
 from rheostat.metrics.targets import SINGLE_TARGET, ScrapeTarget, TargetSet
-from rheostat.providers.spec import MetricSourceSpec
+from rheostat.providers.builtin import PROVIDERS
 
 _AMOUNTS = TypeAdapter(list[Amount])
 
@@ -49,7 +48,7 @@ class SourceRig(Rig[SourceStep]):
     def __init__(self, subject: Loaded, shelf: Shelf) -> None:
         super().__init__(subject, shelf)
         self._policy: CompiledSource = subject.policy
-        _, self._provider = cast(MetricSourceSpec, subject.resource.spec).provider()
+        self._answer_form = PROVIDERS[self._policy.provider].answer_form
         self._targets = TargetSet(self._policy)
         self._answers: dict[str, Any] | None = None
 
@@ -61,7 +60,11 @@ class SourceRig(Rig[SourceStep]):
         self._answers = self._answers_of(step)
         targets.keep_only(self._answers)
         for name, answer in self._answers.items():
-            self._record(targets.add(name, name, self.clock, new=running), answer)
+            target = targets.add(name, name, self.clock, new=running)
+            try:
+                targets.record(target, self._read(target, answer))
+            except FetchError as error:
+                targets.fail(target, str(error))
         targets.expire(self.clock)
         readings = {name: targets.reading(name) for name in self._policy.metrics}
         yield from rig.compare_entries(
@@ -91,7 +94,7 @@ class SourceRig(Rig[SourceStep]):
                 )
         for target in self._targets.active.values():
             bindings = {"metrics": target.sample.metrics, "sets": target.sample.sets, "now": self.now}
-            if any(metric.value for metric in self._policy.metrics.values()):
+            if self._answer_form == "json":
                 with contextlib.suppress(FetchError):
                     bindings["body"] = parse_json(rig.as_bytes((self._answers or {})[target.name]))
             for name, metric in self._policy.metrics.items() if target.fresh else ():
@@ -99,19 +102,27 @@ class SourceRig(Rig[SourceStep]):
                 explained.trace(f"metric {name}{subject}", metric.expression or metric.value, bindings)
         return explained
 
-    def _record(self, target: ScrapeTarget, given: Any) -> None:
-        answer = _Answer(
-            given, (f"{target.kind}s", target.name) if target.name else ("answer",), self._policy
-        )
-        try:
-            if given is None:
-                raise FetchError("it does not answer")
-            time = SampleTime(self.clock, self.now)
-            self._targets.record(
-                target, self._provider.read_scripted(self._policy, target.sampler, answer, time)
-            )
-        except FetchError as error:
-            self._targets.fail(target, str(error))
+    def _read(self, target: ScrapeTarget, answer: Any) -> Sample:
+        """Returns the sample for an answer, which must have the form that the provider declares."""
+        policy, sampler = self._policy, target.sampler
+        path = (f"{target.kind}s", target.name) if target.name else ("answer",)
+        if answer is None:
+            raise FetchError("it does not answer")
+        if self._answer_form == "json":
+            return sampler.read_json(policy, rig.as_bytes(answer), self.clock, self.now)
+        if self._answer_form == "page":
+            if not isinstance(answer, str):
+                raise BadStep(
+                    path, "must be the text of a metrics page; start it with | and indent its lines"
+                )
+            return sampler.read_page(policy, rig.as_bytes(answer), self.clock, self.now)
+        asked = [name for name, metric in policy.metrics.items() if metric.expression is None]
+        if not isinstance(answer, dict):
+            example = next(iter(asked), "queue")
+            raise BadStep(path, f"must be a map from metrics to numbers, such as {{{example}: 3}}")
+        rig.require_known(path, answer, asked)
+        found = {name: _series(answer.get(name), (*path, name)) for name in asked}
+        return sampler.read(policy, found, self.clock, self.now)
 
     def _answers_of(self, step: SourceStep) -> dict[str, Any]:
         """Returns each target's answer. A step that gives none repeats those of the step before."""
@@ -131,37 +142,9 @@ class SourceRig(Rig[SourceStep]):
         return self._answers
 
 
-@dataclass(frozen=True)
-class _Answer:
-    """Converts one target's answer in a test into the form that the provider reads."""
-
-    given: Any
-    path: Path
-    policy: CompiledSource
-
-    def body(self) -> bytes:
-        return rig.as_bytes(self.given)
-
-    def page(self) -> bytes:
-        if not isinstance(self.given, str):
-            raise BadStep(
-                self.path, "must be the text of a metrics page; start it with | and indent its lines"
-            )
-        return self.body()
-
-    def numbers(self) -> SeriesByMetric:
-        asked = [name for name, metric in self.policy.metrics.items() if metric.expression is None]
-        if not isinstance(self.given, dict):
-            example = next(iter(asked), "queue")
-            raise BadStep(self.path, f"must be a map from metrics to numbers, such as {{{example}: 3}}")
-        rig.require_known(self.path, self.given, asked)
-        return {name: self._series(name, self.given.get(name)) for name in asked}
-
-    def _series(self, name: str, given: Any) -> Series:
-        try:
-            values = _AMOUNTS.validate_python(given if isinstance(given, list) else [given])
-        except ValidationError:
-            raise BadStep(
-                (*self.path, name), "must be a number, or a list with one for each series"
-            ) from None
-        return {(("#", str(index)),): value for index, value in enumerate(values) if value is not None}
+def _series(given: Any, path: Path) -> Series:
+    try:
+        values = _AMOUNTS.validate_python(given if isinstance(given, list) else [given])
+    except ValidationError:
+        raise BadStep(path, "must be a number, or a list with one for each series") from None
+    return {(("#", str(index)),): value for index, value in enumerate(values) if value is not None}

@@ -1,21 +1,20 @@
 """Implements the `http` provider, which evaluates CEL on a JSON body."""
 
-import contextlib
 from dataclasses import replace
-from typing import ClassVar, cast
+from typing import cast
 
 from yarl import URL
 
 from rheostat.api.fields import Expression
-from rheostat.api.rules import Compiler, Declarations
-from rheostat.metrics.policy import CompiledSource, Metric, MetricSpec
-from rheostat.metrics.sampler import Sampler, SampleTime
+from rheostat.api.rules import Compiler
+from rheostat.metrics.policy import BODY_SCOPE, Metric, MetricSpec
+from rheostat.metrics.sampler import SampleTime
 from rheostat.metrics.samples import Sample
 from rheostat.metrics.targets import ScrapeTarget
 from rheostat.providers.auth import Auth
 from rheostat.providers.http_client import HttpClient, HttpUrl, check_url
-from rheostat.providers.interface import Provider, ProviderContext, ScriptedAnswer
-from rheostat.providers.poller import Poll
+from rheostat.providers.interface import Provider, ProviderContext
+from rheostat.providers.poller import HttpPoll
 
 
 class JsonMetric(MetricSpec):
@@ -30,7 +29,7 @@ class HttpProvider(Provider):
 
     default_interval = 2.0
     metric_model = JsonMetric
-    cel_scope: ClassVar[Declarations] = {"body": "dyn", "now": "timestamp"}
+    answer_form = "json"
 
     url: HttpUrl
     """An address that answers a GET request with JSON."""
@@ -42,27 +41,18 @@ class HttpProvider(Provider):
 
     def compile_metric(self, compiler: Compiler, path: str, metric: Metric) -> Metric:
         value, result = cast(JsonMetric, metric.spec).value, ("double", "int", "null_type")
-        return replace(metric, value=compiler.compile(f"{path}.value", value, self.cel_scope, result))
+        return replace(metric, value=compiler.compile(f"{path}.value", value, BODY_SCOPE, result))
 
     async def run(self, context: ProviderContext) -> None:
-        with contextlib.closing(HttpClient.of_json(URL(self.url), context.address_filter)) as http:
-            await _JsonPoll(context, http).until_cancelled()
-
-    def read_scripted(
-        self, policy: CompiledSource, sampler: Sampler, answer: ScriptedAnswer, time: SampleTime
-    ) -> Sample:
-        return sampler.read_json(policy, answer.body(), *time)
+        http = HttpClient.of_json(URL(self.url), context.address_filter)
+        await _JsonPoll(context, context.single_target(), http).until_cancelled()
 
 
-class _JsonPoll(Poll[bytes]):
+class _JsonPoll(HttpPoll[bytes]):
     """Fetches one body for all of the source's metrics."""
 
-    def __init__(self, context: ProviderContext, http: HttpClient) -> None:
-        super().__init__(context, context.single_target())
-        self._http = http
-
     async def fetch(self) -> bytes:
-        return await self._http.read(self.context.secrets.credentials, self.context.account)
+        return await self.http.read(self.context.secrets.credentials, self.context.account)
 
     def read(self, target: ScrapeTarget, answer: bytes, time: SampleTime) -> Sample:
         return target.sampler.read_json(self.context.policy, answer, *time)

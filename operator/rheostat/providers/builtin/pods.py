@@ -19,14 +19,14 @@ from rheostat.metrics.policy import (
     SeriesSelectors,
     compile_selectors,
 )
-from rheostat.metrics.sampler import Sampler, SampleTime
+from rheostat.metrics.sampler import SampleTime
 from rheostat.metrics.samples import Sample
 from rheostat.metrics.series import NAME
 from rheostat.metrics.targets import ScrapeTarget
 from rheostat.providers.auth import Auth
 from rheostat.providers.http_client import HttpClient, check_auth
-from rheostat.providers.interface import Provider, ProviderContext, ScriptedAnswer
-from rheostat.providers.poller import Poll
+from rheostat.providers.interface import Provider, ProviderContext
+from rheostat.providers.poller import HttpPoll
 
 if TYPE_CHECKING:
     from rheostat.kube.pods import Pod
@@ -53,7 +53,7 @@ class PodsProvider(Provider):
     default_interval = 2.0
     metric_model = SeriesMetric
     target_kind = "pod"
-    allows_sets = True
+    answer_form = "page"
 
     selector: LabelSelector
     """Selects the pods to scrape, in this namespace. A pod counts from the time that it is first Ready."""
@@ -91,7 +91,7 @@ class PodsProvider(Provider):
                 context.targets.fail(target, f"it has no port named {self.port}")
                 return
             http = HttpClient(address, self.path, accept, secure=self.scheme == "https", address_filter=None)
-            polls[target] = _PodPoll(context, target, http)
+            polls[target] = _PodPoll(context, (target,), http)
 
         try:
             async with context.pod_targets(self.selector, changed):
@@ -100,20 +100,11 @@ class PodsProvider(Provider):
             for poll in polls.values():
                 poll.close()
 
-    def read_scripted(
-        self, policy: CompiledSource, sampler: Sampler, answer: ScriptedAnswer, time: SampleTime
-    ) -> Sample:
-        return sampler.read_page(policy, answer.page(), *time)
 
-
-class _PodPoll(Poll[Page]):
+class _PodPoll(HttpPoll[Page]):
     """Scrapes one pod at one address."""
 
-    __slots__ = ("http",)
-
-    def __init__(self, context: ProviderContext, target: ScrapeTarget, http: HttpClient) -> None:
-        super().__init__(context, (target,))
-        self.http = http
+    __slots__ = ()
 
     async def fetch(self) -> Page:
         scanner = Scanner(self.context.policy.wanted)
@@ -122,10 +113,6 @@ class _PodPoll(Poll[Page]):
 
     def read(self, target: ScrapeTarget, answer: Page, time: SampleTime) -> Sample:
         return target.sampler.read_page(self.context.policy, answer, *time)
-
-    def close(self) -> None:
-        super().close()
-        self.http.close()
 
 
 def _accept_header(policy: CompiledSource) -> str:

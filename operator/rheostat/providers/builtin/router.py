@@ -14,7 +14,7 @@ from rheostat.metrics.series import Series
 from rheostat.metrics.targets import ScrapeTarget
 from rheostat.providers.http_client import JSON, HttpClient
 from rheostat.providers.interface import Provider, ProviderContext
-from rheostat.providers.poller import Poll
+from rheostat.providers.poller import HttpPoll
 
 
 class RouterProvider(Provider):
@@ -77,7 +77,7 @@ class RouterProvider(Provider):
                 poll.close()
 
 
-class _RouterPoll(Poll[bytes]):
+class _RouterPoll(HttpPoll[bytes]):
     """Polls one router. When it is closed, it takes itself out of `polls`, where its Lease is the key."""
 
     def __init__(
@@ -87,8 +87,8 @@ class _RouterPoll(Poll[bytes]):
         http: HttpClient,
         polls: dict[str, "_RouterPoll"],
     ) -> None:
-        super().__init__(context, (target,))
-        self._lease, self._http, self._polls = target.uid, http, polls
+        super().__init__(context, (target,), http)
+        self._lease, self._polls = target.uid, polls
 
     async def fetch(self) -> bytes:
         """Returns the router's load.
@@ -96,7 +96,7 @@ class _RouterPoll(Poll[bytes]):
         A router gives up its Lease before it finishes its requests, so it counts until a fetch fails.
         """
         try:
-            return await self._http.read(self.context.secrets.credentials, self.context.account)
+            return await self.http.read(self.context.secrets.credentials, self.context.account)
         except BaseException:  # A timeout arrives here as a cancellation.
             if self._lease in self.context.targets.draining and self._polls.get(self._lease) is self:
                 self.close()
@@ -115,5 +115,4 @@ class _RouterPoll(Poll[bytes]):
 
     def close(self) -> None:
         super().close()
-        self._http.close()
         del self._polls[self._lease]

@@ -10,9 +10,9 @@ from random import Random
 import yaml
 
 from benchmarks.report import Report
-from rheostat.dispatch.choosing import choose
+from rheostat.dispatch.backends import Backend
+from rheostat.dispatch.choice import choose
 from rheostat.dispatch.requests import read_request
-from rheostat.dispatch.targets import Target
 from rheostat.kinds import DISPATCH_POLICY
 
 POLICY = Path(__file__).parents[1] / "policies" / "llm-router.yaml"
@@ -42,7 +42,7 @@ def fleet(random):
         metrics = {"kvCache": random.random(), "queue": random.uniform(0, 20)}
         sets = {"adapters": random.sample(["sql", "chat", "code", "legal"], 2)}
         pods.append(Pod(f"pod-{number}", random.randrange(8), metrics, sets))
-        targets.append(Target(pods[-1].name, load=pods[-1].load))
+        targets.append(Backend(pods[-1].name, load=pods[-1].load))
         targets[-1].measure(metrics, sets)
     return pods, targets
 

@@ -7,10 +7,10 @@ import ssl
 import uvloop
 from aiohttp import web
 
-from rheostat.dispatch import tokens
+from rheostat.dispatch.pods import DispatchToken, token_patch
 from rheostat.operator import admission
-from rheostat.sandbox.installation import register_webhooks
-from rheostat.sandbox.loopback import HOST
+from rheostat.sandbox.components import HOST
+from rheostat.sandbox.roles import register_webhooks
 
 SCHEDULER = "fixed"
 
@@ -28,7 +28,7 @@ def empty_webhook(sandbox):
 
 
 def _serve(port, serving):
-    response = admission.patched(tokens.patch({"metadata": {}}, tokens.Token("0" * 16, SCHEDULER)))
+    response = admission.patched(token_patch({"metadata": {}}, DispatchToken("0" * 16, SCHEDULER)))
     app, tls = web.Application(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
 
     async def answer(_):

@@ -11,7 +11,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.report import Report
-from rheostat.authoring.simulating.trace import rfc3339
+from rheostat.authoring.simulation.trace import rfc3339
 
 WEEK = 7 * 86_400
 POLICY = Path(__file__).parents[1] / "policies" / "vllm-fleet.yaml"

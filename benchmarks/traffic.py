@@ -13,8 +13,7 @@ from pathlib import Path
 
 import uvloop
 
-from rheostat.sandbox.loopback import HOST, Reservations
-from rheostat.sandbox.process import Component
+from rheostat.sandbox.components import HOST, Component, Reservations
 from tests.support.envoy import listens
 
 _LENGTH = re.compile(rb"content-length: *(\d+)", re.IGNORECASE)
@@ -150,8 +149,8 @@ def run_front():
 
 async def _front(kind, port, pods, filters, settings):
     from benchmarks.empty_picker import serve_empty_picker
+    from rheostat.router.http_proxy import HttpProxy
     from rheostat.router.picker import Picker
-    from rheostat.router.proxy import Proxy
     from tests.support.routing import balancer
 
     chooser = balancer(*filters, pods={address: address for address in pods}, **settings)
@@ -159,7 +158,7 @@ async def _front(kind, port, pods, filters, settings):
         target.measure({"queue": 0.0, "kvCache": 0.5}, {})
     if kind == "proxy":
         _server = await asyncio.get_running_loop().create_server(
-            Proxy(chooser).server, HOST, port, backlog=4096
+            HttpProxy(chooser).server, HOST, port, backlog=4096
         )
     elif kind == "picker":
         _server = Picker(chooser, lambda: True)

@@ -13,8 +13,7 @@ import pytest
 pytest.register_assert_rewrite("tests.support")
 
 from rheostat.runtime.clock import Clock  # noqa: E402
-from rheostat.sandbox.loopback import Reservations  # noqa: E402
-from rheostat.sandbox.process import tail  # noqa: E402
+from rheostat.sandbox.components import Reservations, tail  # noqa: E402
 from rheostat.sandbox.sandbox import Sandbox  # noqa: E402
 from tests.support import shared  # noqa: E402
 from tests.support.cluster import Cluster  # noqa: E402

@@ -3,9 +3,7 @@
 from typing import Any
 
 from rheostat.api.dispatch_policy import DispatchPolicy
-from rheostat.api.kind import Kind as Kind  # old name
-from rheostat.api.kind import P as P  # old name
-from rheostat.api.kind import R as R  # old name
+from rheostat.api.kind import Kind
 from rheostat.api.resource_plugin import ResourcePlugin
 from rheostat.api.scaling_window import ScalingWindow
 from rheostat.dispatch import policy as dispatch

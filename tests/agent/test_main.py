@@ -2,6 +2,7 @@ import asyncio
 import socket
 
 import pytest
+from prometheus_client import CollectorRegistry
 
 from rheostat.agent import main
 from rheostat.runtime.clock import Clock
@@ -10,7 +11,7 @@ from rheostat.runtime.process import CannotStart, Process
 
 def test_a_port_that_is_taken_stops_the_agent_only_if_it_was_asked_for(caplog):
     async def serve(port, default_port):
-        await main.serve_health(Process(Clock()), "127.0.0.1", port, default_port)
+        await main.serve_health(Process(Clock(), CollectorRegistry()), "127.0.0.1", port, default_port)
 
     with socket.create_server(("127.0.0.1", 0)) as reclaimed_in_use:
         port = reclaimed_in_use.getsockname()[1]

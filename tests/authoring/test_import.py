@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 from rheostat import cel
 from rheostat.authoring.validation import load
 from rheostat.cli import build
-from rheostat.scaling.decision import Situation, readings_of
+from rheostat.scaling.decision import TargetState, readings_of
 from rheostat.scaling.scaler import Scaler
 
 CPU = {
@@ -74,7 +74,9 @@ def decide(window, replicas, **metrics):
     body = manifest("rheostat.dev/v1alpha1", "ScalingWindow", window)
     now = datetime(2026, 1, 1, tzinfo=UTC)
     return (
-        Scaler(load(body)[1]).decide(0, now, readings_of(metrics, 0), Situation(replicas, replicas)).replicas
+        Scaler(load(body)[1])
+        .decide(0, now, readings_of(metrics, 0), TargetState(replicas, replicas))
+        .replicas
     )
 
 

@@ -7,8 +7,8 @@ import urllib3
 from prometheus_client.parser import text_string_to_metric_families
 
 from rheostat.sandbox import roles
-from rheostat.sandbox.credentials import create_user
-from rheostat.sandbox.sandbox import Options, Sandbox
+from rheostat.sandbox.sandbox import Sandbox, SandboxOptions
+from rheostat.sandbox.workspace import create_user
 from tests.chaos.audit import Audit
 from tests.support.agents import Agent
 from tests.support.api_proxy import ApiProxy
@@ -27,7 +27,7 @@ class ChaosSandbox(Sandbox):
 
     def __init__(self, directory, *, proxied=(), environment=None):
         patient = {"leaderElection": {"leaseDuration": "10m", "renewDeadline": "9m"}}
-        options = Options(
+        options = SandboxOptions(
             roles=(),
             schedulers=["default-scheduler"],
             scheduler_config={"default-scheduler": patient},  # Otherwise it exits during an outage.

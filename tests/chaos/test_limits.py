@@ -11,14 +11,15 @@ from yarl import URL
 
 from rheostat import cel
 from rheostat.agent import checkpoint, model_server
+from rheostat.agent.checkpoint import CorruptCheckpoint
 from rheostat.api import documents
-from rheostat.api.errors import Invalid
+from rheostat.api.base import Invalid
 from rheostat.kinds import KINDS
-from rheostat.metrics.samples import BadAnswer
-from rheostat.node.plugin import Question
-from rheostat.operator.endpoints.ports import Ports
-from rheostat.providers.endpoint import Endpoint
-from rheostat.providers.keyring import ANONYMOUS
+from rheostat.metrics.samples import FetchError
+from rheostat.node.plugin import ForecastRequest
+from rheostat.operator.endpoints.routers import PortAllocator
+from rheostat.providers.auth import ANONYMOUS
+from rheostat.providers.http_client import HttpClient
 from rheostat.runtime.budget import CpuBudget
 from rheostat.runtime.clock import Clock
 from tests.support import dispatching, nodes, routing
@@ -110,8 +111,8 @@ def zipped(block, times):
 async def test_json_that_unpacks_to_more_than_4_mib_is_refused(mib):
     async with Exporter(zipped(b" " * MIB, mib)) as server:
         with (
-            contextlib.closing(Endpoint.of_json(URL(server.url), LOOPBACK)) as endpoint,
-            pytest.raises(BadAnswer, match="4 MiB"),
+            contextlib.closing(HttpClient.of_json(URL(server.url), LOOPBACK)) as endpoint,
+            pytest.raises(FetchError, match="4 MiB"),
         ):
             await endpoint.read(ANONYMOUS, CpuBudget(Clock()).account("test"))
 
@@ -138,7 +139,7 @@ async def test_the_densest_json_within_4_mib_is_read_or_refused_for_its_cost():
 
 async def test_a_model_servers_answer_may_have_64_kib():
     async with Exporter() as server, aiohttp.ClientSession() as session:
-        question = Question(name="load", url=server.url, horizon=60, history=())
+        question = ForecastRequest(name="load", url=server.url, horizon=60, history=())
         server.answer = json.dumps({"value": 1}).ljust(64 * 1024)
         assert await model_server.ask(session, question, "node", 30) == 1
         server.answer += " "
@@ -148,7 +149,7 @@ async def test_a_model_servers_answer_may_have_64_kib():
 def test_a_checkpoint_may_have_16_mib():
     data = checkpoint.encode(checkpoint.Checkpoint()).ljust(16 * MIB)
     assert checkpoint.decode(data) == checkpoint.Checkpoint()
-    with pytest.raises(checkpoint.Corrupt, match="16 MiB"):
+    with pytest.raises(CorruptCheckpoint, match="16 MiB"):
         checkpoint.decode(data + b" ")
 
 
@@ -162,5 +163,5 @@ def test_aliases_may_expand_to_100_000_values():
 
 
 def test_there_are_10_000_router_ports():
-    given = Ports().assign("policy", names(10_001), {}, 0, leading=True)
+    given = PortAllocator().assign("policy", names(10_001), {}, 0, leading=True)
     assert sorted(given.values()) == list(range(20_000, 30_000))

@@ -1,16 +1,14 @@
 """Tests the chart's dashboard and alert rules."""
 
-import importlib
 import json
 import re
 import shutil
 import subprocess
 
-import prometheus_client
 import pytest
 import yaml
 
-from rheostat.operator.scaling.telemetry import PolicyCollector
+from tests.released import released
 from tests.support.helm import only, render
 
 POLICY = 'namespace="shop",policy="web"'
@@ -51,10 +49,9 @@ def promtool(tmp_path):
 
 
 def test_every_metric_that_is_used_is_one_that_the_operator_has(alerts, queries):
-    importlib.import_module("rheostat.operator.main")
-    families = [*prometheus_client.REGISTRY.collect(), *PolicyCollector(list).collect()]
-    suffixes = {"counter": "_total", "histogram": "_bucket"}
-    offered = {family.name + suffixes.get(family.type, "") for family in families}
+    """The compatibility test checks that a running operator exposes each of the released metrics."""
+    facts = [fact.split() for fact in released("metrics") if fact.startswith("operator ")]
+    offered = {name + "_bucket" * (kind == "histogram") for _, name, verb, _, kind in facts if verb == "is"}
     used = set(re.findall(r"rheostat_\w+", json.dumps([alerts, queries])))
     assert used
     assert used <= offered

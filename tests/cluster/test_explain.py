@@ -13,7 +13,7 @@ from types import SimpleNamespace
 import pytest
 import yaml
 
-from rheostat.kube import questions
+from rheostat.kube import explain_requests
 from rheostat.kube.client import Client
 from rheostat.kube.credentials import Credentials
 from rheostat.runtime import explaining
@@ -85,7 +85,7 @@ def test_kubectl_shows_the_winner_the_inputs_and_the_idle_clock(namespace, monke
     assert pod["metadata"]["name"] in json.dumps(
         told(namespace, "metricsource", "llama")["tables"]["Samples"]
     )
-    assert namespace.list("Lease", questions.LABEL) == []
+    assert namespace.list("Lease", explain_requests.LABEL) == []
 
 
 def test_each_scheduler_is_shown_with_the_filter_that_dropped_it(new_namespace):
@@ -148,7 +148,9 @@ def test_a_question_needs_the_uid_of_a_policy_in_its_own_namespace(namespace, ne
     )
 
     def put(uid):
-        lease = questions.to_lease(questions.Question("operator", "ScalingWindow", "web", uid), None)
+        lease = explain_requests.to_lease(
+            explain_requests.ExplainRequest("operator", "ScalingWindow", "web", uid), None
+        )
         # Or the garbage collector would take a question away for naming an owner that is not there.
         lease["metadata"]["finalizers"] = ["example.com/kept"]
         return namespace.create({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease"} | lease)[
@@ -156,8 +158,8 @@ def test_a_question_needs_the_uid_of_a_policy_in_its_own_namespace(namespace, ne
         ]["name"]
 
     names = [put(uid) for uid in (foreign, "guessed", own)]
-    eventually(lambda: questions.read_answer(namespace.get("Lease", names[2])))
-    assert [questions.read_answer(namespace.get("Lease", name)) for name in names[:2]] == [None, None]
+    eventually(lambda: explain_requests.read_answer(namespace.get("Lease", names[2])))
+    assert [explain_requests.read_answer(namespace.get("Lease", name)) for name in names[:2]] == [None, None]
     for name in names:
         namespace.patch("Lease", name, {"metadata": {"finalizers": None}})
 
@@ -171,7 +173,9 @@ def test_mistakes_are_named(namespace):
 
 def test_a_question_that_a_finalizer_keeps_is_not_deleted_without_pause(namespace, monkeypatch):
     uid = namespace.apply(fixed_count("web", 1, suspend=True))["metadata"]["uid"]
-    lease = questions.to_lease(questions.Question("nobody", "ScalingWindow", "web", uid), None)
+    lease = explain_requests.to_lease(
+        explain_requests.ExplainRequest("nobody", "ScalingWindow", "web", uid), None
+    )
     lease["metadata"]["finalizers"] = ["example.com/kept"]
     name = namespace.create({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease"} | lease)["metadata"][
         "name"

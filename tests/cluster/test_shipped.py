@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from rheostat.api.durations import parse_duration
+from rheostat.api.units import parse_duration
 from tests.support import dispatching, routing
 from tests.support.agents import Agent
 from tests.support.callers import calling

@@ -4,7 +4,7 @@ import base64
 import ssl
 import time
 
-from rheostat.sandbox.credentials import create_identity
+from rheostat.sandbox.workspace import create_identity
 from tests.support.exporter import Exporter, response
 from tests.support.measuring import measuring
 from tests.support.sources import source

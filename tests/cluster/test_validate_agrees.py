@@ -8,7 +8,7 @@ import pytest
 
 from rheostat.api.base import API_VERSION
 from rheostat.authoring.files import read_all
-from rheostat.authoring.validation import Flawed, is_ours, load
+from rheostat.authoring.validation import Rejected, is_ours, load
 from rheostat.kinds import KINDS
 from rheostat.sandbox.client import ApiError
 
@@ -65,7 +65,7 @@ def damaged(policy, rng):
 def refusal_offline(body):
     try:
         load(copy.deepcopy(body))
-    except Flawed as flawed:
+    except Rejected as flawed:
         return flawed.flaws
     return None
 

@@ -8,9 +8,8 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
-from rheostat.api.base import Key
+from rheostat.api.base import Key, parse
 from rheostat.api.dispatch_policy import DispatchPolicy
-from rheostat.api.errors import parse
 from rheostat.dispatch.backlog import (
     RESERVATION_SECONDS,
     Backlog,

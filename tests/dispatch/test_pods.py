@@ -3,8 +3,9 @@ from random import Random
 
 import pytest
 
+from rheostat.api.base import Invalid, parse
 from rheostat.api.dispatch_policy import DispatchPolicy
-from rheostat.api.errors import Invalid, parse
+from rheostat.dispatch.backends import Backend
 from rheostat.dispatch.pods import (
     GROUP_KEYS,
     DispatchToken,
@@ -16,11 +17,10 @@ from rheostat.dispatch.pods import (
     token_patch,
 )
 from rheostat.dispatch.policy import compile_policy
-from rheostat.dispatch.targets import Target
 from tests.support.dispatching import TOKEN, owned_by, pod, policy
 
 NOW = datetime(2026, 1, 1, tzinfo=UTC)
-LIVE = [Target("batch-a", {"gpu": "true"}, 5), Target("batch-b", {}, 1)]
+LIVE = [Backend("batch-a", {"gpu": "true"}, 5), Backend("batch-b", {}, 1)]
 
 
 def compiled(*arguments, **spec):
@@ -184,7 +184,10 @@ def test_replicas_agree_on_a_first_member_whatever_loads_they_see():
     homes = set()
     for group in map(str, range(20)):
         member = candidate(labels={GROUP_KEYS[0]: group})
-        views = [Target("batch-a", {}, 99), Target("batch-b")], [Target("batch-b", {}, 99), Target("batch-a")]
+        views = (
+            [Backend("batch-a", {}, 99), Backend("batch-b")],
+            [Backend("batch-b", {}, 99), Backend("batch-a")],
+        )
         (home,) = {placed(compiled(), member, live, seed=seed).scheduler for seed, live in enumerate(views)}
         homes.add(home)
     assert homes == {"batch-a", "batch-b"}
@@ -193,8 +196,8 @@ def test_replicas_agree_on_a_first_member_whatever_loads_they_see():
 def test_the_rules_of_one_choice_share_a_step_limit():
     items = str(list(range(55)))
     costly = compiled(score=f"size({items}.map(a, {items}.map(b, {items}.map(c, target.load))))")
-    assert placed(costly, candidate(), [Target("batch-a")]).scheduler == "batch-a"
-    many = placed(costly, candidate(), [Target(f"batch-{number}") for number in range(64)])
+    assert placed(costly, candidate(), [Backend("batch-a")]).scheduler == "batch-a"
+    many = placed(costly, candidate(), [Backend(f"batch-{number}") for number in range(64)])
     assert many.failed
     assert "the rules together take more than 2,000,000 steps" in many.reason
 

@@ -1,6 +1,6 @@
 import pytest
 
-from rheostat.api.errors import Invalid
+from rheostat.api.base import Invalid
 from tests.support.sources import policy
 
 URL = {"url": "http://queue"}

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from rheostat.api.errors import Invalid
+from rheostat.api.base import Invalid
 from rheostat.api.resource_plugin import PLUGIN_TYPES
 from rheostat.api.status import Waiting
 from rheostat.kinds import RESOURCE_PLUGIN

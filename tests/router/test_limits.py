@@ -10,7 +10,7 @@ import tracemalloc
 import aiohttp
 import pytest
 
-from rheostat.api.wake import Wake
+from rheostat.api.scaling_window import Wake
 from rheostat.router.activator import Activity
 from rheostat.router.http_proxy import HttpProxy
 from tests.support import routing

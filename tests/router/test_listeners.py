@@ -5,7 +5,7 @@ import pytest
 
 from rheostat.kube.routers import PORTS
 from rheostat.router.listeners import Listeners, ListenerSpec, RouterRunner
-from rheostat.sandbox.loopback import Reservations
+from rheostat.sandbox.components import Reservations
 from tests.support.waiting import eventually_async
 
 

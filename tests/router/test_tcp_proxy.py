@@ -6,7 +6,7 @@ from collections import defaultdict
 
 import pytest
 
-from rheostat.api.wake import Wake
+from rheostat.api.scaling_window import Wake
 from rheostat.router.activator import Activity
 from rheostat.router.tcp_proxy import is_ignored
 from tests.support import routing

@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from rheostat.api.errors import Invalid
+from rheostat.api.base import Invalid
 from rheostat.metrics.samples import Reading
 from rheostat.scaling.decision import DataQuality, explain
 from tests.support.scaling import NO_PODS, Rig, policy

@@ -2,7 +2,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from rheostat.api.errors import Invalid
+from rheostat.api.base import Invalid
 from rheostat.api.scaling_window import Schedule
 from rheostat.scaling.schedule import compile_schedule
 from tests.support.scaling import Rig, policy

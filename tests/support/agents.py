@@ -7,7 +7,7 @@ import urllib3
 
 from rheostat.api.agent_report import identity, read_report
 from rheostat.sandbox.client import answers
-from rheostat.sandbox.process import Component
+from rheostat.sandbox.components import Component
 from tests.support import nodes
 
 

@@ -13,13 +13,13 @@ import urllib3
 import yaml
 
 from rheostat.sandbox import binaries
-from rheostat.sandbox.client import ApiError, Client
+from rheostat.sandbox.client import ApiError, BlockingClient
 from rheostat.sandbox.workspace import Workspace
 from tests.support.status import check_status, condition, is_current
 from tests.support.waiting import TIMEOUT, eventually
 
 
-class Cluster(Client):
+class Cluster(BlockingClient):
     """A client that checks the status of every policy that it reads against the kstatus rules.
 
     A name without a namespace refers to `self.namespace`. A body may be a dict, YAML text or a path.

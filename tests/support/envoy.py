@@ -7,8 +7,7 @@ import tempfile
 from importlib.metadata import distribution
 from pathlib import Path
 
-from rheostat.sandbox.loopback import HOST, Reservations
-from rheostat.sandbox.process import Component
+from rheostat.sandbox.components import HOST, Component, Reservations
 
 DESTINATION = "x-gateway-destination-endpoint"
 SUBSET_HEADER = "x-test-subset"

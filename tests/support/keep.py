@@ -10,8 +10,8 @@ import sys
 from pathlib import Path
 
 from rheostat.sandbox import SandboxError, roles
-from rheostat.sandbox.client import ApiError, Client
-from rheostat.sandbox.sandbox import Options, Sandbox
+from rheostat.sandbox.client import ApiError, BlockingClient
+from rheostat.sandbox.sandbox import Sandbox, SandboxOptions
 
 
 class Guest(Sandbox):
@@ -19,9 +19,9 @@ class Guest(Sandbox):
 
     def _start_cluster(self):
         kubeconfig = self.workspace.kubeconfig
-        if not (kubeconfig.exists() and Client(kubeconfig).answers("/readyz")):
+        if not (kubeconfig.exists() and BlockingClient(kubeconfig).answers("/readyz")):
             raise SandboxError(f"start the cluster first: python -m tests.support.keep {kubeconfig.parent}")
-        self.client = self._cleanup.enter_context(contextlib.closing(Client(kubeconfig)))
+        self.client = self._cleanup.enter_context(contextlib.closing(BlockingClient(kubeconfig)))
         roles.install(self.client)
         with contextlib.suppress(ApiError):  # The new operator must not wait for the last one's Lease.
             self.client.delete("Lease", "rheostat-operator", namespace=roles.NAMESPACE)
@@ -31,6 +31,9 @@ class Guest(Sandbox):
 
 if __name__ == "__main__":
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with contextlib.suppress(KeyboardInterrupt), Sandbox(Path(sys.argv[1]), Options(roles=())) as sandbox:
+    with (
+        contextlib.suppress(KeyboardInterrupt),
+        Sandbox(Path(sys.argv[1]), SandboxOptions(roles=())) as sandbox,
+    ):
         print(f"ready: export RHEOSTAT_TEST_KEEP={sandbox.workspace.directory}", flush=True)
         signal.pause()

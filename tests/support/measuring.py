@@ -30,7 +30,7 @@ class Measuring:
     def __init__(self, client, namespace, address_filter, on_demand, clock):
         self.namespace, self.clock = namespace, clock
         self.pods = Pods(client, [namespace])
-        policies = Policies(Process(clock), client)
+        policies = Policies(Process(clock, CollectorRegistry()), client)
         policies.listed.set()
         self.routers = routers.watch(client, namespace)
         shared = SourceDependencies(

@@ -6,7 +6,7 @@ import shutil
 import uuid
 from pathlib import Path
 
-from rheostat.api.quantities import parse_quantity
+from rheostat.api.units import parse_quantity
 from rheostat.kinds import RESOURCE_PLUGIN
 from rheostat.node.arbiter import Arbiter
 from rheostat.node.state import Amounts, CgroupRef, NodeState, Topology, Usage, read_pod

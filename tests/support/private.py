@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 
 from rheostat.sandbox import roles
-from rheostat.sandbox.sandbox import Options, Sandbox
+from rheostat.sandbox.sandbox import Sandbox, SandboxOptions
 from tests.support.api_proxy import ApiProxy
 from tests.support.cluster import Cluster
 
@@ -35,7 +35,7 @@ def private_sandbox(**options):
     """Starts a sandbox with these fields of `Options`. It starts faster with fewer schedulers."""
     with (
         tempfile.TemporaryDirectory(prefix="rheostat-private-") as directory,
-        PrivateSandbox(Path(directory), Options(**options)) as sandbox,
+        PrivateSandbox(Path(directory), SandboxOptions(**options)) as sandbox,
         contextlib.closing(Cluster(sandbox.workspace.kubeconfig)) as sandbox.cluster,
     ):
         yield sandbox

@@ -7,8 +7,7 @@ from pathlib import Path
 
 from rheostat.sandbox import binaries
 from rheostat.sandbox.client import answers
-from rheostat.sandbox.loopback import HOST, Reservations
-from rheostat.sandbox.process import Component
+from rheostat.sandbox.components import HOST, Component, Reservations
 
 
 @contextlib.contextmanager

@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from rheostat.metrics.coverage import Replicas
-from rheostat.metrics.fleet import Fleet
+from rheostat.metrics.merged import MergedSources
 from rheostat.metrics.samples import Sample
-from rheostat.metrics.view import View
-from rheostat.scaling.decision import Situation
+from rheostat.metrics.targets import TargetSet
+from rheostat.scaling.decision import TargetState
 from rheostat.scaling.scaler import Scaler
 from tests.support import scaling, sources
 
@@ -115,7 +115,7 @@ class Loop:
         self.answers_while_draining = True
         self.counts = [deployment.replicas]
         self._scaler = Scaler(scaling.policy(spec))
-        self._view = View(lambda: None)
+        self._view = MergedSources(lambda: None)
         metrics = [{"name": "busy", "series": "busy", "acrossPods": source.pop("across", "sum")}]
         self._pods = self._fleet(sources.policy(metrics=metrics, interval="1s", **source))
         self._routers = self._fleet(sources.policy(router={"dispatchPolicy": "app"}))
@@ -132,7 +132,7 @@ class Loop:
         return self.deployment.replicas
 
     def _fleet(self, policy):
-        fleet = Fleet(policy, lambda uid: self._view.changed(fleet, uid))
+        fleet = TargetSet(policy, lambda uid: self._view.changed(fleet, uid))
         return fleet
 
     def _route(self):
@@ -166,7 +166,7 @@ class Loop:
         at, ready = deployment.at, deployment.ready
         pods = {pod.uid: pod in ready for pod in deployment.live}
         readings = self._view.take(at, Replicas(deployment.replicas, len(ready), pods))
-        situation = Situation(deployment.replicas, len(ready), queueing=self.routed and self.waiting > 0)
+        situation = TargetState(deployment.replicas, len(ready), queueing=self.routed and self.waiting > 0)
         self.decision = self._scaler.decide(at, _NOW, readings, situation)
         if self.decision.replicas != deployment.replicas:
             deployment.scale(self.decision.replicas)

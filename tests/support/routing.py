@@ -4,8 +4,8 @@ import urllib3
 from prometheus_client import CollectorRegistry
 
 from rheostat.api.base import Key, Spec
-from rheostat.api.requests import Requests
-from rheostat.api.rules import Compiler
+from rheostat.api.dispatch_policy import Requests
+from rheostat.api.rules import PolicyCompiler
 from rheostat.dispatch.backends import TARGET
 from rheostat.dispatch.choice import ChoiceRules, CompiledFilter
 from rheostat.dispatch.requests import SCOPE, compile_requests
@@ -22,7 +22,7 @@ from tests.support.waiting import eventually
 def rules(*filters, score=None, soft=(), **requests):
     spec = Requests.model_validate({"selector": {}, "port": 8000, **requests})
     scope = {**SCOPE, "target": TARGET}
-    with Compiler(Spec(), scope) as compiler:
+    with PolicyCompiler(Spec(), scope) as compiler:
         chosen = ChoiceRules(
             tuple(
                 CompiledFilter("f", compiler.compile("f", f, scope, "bool"), f in soft)

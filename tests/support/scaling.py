@@ -6,10 +6,10 @@ from datetime import UTC, datetime, timedelta
 
 import yaml
 
-from rheostat.api.errors import parse
+from rheostat.api.base import parse
 from rheostat.api.scaling_window import ScalingWindow
 from rheostat.metrics.samples import Reading
-from rheostat.scaling.decision import Situation, readings_of
+from rheostat.scaling.decision import TargetState, readings_of
 from rheostat.scaling.policy import compile_policy
 from rheostat.scaling.scaler import Scaler
 
@@ -50,7 +50,7 @@ class Rig:
             else:
                 readings[name] = replace(given, taken_at=self.at) if given.taken_at < 0 else given
         ready = self.replicas if self.ready is None else self.ready
-        situation = Situation(self.replicas, ready, **self.around)
+        situation = TargetState(self.replicas, ready, **self.around)
         now = self.start + timedelta(seconds=self.at)
         self.decision = self.scaler.decide(self.at, now, readings, situation)
         if self.obeys and self.decision.replicas != self.replicas:

@@ -11,7 +11,7 @@ from pathlib import Path
 from rheostat.agent.cgroups import Cgroups, read
 from rheostat.agent.usage import UsageReader
 from rheostat.api.base import Json, Key
-from rheostat.api.quantities import parse_quantity
+from rheostat.api.units import parse_quantity
 from rheostat.kube.client import Client
 from rheostat.kube.informer import Informer, ListWatch
 from rheostat.kube.resources import NODES, PODS

@@ -212,6 +212,3 @@ class StateDir:
             with contextlib.suppress(OSError):
                 draft.unlink()
             raise
-
-
-Corrupt = CorruptCheckpoint  # old name

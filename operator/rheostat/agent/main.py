@@ -25,13 +25,13 @@ from rheostat.api.resource_plugin import ResourcePlugin
 from rheostat.api.status import Stalled, shorten
 from rheostat.kinds import RESOURCE_PLUGIN
 from rheostat.kube.client import Client
-from rheostat.kube.questions import agent_of
+from rheostat.kube.explain_requests import agent_of
 from rheostat.node.arbiter import Arbiter
 from rheostat.node.policy import CompiledPlugin
 from rheostat.runtime.clock import Clock
 from rheostat.runtime.controller import Controller
 from rheostat.runtime.events import Events, Subject
-from rheostat.runtime.explaining import Explainer
+from rheostat.runtime.explainer import Explainer
 from rheostat.runtime.policies import Policies
 from rheostat.runtime.process import CannotStart, Process
 
@@ -161,6 +161,3 @@ def _report(node: str, plugins: _Plugins, loop: TickLoop, advertiser: Advertiser
             message = shorten(outcome.message, 300)
             reports[uid] = PolicyReport(reason=outcome.reason, message=message, stalled=True)
     return AgentReport(node=node, policies=reports, restored=loop.restored and advertiser.settled)
-
-
-Options = AgentOptions  # old name

@@ -6,8 +6,8 @@ import math
 
 import aiohttp
 
-from rheostat.api.durations import format_duration
 from rheostat.api.status import Problem, Waiting
+from rheostat.api.units import format_duration
 from rheostat.node.plugin import ForecastRequest
 
 _ANSWER_LIMIT = 64 * 1024

@@ -17,10 +17,10 @@ from importlib.metadata import entry_points
 from typing import Any, TypeVar
 
 from rheostat import plugins
-from rheostat.api.durations import format_duration
-from rheostat.api.errors import field_path
+from rheostat.api.base import field_path
 from rheostat.api.resource_plugin import Custom
 from rheostat.api.status import ProblemError, Stalled, Waiting, shorten
+from rheostat.api.units import format_duration
 from rheostat.node.allocations import AllocationMap
 from rheostat.node.arbiter import NodeDecision
 from rheostat.node.plugin import PluginDecision

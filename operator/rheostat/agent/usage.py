@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rheostat.agent.cgroups import Cgroups, read
-from rheostat.node.state import CgroupRef, Pod, Usage
+from rheostat.node.state import CgroupRef, NodePod, Usage
 from rheostat.runtime.clock import Clock
 
 _WINDOW = 0.9
@@ -54,7 +54,7 @@ class UsageReader:
         self._outside: float | None = None
         self._active_cache: dict[str, float] = {}
 
-    def measure(self, pods: Iterable[Pod]) -> Measurements:
+    def measure(self, pods: Iterable[NodePod]) -> Measurements:
         started = self._now()
         self._active_cache.clear()
         node = self._node()

@@ -39,9 +39,6 @@ class ValidationRule:
     field: str | None = None
 
 
-Rule = ValidationRule  # old name
-
-
 def exactly_one(*names: str) -> ValidationRule:
     return ValidationRule(
         f"[{', '.join(f'has(self.{name})' for name in names)}].filter(given, given).size() == 1",

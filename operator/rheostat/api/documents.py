@@ -25,7 +25,6 @@ ALIAS_LIMIT = 100_000
 """The aliases of one file may expand to this many values."""
 
 FieldPath = tuple[str | int, ...]
-Path = FieldPath  # old name
 
 _ENCODINGS = ("utf_8", "utf_16")
 """kubectl reads only UTF-8, and the UTF-16 that PowerShell's `>` writes."""

@@ -4,8 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from rheostat.api.base import Json, Resource
-from rheostat.api.errors import parse
+from rheostat.api.base import Json, Resource, parse
 
 R = TypeVar("R", bound=Resource)
 P = TypeVar("P")

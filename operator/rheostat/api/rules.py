@@ -9,7 +9,6 @@ from rheostat.api.base import FieldError, Invalid, Spec
 
 Declarations = Mapping[str, cel.TypeLike]
 ResultType = cel.TypeLike | tuple[cel.TypeLike, ...]
-Result = ResultType  # old name
 
 NUMBER: ResultType = ("double", "int")
 
@@ -92,6 +91,3 @@ class PolicyCompiler:
             self.refuse(path, str(error))
         elif error.variable not in self._broken:
             self.refuse(path, f"variables.{error.variable} cannot be read here: {error}")
-
-
-Compiler = PolicyCompiler  # old name

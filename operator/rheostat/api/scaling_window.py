@@ -31,7 +31,6 @@ ServiceName = Annotated[str, Field(pattern=r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$", m
 _Path = Annotated[str, Field(pattern=r"^/[!-\"$->@-~]*$", max_length=256)]
 
 MAX_REPLICAS = 100_000
-MOST_REPLICAS = MAX_REPLICAS  # old name
 CONFLICT = "Conflict"
 """A policy is Stalled with this reason when its target has another owner."""
 

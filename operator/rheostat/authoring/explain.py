@@ -15,7 +15,7 @@ from rheostat.api.base import Json, Key
 from rheostat.api.explanation import Cell
 from rheostat.authoring.display import printable
 from rheostat.kinds import KINDS
-from rheostat.kube import questions
+from rheostat.kube import explain_requests
 from rheostat.kube.client import ApiError, Client
 from rheostat.kube.credentials import Credentials, NoCluster
 from rheostat.kube.resources import LEASES, Collection
@@ -61,10 +61,10 @@ async def _ask(client: Client, options: ExplainOptions) -> Json:
         raise ExplainFailed(f"there is no {options.kind} named {key.name}{where}")
     default_role = "router" if "requests" in policy["spec"] else "operator"
     role = "agent" if options.node else options.role or default_role
-    asked = questions.agent_of(options.node) if options.node else role
-    question = questions.Question(asked, options.kind, options.name, policy["metadata"]["uid"])
+    asked = explain_requests.agent_of(options.node) if options.node else role
+    request = explain_requests.ExplainRequest(asked, options.kind, options.name, policy["metadata"]["uid"])
     try:
-        lease = await client.create(LEASES.path(namespace), questions.to_lease(question, options.node))
+        lease = await client.create(LEASES.path(namespace), explain_requests.to_lease(request, options.node))
     except ApiError as error:
         denied = f"asking takes the ClusterRole edit or rheostat-explain in namespace {namespace}"
         hint = "-n names the namespace that Rheostat runs in" if error.not_found else denied
@@ -78,7 +78,7 @@ async def _ask(client: Client, options: ExplainOptions) -> Json:
 async def _await_answer(client: Client, path: str, timeout: float) -> Json | None:
     try:
         async with asyncio.timeout(timeout):
-            while (answer := questions.read_answer(await client.get(path))) is None:  # noqa: ASYNC110
+            while (answer := explain_requests.read_answer(await client.get(path))) is None:  # noqa: ASYNC110
                 await asyncio.sleep(0.1)
             return answer
     except TimeoutError:

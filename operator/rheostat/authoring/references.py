@@ -12,13 +12,14 @@ from rheostat import cel
 from rheostat.api.base import Key
 from rheostat.api.dispatch_policy import DispatchPolicy, DispatchPolicySpec, Requests
 from rheostat.api.documents import FieldPath
-from rheostat.api.metric_source import MetricSource, MetricSourceSpec, RouterProvider
 from rheostat.api.scaling_window import ScalingWindow
 from rheostat.authoring.files import Finding, Manifest
 from rheostat.authoring.validation import LoadedPolicy, is_ours
 from rheostat.cel.errors import suggestion
-from rheostat.metrics.names import check_names
-from rheostat.scaling import policy as scaling
+from rheostat.metrics.merged import check_names
+from rheostat.providers.builtin.router import RouterProvider
+from rheostat.providers.spec import MetricSource, MetricSourceSpec
+from rheostat.scaling.policy import CompiledScaling
 
 _SUGGESTION_LIMIT = 200
 
@@ -170,10 +171,10 @@ class ReferenceChecker:
         return current is not None and current.manifest is start
 
 
-def _rules_that_cannot_wake(manifest: Manifest, policy: scaling.Policy) -> Iterator[Finding]:
+def _rules_that_cannot_wake(manifest: Manifest, policy: CompiledScaling) -> Iterator[Finding]:
     """Warns of rules that depend only on the time. Unlike a schedule, they never wake a sleeping target."""
     for index, rule in enumerate(policy.rules if policy.sleeps else ()):
-        reads_metrics = any(formula.metrics != () for formula in rule.formulas)
+        reads_metrics = any(formula.metrics != () for formula in rule.expressions)
         if rule.when and rule.replicas and rule.calendar is None and not reads_metrics:
             message = "this rule neither wakes a sleeping target nor keeps it awake; use `schedule` for that"
             yield manifest.finding(("spec", "rules", index, "when"), message, warning=True)

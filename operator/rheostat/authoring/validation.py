@@ -8,11 +8,12 @@ from typing import Any
 
 from rheostat.api.base import GROUP, Invalid, Json, Resource
 from rheostat.api.documents import FieldPath
+from rheostat.api.kind import Kind
 from rheostat.authoring import schemas
 from rheostat.authoring.files import BadFiles, Finding, Manifest, read_all
 from rheostat.cel.errors import suggestion
-from rheostat.kinds import KINDS, Kind
-from rheostat.metrics import policy as metrics
+from rheostat.kinds import KINDS
+from rheostat.metrics.policy import CompiledSource
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,6 @@ class Rejected(Exception):
 
     def __init__(self, violations: list[schemas.Violation]) -> None:
         self.violations = violations
-        self.flaws = violations  # old name
 
 
 def load(body: Json) -> tuple[Resource, Any]:
@@ -138,7 +138,7 @@ class PolicySet:
         hint = suggestion(name, [loaded.resource.key.name for loaded in every])
         raise NoSuchPolicy(f"there is no {kind} named {name!r}; {hint}")
 
-    def sources_of(self, reader: LoadedPolicy) -> dict[str, metrics.Policy]:
+    def sources_of(self, reader: LoadedPolicy) -> dict[str, CompiledSource]:
         """Returns the sources in this set that `reader` names. An object with no namespace matches any."""
         names, namespace = getattr(reader.resource.spec, "sources", ()), reader.resource.key.namespace
         return {
@@ -149,7 +149,3 @@ class PolicySet:
             if (key := source.resource.key).name in names
             and (not namespace or key.namespace in ("", namespace))
         }
-
-
-Loaded = LoadedPolicy  # old name
-Flawed = Rejected  # old name

@@ -5,11 +5,11 @@ from collections import deque
 from collections.abc import Collection, Mapping
 from datetime import datetime
 
-from rheostat.metrics import policy as metrics
 from rheostat.metrics.coverage import NOT_READY
+from rheostat.metrics.policy import CompiledSource
 from rheostat.metrics.samples import Estimate, Reading
-from rheostat.scaling.decision import Decision, Situation, readings_of
-from rheostat.scaling.policy import Policy
+from rheostat.scaling.decision import Decision, TargetState, readings_of
+from rheostat.scaling.policy import CompiledScaling
 from rheostat.scaling.scaler import Scaler
 
 
@@ -20,7 +20,11 @@ class Workload:
     """
 
     def __init__(
-        self, policy: Policy, sources: Collection[metrics.Policy], replicas: int, startup: float = 0.0
+        self,
+        policy: CompiledScaling,
+        sources: Collection[CompiledSource],
+        replicas: int,
+        startup: float = 0.0,
     ) -> None:
         self.policy = policy
         self.replicas = self.ready = replicas
@@ -61,7 +65,7 @@ class Workload:
         elif self.ready < self.replicas:
             self._estimate(readings)
         queued = queued or (self._sees_router and (values.get("waiting") or 0) > 0)
-        situation = Situation(
+        situation = TargetState(
             self.replicas, self.ready, followed_asleep=followed_asleep, active=active, queueing=queued
         )
         decision = self._scaler.decide(at, now, readings, situation)

@@ -83,14 +83,6 @@ class Choice:
     reason: str
     results: Mapping[str, BackendResult]
 
-    @property
-    def target(self) -> Backend | None:  # old name
-        return self.backend
-
-    @property
-    def verdicts(self) -> Mapping[str, BackendResult]:  # old name
-        return self.results
-
 
 def choose(
     rules: ChoiceRules,

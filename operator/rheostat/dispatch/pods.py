@@ -14,10 +14,9 @@ from typing import Any, NamedTuple
 from rheostat import cel
 from rheostat.api.base import GROUP, Json
 from rheostat.api.pod_view import pod_view
-from rheostat.dispatch import affinity, choosing
-from rheostat.dispatch.choosing import RuleFailed, Verdict
+from rheostat.dispatch.backends import Backend, digest, preferred_backend
+from rheostat.dispatch.choice import BackendResult, RuleFailed, explain
 from rheostat.dispatch.policy import DEFAULT_SCHEDULER, CompiledPodDispatch
-from rheostat.dispatch.targets import Target
 
 ANNOTATION = f"{GROUP}/dispatch-token"
 _VERSION = "1"
@@ -153,7 +152,7 @@ class Placement:
     scheduler: str | None
     """None means that the pod is left unchanged."""
     reason: str
-    verdicts: Mapping[str, Verdict] = field(default_factory=dict)
+    verdicts: Mapping[str, BackendResult] = field(default_factory=dict)
     failed: bool = False
 
 
@@ -177,7 +176,7 @@ def match_policy(policy: CompiledPodDispatch, pod: IncomingPod) -> PolicyMatch |
     except RuleFailed as failure:
         return PolicyMatch(policy, failure=failure)
     if len(group) > _GROUP_NAME_LIMIT:
-        group = f"{group[:_GROUP_NAME_LIMIT]}…{affinity.digest(group):x}"
+        group = f"{group[:_GROUP_NAME_LIMIT]}…{digest(group):x}"
     return PolicyMatch(policy, group)
 
 
@@ -199,7 +198,7 @@ def match_policies(
 
 
 def place(
-    match: PolicyMatch, pod: IncomingPod, live: Sequence[Target], members: Mapping[str, int], random: Random
+    match: PolicyMatch, pod: IncomingPod, live: Sequence[Backend], members: Mapping[str, int], random: Random
 ) -> Placement:
     """Chooses one of the live schedulers for a pod.
 
@@ -213,16 +212,16 @@ def place(
     key = f"{pod.namespace}/{match.group}" if match.group else ""
     if key and (most := max(members.get(target.name, 0) for target in live)):
         candidates = [target for target in live if members.get(target.name) == most]
-        return Placement(affinity.preferred(key, candidates).name, f"its group {match.group} is there")
+        return Placement(preferred_backend(key, candidates).name, f"its group {match.group} is there")
     rules = match.policy.rules
     try:
-        choice = choosing.explain(rules, live, pod.bindings if rules.reads else {}, random, key=key)
+        choice = explain(rules, live, pod.bindings if rules.reads else {}, random, key=key)
     except RuleFailed as failure:
         return Placement(None, str(failure), failed=True)
-    if choice.target is None:
-        return Placement(None, "no live scheduler passes the filters", choice.verdicts)
+    if choice.backend is None:
+        return Placement(None, "no live scheduler passes the filters", choice.results)
     reason = f"the hash of its group {match.group}" if key else choice.reason
-    return Placement(choice.target.name, reason, choice.verdicts)
+    return Placement(choice.backend.name, reason, choice.results)
 
 
 def _value(rule: str, program: cel.Program, pod: IncomingPod) -> Any:
@@ -236,7 +235,3 @@ def _conventional_group(pod: IncomingPod) -> str:
     """Returns the group from the first of `GROUP_KEYS` that the pod has as a label or an annotation."""
     annotations = pod.metadata.get("annotations") or {}
     return next((group for key in GROUP_KEYS if (group := pod.labels.get(key) or annotations.get(key))), "")
-
-
-Candidate = IncomingPod  # old name
-claims = match_policies  # old name

@@ -4,14 +4,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from rheostat import cel
-from rheostat.api.base import Key
+from rheostat.api.base import FieldError, Invalid, Key
 from rheostat.api.dispatch_policy import DispatchPolicy, DispatchPolicySpec, PodDispatch
-from rheostat.api.errors import FieldError, Invalid
 from rheostat.api.pod_view import POD
-from rheostat.api.rules import NUMBER, Compiler, Declarations
+from rheostat.api.rules import NUMBER, Declarations, PolicyCompiler
 from rheostat.dispatch import requests
-from rheostat.dispatch.choosing import Filter, Rules
-from rheostat.dispatch.targets import TARGET
+from rheostat.dispatch.backends import TARGET
+from rheostat.dispatch.choice import ChoiceRules, CompiledFilter
 
 DEFAULT_SCHEDULER = "default-scheduler"
 
@@ -36,7 +35,7 @@ class CompiledPodDispatch:
     key: Key
     priority: int
     dry_run: bool
-    rules: Rules
+    rules: ChoiceRules
     pods: PodRules
 
 
@@ -48,28 +47,28 @@ def compile_policy(resource: DispatchPolicy) -> CompiledDispatch:
     spec = resource.spec
     if spec.requests is not None and spec.pods is None:
         scope = {**requests.SCOPE, "target": TARGET}
-        with Compiler(spec, scope) as compiler:
+        with PolicyCompiler(spec, scope) as compiler:
             rules = _rules(compiler, spec, scope)
             return requests.compile_requests(compiler, resource.key.name, spec.requests, rules)
     if spec.pods is None or spec.requests is not None:
         raise Invalid([FieldError("spec", "give exactly one of pods, requests")])
     scope = {**_POD_SCOPE, "target": TARGET}
-    with Compiler(spec, scope) as compiler:
+    with PolicyCompiler(spec, scope) as compiler:
         pods = _pod_rules(compiler, spec.pods)
         rules = _rules(compiler, spec, scope)
     return CompiledPodDispatch(resource.key, spec.priority, spec.dry_run, rules, pods)
 
 
-def _rules(compiler: Compiler, spec: DispatchPolicySpec, scope: Declarations) -> Rules:
+def _rules(compiler: PolicyCompiler, spec: DispatchPolicySpec, scope: Declarations) -> ChoiceRules:
     """Compiles the filters and the score, which pods and requests have in common."""
     filters = []
     for index, rule in enumerate(spec.filters):
         program = compiler.compile(f"spec.filters[{index}].expression", rule.expression, scope, "bool")
-        filters.append(Filter(rule.name, program, rule.soft))
-    return Rules(tuple(filters), compiler.compile("spec.score", spec.score, scope, NUMBER))
+        filters.append(CompiledFilter(rule.name, program, rule.soft))
+    return ChoiceRules(tuple(filters), compiler.compile("spec.score", spec.score, scope, NUMBER))
 
 
-def _pod_rules(compiler: Compiler, pods: PodDispatch) -> PodRules:
+def _pod_rules(compiler: PolicyCompiler, pods: PodDispatch) -> PodRules:
     """Compiles `spec.pods`, and refuses two schedulers that name the same Lease."""
     owners: dict[Key, str] = {}
     for index, scheduler in enumerate(pods.schedulers):
@@ -84,7 +83,3 @@ def _pod_rules(compiler: Compiler, pods: PodDispatch) -> PodRules:
         compiler.compile("spec.pods.group", pods.group, _POD_SCOPE, "string"),
         {name: lease for lease, name in owners.items()},
     )
-
-
-Policy = CompiledPodDispatch  # old name
-AnyPolicy = CompiledDispatch  # old name

@@ -11,9 +11,9 @@ from typing import Any
 
 from rheostat import cel
 from rheostat.api.base import Json
+from rheostat.api.dispatch_policy import Requests
 from rheostat.api.explanation import Cell, Explanation
-from rheostat.api.requests import Requests
-from rheostat.api.rules import NUMBER, Compiler
+from rheostat.api.rules import NUMBER, PolicyCompiler
 from rheostat.dispatch.backends import Backend
 from rheostat.dispatch.choice import Choice, ChoiceRules, RuleFailed, Tolerate, explain
 from rheostat.metrics.samples import Sample
@@ -173,10 +173,6 @@ class RequestRules:
             )
         return Explanation([summary], {"Pods": rows})
 
-    key = affinity_key  # old name
-    rank = priority_of  # old name
-    lacks = has_unknown_metrics  # old name
-
     @cached_property
     def _filtered_paths(self) -> list[tuple[str, ...]]:
         # A soft filter counts too: it can narrow the pods to some that a later filter drops.
@@ -184,7 +180,7 @@ class RequestRules:
         return sorted(path[1:] for path in reads if path[0] == "request")
 
 
-def compile_requests(compiler: Compiler, name: str, spec: Requests, rules: ChoiceRules) -> RequestRules:
+def compile_requests(compiler: PolicyCompiler, name: str, spec: Requests, rules: ChoiceRules) -> RequestRules:
     """Checks the policy's name and port, and compiles its affinity and priority."""
     if name and not re.fullmatch(_SERVICE_NAME, name):
         compiler.refuse(

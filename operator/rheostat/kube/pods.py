@@ -12,8 +12,8 @@ from sys import intern
 from typing import TypeVar
 
 from rheostat.api.base import Json, Key
-from rheostat.api.quantities import parse_quantity
 from rheostat.api.selectors import LabelSelector
+from rheostat.api.units import parse_quantity
 from rheostat.kube.client import Client
 from rheostat.kube.informer import Informer, ListWatch
 from rheostat.kube.resources import PODS

@@ -3,14 +3,14 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import TYPE_CHECKING, Annotated, Literal, TypeVar
+from typing import Annotated, Literal, TypeVar
 
 from pydantic import BeforeValidator, Field, WithJsonSchema
 
 from rheostat import cel
 from rheostat.api.base import Model, Spec
 from rheostat.api.fields import Expression, Identifier
-from rheostat.api.rules import Compiler
+from rheostat.api.rules import PolicyCompiler
 from rheostat.metrics.exposition import WantedSeries
 from rheostat.metrics.series import Selector, parse_selector
 
@@ -43,8 +43,6 @@ class MetricSpec(Model):
     """How the matching series of one answer are combined."""
     across_pods: Reduction = "sum"
     """How the values of the pods are combined."""
-    if TYPE_CHECKING:  # old name
-        query: str | None = None  # old name
 
 
 M = TypeVar("M", bound=MetricSpec)
@@ -125,7 +123,9 @@ class CompiledSource:
         }
 
 
-def compile_selectors(compiler: Compiler, path: str, texts: Sequence[str] | None) -> tuple[Selector, ...]:
+def compile_selectors(
+    compiler: PolicyCompiler, path: str, texts: Sequence[str] | None
+) -> tuple[Selector, ...]:
     """Parses series selectors, and refuses the field at `path` if one of them is malformed."""
     try:
         return tuple(map(_cached_selector, texts or ()))
@@ -136,5 +136,3 @@ def compile_selectors(compiler: Compiler, path: str, texts: Sequence[str] | None
 
 # Thousands of sources ask for the same few series, so they share the parsed selectors.
 _cached_selector = lru_cache(maxsize=256)(parse_selector)
-
-Policy = CompiledSource  # old name

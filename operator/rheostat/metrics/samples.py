@@ -64,6 +64,3 @@ class Reading:
 
 class FetchError(Exception):
     """Reports a fetch that gave no sample. Status shows the message, so it must not quote the answer."""
-
-
-BadAnswer = FetchError  # old name

@@ -124,10 +124,6 @@ class TargetSet:
         """Returns whether discovery has ended, and every target has answered or failed since."""
         return self.discovery_error != NOT_MEASURED and not self.untried
 
-    @property
-    def targets(self) -> dict[str, ScrapeTarget]:  # old name
-        return self.active  # old name
-
     def overall(self) -> Sample:
         """Returns the values of a source without pods, which a DispatchPolicy sees for every pod."""
         if (single := self.active.get(SINGLE_TARGET)) is not None or not self.fresh:

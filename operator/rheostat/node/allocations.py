@@ -37,10 +37,6 @@ class AllocationKey(NamedTuple):
     def ref(self) -> CgroupRef:
         return CgroupRef(self.pod, self.container)
 
-    @property
-    def target(self) -> CgroupRef:  # old name
-        return self.ref
-
 
 AllocationMap = Mapping[AllocationKey, Any]
 """This type holds the allocations of one policy. Every value can be stored as JSON."""

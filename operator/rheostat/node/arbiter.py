@@ -41,8 +41,6 @@ class PluginState:
         """Returns whether the plugin's decisions take effect."""
         return self.blocked is None and not self.policy.spec.dry_run
 
-    turn_at = property(fset=lambda self, value: setattr(self, "decided_at", value))  # old name
-
     def is_due(self, now: float) -> bool:
         """Returns whether to run the plugin. A slightly early tick counts, so that no run is skipped."""
         return self.decided_at is None or not 0 <= now - self.decided_at < 0.9 * self.policy.spec.interval
@@ -58,8 +56,6 @@ class NodeDecision:
     advertise: Mapping[str, int]
     problems: Mapping[str, Problem]
     """This maps the name of a policy to its problem, if it has one."""
-    seats = property(lambda self: self.plugins)  # old name
-    troubles = property(lambda self: self.problems)  # old name
 
 
 class Arbiter:
@@ -78,8 +74,6 @@ class Arbiter:
         """These are kept by `owner_id`, so that they survive an edit, a crash and a restart."""
         self._enabled = enabled
         self._on_crash = on_crash
-
-    seats = property(lambda self: self.plugins)  # old name
 
     def put(self, policy: CompiledPlugin) -> PluginState:
         """Adds a policy, or replaces the one with that name. Its plugin starts with an empty history."""

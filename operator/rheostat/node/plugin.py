@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 from rheostat import cel
 from rheostat.api.base import Json
 from rheostat.api.resource_plugin import Custom, PluginSettings
-from rheostat.api.rules import NUMBER, Compiler, Declarations, Result
+from rheostat.api.rules import NUMBER, Declarations, PolicyCompiler, ResultType
 from rheostat.api.status import Problem, ProblemError, Waiting
 from rheostat.node.allocations import AllocationMap
 from rheostat.node.state import CgroupRef
@@ -113,18 +113,18 @@ class PluginDecision:
 class FieldCompiler:
     """Compiles the CEL fields of one plugin's settings, and collects the rules in `rules`."""
 
-    def __init__(self, compiler: Compiler, plugin_type: str) -> None:
+    def __init__(self, compiler: PolicyCompiler, plugin_type: str) -> None:
         self.rules: list[PluginRule] = []
         self._compiler = compiler
         self._prefix = f"spec.{plugin_type}."
 
-    def compile(self, name: str, source: str, scope: Declarations, result: Result = NUMBER) -> PluginRule:
+    def compile(self, name: str, source: str, scope: Declarations, result: ResultType = NUMBER) -> PluginRule:
         path = self._prefix + name
         self.rules.append(PluginRule(path, self._compiler.compile(path, source, scope, result)))
         return self.rules[-1]
 
     def optional(
-        self, name: str, source: str | None, scope: Declarations, result: Result = NUMBER
+        self, name: str, source: str | None, scope: Declarations, result: ResultType = NUMBER
     ) -> PluginRule | None:
         """Compiles a field that may be left out, and returns None if it is."""
         return None if source is None else self.compile(name, source, scope, result)
@@ -172,7 +172,3 @@ class CustomPlugin(BuiltinPlugin[Custom]):
 
     def decide(self, view: NodeView, held: AllocationMap) -> None:
         """Returns None, because the agent calls the real plugin on a thread and passes its decision in."""
-
-
-Decision = PluginDecision  # old name
-Question = ForecastRequest  # old name

@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from rheostat.api.errors import FieldError, Invalid
+from rheostat.api.base import FieldError, Invalid
 from rheostat.api.resource_plugin import PLUGIN_TYPES, ResourcePlugin, ResourcePluginSpec
-from rheostat.api.rules import Compiler
+from rheostat.api.rules import PolicyCompiler
 from rheostat.node.builtin.allocate import AllocatePlugin
 from rheostat.node.builtin.emitter import EmitterPlugin
 from rheostat.node.builtin.inference import InferencePlugin
@@ -34,7 +34,6 @@ class CompiledPlugin:
     spec: ResourcePluginSpec
     template: BuiltinPlugin[Any]
     rules: Sequence[PluginRule]
-    formulas = property(lambda self: self.rules)  # old name
 
     @property
     def rank(self) -> tuple[int, str]:
@@ -54,7 +53,7 @@ def compile_policy(resource: ResourcePlugin) -> CompiledPlugin:
     if len(given) != 1:
         raise Invalid([FieldError("spec", f"give exactly one of {', '.join(PLUGIN_TYPES)}")])
     (plugin_type,) = given
-    with Compiler(spec, PER_CONTAINER) as compiler:
+    with PolicyCompiler(spec, PER_CONTAINER) as compiler:
         fields = FieldCompiler(compiler, plugin_type)
         template = BUILTIN_PLUGINS[plugin_type](getattr(spec, plugin_type), fields)
     return CompiledPlugin(resource.metadata.name, plugin_type, spec, template, tuple(fields.rules))
@@ -73,6 +72,3 @@ def enabled_types(listing: str) -> frozenset[str]:
     if not enabled:
         raise ValueError("this enables no plugin; to leave one out, write '*,-inference'")
     return enabled
-
-
-Policy = CompiledPlugin  # old name

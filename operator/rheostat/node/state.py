@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from rheostat.api.base import GROUP, Json
 from rheostat.api.pod_view import container_view, pod_view
-from rheostat.api.quantities import parse_quantity
+from rheostat.api.units import parse_quantity
 
 RECLAIMED_CPU = f"{GROUP}/reclaimed-millicpu"
 RECLAIMED_MEMORY = f"{GROUP}/reclaimed-memory"
@@ -236,7 +236,3 @@ def _total(spec: Json, amount_of: Callable[[str], float]) -> float:
         else:
             peak = max(peak, sidecars + amount_of(container["name"]))
     return max(peak, sidecars + sum(amount_of(container["name"]) for container in spec["containers"]))
-
-
-Pod = NodePod  # old name
-Target = CgroupRef  # old name

@@ -7,8 +7,7 @@ from typing import Any
 
 from aiohttp import web
 
-from rheostat.api.base import Json
-from rheostat.api.errors import FieldError, Invalid
+from rheostat.api.base import FieldError, Invalid, Json
 from rheostat.kinds import KINDS
 from rheostat.runtime import loading
 from rheostat.runtime.budget import CpuBudget

@@ -13,9 +13,7 @@ import ssl
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from functools import partial
 from pathlib import Path
-from types import SimpleNamespace
 
 from cryptography import x509
 from cryptography.hazmat.primitives import serialization
@@ -25,9 +23,8 @@ from rheostat.kube.client import ApiError, Client, NotLeader
 from rheostat.kube.informer import Informer, ListWatch
 from rheostat.kube.resources import SECRETS, Collection
 from rheostat.kube.waiting import Backoff, Trigger
-from rheostat.operator.context import Context
 from rheostat.runtime.clock import Clock
-from rheostat.runtime.process import CannotStart
+from rheostat.runtime.process import CannotStart, Process
 from rheostat.runtime.tls import CLOCK_SKEW, KeyPair, ServerTls, self_signed
 
 log = logging.getLogger(__name__)
@@ -94,12 +91,19 @@ def _load_folder(tls: ServerTls, folder: Path) -> str | None:
     return None
 
 
-async def _follow_folder(tls: ServerTls, folder: Path) -> None:
-    """Reads the folder again every two seconds, so that a renewed certificate is served without a restart."""
-    while True:
-        await asyncio.sleep(2)
-        if problem := _load_folder(tls, folder):
-            log.warning("%s; still serving the last good pair", problem)
+def from_folder(process: Process, folder: Path) -> ServerTls:
+    """Serves a folder's certificate, and reads it again every two seconds so that a renewal is picked up."""
+
+    async def follow() -> None:
+        while True:
+            await asyncio.sleep(2)
+            if problem := _load_folder(tls, folder):
+                log.warning("%s; still serving the last good pair", problem)
+
+    if problem := _load_folder(tls := ServerTls(), folder):
+        raise CannotStart(problem)
+    process.spawn("certificates", follow())
+    return tls
 
 
 @dataclass(frozen=True)
@@ -120,11 +124,9 @@ class CertificateRotator:
     leader writes `caBundle` in the webhook configurations.
     """
 
-    def __init__(
-        self, tls: ServerTls, settings: SecretSettings, leader: Client, any_replica: Client, clock: Clock
-    ) -> None:
+    def __init__(self, settings: SecretSettings, leader: Client, any_replica: Client, clock: Clock) -> None:
         self.loaded = asyncio.Event()
-        self._tls = tls
+        self.tls = ServerTls()
         self._settings = settings
         self._key = settings.secret
         self._leader = leader
@@ -176,7 +178,7 @@ class CertificateRotator:
                 await self._any_replica.replace(SECRETS.path(*self._key), secret | {"data": data})
             log.info("wrote the webhook's certificates to Secret %s", self._key)
         self._files = files
-        self._tls.use(_pair(files, "tls"))
+        self.tls.use(_pair(files, "tls"))
         self.loaded.set()
 
     async def _reconcile_bundles(self) -> None:
@@ -193,36 +195,3 @@ class CertificateRotator:
                     version = body["metadata"]["resourceVersion"]
                     patch.append({"op": "replace", "path": "/metadata/resourceVersion", "value": version})
                     await self._leader.patch(informer.watch.collection.path(*key), patch)
-
-
-def install(context: Context, any_replica: Client, source: Path | SecretSettings) -> ssl.SSLContext:
-    """Starts to keep the certificate current, and returns the TLS context for the webhook server."""
-    process, tls = context.process, ServerTls()
-    if isinstance(source, Path):
-        if problem := _load_folder(tls, source):
-            raise CannotStart(problem)
-        process.spawn("certificates", _follow_folder(tls, source))
-    else:
-        secret = CertificateRotator(tls, source, context.client, any_replica, process.clock)
-        context.leadership.listen(secret.trigger)
-        process.spawn("certificates", secret.run())
-        process.ready_after("certificate", secret.loaded.wait())
-    return tls.context
-
-
-# The rest of this file holds the old entry points. They go when main.py calls `install`.
-class FromFolder:
-    def __init__(self, tls: ServerTls, folder: Path) -> None:
-        if problem := _load_folder(tls, folder):
-            raise CannotStart(problem)
-        self.run = partial(_follow_folder, tls, folder)
-
-
-def FromSecret(tls: ServerTls, given: SimpleNamespace, ctx: Context, client: Client) -> CertificateRotator:  # noqa: N802
-    settings = SecretSettings(Key(ctx.namespace, given.secret), given.host, given.configuration, given.period)
-    secret = CertificateRotator(tls, settings, ctx.client, client, ctx.process.clock)
-    ctx.leadership.listen(secret.trigger)
-    return secret
-
-
-SelfManaged = SimpleNamespace

@@ -1,4 +1,8 @@
-"""Puts the operator together, in order: webhooks, caches, and last the bid for leadership."""
+"""Starts the operator. Every part is created here, and is given exactly the other parts that it uses.
+
+Both replicas run every part. A replica competes for leadership only once it is ready, and until it leads,
+its client refuses to write.
+"""
 
 import asyncio
 import logging
@@ -12,15 +16,18 @@ from aiohttp import web
 from prometheus_client import Gauge
 
 from rheostat.api.base import Key
-from rheostat.kinds import SCALING_WINDOW
+from rheostat.kinds import DISPATCH_POLICY, RESOURCE_PLUGIN, SCALING_WINDOW
 from rheostat.kube import routers, scope
 from rheostat.kube.client import Client
 from rheostat.kube.leases import LEADER_LEASE
 from rheostat.kube.pods import Pods
-from rheostat.operator import admission, certificates, nodes
-from rheostat.operator.context import Context
-from rheostat.operator.dispatch.install import install_dispatcher
+from rheostat.operator import admission, certificates
+from rheostat.operator.dispatch.delegating import DelegatingRunner
+from rheostat.operator.dispatch.dispatcher import Dispatcher
+from rheostat.operator.dispatch.runner import DispatchMetrics, PodRunner, PodRunnerDependencies
 from rheostat.operator.endpoints.front import Fronts
+from rheostat.operator.endpoints.requests import RequestFront
+from rheostat.operator.nodes import AgentWatches, PluginStatusRunner
 from rheostat.operator.scaling.autoscaler import Autoscaler, Dependencies
 from rheostat.operator.scaling.following import Following
 from rheostat.operator.scaling.ownership import Ownership
@@ -28,24 +35,23 @@ from rheostat.operator.scaling.scale_target import ScaleTargets
 from rheostat.operator.scaling.sleep_leases import SleepLeases
 from rheostat.operator.scaling.telemetry import ScalingMetrics
 from rheostat.operator.uninstall import SleepPause
-from rheostat.providers.guard import Guard
-from rheostat.providers.hub import Sources
-from rheostat.providers.job import Surroundings
+from rheostat.providers.address_filter import AddressFilter
+from rheostat.providers.registry import SourceRegistry
+from rheostat.providers.source import SourceDependencies
 from rheostat.runtime.events import Events
-from rheostat.runtime.explaining import Explainer
+from rheostat.runtime.explainer import Explainer
 from rheostat.runtime.leadership import Leadership
 from rheostat.runtime.policies import Policies
 from rheostat.runtime.process import Process
 from rheostat.runtime.status import StatusWriter
-from rheostat.runtime.tls import ServerTls
 
 log = logging.getLogger(__name__)
-
-_LEADER = Gauge("rheostat_leader", "1 on the operator replica that writes, and 0 on the others.")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
+    """Holds the command-line options of `rheostat operator`."""
+
     namespace: str | None
     watched: Sequence[str]
     host: str
@@ -59,18 +65,21 @@ class Options:
     lease_duration: float
     shutdown_delay: float
     kube_proxy_delay: float
-    guard: Guard
+    address_filter: AddressFilter
 
 
 async def operate(options: Options, process: Process, client: Client) -> None:
-    context = await _context(options, process, client)
-    _install_parts(options, context)
-    await _serve_webhooks(options, context, client)
-    context.policies.start()
+    """Runs the operator until the process is told to stop."""
+    home = options.namespace or client.credentials.namespace
+    namespaces = await scope.watchable(client, home, options.watched)
+    operator = _Operator(options, process, client, home, namespaces)
+    operator.add_kinds()
+    await operator.serve_webhooks()
+    operator.policies.start()
     await process.serve(process.health, options.host, options.health_port)
-    leading = process.spawn("leadership", _lead_once_ready(context))
+    leading = process.spawn("leadership", operator.lead_once_ready())
     if options.watched:
-        process.spawn("scope", _restart_on_new_scope(options, context))
+        process.spawn("scope", operator.exit_on_new_scope())
 
     await process.stopping.wait()
     leading.cancel()
@@ -79,132 +88,122 @@ async def operate(options: Options, process: Process, client: Client) -> None:
     await asyncio.sleep(options.shutdown_delay)
 
 
-def _install_parts(options: Options, context: Context) -> None:
-    shared = Surroundings(
-        context.client,
-        context.pods,
-        context.routers,
-        options.guard,
-        context.process.budget,
-        context.process.clock,
-        context.process.registry,
-    )
-    sources = Sources(context.policies, shared)
-    fronts = Fronts(
-        context.client,
-        context.namespaces,
-        context.pods,
-        context.routers,
-        context.process.clock,
-        options.kube_proxy_delay,
-    )
-    context.leadership.listen(fronts.leadership_changed)
-    context.process.spawn("fronts", fronts.run(context.policies.listed))
-    _install_autoscalers(context, sources, fronts)
-    install_dispatcher(context, sources, fronts)
-    nodes.install(context)
-    explainer = Explainer(
-        context.client,
-        context.policies,
-        "operator",
-        context.process.clock,
-        home=context.namespace,
-        namespaces=context.namespaces,
-    )
-    context.process.spawn("explaining", explainer.run())
-    context.webhooks.router.add_post(
-        "/validate", admission.webhook(partial(admission.validate, context.process.budget))
-    )
+class _Operator:
+    """Connects the operator's parts. No part refers back to this class."""
 
+    def __init__(
+        self, options: Options, process: Process, client: Client, home: str, namespaces: Sequence[str]
+    ) -> None:
+        self.options, self.process, self.home, self.namespaces = options, process, home, namespaces
+        self.leadership = Leadership(client, Key(home, LEADER_LEASE), options.lease_duration, process.clock)
+        self.any_replica, self.leader = client, client.gated(self.leadership.remaining)
+        """Both clients read on every replica. A write by `leader` raises `NotLeader` on all but one."""
+        self.events = Events(self.leader, "rheostat-operator", process.clock)
+        self.status = StatusWriter(self.leader, self.events, process.clock)
+        self.policies = Policies(process, client, namespaces, self.status)
+        self.pods, self.routers = Pods(client, namespaces), routers.watch(client, home)
+        self.webhooks = web.Application(client_max_size=admission.REVIEW_LIMIT)
 
-def _install_autoscalers(context: Context, sources: Sources, fronts: Fronts) -> None:
-    process, client, leadership = context.process, context.client, context.leadership
-    ownership = Ownership(client, context.namespaces)
-    leases = SleepLeases(client, context.namespaces, ownership, context.events, process.clock)
-    shared = Dependencies(
-        clock=process.clock,
-        budget=process.budget,
-        leadership=leadership,
-        sources=sources,
-        targets=ScaleTargets(client, context.namespaces, context.pods, leases),
-        ownership=ownership,
-        leases=leases,
-        following=Following(),
-        pause=SleepPause(leadership.watch, process.clock),
-        fronts=fronts,
-        metrics=ScalingMetrics(process.registry, process.clock),
-        caches_filled=asyncio.Event(),
-    )
-    fronts.windows = context.policies.add(SCALING_WINDOW, partial(Autoscaler, shared))
-    leadership.listen(ownership.changes.notify_all)
-    leadership.listen(leases.wake_all_abandoned)
-
-    async def fill_caches() -> None:
-        informers = ownership.hpas, leases.informer, shared.pause.informer, context.routers
-        await asyncio.gather(*(informer.start().synced_or_failed.wait() for informer in informers))
-        shared.caches_filled.set()
-
-    process.spawn("caches", fill_caches())
-    process.spawn("sleep Leases", leases.run(context.policies.listed))
-
-
-async def _context(options: Options, process: Process, client: Client) -> Context:
-    namespace = options.namespace or client.credentials.namespace
-    namespaces = await scope.watchable(client, namespace, options.watched)
-    leadership = Leadership(client, Key(namespace, LEADER_LEASE), options.lease_duration, process.clock)
-    leader = client.gated(leadership.remaining)
-    events = Events(leader, "rheostat-operator", process.clock)
-    status = StatusWriter(leader, events, process.clock)
-    leadership.listen(status.flush)
-    _LEADER.set_function(lambda: leadership.leading)
-    process.spawn("events", events.run())
-    process.spawn("status", status.run())
-    return Context(
-        process=process,
-        client=leader,
-        leadership=leadership,
-        events=events,
-        policies=Policies(process, client, namespaces, status),
-        pods=Pods(client, namespaces),
-        routers=routers.watch(client, namespace),
-        webhooks=web.Application(client_max_size=admission.REVIEW_LIMIT),
-        namespace=namespace,
-        namespaces=namespaces,
-    )
-
-
-async def _serve_webhooks(options: Options, context: Context, any_replica: Client) -> None:
-    tls = ServerTls()
-    if options.cert_dir is not None:
-        keeping = certificates.FromFolder(tls, options.cert_dir).run()
-    elif options.webhook_secret is not None:
-        settings = certificates.SelfManaged(
-            secret=options.webhook_secret,
-            host=f"{options.webhook_service}.{context.namespace}.svc",
-            configuration=options.webhook_configuration,
-            period=timedelta(seconds=options.certificate_renewal),
+    def add_kinds(self) -> None:
+        """Adds a controller for each of the four kinds, and starts the tasks that they share."""
+        options, process, policies = self.options, self.process, self.policies
+        client, clock = self.leader, process.clock
+        self.leadership.listen(self.status.flush)
+        shared = SourceDependencies(
+            client, self.pods, self.routers, options.address_filter, process.budget, clock, process.registry
         )
-        keeping = certificates.FromSecret(tls, settings, context, any_replica).run()
-    else:
-        log.warning(
-            "no --cert-dir or --webhook-secret: CEL is not checked at apply, and no pod is dispatched"
+        sources = SourceRegistry(policies, shared)
+        fronts = Fronts(client, self.namespaces, self.pods, self.routers, clock, options.kube_proxy_delay)
+        self.leadership.listen(fronts.leadership_changed)
+        windows = policies.add(SCALING_WINDOW, partial(Autoscaler, self._start_scaling(sources, fronts)))
+        for_pods = partial(PodRunner, self._start_pod_dispatch(sources))
+        for_requests = partial(RequestFront, fronts, sources, windows)
+        policies.add(DISPATCH_POLICY, partial(DelegatingRunner, for_pods, for_requests))
+        policies.add(RESOURCE_PLUGIN, partial(PluginStatusRunner, AgentWatches(client, self.home)))
+
+        explainer = Explainer(client, policies, "operator", clock, home=self.home, namespaces=self.namespaces)
+        process.spawn("events", self.events.run())
+        process.spawn("status", self.status.run())
+        process.spawn("fronts", fronts.run(policies.listed))
+        process.spawn("explaining", explainer.run())
+        description = "1 on the operator replica that writes, and 0 on the others."
+        leader = Gauge("rheostat_leader", description, registry=process.registry)
+        leader.set_function(lambda: self.leadership.leading)
+
+    def _start_scaling(self, sources: SourceRegistry, fronts: Fronts) -> Dependencies:
+        process, client, leadership = self.process, self.leader, self.leadership
+        ownership = Ownership(client, self.namespaces)
+        leases = SleepLeases(client, self.namespaces, ownership, self.events, process.clock)
+        shared = Dependencies(
+            clock=process.clock,
+            budget=process.budget,
+            leadership=leadership,
+            sources=sources,
+            targets=ScaleTargets(client, self.namespaces, self.pods, leases),
+            ownership=ownership,
+            leases=leases,
+            following=Following(),
+            pause=SleepPause(leadership.watch, process.clock),
+            fronts=fronts,
+            metrics=ScalingMetrics(process.registry, process.clock),
+            caches_filled=asyncio.Event(),
         )
-        return
-    context.process.spawn("certificates", keeping)
-    context.process.ready_when("certificate", lambda: tls.pair is not None)
-    await context.process.serve(context.webhooks, options.host, options.webhook_port, tls.context)
+        leadership.listen(ownership.changes.notify_all)
+        leadership.listen(leases.wake_all_abandoned)
 
+        async def fill_caches() -> None:
+            informers = ownership.hpas, leases.informer, shared.pause.informer, self.routers
+            await asyncio.gather(*(informer.start().synced_or_failed.wait() for informer in informers))
+            shared.caches_filled.set()
 
-async def _lead_once_ready(context: Context) -> None:
-    await context.process.until_ready()
-    log.info("ready")
-    await context.leadership.run()
+        process.spawn("caches", fill_caches())
+        process.spawn("sleep Leases", leases.run(self.policies.listed))
+        return shared
 
+    def _start_pod_dispatch(self, sources: SourceRegistry) -> PodRunnerDependencies:
+        process, pods = self.process, self.pods.informer
+        dispatcher = Dispatcher(self.leader, pods.watch, self.namespaces, process.clock, process.registry)
+        self.webhooks.router.add_post("/dispatch", admission.webhook(dispatcher.admit))
+        process.spawn("pod reviews", dispatcher.pods.keep_reviewing())
+        process.ready_after("the schedulers' backlog", dispatcher.until_settled(self.policies.listed))
+        process.registry.register(DispatchMetrics(dispatcher, process.clock))
+        return PodRunnerDependencies(
+            dispatcher, self.leader, sources, pods.items, process.budget, process.clock, self.home
+        )
 
-async def _restart_on_new_scope(options: Options, context: Context) -> None:
-    """Every cache is laid out for the namespaces of the start, so the kubelet is left to start us anew."""
-    await scope.until_changed(
-        context.client, context.namespace, options.watched, context.namespaces, options.lease_duration
-    )
-    log.warning("the namespaces that may be watched have changed; exiting to start again with them")
-    context.process.stopping.set()
+    async def serve_webhooks(self) -> None:
+        options, process = self.options, self.process
+        if options.cert_dir is not None:
+            tls = certificates.from_folder(process, options.cert_dir)
+        elif options.webhook_secret is not None:
+            settings = certificates.SecretSettings(
+                secret=Key(self.home, options.webhook_secret),
+                host=f"{options.webhook_service}.{self.home}.svc",
+                configuration=options.webhook_configuration,
+                period=timedelta(seconds=options.certificate_renewal),
+            )
+            rotator = certificates.CertificateRotator(settings, self.leader, self.any_replica, process.clock)
+            self.leadership.listen(rotator.trigger)
+            process.spawn("certificates", rotator.run())
+            process.ready_after("certificate", rotator.loaded.wait())
+            tls = rotator.tls
+        else:
+            log.warning(
+                "no --cert-dir or --webhook-secret: CEL is not checked at apply, and no pod is dispatched"
+            )
+            return
+        validate = admission.webhook(partial(admission.validate, process.budget))
+        self.webhooks.router.add_post("/validate", validate)
+        await process.serve(self.webhooks, options.host, options.webhook_port, tls.context)
+
+    async def lead_once_ready(self) -> None:
+        await self.process.until_ready()
+        log.info("ready")
+        await self.leadership.run()
+
+    async def exit_on_new_scope(self) -> None:
+        """Exits when the watchable namespaces change, because every cache is built for a fixed set."""
+        watched, period = self.options.watched, self.options.lease_duration
+        await scope.until_changed(self.leader, self.home, watched, self.namespaces, period)
+        log.warning("the namespaces that may be watched have changed; exiting to start again with them")
+        self.process.stopping.set()

@@ -2,31 +2,22 @@
 
 import asyncio
 from dataclasses import dataclass
-from functools import partial
 
 from rheostat.api.agent_report import LEASE_LABEL, NOT_SELECTED, PolicyReport, read_report
 from rheostat.api.base import Json
 from rheostat.api.explanation import Cell, Explanation
 from rheostat.api.resource_plugin import NodeCounts, NodeFailure, ResourcePlugin, ResourcePluginStatus
 from rheostat.api.status import Outcome, Ready, Stalled, Waiting, shorten
-from rheostat.kinds import RESOURCE_PLUGIN
 from rheostat.kube.client import Client
 from rheostat.kube.informer import Informer, ListWatch
 from rheostat.kube.resources import LEASES, PODS
 from rheostat.kube.waiting import Trigger
-from rheostat.node.policy import Policy
-from rheostat.operator.context import Context
+from rheostat.node.policy import CompiledPlugin
 from rheostat.runtime.runner import Applied, Runner
 
 _AGENT_PODS = "app.kubernetes.io/name=rheostat,app.kubernetes.io/component=agent"
 _FAILURE_LIMIT = 5
 _AGENT_DOWN = PolicyReport(reason="AgentDown", message="the agent's pod is not Ready")
-
-
-def install(context: Context) -> None:
-    """Adds the ResourcePlugin kind to the operator."""
-    agents = _AgentWatches(context.client, context.namespace)
-    context.policies.add(RESOURCE_PLUGIN, partial(_PluginStatusRunner, agents))
 
 
 def _node_if_down(pod: Json) -> str | None:
@@ -52,7 +43,7 @@ class _NodeStates:
     unselected: list[str]
 
 
-class _AgentWatches:
+class AgentWatches:
     """Watches the agents' Leases and pods. The watches start when the first ResourcePlugin is applied."""
 
     def __init__(self, client: Client, home: str) -> None:
@@ -81,10 +72,10 @@ class _AgentWatches:
         return states
 
 
-class _PluginStatusRunner(Runner):
+class PluginStatusRunner(Runner):
     """Keeps one ResourcePlugin's status up to date. The plugin itself runs in the agents."""
 
-    def __init__(self, agents: _AgentWatches, applied: Applied[ResourcePlugin, Policy]) -> None:
+    def __init__(self, agents: AgentWatches, applied: Applied[ResourcePlugin, CompiledPlugin]) -> None:
         self._agents = agents
         self._applied = applied
         self._trigger = Trigger()

@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from pydantic import Field
 
-from rheostat.api.base import Model, Rule, exactly_one
+from rheostat.api.base import Model, ValidationRule, exactly_one
 from rheostat.api.fields import ObjectName, keyed_by
 from rheostat.api.status import Problem, ProblemError, Waiting
 from rheostat.kube.resources import SECRETS
@@ -76,7 +76,9 @@ class ClientCertificate(Model):
 class Auth(Model):
     """Holds the credentials and the TLS settings of a provider."""
 
-    cel_rules = (Rule("!(has(self.bearerToken) && has(self.basic))", "give bearerToken or basic, not both"),)
+    cel_rules = (
+        ValidationRule("!(has(self.bearerToken) && has(self.basic))", "give bearerToken or basic, not both"),
+    )
 
     bearer_token: SecretKey | None = None
     """The Secret key that holds a token, which is sent as `Authorization: Bearer`."""

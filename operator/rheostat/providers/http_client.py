@@ -20,7 +20,7 @@ import httptools
 from pydantic import Field
 from yarl import URL
 
-from rheostat.api.rules import Compiler
+from rheostat.api.rules import PolicyCompiler
 from rheostat.kube.waiting import Trigger
 from rheostat.metrics.exposition import PAGE_LIMIT
 from rheostat.metrics.sampler import JSON_LIMIT
@@ -342,7 +342,7 @@ class _Response:
             raise FetchError("the answer is not valid gzip") from None
 
 
-def check_url(compiler: Compiler, path: str, text: str, auth: Auth | None) -> None:
+def check_url(compiler: PolicyCompiler, path: str, text: str, auth: Auth | None) -> None:
     """Checks the `url` and `auth` fields of the provider at `path`."""
     try:
         url = URL(text)
@@ -360,7 +360,7 @@ def check_url(compiler: Compiler, path: str, text: str, auth: Auth | None) -> No
     check_auth(compiler, f"{path}.auth", auth, secure=text.startswith("https"))
 
 
-def check_auth(compiler: Compiler, path: str, auth: Auth | None, *, secure: bool) -> None:
+def check_auth(compiler: PolicyCompiler, path: str, auth: Auth | None, *, secure: bool) -> None:
     """Refuses TLS settings without TLS, and headers that would be sent twice."""
     if auth is None:
         return

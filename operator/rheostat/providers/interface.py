@@ -19,9 +19,9 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 from pydantic import Field
 
 from rheostat.api.base import Model
-from rheostat.api.durations import format_duration
-from rheostat.api.rules import Compiler
+from rheostat.api.rules import PolicyCompiler
 from rheostat.api.selectors import LabelSelector
+from rheostat.api.units import format_duration
 from rheostat.kube.waiting import Trigger
 from rheostat.metrics.policy import CompiledSource, Metric, MetricSpec
 from rheostat.metrics.presets import Preset
@@ -68,10 +68,10 @@ class Provider(Model):
         interval = format_duration(cls.default_interval)
         return Field(None, description=f"{inspect.getdoc(cls)} The default interval is {interval}.")
 
-    def check(self, compiler: Compiler, path: str) -> None:
+    def check(self, compiler: PolicyCompiler, path: str) -> None:
         """Refuses settings that are wrong in a way that the CRD's schema cannot express."""
 
-    def compile_metric(self, compiler: Compiler, path: str, metric: Metric) -> Metric:
+    def compile_metric(self, compiler: PolicyCompiler, path: str, metric: Metric) -> Metric:
         """Checks the provider's fields of one metric, and returns the metric with what they compile to."""
         return metric
 

@@ -20,7 +20,7 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any, Generic, TypeVar
 
-from rheostat.api.durations import format_duration
+from rheostat.api.units import format_duration
 from rheostat.kube.waiting import Backoff
 from rheostat.metrics.exposition import SERIES_LIMIT
 from rheostat.metrics.sampler import SampleTime, SeriesByMetric

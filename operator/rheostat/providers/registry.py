@@ -8,7 +8,6 @@ from prometheus_client.registry import Collector
 
 from rheostat.api.base import Key
 from rheostat.api.status import Problem, Waiting
-from rheostat.kube.waiting import KeyedNotifier
 from rheostat.metrics.merged import MergedSources
 from rheostat.metrics.targets import TargetSet
 from rheostat.providers.poller import ScrapeScheduler
@@ -38,9 +37,6 @@ class SourceRegistry(Collector):
         self.controller = policies.add(
             METRIC_SOURCE, lambda applied: SourceRunner(applied, dependencies, scheduler, on_demand=on_demand)
         )
-        self.changes: KeyedNotifier[Key] = KeyedNotifier()
-        """This notifies a source's key after the source has been created, edited or deleted."""
-        self.controller.listen(self.changes.notify)
         self._clock = dependencies.clock
         dependencies.registry.register(self)
 
@@ -88,7 +84,7 @@ class Subscription(MergedSources):
         super().__init__(listener)
         self._registry, self._keys = registry, keys
         self._runners: Sequence[SourceRunner] = ()
-        registry.changes.subscribe(self._source_changed, *keys)
+        registry.controller.changes.subscribe(self._source_changed, *keys)
         self._attach()
 
     @property
@@ -103,7 +99,7 @@ class Subscription(MergedSources):
 
     def close(self) -> None:
         """Stops the notifications. A source that runs on demand stops if this was its last subscriber."""
-        self._registry.changes.unsubscribe(self._source_changed)
+        self._registry.controller.changes.unsubscribe(self._source_changed)
         self._keys = ()  # A notification that is under way must not attach the sources again.
         self.unbind()
         for runner in self._runners:

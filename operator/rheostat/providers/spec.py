@@ -14,11 +14,21 @@ from pydantic import Field, create_model
 from pydantic.alias_generators import to_camel, to_snake
 
 from rheostat import cel
-from rheostat.api.base import Column, Names, Observed, Resource, Rule, Spec, Status, exactly_one
-from rheostat.api.errors import FieldError, Invalid
+from rheostat.api.base import (
+    Column,
+    FieldError,
+    Invalid,
+    Names,
+    Observed,
+    Resource,
+    Spec,
+    Status,
+    ValidationRule,
+    exactly_one,
+)
 from rheostat.api.fields import Between, Duration, IntOrString, keyed_by
 from rheostat.api.kind import Kind
-from rheostat.api.rules import NUMBER, Compiler
+from rheostat.api.rules import NUMBER, PolicyCompiler
 from rheostat.cel.errors import suggestion
 from rheostat.metrics.exposition import wanted_series
 from rheostat.metrics.policy import (
@@ -73,7 +83,9 @@ class MetricSourceSpec(ProviderFields, Spec):
 
     cel_rules = (
         exactly_one(*PROVIDERS),
-        Rule("!has(self.preset) || has(self.pods)", "a preset needs the pods provider", field="preset"),
+        ValidationRule(
+            "!has(self.preset) || has(self.pods)", "a preset needs the pods provider", field="preset"
+        ),
     )
 
     interval: Annotated[Duration, Between("50ms", "24h")] | None = None
@@ -137,7 +149,7 @@ class MetricSource(Resource):
 def compile_source(source: MetricSource) -> CompiledSource:
     """Checks a source and compiles its selectors and CEL. Raises `Invalid` with every mistake found."""
     spec = source.spec
-    with Compiler(spec, BODY_SCOPE | _EXPRESSION_SCOPE) as compiler:
+    with PolicyCompiler(spec, BODY_SCOPE | _EXPRESSION_SCOPE) as compiler:
         name, provider = spec.provider()
         _check(compiler, spec, name, provider)
         preset = provider.built_in if provider.built_in.metrics else PRESETS.get(spec.preset or "", Preset())
@@ -173,7 +185,7 @@ def compile_source(source: MetricSource) -> CompiledSource:
 METRIC_SOURCE = Kind(MetricSource, compile_source)
 
 
-def _check(compiler: Compiler, spec: MetricSourceSpec, name: str, provider: Provider) -> None:
+def _check(compiler: PolicyCompiler, spec: MetricSourceSpec, name: str, provider: Provider) -> None:
     """Refuses the mistakes that the CRD's schema cannot express."""
     for index, metric in enumerate(spec.metrics):
         _check_metric(compiler, f"spec.metrics[{index}]", metric, name)
@@ -192,7 +204,7 @@ def _check(compiler: Compiler, spec: MetricSourceSpec, name: str, provider: Prov
     provider.check(compiler, f"spec.{name}")
 
 
-def _check_metric(compiler: Compiler, path: str, metric: MetricSpec, provider: str) -> None:
+def _check_metric(compiler: PolicyCompiler, path: str, metric: MetricSpec, provider: str) -> None:
     """Requires either the provider's own fields or an expression, and refuses other providers' fields."""
     own = [to_camel(field) for field in _METRIC_FIELDS[provider]]
     allowed = [*own[:1], "expression"]
@@ -216,7 +228,7 @@ def _check_metric(compiler: Compiler, path: str, metric: MetricSpec, provider: s
 class _MetricCompiler:
     """Compiles the metrics of one source in the order of their evaluation, and gives each one its origin."""
 
-    def __init__(self, source: MetricSource, compiler: Compiler, sets: Mapping[str, NameSet]) -> None:
+    def __init__(self, source: MetricSource, compiler: PolicyCompiler, sets: Mapping[str, NameSet]) -> None:
         self._spec, self._compiler, self._sets = source.spec, compiler, sets
         self._metrics: dict[str, Metric] = {}
         name, self._provider = source.spec.provider()

@@ -24,7 +24,7 @@ from rheostat.kube.scale import Scalable, Scale, discover, read_scale, write_sca
 from rheostat.kube.waiting import Backoff, Trigger
 from rheostat.runtime.clock import Clock
 from rheostat.runtime.runner import Applied
-from rheostat.scaling.policy import Policy
+from rheostat.scaling.policy import CompiledScaling
 from rheostat.scaling.sleep import wake_count
 
 log = logging.getLogger(__name__)
@@ -75,7 +75,7 @@ class Activator:
         self,
         client: Client,
         clock: Clock,
-        applied: Applied[ScalingWindow, Policy],
+        applied: Applied[ScalingWindow, CompiledScaling],
         activity: Activity,
         wakes: Counter,
     ) -> None:

@@ -8,7 +8,7 @@ from rheostat.dispatch.requests import RequestRules
 from rheostat.kube.pods import Pod, Pods, host_port
 from rheostat.kube.waiting import Listener
 from rheostat.metrics.samples import Sample
-from rheostat.providers.hub import Sources
+from rheostat.providers.registry import SourceRegistry
 from rheostat.runtime.clock import Clock
 
 
@@ -42,7 +42,12 @@ class BackendDiscovery:
     """
 
     def __init__(
-        self, pool: BackendPool, policy: DispatchPolicy, pods: Pods, sources: Sources, changed: Listener
+        self,
+        pool: BackendPool,
+        policy: DispatchPolicy,
+        pods: Pods,
+        sources: SourceRegistry,
+        changed: Listener,
     ) -> None:
         namespace, spec = policy.key.namespace, policy.spec.requests
         assert spec is not None

@@ -17,8 +17,8 @@ from dataclasses import dataclass
 from random import Random
 
 from rheostat.api.base import Json
+from rheostat.api.dispatch_policy import QueueSettings
 from rheostat.api.explanation import Explanation
-from rheostat.api.requests import Queue
 from rheostat.dispatch.backends import Backend, BackendPool
 from rheostat.dispatch.choice import ChoiceRules, RuleFailed, choose
 from rheostat.dispatch.queue import KeyedQueue
@@ -133,7 +133,7 @@ class WaitQueue:
 
     def __init__(
         self,
-        spec: Queue,
+        spec: QueueSettings,
         assign: Callable[[PendingRequest], Assignment | None],
         needs: Callable[[PendingRequest], Hashable],
         stats: RequestStats,
@@ -154,7 +154,7 @@ class WaitQueue:
     def __len__(self) -> int:
         return len(self._waiters)
 
-    def configure(self, spec: Queue) -> None:
+    def configure(self, spec: QueueSettings) -> None:
         """Applies an edit of the policy, whose filters may now read other parts of a request."""
         self.spec = spec
         self._waiters.regroup(lambda waiter: self._needs(waiter[0]))
@@ -239,7 +239,7 @@ class Balancer:
     def __init__(
         self,
         rules: RequestRules,
-        queue: Queue,
+        queue: QueueSettings,
         stats: RequestStats,
         account: Account,
         clock: Clock,
@@ -259,7 +259,7 @@ class Balancer:
         self._awaiting_cpu = 0
         self._rules_are_slow = False
 
-    def configure(self, rules: RequestRules, queue: Queue) -> None:
+    def configure(self, rules: RequestRules, queue: QueueSettings) -> None:
         """Applies an edit of the policy. The loads and the waiting requests are kept."""
         self.chooser.rules, self.chooser.last_failure, self._rules_are_slow = rules, None, False
         self.queue.configure(queue)

@@ -26,15 +26,15 @@ from rheostat.kube.resources import LEASES
 from rheostat.kube.routers import Announcement
 from rheostat.kube.services import Services
 from rheostat.kube.waiting import Trigger
-from rheostat.providers.guard import Guard
-from rheostat.providers.hub import Sources
-from rheostat.providers.job import Surroundings
+from rheostat.providers.address_filter import AddressFilter
+from rheostat.providers.registry import SourceRegistry
+from rheostat.providers.source import SourceDependencies
 from rheostat.router.listeners import Listeners, RouterRunner
 from rheostat.router.load import Load, report_load
 from rheostat.router.metrics import RouterMetrics
 from rheostat.router.runners import DispatchRunner, RouterDependencies, WindowRunner
 from rheostat.runtime.clock import Clock
-from rheostat.runtime.explaining import Explainer
+from rheostat.runtime.explainer import Explainer
 from rheostat.runtime.policies import Policies
 from rheostat.runtime.process import Process
 
@@ -111,7 +111,7 @@ class Options:
     host: str
     health_port: int
     addresses: tuple[IPv4Address | IPv6Address, ...]
-    guard: Guard
+    address_filter: AddressFilter
     shutdown_delay: float
     drain_timeout: float
 
@@ -136,14 +136,9 @@ async def route(options: Options, process: Process, client: Client) -> None:
         )
 
     announcer = Announcer(client, process.clock, namespace, announcement)
-    shared = Surroundings(
-        client,
-        pods,
-        routers.watch(client, namespace),
-        options.guard,
-        process.budget,
-        process.clock,
-        process.registry,
+    leases = routers.watch(client, namespace)
+    shared = SourceDependencies(
+        client, pods, leases, options.address_filter, process.budget, process.clock, process.registry
     )
     listeners, has_picker = Listeners(options.host, announcer.changed), _has_picker()
     deps = RouterDependencies(
@@ -152,7 +147,7 @@ async def route(options: Options, process: Process, client: Client) -> None:
         budget=process.budget,
         pods=pods,
         services=Services(client, namespaces),
-        sources=Sources(policies, shared, on_demand=True),
+        sources=SourceRegistry(policies, shared, on_demand=True),
         listeners=listeners,
         metrics=RouterMetrics(process.registry),
         has_picker=has_picker,
@@ -177,8 +172,8 @@ async def route(options: Options, process: Process, client: Client) -> None:
 
     async def until_prepared() -> None:
         await policies.listed.wait()
-        windows.listen(check_prepared)
-        dispatchers.listen(check_prepared)
+        windows.changes.subscribe(check_prepared, None)
+        dispatchers.changes.subscribe(check_prepared, None)
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_LONGEST_PREPARATION):
                 while not all(runner.prepared for runner in runners()):

@@ -238,7 +238,3 @@ def _set_headers(mutation: Any, headers: dict[str, str]) -> None:
             header={"key": name, "raw_value": value.encode()},
             append_action=HeaderValueOption.OVERWRITE_IF_EXISTS_OR_ADD,
         )
-
-
-def Picker(balancer: Balancer, _: object) -> EndpointPicker:  # old name  # noqa
-    return EndpointPicker(balancer, asyncio.Event())

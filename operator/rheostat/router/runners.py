@@ -12,17 +12,15 @@ from functools import partial
 from weakref import WeakValueDictionary
 
 from rheostat.api.base import Key
-from rheostat.api.dispatch_policy import DispatchPolicy
+from rheostat.api.dispatch_policy import PICKER, PROXY, DispatchPolicy, Requests
 from rheostat.api.explanation import Explanation
-from rheostat.api.requests import PICKER, PROXY, Requests
-from rheostat.api.scaling_window import ScalingWindow
-from rheostat.api.wake import Wake
-from rheostat.dispatch.policy import AnyPolicy
+from rheostat.api.scaling_window import ScalingWindow, Wake
+from rheostat.dispatch.policy import CompiledDispatch
 from rheostat.dispatch.requests import RequestRules
 from rheostat.kube.client import Client
 from rheostat.kube.pods import Pods
 from rheostat.kube.services import ServicePods, Services
-from rheostat.providers.hub import Sources
+from rheostat.providers.registry import SourceRegistry
 from rheostat.router.activator import Activator, Activity
 from rheostat.router.backends import BackendDiscovery
 from rheostat.router.balancer import Balancer
@@ -34,7 +32,7 @@ from rheostat.router.tcp_proxy import Address, HoldingProxy
 from rheostat.runtime.budget import CpuBudget
 from rheostat.runtime.clock import Clock
 from rheostat.runtime.runner import Applied
-from rheostat.scaling.policy import Policy
+from rheostat.scaling.policy import CompiledScaling
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,7 +44,7 @@ class RouterDependencies:
     budget: CpuBudget
     pods: Pods
     services: Services
-    sources: Sources
+    sources: SourceRegistry
     listeners: Listeners
     metrics: RouterMetrics
     has_picker: bool
@@ -66,7 +64,7 @@ class WindowRunner(RouterRunner):
     The activator runs without `wake` too, because a DispatchPolicy may name any ScalingWindow.
     """
 
-    def __init__(self, deps: RouterDependencies, applied: Applied[ScalingWindow, Policy]) -> None:
+    def __init__(self, deps: RouterDependencies, applied: Applied[ScalingWindow, CompiledScaling]) -> None:
         super().__init__(deps.listeners, applied.resource.metadata.uid)
         self._deps = deps
         self._applied = applied
@@ -165,7 +163,7 @@ class DispatchRunner(RouterRunner):
     It does nothing for a policy that dispatches pods, or for a dry run.
     """
 
-    def __init__(self, deps: RouterDependencies, applied: Applied[DispatchPolicy, AnyPolicy]) -> None:
+    def __init__(self, deps: RouterDependencies, applied: Applied[DispatchPolicy, CompiledDispatch]) -> None:
         super().__init__(deps.listeners, applied.resource.metadata.uid)
         self._deps = deps
         self._applied = applied

@@ -17,7 +17,7 @@ from functools import partial
 from typing import cast
 
 from rheostat.api.base import Key
-from rheostat.api.wake import Wake
+from rheostat.api.scaling_window import Wake
 from rheostat.router.activator import Activity
 from rheostat.router.limits import DEFAULT_LIMITS, RouterLimits
 from rheostat.router.load import Load

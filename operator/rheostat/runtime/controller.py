@@ -15,10 +15,9 @@ from typing import Generic, TypeVar
 
 from pydantic import ValidationError
 
-from rheostat.api.base import API_VERSION, Json, Key, Status
-from rheostat.api.errors import Invalid
+from rheostat.api.base import API_VERSION, Invalid, Json, Key, Status
+from rheostat.api.kind import Kind, P, R
 from rheostat.api.status import Outcome, ProblemError, Ready, Report, Stalled, Waiting
-from rheostat.kinds import Kind, P, R
 from rheostat.kube.resources import Collection, key_of
 from rheostat.kube.waiting import Backoff, KeyedNotifier
 from rheostat.runtime.clock import Clock
@@ -55,8 +54,8 @@ class Controller(Generic[R, P, N]):
         status: StatusWriter | None,
         clock: Clock,
     ) -> None:
-        self.changes: KeyedNotifier[Key] = KeyedNotifier()
-        """This notifies a policy's key after the policy has been created, edited or deleted."""
+        self.changes: KeyedNotifier[Key | None] = KeyedNotifier()
+        """This notifies a policy's key, and None, after the policy has been created, edited or deleted."""
         self._clock = clock
         self.kind = kind
         self.collection = Collection.of(kind.model)
@@ -65,12 +64,7 @@ class Controller(Generic[R, P, N]):
         self._listed = listed
         self._status = status
         self._entries: dict[Key, _Entry[R, P]] = {}
-        self._listedne: OrderedDict[str, None] = OrderedDict()
-        self._listeners: list[Callable[[Key], object]] = []
-
-    def listen(self, listener: Callable[[Key], object]) -> None:
-        """Calls `listener` after any policy has been created, edited or deleted."""
-        self._listeners.append(listener)
+        self._deleted: OrderedDict[str, None] = OrderedDict()
 
     def outcome(self, key: Key) -> Outcome | None:
         """Returns the latest report on a policy. If the policy has no runner, the report says why."""
@@ -96,7 +90,7 @@ class Controller(Generic[R, P, N]):
     def apply(self, body: Json, load: Callable[[], tuple[R, P]] | None = None) -> None:
         """Takes a policy as it is now. If the caller has compiled it, `load` returns or raises the result."""
         key, metadata = key_of(body), body["metadata"]
-        if metadata["uid"] in self._listedne:
+        if metadata["uid"] in self._deleted:
             return
         if key in self._entries and self._entries[key].record.subject.uid != metadata["uid"]:
             self.forget(key, self._entries[key].record.subject.uid)
@@ -116,9 +110,9 @@ class Controller(Generic[R, P, N]):
             self._status.sync(entry.record)
 
     def forget(self, key: Key, uid: str) -> None:
-        self._listedne[uid] = None  # kopf may still deliver older events for this object.
-        if len(self._listedne) > _TOMBSTONES:
-            self._listedne.popitem(last=False)
+        self._deleted[uid] = None  # kopf may still deliver older events for this object.
+        if len(self._deleted) > _TOMBSTONES:
+            self._deleted.popitem(last=False)
         entry = self._entries.get(key)
         if entry is None or entry.record.subject.uid != uid:
             return
@@ -205,12 +199,8 @@ class Controller(Generic[R, P, N]):
             self._status.events.post(subject, reason, message, warning=warning)
 
     def _announce(self, key: Key) -> None:
-        for listener in self._listeners:
-            try:
-                listener(key)
-            except Exception as error:
-                self._log_failure(key, error)
         self.changes.notify(key)
+        self.changes.notify(None)
 
     def _log_failure(self, key: Key, error: Exception) -> str:
         """Logs an error and returns a message for status. The error's own text could contain a Secret."""

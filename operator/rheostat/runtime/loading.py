@@ -4,7 +4,7 @@ import json
 from functools import partial
 
 from rheostat.api.base import Json
-from rheostat.kinds import Kind, P, R
+from rheostat.api.kind import Kind, P, R
 from rheostat.runtime.budget import CpuBudget
 
 _LARGE = 2048

@@ -14,7 +14,7 @@ from typing import Any, cast
 import kopf
 
 from rheostat.api.base import API_VERSION, GROUP, VERSION, Json, Key
-from rheostat.kinds import Kind, P, R
+from rheostat.api.kind import Kind, P, R
 from rheostat.kube.client import METADATA_LIST, TIMEOUT, WATCH_SECONDS, WATCH_TIMEOUT, ApiError, Client
 from rheostat.kube.resources import group_path, key_of
 from rheostat.kube.waiting import Backoff, Trigger

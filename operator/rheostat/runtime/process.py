@@ -8,6 +8,7 @@ import signal
 import ssl
 from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import prometheus_client
@@ -23,7 +24,6 @@ from rheostat.runtime.clock import Clock
 
 log = logging.getLogger(__name__)
 
-_TASKS = prometheus_client.Gauge("rheostat_tasks", "The asyncio tasks of this process.")
 _SAMPLES_AT_ONCE = 500
 _RENDERING_PAUSE = 0.002
 
@@ -35,19 +35,26 @@ class CannotStart(Exception):
 class Process:
     """Holds what a process has once: its clock, CPU budget, metrics registry, tasks and health server."""
 
-    def __init__(self, clock: Clock) -> None:
+    def __init__(self, clock: Clock, registry: prometheus_client.CollectorRegistry) -> None:
         self.clock = clock
-        self.registry = prometheus_client.REGISTRY
+        self.registry = registry
+        tasks = prometheus_client.Gauge(
+            "rheostat_tasks", "The asyncio tasks of this process.", registry=registry
+        )
+        tasks.set_function(lambda: len(asyncio.all_tasks()))
         self.stopping = asyncio.Event()
         """This is set by SIGTERM or SIGINT, and when a long-lived task has failed."""
         self.budget = CpuBudget(clock)
         self.health = web.Application()
         """A role may add routes until it calls `serve(process.health, ...)`."""
         self.health.add_routes(
-            [web.get("/healthz", _alive), web.get("/readyz", self._ready), web.get("/metrics", _metrics)]
+            [
+                web.get("/healthz", _alive),
+                web.get("/readyz", self._ready),
+                web.get("/metrics", partial(_metrics, registry)),
+            ]
         )
         self._failed = False
-        self._checks: dict[str, Callable[[], bool]] = {}
         self._steps: dict[str, asyncio.Task[None]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._servers = contextlib.AsyncExitStack()
@@ -59,9 +66,6 @@ class Process:
         task.add_done_callback(self._ended)
         return task
 
-    def ready_when(self, name: str, check: Callable[[], bool]) -> None:
-        self._checks[name] = check
-
     def ready_after(self, name: str, step: Awaitable[object]) -> None:
         """Keeps the process from being ready until `step`, such as an informer's first list, has finished."""
 
@@ -70,13 +74,8 @@ class Process:
 
         self._steps[name] = self.spawn(name, wait())
 
-    def waiting_for(self) -> list[str]:
-        unfinished = [name for name, step in self._steps.items() if not step.done()]
-        return unfinished + [name for name, check in self._checks.items() if not check()]
-
     async def until_ready(self) -> None:
-        while self.waiting_for():  # noqa: ASYNC110 (the checks are plain functions)
-            await asyncio.sleep(0.05)
+        await asyncio.shield(asyncio.gather(*self._steps.values()))
 
     async def serve(
         self, app: web.Application, host: str, port: int, tls: ssl.SSLContext | None = None
@@ -105,7 +104,7 @@ class Process:
     async def _ready(self, _: web.Request) -> web.Response:
         if self.stopping.is_set():
             return web.Response(status=503, text="stopping\n")
-        if waiting := self.waiting_for():
+        if waiting := [name for name, step in self._steps.items() if not step.done()]:
             return web.Response(status=503, text=f"waiting for {', '.join(waiting)}\n")
         return web.Response(text="ok\n")
 
@@ -146,7 +145,7 @@ def run(role: Role, log_level: str) -> int:
     with contextlib.suppress(ValueError, OSError):  # A connection is kept to every pod that is scraped.
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     try:
-        return uvloop.run(Process(Clock())._live(role))
+        return uvloop.run(Process(Clock(), prometheus_client.REGISTRY)._live(role))
     except (CannotStart, NoCluster) as error:
         log.critical("%s", error)
         return 1
@@ -167,11 +166,10 @@ class _Family(Collector):
         return [self.family]
 
 
-async def _metrics(_: web.Request) -> web.Response:
+async def _metrics(registry: Collector, _: web.Request) -> web.Response:
     """Renders /metrics. Other work runs between large families, so a collector must not yield in a loop."""
-    _TASKS.set(len(asyncio.all_tasks()))
     parts = []
-    for family in prometheus_client.REGISTRY.collect():
+    for family in registry.collect():
         parts.append(prometheus_client.generate_latest(_Family(family)))
         if len(family.samples) > _SAMPLES_AT_ONCE:
             await asyncio.sleep(_RENDERING_PAUSE)

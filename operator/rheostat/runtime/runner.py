@@ -7,8 +7,8 @@ from typing import Generic, Protocol
 
 from rheostat.api.base import Status
 from rheostat.api.explanation import Explanation
+from rheostat.api.kind import P, R
 from rheostat.api.status import Outcome, Report
-from rheostat.kinds import P, R
 
 
 class _PostEvent(Protocol):

@@ -168,6 +168,3 @@ class BlockingClient:
                         kind = resource.get("responseKind", {}).get("kind", "")
                         entry = (path, resource["resource"], resource["scope"] == "Namespaced")
                         self._kinds.setdefault(kind, entry)
-
-
-Client = BlockingClient  # old name

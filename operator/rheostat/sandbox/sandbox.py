@@ -172,6 +172,3 @@ def _interrupt(*_: object) -> NoReturn:
     for number in _SIGNALS:  # A second signal must not interrupt the clean-up.
         signal.signal(number, signal.SIG_IGN)
     raise KeyboardInterrupt
-
-
-Options = SandboxOptions  # old name

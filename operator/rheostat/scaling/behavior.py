@@ -7,8 +7,8 @@ there is evidence about the whole workload.
 import math
 from collections.abc import Sequence
 
-from rheostat.api.durations import format_duration
 from rheostat.api.scaling_window import Behavior, RateLimit, ScaleUp
+from rheostat.api.units import format_duration
 from rheostat.scaling.decision import NO_NEW_SAMPLE, DataQuality, Draft, RuleResult
 from rheostat.scaling.policy import CompiledScaling
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from enum import IntEnum, StrEnum
 from typing import Any, NamedTuple
 
-from rheostat.api.durations import format_duration
 from rheostat.api.explanation import Cell, Explanation
+from rheostat.api.units import format_duration
 from rheostat.metrics.samples import Reading
 from rheostat.scaling.policy import CompiledRule, CompiledScaling
 
@@ -94,8 +94,6 @@ class RuleResult:
         if quality < self.quality:
             self.quality, self.why = quality, why
 
-    doubt = property(lambda self: self.quality)  # old name
-
 
 class Decision(NamedTuple):
     """Says how many replicas a target should have, and why. It cannot be changed."""
@@ -125,14 +123,6 @@ class Decision(NamedTuple):
     def inputs(self) -> dict[str, float]:
         counts = {"replicas": self.target.replicas, "readyReplicas": self.target.ready_replicas}
         return (self.winner.inputs if self.winner else {}) | counts
-
-    @property
-    def situation(self) -> TargetState:  # old name
-        return self.target
-
-    @property
-    def trouble(self) -> RuleResult | None:  # old name
-        return self.worst
 
 
 @dataclass(slots=True)
@@ -170,10 +160,6 @@ class Draft:
         results = self.rules, self.idle, self.winner, self.worst
         waits = tuple(self.holds), self.held, self.held_long, self.recheck_in
         return Decision(self.replicas, self.rule, self.reason, phase, self.target, *results, *waits)
-
-
-Situation = TargetState  # old name
-Doubt = DataQuality  # old name
 
 
 def explain(

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from rheostat import cel
-from rheostat.api.rules import NUMBER, Compiler, Declarations
+from rheostat.api.rules import NUMBER, Declarations, PolicyCompiler
 from rheostat.api.scaling_window import ScalingRule, ScalingWindow, ScalingWindowSpec
 from rheostat.scaling.schedule import BadSchedule, Calendar, compile_schedule
 
@@ -43,10 +43,6 @@ class CompiledRule:
         return list(filter(None, (self.when, self.replicas, self.at_most)))
 
     @property
-    def formulas(self) -> list[MetricExpression]:  # old name
-        return self.expressions
-
-    @property
     def reads_counts(self) -> bool:
         reads = {path for expression in self.expressions for path in expression.program.reads}
         return ("replicas",) in reads or ("readyReplicas",) in reads
@@ -72,12 +68,9 @@ class CompiledScaling:
         return sorted({path[1] for path in self.reads if path[0] == "metrics" and len(path) > 1})
 
 
-Policy = CompiledScaling  # old name
-
-
 def compile_policy(resource: ScalingWindow) -> CompiledScaling:
     spec, idle = resource.spec, resource.spec.idle
-    with Compiler(spec, SCOPE) as compiler:
+    with PolicyCompiler(spec, SCOPE) as compiler:
         rules = tuple(_rule(compiler, f"spec.rules[{index}]", rule) for index, rule in enumerate(spec.rules))
         idle_when = _expression(
             compiler.compile("spec.idle.when", idle.when if idle else None, SCOPE, "bool")
@@ -91,7 +84,7 @@ def compile_policy(resource: ScalingWindow) -> CompiledScaling:
     return CompiledScaling(spec, rules, idle_when, tuple(sorted(reads)))
 
 
-def _rule(compiler: Compiler, path: str, rule: ScalingRule) -> CompiledRule:
+def _rule(compiler: PolicyCompiler, path: str, rule: ScalingRule) -> CompiledRule:
     calendar = None
     try:
         calendar = None if rule.schedule is None else compile_schedule(rule.schedule)

@@ -12,8 +12,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from rheostat import cel
-from rheostat.api.durations import format_duration
-from rheostat.api.scaling_window import MOST_REPLICAS
+from rheostat.api.scaling_window import MAX_REPLICAS
+from rheostat.api.units import format_duration
 from rheostat.metrics.coverage import SURGE
 from rheostat.metrics.samples import Reading
 from rheostat.scaling.behavior import Peak
@@ -29,11 +29,11 @@ _DIGITS = 9
 
 
 def round_up(value: float) -> int:
-    return math.ceil(round(min(max(value, 0.0), MOST_REPLICAS), _DIGITS))
+    return math.ceil(round(min(max(value, 0.0), MAX_REPLICAS), _DIGITS))
 
 
 def round_down(value: float) -> int:
-    return math.floor(round(min(max(value, 0.0), MOST_REPLICAS), _DIGITS))
+    return math.floor(round(min(max(value, 0.0), MAX_REPLICAS), _DIGITS))
 
 
 _Scope = Mapping[str, Any]

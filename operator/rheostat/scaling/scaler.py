@@ -14,8 +14,8 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
 
-from rheostat.api.durations import format_duration
-from rheostat.api.scaling_window import MOST_REPLICAS
+from rheostat.api.scaling_window import MAX_REPLICAS
+from rheostat.api.units import format_duration
 from rheostat.cel.limits import StepLimit
 from rheostat.metrics.samples import Reading
 from rheostat.scaling.behavior import HoldTimer, Stabilizer, hold_scale_down, why_no_scale_down
@@ -213,7 +213,7 @@ class Scaler:
                 if cap < draft.replicas:
                     draft.limit(cap, f"rule {result.name} allows at most {cap}")
                     draft.rule = result.name
-        least, most = self._minimum(draft), self.policy.spec.max_replicas or MOST_REPLICAS
+        least, most = self._minimum(draft), self.policy.spec.max_replicas or MAX_REPLICAS
         if draft.replicas > most:
             draft.limit(most, f"maxReplicas is {most}")
         elif draft.replicas < least:

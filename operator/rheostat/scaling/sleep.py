@@ -21,8 +21,8 @@ import math
 from enum import Enum, auto
 from typing import NamedTuple
 
-from rheostat.api.durations import format_duration
 from rheostat.api.scaling_window import Idle, ScalingWindowSpec
+from rheostat.api.units import format_duration
 from rheostat.scaling.decision import Draft, Phase, TargetState
 
 LONGEST_WAKING = 600.0

@@ -10,10 +10,8 @@ from pathlib import Path
 
 from rheostat.runtime.tls import self_signed
 from rheostat.sandbox import SandboxError, binaries, control_plane
-from rheostat.sandbox.credentials import create_identity
-from rheostat.sandbox.loopback import Reservations
-from rheostat.sandbox.process import Component
-from rheostat.sandbox.workspace import Workspace
+from rheostat.sandbox.components import Component, Reservations
+from rheostat.sandbox.workspace import Workspace, create_identity
 from tests.e2e.harness import BUSYBOX, IMAGE, KUBECONFIG, NODE, OUTPUT, HarnessError, images, isolation
 from tests.e2e.harness.isolation import ADDRESS, BRIDGE, POD_NETWORK
 from tests.support.status import condition

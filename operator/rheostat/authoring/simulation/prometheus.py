@@ -10,9 +10,10 @@ from urllib.parse import unquote
 import urllib3
 
 from rheostat.authoring.simulation.trace import ROW_LIMIT, BadTrace, Trace
-from rheostat.metrics.meter import Meter
-from rheostat.metrics.policy import Policy
+from rheostat.metrics.policy import CompiledSource
+from rheostat.metrics.sampler import Sampler
 from rheostat.metrics.series import Series
+from rheostat.providers.builtin.prometheus import PromqlMetric
 
 _POINTS = 5_000
 """One request asks for at most this many steps. Prometheus refuses more than 11,000."""
@@ -95,7 +96,7 @@ def fetch(
     server: PrometheusClient,
     metrics: Collection[str],
     queries: Mapping[str, str],
-    sources: Iterable[Policy],
+    sources: Iterable[CompiledSource],
     times: Sequence[float],
     step: float,
 ) -> Trace:
@@ -110,14 +111,14 @@ def fetch(
             f"give --query '{missing[0]}=PROMQL'"
         )
     columns = {name: array("d") for name in (*metrics, *queries)}
-    meters = [Meter() for _ in needed]
+    samplers = [Sampler() for _ in needed]
     for first in range(0, len(times), _POINTS):
         part = times[first : first + _POINTS]
         for name, query in queries.items():
             columns[name].extend(map(_total, server.ask(name, query, part, step)))
         measured: dict[str, list[float]] = {}
-        for source, meter in zip(needed, meters, strict=True):
-            measured = _measure(server, source, meter, part, step) | measured
+        for source, sampler in zip(needed, samplers, strict=True):
+            measured = _measure(server, source, sampler, part, step) | measured
         for name in left:
             columns[name].extend(measured[name])
     return Trace(times, columns)
@@ -129,15 +130,14 @@ def _total(series: Series) -> float:
 
 
 def _measure(
-    server: PrometheusClient, source: Policy, meter: Meter, times: Sequence[float], step: float
+    server: PrometheusClient, source: CompiledSource, sampler: Sampler, times: Sequence[float], step: float
 ) -> dict[str, list[float]]:
     answers = {
-        name: server.ask(name, metric.spec.query, times, step)
-        for name, metric in source.metrics.items()
-        if metric.spec.query is not None
+        name: server.ask(name, metric.query or "", times, step)
+        for name, metric in source.measured(PromqlMetric).items()
     }
     samples = [
-        meter.read(
+        sampler.read(
             source,
             {name: answer[index] for name, answer in answers.items()},
             at,

@@ -14,8 +14,8 @@ from rheostat.authoring.simulation.prometheus import PrometheusClient, fetch, st
 from rheostat.authoring.simulation.trace import ARRIVALS, REQUESTS, BadTrace, Trace
 from rheostat.authoring.validation import NoSuchPolicy, PolicySet
 from rheostat.authoring.workload import Workload
-from rheostat.metrics import policy as metrics
-from rheostat.scaling.policy import Policy
+from rheostat.metrics.policy import CompiledSource
+from rheostat.scaling.policy import CompiledScaling
 
 
 @dataclass(frozen=True)
@@ -24,8 +24,8 @@ class ReplayedPolicy:
 
     name: str
     file: Path
-    policy: Policy
-    sources: Sequence[metrics.Policy]
+    policy: CompiledScaling
+    sources: Sequence[CompiledSource]
 
 
 class Change(NamedTuple):
@@ -160,10 +160,10 @@ def replay(name: str, workload: Workload, trace: Trace) -> ReplayResult:
         if decision.replicas != before:
             result.changes.append(Change(time, before, decision.replicas, decision.reason))
             result.peak = max(result.peak, decision.replicas)
-        if decision.trouble is not None and not was_unknown:
-            result.unknown.append(UnknownSpan(time, time, f"{decision.trouble.name}: {decision.trouble.why}"))
+        if decision.worst is not None and not was_unknown:
+            result.unknown.append(UnknownSpan(time, time, f"{decision.worst.name}: {decision.worst.why}"))
         counts.append(decision.replicas)
-        last, was_unknown = time, decision.trouble is not None
+        last, was_unknown = time, decision.worst is not None
     return result
 
 
@@ -175,7 +175,7 @@ def _load(file: Path, name: str | None, option: str) -> ReplayedPolicy:
     except NoSuchPolicy as error:
         hint = f"; choose one with {option}" if name is None and policies.of_kind("ScalingWindow") else ""
         raise NoSuchPolicy(f"{file}: {error}{hint}") from None
-    policy: Policy = found.policy
+    policy: CompiledScaling = found.policy
     if leader := policy.spec.idle and policy.spec.idle.follows:
         raise NoSuchPolicy(f"{file}: this policy sleeps and wakes with {leader}; replay that one")
     return ReplayedPolicy(found.resource.key.name, file, policy, list(policies.sources_of(found).values()))

@@ -13,10 +13,11 @@ from rheostat.authoring.testing.harness import Amount, BadStep, BaseStep, Count,
 from rheostat.authoring.testing.pods import GivenPod
 from rheostat.authoring.validation import LoadedPolicy, PolicySet
 from rheostat.dispatch import pods
-from rheostat.dispatch.choosing import RuleFailed, Rules, Verdict
-from rheostat.dispatch.policy import Policy
+from rheostat.dispatch.backends import Backend
+from rheostat.dispatch.choice import BackendResult, ChoiceRules, RuleFailed
+from rheostat.dispatch.pods import IncomingPod, match_policies
+from rheostat.dispatch.policy import CompiledPodDispatch
 from rheostat.dispatch.requests import RequestRules, read_request
-from rheostat.dispatch.targets import Target
 
 _Names = Annotated[list[str], BeforeValidator(lambda given: [given] if isinstance(given, str) else given)]
 
@@ -39,8 +40,8 @@ class GivenTarget(Model):
     metrics: dict[str, Amount] = Field(default_factory=dict)
     sets: dict[str, list[str]] = Field(default_factory=dict)
 
-    def build(self, name: str, labels: Mapping[str, str]) -> Target:
-        target = Target(name, labels, self.load)
+    def build(self, name: str, labels: Mapping[str, str]) -> Backend:
+        target = Backend(name, labels, self.load)
         target.measure({key: value for key, value in self.metrics.items() if value is not None}, self.sets)
         return target
 
@@ -109,12 +110,12 @@ class RequestStep(BaseStep):
 class _Attempt:
     """Records one attempt to choose a target, so that it can be compared and explained."""
 
-    def __init__(self, rules: Rules, bindings: Mapping[str, Any], live: list[Target]) -> None:
+    def __init__(self, rules: ChoiceRules, bindings: Mapping[str, Any], live: list[Backend]) -> None:
         self.rules, self.bindings, self.live = rules, bindings, live
         self.ties = _TieRecorder()
         self.chosen: str | None = None
         self.reason = ""
-        self.verdicts: Mapping[str, Verdict] = {}
+        self.results: Mapping[str, BackendResult] = {}
         self.errors: list[str] = []
 
     def tolerate(self, failure: RuleFailed) -> None:
@@ -124,15 +125,15 @@ class _Attempt:
         possible = sorted(self.ties.tied or filter(None, [self.chosen]))
         if "target" in expect.model_fields_set and sorted(expect.target) != possible:
             yield Mismatch(("target",), _either(sorted(expect.target)), _either(possible))
-        dropped = {name: verdict.dropped_by for name, verdict in self.verdicts.items() if verdict.dropped_by}
+        dropped = {name: verdict.dropped_by for name, verdict in self.results.items() if verdict.dropped_by}
         yield from harness.compare(expect, dropped=dropped)
         yield from harness.compare_error(expect.error, self.errors)
 
     def explain(self, diagnosis: Diagnosis) -> Diagnosis:
         diagnosis.reasons.append(self.reason)
-        for target in self.live if self.verdicts or self.errors else ():
+        for target in self.live if self.results or self.errors else ():
             bindings = {**self.bindings, "target": target.view}
-            verdict = self.verdicts.get(target.name, Verdict())
+            verdict = self.results.get(target.name, BackendResult())
             if verdict.unknown:
                 diagnosis.reasons.append(f"{target.name} comes last: {verdict.unknown}")
             for rule in self.rules.filters:
@@ -150,7 +151,7 @@ def _either(names: list[str]) -> str:
 
 
 def _check_names(
-    targets: Mapping[str, GivenTarget], rules: Rules, subject: LoadedPolicy, policies: PolicySet
+    targets: Mapping[str, GivenTarget], rules: ChoiceRules, subject: LoadedPolicy, policies: PolicySet
 ) -> None:
     """Refuses a metric or set that the policy cannot have, since a typo would silently read as unknown."""
     sources = policies.sources_of(subject).values()
@@ -167,7 +168,7 @@ class PodHarness(Harness[PodStep]):
 
     def __init__(self, subject: LoadedPolicy, policies: PolicySet) -> None:
         super().__init__(subject, policies)
-        self._policy: Policy = subject.policy
+        self._policy: CompiledPodDispatch = subject.policy
 
     def play(self, step: PodStep) -> Iterator[Mismatch]:
         policy, step = self._policy, self.with_earlier_inputs(step)
@@ -175,7 +176,7 @@ class PodHarness(Harness[PodStep]):
         harness.require_known(("targets",), targets, policy.pods.leases)
         _check_names(targets, policy.rules, self._subject, self._policies)
         namespace = body["metadata"].get("namespace") or policy.key.namespace or "default"
-        pod = pods.Candidate(body, namespace, self.now)
+        pod = IncomingPod(body, namespace, self.now)
         live = [
             given.build(scheduler.name, scheduler.labels)
             for scheduler in policy.pods.spec.schedulers
@@ -194,7 +195,7 @@ class PodHarness(Harness[PodStep]):
         diagnosis.trace("pods.group", self._policy.pods.group, self._attempt.bindings)
         return self._attempt.explain(diagnosis)
 
-    def _place(self, step: PodStep, pod: pods.Candidate, attempt: _Attempt) -> str:
+    def _place(self, step: PodStep, pod: IncomingPod, attempt: _Attempt) -> str:
         """Dispatches the pod, records the outcome in `attempt`, and returns the pod's group."""
         policy = self._policy
         opt_in, _, enabled = pods.NAMESPACE_LABEL.partition("=")
@@ -206,12 +207,12 @@ class PodHarness(Harness[PodStep]):
             attempt.reason = f"the pod is left alone: {pod.exemption}"
         elif labels[opt_in] != enabled or not (anywhere or pods.serves(policy, pod.namespace, labels)):
             attempt.reason = f"the policy does not serve the namespace {pod.namespace}"
-        elif not (claims := pods.claims([policy], pod)):
+        elif not (claims := match_policies([policy], pod)):
             attempt.reason = "the pod does not match"
         else:
             members = {name: given.group_members for name, given in (step.targets or {}).items()}
             placed = pods.place(claims[0], pod, attempt.live, members, attempt.ties)
-            attempt.chosen, attempt.reason, attempt.verdicts = (
+            attempt.chosen, attempt.reason, attempt.results = (
                 placed.scheduler,
                 placed.reason,
                 placed.verdicts,
@@ -244,10 +245,15 @@ class RequestHarness(Harness[RequestStep]):
         live = [server.build(name, server.labels) for name, server in step.targets.items() if server.live]
         attempt = self._attempt = _Attempt(rules.rules, bindings, live)
         choice = rules.explain(request, live, self.now, attempt.ties, attempt.tolerate)
-        attempt.chosen = choice.target.name if choice.target else None
-        attempt.reason, attempt.verdicts = choice.reason, choice.verdicts
-        key, priority = rules.key(bindings, attempt.tolerate), rules.rank(bindings, attempt.tolerate)
-        outcome = "dispatched" if choice.target else "queued" if priority >= 0 and self._queues else "refused"
+        attempt.chosen = choice.backend.name if choice.backend else None
+        attempt.reason, attempt.results = choice.reason, choice.results
+        key, priority = (
+            rules.affinity_key(bindings, attempt.tolerate),
+            rules.priority_of(bindings, attempt.tolerate),
+        )
+        outcome = (
+            "dispatched" if choice.backend else "queued" if priority >= 0 and self._queues else "refused"
+        )
         yield from attempt.compare(step.expect)
         yield from harness.compare(step.expect, outcome=outcome, affinity=key, priority=priority)
 

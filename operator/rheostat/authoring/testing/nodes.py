@@ -20,12 +20,10 @@ from rheostat.authoring.testing.harness import (
 )
 from rheostat.authoring.testing.pods import GivenPod, qos_class
 from rheostat.authoring.validation import LoadedPolicy, PolicySet
-from rheostat.node.board import Board, Round
-from rheostat.node.formula import UNKNOWN
-from rheostat.node.plugin import Decision
-from rheostat.node.pods import read_pod
-from rheostat.node.policy import Policy
-from rheostat.node.state import Amounts, NodeState, Pod, Target, Usage
+from rheostat.node.arbiter import Arbiter, NodeDecision
+from rheostat.node.plugin import UNKNOWN, PluginDecision
+from rheostat.node.policy import CompiledPlugin
+from rheostat.node.state import Amounts, CgroupRef, NodePod, NodeState, Usage, read_pod
 
 _AMOUNT = TypeAdapter[float | None](Amount)
 _Setting = Annotated[
@@ -111,15 +109,15 @@ class NodeHarness(Harness[NodeStep]):
 
     def __init__(self, subject: LoadedPolicy, policies: PolicySet) -> None:
         super().__init__(subject, policies)
-        self._policy: Policy = subject.policy
-        self._board = Board()
+        self._policy: CompiledPlugin = subject.policy
+        self._board = Arbiter()
         for plugin in policies.of_kind("ResourcePlugin"):
             if not plugin.policy.spec.suspend:
                 self._board.put(plugin.policy)
         self._board.put(replace(self._policy, spec=self._policy.spec.model_copy(update={"dry_run": False})))
         self._node: dict[str, Any] = {"cpu": {"capacity": 8}, "memory": {"capacity": "32Gi"}}
-        self._pods: dict[str, Pod] = {}
-        self._used: dict[Target, Usage] = {}
+        self._pods: dict[str, NodePod] = {}
+        self._used: dict[CgroupRef, Usage] = {}
 
     def play(self, step: NodeStep) -> Iterator[Mismatch]:
         if self._policy.type == "custom":
@@ -127,25 +125,27 @@ class NodeHarness(Harness[NodeStep]):
         if step.pods is not None:
             self._read_pods(step.pods)
         state = self._state(step.node)
-        for seat in self._board.seats.values():
-            seat.turn_at = None  # Every plugin runs at once, even if the step is very short.
-        for _ in self.ticks(step.for_, min(seat.policy.spec.interval for seat in self._board.seats.values())):
+        for seat in self._board.plugins.values():
+            seat.decided_at = None  # Every plugin runs at once, even if the step is very short.
+        for _ in self.ticks(
+            step.for_, min(seat.policy.spec.interval for seat in self._board.plugins.values())
+        ):
             self._round = self._board.step(state, self.now.timestamp())
         yield from _compare(step.expect, self._round, self._policy.name)
 
     def explain(self) -> Diagnosis:
         view = self._round.view
         diagnosis = Diagnosis(
-            [f"{name}: {problem.message}" for name, problem in self._round.troubles.items()]
+            [f"{name}: {problem.message}" for name, problem in self._round.problems.items()]
         )
-        for formula in self._policy.formulas:
+        for formula in self._policy.rules:
             roots = {path[0] for path in formula.program.reads}
             if not roots & {"pod", "container"}:
                 diagnosis.trace(formula.path, formula.program, view.bindings())
                 continue
             for uid, pod in view.state.pods.items():
                 for target in (
-                    Target(uid, name) for name in (pod.containers if "container" in roots else [""])
+                    CgroupRef(uid, name) for name in (pod.containers if "container" in roots else [""])
                 ):
                     diagnosis.trace(
                         f"{formula.path} for {_name(target)}", formula.program, view.bindings(target)
@@ -162,10 +162,10 @@ class NodeHarness(Harness[NodeStep]):
             if pod := read_pod(body):
                 harness.require_known(("pods", key, "containers"), running.containers, pod.containers)
                 self._pods[pod.uid] = pod
-                self._used[Target(key)] = running.usage
+                self._used[CgroupRef(key)] = running.usage
                 if len(pod.containers) == 1:
-                    self._used[Target(key, next(iter(pod.containers)))] = running.usage
-                self._used |= {Target(key, name): part.usage for name, part in running.containers.items()}
+                    self._used[CgroupRef(key, next(iter(pod.containers)))] = running.usage
+                self._used |= {CgroupRef(key, name): part.usage for name, part in running.containers.items()}
 
     def _state(self, given: GivenNode) -> NodeState:
         for key, value in given.model_dump(exclude_unset=True).items():
@@ -185,17 +185,19 @@ class NodeHarness(Harness[NodeStep]):
         )
 
 
-def _name(target: Target) -> str:
+def _name(target: CgroupRef) -> str:
     return "/".join(filter(None, target))
 
 
-def _compare(expect: Expect, result: Round, subject: str) -> Iterator[Mismatch]:
-    view, decision = result.view, result.seats[subject].decision or Decision()
+def _compare(expect: Expect, result: NodeDecision, subject: str) -> Iterator[Mismatch]:
+    view, decision = result.view, result.plugins[subject].decision or PluginDecision()
     allocations: dict[str, dict[str, Any]] = {
-        _name(Target(uid, name)): {} for uid, pod in view.state.pods.items() for name in ("", *pod.containers)
+        _name(CgroupRef(uid, name)): {}
+        for uid, pod in view.state.pods.items()
+        for name in ("", *pod.containers)
     }
     for slot, grant in result.grants.items():
-        allocations[_name(slot.target)][slot.resource] = grant.value
+        allocations[_name(slot.ref)][slot.resource] = grant.value
     emitted = {}
     for series in decision.series:
         owner = (series.labels[key] for key in ("pod", "container") if key in series.labels)
@@ -209,6 +211,6 @@ def _compare(expect: Expect, result: Round, subject: str) -> Iterator[Mismatch]:
         forecast=dict(view.forecasts),
         emitted=emitted,
     )
-    problem = result.troubles.get(subject)
+    problem = result.problems.get(subject)
     counts = problem is not None and (bool(expect.error) or problem.reason not in (UNKNOWN, NOT_SELECTED))
     yield from harness.compare_error(expect.error, [problem.message] if problem and counts else [])

@@ -18,8 +18,8 @@ from rheostat.authoring.testing.harness import (
 )
 from rheostat.authoring.validation import LoadedPolicy, PolicySet
 from rheostat.authoring.workload import Workload
-from rheostat.scaling.decision import Decision, Doubt
-from rheostat.scaling.policy import Policy
+from rheostat.scaling.decision import DataQuality, Decision
+from rheostat.scaling.policy import CompiledScaling
 
 
 class Expect(Model):
@@ -52,7 +52,7 @@ class ScalingHarness(Harness[ScalingStep]):
 
     def __init__(self, subject: LoadedPolicy, policies: PolicySet) -> None:
         super().__init__(subject, policies)
-        self._policy: Policy = subject.policy
+        self._policy: CompiledScaling = subject.policy
         sources = policies.sources_of(subject).values()
         self._workload = Workload(self._policy, sources, max(self._policy.spec.min_replicas, 1))
         self._names = {*self._policy.metric_names, *(name for source in sources for name in source.metrics)}
@@ -65,9 +65,9 @@ class ScalingHarness(Harness[ScalingStep]):
         changes, errors = 0, dict[str, None]()
         for _ in self.ticks(step.for_, 1.0):
             decision = self._decide(inputs)
-            changes += decision.replicas != decision.situation.replicas
+            changes += decision.replicas != decision.target.replicas
             for verdict in (*decision.rules, decision.idle):
-                if verdict is not None and verdict.doubt == Doubt.ERROR:
+                if verdict is not None and verdict.quality == DataQuality.ERROR:
                     errors[f"{verdict.name}: {verdict.why}"] = None
                     if not step.expect.error:  # Stop here, so that the diagnosis shows this decision.
                         yield from harness.compare_error(None, list(errors))
@@ -95,8 +95,8 @@ class ScalingHarness(Harness[ScalingStep]):
                 )
         if decision.idle is not None and self._policy.idle_when is not None:
             diagnosis.trace("idle.when", self._policy.idle_when.program, decision.idle.bindings)
-        if decision.trouble is not None:
-            diagnosis.reasons.append(decision.trouble.why)
+        if decision.worst is not None:
+            diagnosis.reasons.append(decision.worst.why)
         return diagnosis
 
     def _arrange(self, step: ScalingStep) -> None:

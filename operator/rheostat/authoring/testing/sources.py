@@ -7,11 +7,20 @@ from typing import Any
 from pydantic import Field, TypeAdapter, ValidationError
 
 from rheostat.api.base import Model
-from rheostat.api.documents import Path
-from rheostat.authoring.shelf import Shelf
-from rheostat.authoring.testing import rig
-from rheostat.authoring.testing.rig import Amount, BadStep, Explained, Mismatch, Rig, Span, Step
-from rheostat.authoring.validation import Loaded
+from rheostat.api.documents import FieldPath
+from rheostat.authoring.testing.harness import (
+    Amount,
+    BadStep,
+    BaseStep,
+    Diagnosis,
+    Harness,
+    Mismatch,
+    StepDuration,
+    as_bytes,
+    compare_entries,
+    require_known,
+)
+from rheostat.authoring.validation import LoadedPolicy, PolicySet
 from rheostat.metrics.policy import CompiledSource
 from rheostat.metrics.sampler import parse_json
 from rheostat.metrics.samples import FetchError, Sample
@@ -30,22 +39,22 @@ class Expect(Model):
     sets: dict[str, list[str]] = Field(default_factory=dict)
 
 
-class SourceStep(Step):
+class SourceStep(BaseStep):
     """Describes one round of fetches: what each target answers, and what should result."""
 
-    after: Span | None = None
+    after: StepDuration | None = None
     answer: Any = None
     pods: dict[str, Any] | None = None
     routers: dict[str, Any] | None = None
     expect: Expect = Expect()
 
 
-class SourceRig(Rig[SourceStep]):
+class SourceRig(Harness[SourceStep]):
     """Plays a test's steps through the same sampler and target set that a running source uses."""
 
     step = SourceStep
 
-    def __init__(self, subject: Loaded, shelf: Shelf) -> None:
+    def __init__(self, subject: LoadedPolicy, shelf: PolicySet) -> None:
         super().__init__(subject, shelf)
         self._policy: CompiledSource = subject.policy
         self._answer_form = PROVIDERS[self._policy.provider].answer_form
@@ -67,10 +76,10 @@ class SourceRig(Rig[SourceStep]):
                 targets.fail(target, str(error))
         targets.expire(self.clock)
         readings = {name: targets.reading(name) for name in self._policy.metrics}
-        yield from rig.compare_entries(
+        yield from compare_entries(
             "metrics", expect.metrics, {name: reading.value for name, reading in readings.items()}
         )
-        rig.require_known(("expect", "partial"), expect.partial, readings)
+        require_known(("expect", "partial"), expect.partial, readings)
         named = {*expect.metrics, *expect.partial} or readings.keys()
         partial = [name for name in sorted(named) if readings[name].partial]
         if "partial" in expect.model_fields_set and sorted(expect.partial) != partial:
@@ -81,12 +90,12 @@ class SourceRig(Rig[SourceStep]):
             )
             for name in self._policy.sets
         }
-        yield from rig.compare_entries(
+        yield from compare_entries(
             "sets", {name: sorted(members) for name, members in expect.sets.items()}, sets
         )
 
-    def explain(self) -> Explained:
-        explained = Explained()
+    def explain(self) -> Diagnosis:
+        explained = Diagnosis()
         for name in self._policy.metrics:
             if (reading := self._targets.reading(name)).why:
                 explained.reasons.append(
@@ -96,7 +105,7 @@ class SourceRig(Rig[SourceStep]):
             bindings = {"metrics": target.sample.metrics, "sets": target.sample.sets, "now": self.now}
             if self._answer_form == "json":
                 with contextlib.suppress(FetchError):
-                    bindings["body"] = parse_json(rig.as_bytes((self._answers or {})[target.name]))
+                    bindings["body"] = parse_json(as_bytes((self._answers or {})[target.name]))
             for name, metric in self._policy.metrics.items() if target.fresh else ():
                 subject = f" of {target.kind} {target.name}" if target.name else ""
                 explained.trace(f"metric {name}{subject}", metric.expression or metric.value, bindings)
@@ -109,18 +118,18 @@ class SourceRig(Rig[SourceStep]):
         if answer is None:
             raise FetchError("it does not answer")
         if self._answer_form == "json":
-            return sampler.read_json(policy, rig.as_bytes(answer), self.clock, self.now)
+            return sampler.read_json(policy, as_bytes(answer), self.clock, self.now)
         if self._answer_form == "page":
             if not isinstance(answer, str):
                 raise BadStep(
                     path, "must be the text of a metrics page; start it with | and indent its lines"
                 )
-            return sampler.read_page(policy, rig.as_bytes(answer), self.clock, self.now)
+            return sampler.read_page(policy, as_bytes(answer), self.clock, self.now)
         asked = [name for name, metric in policy.metrics.items() if metric.expression is None]
         if not isinstance(answer, dict):
             example = next(iter(asked), "queue")
             raise BadStep(path, f"must be a map from metrics to numbers, such as {{{example}: 3}}")
-        rig.require_known(path, answer, asked)
+        require_known(path, answer, asked)
         found = {name: _series(answer.get(name), (*path, name)) for name in asked}
         return sampler.read(policy, found, self.clock, self.now)
 
@@ -142,7 +151,7 @@ class SourceRig(Rig[SourceStep]):
         return self._answers
 
 
-def _series(given: Any, path: Path) -> Series:
+def _series(given: Any, path: FieldPath) -> Series:
     try:
         values = _AMOUNTS.validate_python(given if isinstance(given, list) else [given])
     except ValidationError:

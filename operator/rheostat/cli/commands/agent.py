@@ -36,17 +36,17 @@ def command(
     log_level: LogLevel = "info",
 ) -> None:
     """Run the node agent, which hosts the ResourcePlugins that select this node."""
-    from rheostat.node.enabling import enabled_types
+    from rheostat.node.policy import enabled_types
 
     try:
         enabled = enabled_types(plugins)
     except ValueError as error:
         raise typer.BadParameter(str(error), param_hint="--plugins") from None
 
-    from rheostat.agent.main import Options, serve
+    from rheostat.agent.main import AgentOptions, serve
     from rheostat.runtime.process import run
 
-    options = Options(
+    options = AgentOptions(
         node_name=node_name,
         cgroup_root=cgroup_root,
         state_dir=state_dir,

@@ -44,7 +44,7 @@ def command(
         raise typer.BadParameter("give --cert-dir or --webhook-secret, not both")
 
     from rheostat.operator.main import Options, operate
-    from rheostat.providers.guard import Guard
+    from rheostat.providers.address_filter import AddressFilter
     from rheostat.runtime.process import run
 
     options = Options(
@@ -61,6 +61,6 @@ def command(
         lease_duration=lease_duration,
         shutdown_delay=shutdown_delay,
         kube_proxy_delay=kube_proxy_delay,
-        guard=Guard(allowed or (), denied or ()),
+        address_filter=AddressFilter(allowed or (), denied or ()),
     )
     raise typer.Exit(run(partial(operate, options), log_level))

@@ -13,7 +13,7 @@ def command(
     """Make every agent restore its node's cgroups and withdraw its resources, before you remove it."""
     import asyncio
 
-    from rheostat.agent.restoring import restore_all
+    from rheostat.agent.lease import restore_all
     from rheostat.kube.client import ApiError, Client
     from rheostat.kube.credentials import Credentials, NoCluster
 

@@ -32,7 +32,7 @@ def command(
     everywhere = host in ("", "0.0.0.0", "::")
     addresses = _addresses(advertise or ("127.0.0.1" if everywhere else host))
 
-    from rheostat.providers.guard import Guard
+    from rheostat.providers.address_filter import AddressFilter
     from rheostat.router.main import Options, route
     from rheostat.runtime.process import run
 
@@ -42,7 +42,7 @@ def command(
         host=host,
         health_port=health_port,
         addresses=addresses,
-        guard=Guard(allowed or (), denied or ()),
+        address_filter=AddressFilter(allowed or (), denied or ()),
         shutdown_delay=shutdown_delay,
         drain_timeout=drain_timeout,
     )

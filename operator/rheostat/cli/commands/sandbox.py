@@ -17,8 +17,8 @@ Directory = Annotated[
 
 def command(directory: Directory = None) -> None:
     """Run a real control plane with Rheostat and a simulated node on this machine, until Ctrl-C."""
-    from rheostat.sandbox import foreground
+    from rheostat.sandbox.sandbox import running, stay_up
 
     typer.echo("starting the sandbox", err=True)
-    with contextlib.suppress(KeyboardInterrupt), foreground.running(directory) as sandbox:
-        foreground.stay_up(sandbox)
+    with contextlib.suppress(KeyboardInterrupt), running(directory) as sandbox:
+        stay_up(sandbox)

@@ -9,9 +9,9 @@ def command(*, namespace: OwnNamespace = None, watched: WatchedNamespaces = None
 
     from rheostat.kube.client import ApiError, Client
     from rheostat.kube.credentials import Credentials, NoCluster
-    from rheostat.operator.scaling.uninstall import Result, wake_all
+    from rheostat.operator.uninstall import WakeAllResult, wake_all
 
-    async def run() -> Result:
+    async def run() -> WakeAllResult:
         async with Client(await Credentials.load()) as client:
             return await wake_all(client, namespace or client.credentials.namespace, watched or ())
 

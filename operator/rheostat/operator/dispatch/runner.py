@@ -15,11 +15,11 @@ from rheostat.api.dispatch_policy import DispatchPolicy, DispatchPolicyStatus
 from rheostat.api.explanation import Explanation
 from rheostat.api.status import Outcome
 from rheostat.dispatch import pods
+from rheostat.dispatch.backends import Backend
 from rheostat.dispatch.backlog import PodGroup
-from rheostat.dispatch.choosing import RuleFailed, Rules
+from rheostat.dispatch.choice import ChoiceRules, RuleFailed
 from rheostat.dispatch.pods import IncomingPod, Placement, PolicyMatch, was_dispatched
 from rheostat.dispatch.policy import CompiledPodDispatch
-from rheostat.dispatch.targets import Target
 from rheostat.kube.client import Client
 from rheostat.kube.leases import Liveness
 from rheostat.kube.pods import Pod
@@ -27,7 +27,7 @@ from rheostat.kube.waiting import Trigger
 from rheostat.operator.dispatch.dispatcher import Dispatcher
 from rheostat.operator.dispatch.rescue import Rescuer
 from rheostat.operator.dispatch.status import LatestPlacement, PolicyHealth, scope_problem
-from rheostat.providers.hub import Sources
+from rheostat.providers.registry import SourceRegistry
 from rheostat.runtime.budget import THROTTLED, CpuBudget
 from rheostat.runtime.clock import Clock
 from rheostat.runtime.runner import Applied, Runner
@@ -47,7 +47,7 @@ class PodRunnerDependencies:
 
     dispatcher: Dispatcher
     client: Client
-    sources: Sources
+    sources: SourceRegistry
     pods: Mapping[Key, Pod]
     """These are the pods that sources measure. The holder of a scheduler's Lease is looked up here."""
     budget: CpuBudget
@@ -126,7 +126,7 @@ class PodRunner(Runner):
 
     def place(self, match: PolicyMatch, pod: IncomingPod) -> Placement:
         """Chooses a scheduler for a pod that matches, under the same CPU limit as `match`."""
-        if self.policy.rules != Rules() and self._account.refuses():
+        if self.policy.rules != ChoiceRules() and self._account.refuses():
             match = PolicyMatch(match.policy, match.group, _NO_CPU)
         members = self._dispatcher.backlog.members(PodGroup(pod.namespace, match.group))
         with self._account:
@@ -168,13 +168,13 @@ class PodRunner(Runner):
         health, outcome = self._assess(now)
         return health.explain(outcome, self._latest, self._feed.explain(now))
 
-    def _live_targets(self, now: float) -> list[Target]:
+    def _live_targets(self, now: float) -> list[Backend]:
         """Returns the live schedulers as the rules see them, with their loads and metrics."""
         leases, backlog, live = self._dispatcher.leases, self._dispatcher.backlog, []
         for scheduler in self.policy.pods.spec.schedulers:
             lease = self.policy.pods.leases[scheduler.name]
             if leases.state(lease, now) is Liveness.LIVE:
-                live.append(target := Target(scheduler.name, scheduler.labels, backlog.load(scheduler.name)))
+                live.append(target := Backend(scheduler.name, scheduler.labels, backlog.load(scheduler.name)))
                 if self._applied.resource.spec.sources and (held := leases.heartbeat(lease).lease):
                     # Sources measure only the pods of the policy's namespace, so the holder must be there.
                     holder = self._pods.get(Key(self.policy.key.namespace, held.host))

@@ -2,11 +2,9 @@
 
 import asyncio
 from collections.abc import Collection, Iterable, Sequence
-from typing import Any
 
-from rheostat.api.base import API_VERSION, Key, Resource
-from rheostat.api.fronts import RouterPort
-from rheostat.api.requests import Requests
+from rheostat.api.base import API_VERSION, Key, Resource, RouterPort
+from rheostat.api.dispatch_policy import Requests
 from rheostat.api.status import Problem, Stalled, Waiting
 from rheostat.kube.client import Client
 from rheostat.kube.pods import Pod, Pods, host_port
@@ -44,7 +42,6 @@ class Fronts:
         self.publisher = Publisher(client, namespaces, self.services)
         self.ports = PortAllocator()
         self.synced = False
-        self.windows: Any = None
         self.request_fronts: dict[str, tuple[str, Requests]] = {}
         """This maps the tag of each DispatchPolicy for requests to its namespace and its settings."""
         self._client = client

@@ -1,24 +1,31 @@
 """Runs a DispatchPolicy for requests in the operator: keeps its Service and ports, and reports its status."""
 
 import asyncio
+from typing import Any
 
 from rheostat.api.base import Key
-from rheostat.api.dispatch_policy import DispatchPolicy, DispatchPolicyStatus
+from rheostat.api.dispatch_policy import (
+    PICKER,
+    PROXY,
+    DispatchPolicy,
+    DispatchPolicyStatus,
+    RequestAddresses,
+    Requests,
+)
 from rheostat.api.explanation import Explanation
-from rheostat.api.fronts import RequestAddresses
-from rheostat.api.requests import PICKER, PROXY, Requests
 from rheostat.api.status import Outcome, Problem, Ready, Waiting
-from rheostat.dispatch.policy import AnyPolicy
+from rheostat.dispatch.backends import Backend
+from rheostat.dispatch.policy import CompiledDispatch
 from rheostat.dispatch.requests import RequestRules
-from rheostat.dispatch.targets import Target
 from rheostat.kube.pods import Pod
 from rheostat.kube.routers import tag
 from rheostat.kube.services import ServicePort
 from rheostat.kube.waiting import Trigger
 from rheostat.operator.endpoints.front import PUBLISHING, Front, Fronts
 from rheostat.operator.endpoints.objects import DesiredObjects, OwnService
-from rheostat.providers.hub import Sources
+from rheostat.providers.registry import SourceRegistry
 from rheostat.runtime.budget import THROTTLED
+from rheostat.runtime.controller import Controller
 from rheostat.runtime.debounce import Debounce
 from rheostat.runtime.runner import Applied, Runner
 
@@ -37,15 +44,22 @@ _NAMED = 5
 class RequestFront(Runner):
     """Leads one policy's Service to the routers. The routers themselves dispatch the requests."""
 
-    def __init__(self, fronts: Fronts, sources: Sources, applied: Applied[DispatchPolicy, AnyPolicy]) -> None:
+    def __init__(
+        self,
+        fronts: Fronts,
+        sources: SourceRegistry,
+        windows: Controller[Any, Any, Any],
+        applied: Applied[DispatchPolicy, CompiledDispatch],
+    ) -> None:
         resource = applied.resource
         self._fronts = fronts
         self._sources = sources
+        self._windows = windows
         self._applied = applied
         self._key = resource.key
         self._trigger = Trigger()
         self._front = Front(fronts, resource, resource.status.router_ports, self._trigger)
-        self._feed = sources.subscribe(self._key.namespace, resource.spec.sources, _ignore)
+        self._subscription = sources.subscribe(self._key.namespace, resource.spec.sources, _ignore)
         self._selection = fronts.pods.select(self._key.namespace, self._spec.selector, self._trigger)
         self._unknown: dict[str, Debounce] = {}
         self._outcome: Outcome | None = None
@@ -54,8 +68,8 @@ class RequestFront(Runner):
 
     def edited(self) -> None:
         self._fronts.request_fronts[self._tag] = self._key.namespace, self._spec
-        namespace, old = self._key.namespace, self._feed
-        self._feed = self._sources.subscribe(namespace, self._applied.resource.spec.sources, _ignore)
+        namespace, old = self._key.namespace, self._subscription
+        self._subscription = self._sources.subscribe(namespace, self._applied.resource.spec.sources, _ignore)
         old.close()
         self._selection.close()
         self._selection = self._fronts.pods.select(namespace, self._spec.selector, self._trigger)
@@ -66,15 +80,16 @@ class RequestFront(Runner):
 
     def close(self) -> None:
         self._fronts.request_fronts.pop(self._tag, None)
+        self._windows.changes.unsubscribe(self._trigger)
         self._front.close(delete=self._applied.resource.spec.requests is None)
-        self._feed.close()
+        self._subscription.close()
         self._selection.close()
 
     def explain(self) -> Explanation:
         targets = []
         for pod in self._ready_pods():
-            sample = self._feed.pod(pod.uid)
-            targets.append(Target(pod.name, pod.labels))
+            sample = self._subscription.pod(pod.uid)
+            targets.append(Backend(pod.name, pod.labels))
             targets[-1].measure(sample.metrics, sample.sets)
         explanation = self._rules.describe(None, targets, self._fronts.clock.now())
         summary = [f"{self._outcome.reason}: {self._outcome.message}."] if self._outcome else []
@@ -104,6 +119,7 @@ class RequestFront(Runner):
     def _pass(self) -> None:
         front, resource, name = self._front, self._applied.resource, self._key.name
         front.follow(name)
+        self._windows.changes.subscribe(self._trigger, Key(self._key.namespace, self._spec.wake or ""))
         problem: Problem | None = None
         addresses = None
         if resource.spec.dry_run:
@@ -119,8 +135,8 @@ class RequestFront(Runner):
             problem = None  # Routers come and go, and the address stays the same.
         if problem is None and self._tag in self._fronts.routers.throttled:
             problem = THROTTLED
-        problem = problem or self._feed.problem(self._rules.reads) or self._missing_window()
-        if problem or self._feed.tried:
+        problem = problem or self._subscription.problem(self._rules.reads) or self._missing_window()
+        if problem or self._subscription.tried:
             self._outcome = problem or self._judge_pods()
         elif not resource.status.conditions or resource.status.addresses != addresses:
             self._outcome = Waiting("Measuring", "the sources have not tried every pod yet")
@@ -148,9 +164,7 @@ class RequestFront(Runner):
 
     def _missing_window(self) -> Waiting | None:
         name = self._spec.wake
-        windows = self._fronts.windows
-        key = Key(self._key.namespace, name or "")
-        if name is None or key in windows.runners or windows.outcome(key) is not None:
+        if name is None or self._windows.uid(Key(self._key.namespace, name)) is not None:
             return None
         return Waiting("WindowNotFound", f"this namespace has no ScalingWindow {name}, so nothing is woken")
 
@@ -161,7 +175,7 @@ class RequestFront(Runner):
         pods, port, now = self._ready_pods(), self._spec.port, self._fronts.clock.monotonic()
         if pods and not any(pod.port(port) for pod in pods):
             return Waiting("PortNotFound", f"no Ready pod has a container port named {port}")
-        lacking = [pod for pod in pods if self._rules.lacks(self._feed.pod(pod.uid))]
+        lacking = [pod for pod in pods if self._rules.has_unknown_metrics(self._subscription.pod(pod.uid))]
         self._unknown = {pod.uid: self._unknown.get(pod.uid) or Debounce() for pod in lacking}
         unknown = sorted(
             pod.name for pod in lacking if not self._unknown[pod.uid].remaining(now, True, _UNKNOWN_FOR)

@@ -8,10 +8,8 @@ can take the Service's traffic, nothing could wake the target, so it is kept awa
 from dataclasses import dataclass
 
 from rheostat.api.base import Key
-from rheostat.api.fronts import WakeAddresses
-from rheostat.api.scaling_window import ScalingWindow, ScalingWindowStatus
+from rheostat.api.scaling_window import ScalingWindow, ScalingWindowStatus, Wake, WakeAddresses
 from rheostat.api.status import Problem, ProblemError, Stalled, Waiting
-from rheostat.api.wake import Wake
 from rheostat.kube.services import Service, ServicePods, ServicePort
 from rheostat.kube.waiting import Trigger
 from rheostat.operator.endpoints.front import PUBLISHING, Front, Fronts

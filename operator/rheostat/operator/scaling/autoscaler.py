@@ -26,7 +26,7 @@ from rheostat.operator.scaling.sleep_leases import SleepLeases
 from rheostat.operator.scaling.status import StatusReporter
 from rheostat.operator.scaling.telemetry import PolicyMetrics, ScalingMetrics
 from rheostat.operator.uninstall import SleepPause
-from rheostat.providers.hub import Sources
+from rheostat.providers.registry import SourceRegistry
 from rheostat.runtime.budget import THROTTLED, CpuBudget
 from rheostat.runtime.clock import Clock
 from rheostat.runtime.leadership import Leadership
@@ -49,7 +49,7 @@ class Dependencies:
     clock: Clock
     budget: CpuBudget
     leadership: Leadership
-    sources: Sources
+    sources: SourceRegistry
     targets: ScaleTargets
     ownership: Ownership
     leases: SleepLeases

@@ -4,8 +4,8 @@ from typing import Annotated
 
 from pydantic import Field
 
-from rheostat.api.quantities import parse_quantity
 from rheostat.api.selectors import LabelSelector
+from rheostat.api.units import parse_quantity
 from rheostat.kube.resources import Collection
 from rheostat.metrics.exposition import SERIES_LIMIT
 from rheostat.metrics.policy import MetricSpec

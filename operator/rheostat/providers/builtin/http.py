@@ -6,7 +6,7 @@ from typing import cast
 from yarl import URL
 
 from rheostat.api.fields import Expression
-from rheostat.api.rules import Compiler
+from rheostat.api.rules import PolicyCompiler
 from rheostat.metrics.policy import BODY_SCOPE, Metric, MetricSpec
 from rheostat.metrics.sampler import SampleTime
 from rheostat.metrics.samples import Sample
@@ -36,10 +36,10 @@ class HttpProvider(Provider):
     auth: Auth | None = None
     """Credentials and TLS settings."""
 
-    def check(self, compiler: Compiler, path: str) -> None:
+    def check(self, compiler: PolicyCompiler, path: str) -> None:
         check_url(compiler, path, self.url, self.auth)
 
-    def compile_metric(self, compiler: Compiler, path: str, metric: Metric) -> Metric:
+    def compile_metric(self, compiler: PolicyCompiler, path: str, metric: Metric) -> Metric:
         value, result = cast(JsonMetric, metric.spec).value, ("double", "int", "null_type")
         return replace(metric, value=compiler.compile(f"{path}.value", value, BODY_SCOPE, result))
 

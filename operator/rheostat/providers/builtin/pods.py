@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Literal, cast
 from pydantic import Field
 
 from rheostat.api.fields import IntOrString
-from rheostat.api.rules import Compiler
+from rheostat.api.rules import PolicyCompiler
 from rheostat.api.selectors import LabelSelector
 from rheostat.metrics.exposition import Page, Scanner
 from rheostat.metrics.policy import (
@@ -66,14 +66,14 @@ class PodsProvider(Provider):
     auth: Auth | None = None
     """Credentials and TLS settings."""
 
-    def check(self, compiler: Compiler, path: str) -> None:
+    def check(self, compiler: PolicyCompiler, path: str) -> None:
         if not (0 < self.port < 65536 if isinstance(self.port, int) else re.fullmatch(_PORT_NAME, self.port)):
             compiler.refuse(
                 f"{path}.port", "must be a number from 1 to 65535, without quotes, or a container port's name"
             )
         check_auth(compiler, f"{path}.auth", self.auth, secure=self.scheme == "https")
 
-    def compile_metric(self, compiler: Compiler, path: str, metric: Metric) -> Metric:
+    def compile_metric(self, compiler: PolicyCompiler, path: str, metric: Metric) -> Metric:
         series = cast(SeriesMetric, metric.spec).series
         return replace(metric, selectors=compile_selectors(compiler, f"{path}.series", series))
 

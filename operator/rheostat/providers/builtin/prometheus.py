@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from pydantic import Field
 from yarl import URL
 
-from rheostat.api.rules import Compiler
+from rheostat.api.rules import PolicyCompiler
 from rheostat.metrics.exposition import SERIES_LIMIT
 from rheostat.metrics.policy import MetricSpec
 from rheostat.metrics.sampler import parse_json
@@ -40,7 +40,7 @@ class PrometheusProvider(Provider):
     auth: Auth | None = None
     """Credentials and TLS settings."""
 
-    def check(self, compiler: Compiler, path: str) -> None:
+    def check(self, compiler: PolicyCompiler, path: str) -> None:
         check_url(compiler, path, self.url, self.auth)
 
     async def run(self, context: ProviderContext) -> None:

@@ -6,9 +6,8 @@ from datetime import datetime
 from typing import TYPE_CHECKING, NamedTuple
 
 from rheostat.api.base import Json
-from rheostat.api.durations import parse_duration
-from rheostat.api.quantities import parse_quantity
 from rheostat.api.selectors import LabelSelector
+from rheostat.api.units import parse_duration, parse_quantity
 from rheostat.kube.resources import Collection
 from rheostat.metrics.presets import Preset
 from rheostat.metrics.sampler import STARTING, SampleTime

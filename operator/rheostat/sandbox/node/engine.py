@@ -10,7 +10,7 @@ from typing import Any, Self
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
-from rheostat.api.durations import parse_duration
+from rheostat.api.units import parse_duration
 
 PREFIX = "sandbox.rheostat.dev/"
 

@@ -1,4 +1,4 @@
-"""Answers the requests that `rheostat explain` sends to this role. `kube/questions.py` has their format."""
+"""Answers the requests that `rheostat explain` sends to this role. `kube.explain_requests.py` has their format."""
 
 import asyncio
 import logging
@@ -7,10 +7,10 @@ from collections.abc import Sequence
 
 from rheostat.api.base import Key
 from rheostat.api.explanation import Explanation
-from rheostat.kube import questions
+from rheostat.kube import explain_requests
 from rheostat.kube.client import ApiError, Client
+from rheostat.kube.explain_requests import ExplainRequest
 from rheostat.kube.informer import Informer, ListWatch
-from rheostat.kube.questions import Question
 from rheostat.kube.resources import LEASES
 from rheostat.runtime.clock import Clock
 from rheostat.runtime.policies import Policies
@@ -43,17 +43,17 @@ class Explainer:
         self._home = home
         self._seen_at: dict[Key, float] = {}
         self._queue = WorkQueue(self._serve_namespace, workers=1, longest_delay=1)
-        labels = questions.LABEL if asked == "operator" else f"{questions.LABEL}={asked}"
+        labels = explain_requests.LABEL if asked == "operator" else f"{explain_requests.LABEL}={asked}"
         watch = ListWatch(client, LEASES, namespaces=namespaces, labels=labels)
-        self._questions = Informer(watch, questions.read_question)
-        self._questions.listen(self._changed)
+        self._requests = Informer(watch, explain_requests.read_request)
+        self._requests.listen(self._changed)
 
     async def run(self) -> None:
         await self._policies.listed.wait()
-        self._questions.start()
+        self._requests.start()
         await self._queue.run()
 
-    def _changed(self, key: Key, _: Question | None, new: Question | None) -> None:
+    def _changed(self, key: Key, _: ExplainRequest | None, new: ExplainRequest | None) -> None:
         if new is None:
             del self._seen_at[key]
         else:
@@ -68,40 +68,40 @@ class Explainer:
                 await self._attend(key)
             except ApiError as error:
                 if not error.conflict and not error.not_found:
-                    log.warning("cannot answer the question in Lease %s: %s", key, error)
+                    log.warning("cannot answer the request in Lease %s: %s", key, error)
                     await asyncio.sleep(2)
             await asyncio.sleep(_GAP)
             self._queue.add(namespace)
         return not pending
 
     def _is_due(self, key: Key) -> bool:
-        question = self._questions.items[key]
+        request = self._requests.items[key]
         if self._is_abandoned(key):
             return self._asked == "operator"
-        return question.asked == self._asked and not question.answered and bool(self._policy(key, question))
+        return request.asked == self._asked and not request.answered and bool(self._policy(key, request))
 
     def _is_abandoned(self, key: Key) -> bool:
         return self._clock.monotonic() - self._seen_at[key] > _LIFETIME
 
-    def _policy(self, key: Key, question: Question) -> Key | None:
+    def _policy(self, key: Key, request: ExplainRequest) -> Key | None:
         """Returns the policy that a request may see. A cluster-scoped one is seen only from our namespace."""
-        controller = self._policies.controllers.get(question.kind)
+        controller = self._policies.controllers.get(request.kind)
         if controller is None:
             return None
         namespaced = controller.kind.model.names.namespaced
-        policy = Key(key.namespace if namespaced else "", question.name)
-        allowed = (namespaced or key.namespace == self._home) and controller.uid(policy) == question.uid
+        policy = Key(key.namespace if namespaced else "", request.name)
+        allowed = (namespaced or key.namespace == self._home) and controller.uid(policy) == request.uid
         return policy if allowed else None
 
     async def _attend(self, key: Key) -> None:
-        question = self._questions.items[key]
+        request = self._requests.items[key]
         if self._is_abandoned(key):
             # If a finalizer keeps the Lease, it must not be deleted again five times a second.
             self._seen_at[key] = self._clock.monotonic()
-            await self._client.delete(LEASES.path(*key), {"resourceVersion": question.resource_version})
-        elif (policy := self._policy(key, question)) is not None:
+            await self._client.delete(LEASES.path(*key), {"resourceVersion": request.resource_version})
+        elif (policy := self._policy(key, request)) is not None:
             by = f"{self._asked.partition('-')[0]} {socket.gethostname()}"
-            patch = questions.answer_patch(question, self._explain(question.kind, policy), by)
+            patch = explain_requests.answer_patch(request, self._explain(request.kind, policy), by)
             await self._client.patch(LEASES.path(*key), patch)
 
     def _explain(self, kind: str, policy: Key) -> Explanation:

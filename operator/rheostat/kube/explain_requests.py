@@ -26,7 +26,7 @@ _TEXT_LIMIT = 1000
 
 
 @dataclass(frozen=True, slots=True)
-class Question:
+class ExplainRequest:
     """Holds one request for the explanation of a policy."""
 
     asked: str
@@ -42,19 +42,19 @@ def agent_of(node: str) -> str:
     return f"agent-{hashlib.sha256(node.encode()).hexdigest()[:32]}"
 
 
-def to_lease(question: Question, node: str | None) -> Json:
+def to_lease(request: ExplainRequest, node: str | None) -> Json:
     """Returns the Lease for a request. It names the node, so that only that node's agent may answer."""
-    owner = {"apiVersion": API_VERSION, "kind": question.kind, "name": question.name, "uid": question.uid}
-    metadata = {"generateName": PREFIX, "labels": {LABEL: question.asked}, "ownerReferences": [owner]}
+    owner = {"apiVersion": API_VERSION, "kind": request.kind, "name": request.name, "uid": request.uid}
+    metadata = {"generateName": PREFIX, "labels": {LABEL: request.asked}, "ownerReferences": [owner]}
     return {"metadata": metadata | ({"annotations": {_NODE: node}} if node else {})}
 
 
-def read_question(lease: Json) -> Question | None:
+def read_request(lease: Json) -> ExplainRequest | None:
     metadata = lease["metadata"]
     if not metadata["name"].startswith(PREFIX) or not metadata.get("ownerReferences"):
         return None
     owner = metadata["ownerReferences"][0]
-    return Question(
+    return ExplainRequest(
         asked=metadata["labels"][LABEL],
         kind=owner["kind"],
         name=owner["name"],
@@ -64,12 +64,12 @@ def read_question(lease: Json) -> Question | None:
     )
 
 
-def answer_patch(question: Question, explanation: Explanation, by: str) -> Json:
+def answer_patch(request: ExplainRequest, explanation: Explanation, by: str) -> Json:
     """Returns the patch that answers a request. If several routers send one, only the first succeeds."""
     rows = MOST_ROWS
     while len(text := json.dumps({"answeredBy": by, **_cut(explanation, rows)})) > MOST_BYTES and rows:
         rows //= 2
-    return {"metadata": {"resourceVersion": question.resource_version, "annotations": {_ANSWER: text}}}
+    return {"metadata": {"resourceVersion": request.resource_version, "annotations": {_ANSWER: text}}}
 
 
 def read_answer(lease: Json) -> Json | None:

@@ -1,1 +1,0 @@
-from rheostat.agent.lease import restore_all as restore_all  # old name

@@ -1,1 +1,0 @@
-from rheostat.api.scaling_window import Wake as Wake  # old name

@@ -1,1 +1,0 @@
-from rheostat.node.plugin import UNKNOWN as UNKNOWN  # old name

@@ -1,1 +1,0 @@
-from rheostat.node.state import read_pod as read_pod  # old name

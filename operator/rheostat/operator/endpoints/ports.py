@@ -1,1 +1,0 @@
-from rheostat.operator.endpoints.routers import PortAllocator as Ports  # old name  # noqa

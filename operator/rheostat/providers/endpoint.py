@@ -1,3 +1,0 @@
-from rheostat.providers.http_client import HttpClient as Endpoint  # old name
-
-__all__ = ["Endpoint"]

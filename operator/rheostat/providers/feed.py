@@ -1,3 +1,0 @@
-from rheostat.providers.registry import Subscription as Feed  # old name
-
-__all__ = ["Feed"]

@@ -1,3 +1,0 @@
-from rheostat.providers.address_filter import AddressFilter as Guard  # old name
-
-__all__ = ["Guard"]

@@ -1,3 +1,0 @@
-from rheostat.providers.registry import SourceRegistry as Sources  # old name
-
-__all__ = ["Sources"]

@@ -1,3 +1,0 @@
-from rheostat.providers.source import SourceDependencies as Surroundings  # old name
-
-__all__ = ["Surroundings"]

@@ -99,7 +99,11 @@ def test_a_stored_sleep_lease_gives_its_target_and_count(stored):
     lease = read_lease(body)
     assert (lease.api_version, lease.kind, lease.target.name) == ("apps/v1", "Deployment", "sleeper")
     assert lease.target_uid == body["metadata"]["ownerReferences"][0]["uid"]
-    assert (lease.replicas, lease.duration, lease.renew_time) == (2, 1, body["spec"]["renewTime"])
+    assert (lease.replicas, lease.renewal.duration, lease.renewal.renewed) == (
+        2,
+        1,
+        body["spec"]["renewTime"],
+    )
 
 
 def test_a_stored_router_lease_gives_the_port_of_each_policy(stored):
@@ -127,5 +131,5 @@ def test_a_stored_checkpoint_gives_the_original_values_and_the_allocations(store
         ("cpuLimit", "max 100000", None, "50000 100000"),
         ("cpuLimit", "200000 100000", 2.0, "50000 100000"),
     }
-    limits = restored.requests[read(stored, "resourceplugin")["metadata"]["name"] + "/allocate"]
+    limits = restored.allocations[read(stored, "resourceplugin")["metadata"]["name"] + "/allocate"]
     assert limits == {(file.pod, "main", "cpuLimit"): 0.5 for file in restored.originals}

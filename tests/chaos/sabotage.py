@@ -31,8 +31,8 @@ class Bug(NamedTuple):
 
 BUGS = {
     "falls-while-unknown": Bug(
-        "scaling/holds.py",
-        "        if verdict.doubt:\n",
+        "scaling/behavior.py",
+        "        if result.quality < DataQuality.GOOD:\n",
         "        if False:\n",
         checks.no_scale_down_without_evidence,
         faults.hang_sources,
@@ -58,9 +58,11 @@ BUGS = {
         "metrics/coverage.py", "high = value + sum(leaving) + ", "high = value + ", _CLOSED_LOOP, None
     ),
     "loop-ignores-the-queue": Bug(
-        "scaling/holds.py", "if decision.situation.queueing:", "if False:", _CLOSED_LOOP, None
+        "scaling/behavior.py", "if draft.target.queueing:", "if False:", _CLOSED_LOOP, None
     ),
-    "loop-never-comes-down": Bug("metrics/fleet.py", " and self._are_all_new(now):", ":", _CLOSED_LOOP, None),
+    "loop-never-comes-down": Bug(
+        "metrics/targets.py", " and self._are_all_new(now):", ":", _CLOSED_LOOP, None
+    ),
     "leads-for-ever": Bug(
         "runtime/leadership.py",
         "self._deadline = 0.0\n            if not self._is_free",
@@ -69,7 +71,7 @@ BUGS = {
         faults.freeze_leader,
     ),
     "router-scales-the-awake": Bug(
-        "router/waker.py",
+        "router/activator.py",
         "        if not scale.replicas:\n",
         "        if True:\n",
         checks.one_writer_at_a_time,
@@ -83,14 +85,14 @@ BUGS = {
         faults.delete_policies,
     ),
     "never-sleeps": Bug(
-        "operator/scaling/writer.py",
-        "if scale.replicas and sleepers.active_for",
-        "if False and sleepers.active_for",
+        "operator/scaling/actuator.py",
+        "return seen.replicas.wanted > 0 and",
+        "return False and",
         checks.idle_targets_sleep,
         faults.freeze_agent,
     ),
     "drops-held-connections": Bug(
-        "router/holder.py",
+        "router/tcp_proxy.py",
         "asyncio.timeout(self.wake.timeout)",
         "asyncio.timeout(2)",
         checks.no_connection_lost,
@@ -104,7 +106,7 @@ BUGS = {
         faults.freeze_router,
     ),
     "changes-before-saving": Bug(
-        "agent/ledger.py",
+        "agent/originals.py",
         "        if self.save():\n",
         "        if self.save() or True:\n",
         checks.originals_on_disk,
@@ -113,24 +115,24 @@ BUGS = {
     "restores-nothing": Bug(
         "agent/enforcer.py",
         "            elif text is not None:\n",
-        "            elif text is not None and file in slots:\n",
+        "            elif text is not None and file in keys:\n",
         checks.originals_restored,
         faults.delete_policies,
     ),
     "exits-on-a-broken-watch": Bug(
         "kube/informer.py",
         "                if error.status != _EXPIRED:\n",
-        "                if error.status == _EXPIRED and self._collection.plural == 'nodes':\n"
+        "                if error.status == _EXPIRED and self.collection.plural == 'nodes':\n"
         "                    __import__('os')._exit(1)\n"
         "                if error.status != _EXPIRED:\n",
         checks.no_role_exits,
         faults.break_watches,
     ),
     "leaks-tasks": Bug(
-        "router/waking.py",
-        "        self.stop_listening()\n        telemetry",
-        "        [self._context.listeners.finish(asyncio.sleep(1e6)) for _ in range(9)]\n"
-        "        self.stop_listening()\n        telemetry",
+        "router/runners.py",
+        "        self._deps.metrics.remove_window",
+        "        [self._listeners.drain(asyncio.sleep(1e6)) for _ in range(9)]\n"
+        "        self._deps.metrics.remove_window",
         soak.stays_flat,
         None,
     ),

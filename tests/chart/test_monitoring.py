@@ -7,7 +7,10 @@ import subprocess
 
 import pytest
 import yaml
+from prometheus_client import CollectorRegistry
 
+from rheostat.operator.scaling.telemetry import ScalingMetrics
+from rheostat.runtime.clock import Clock
 from tests.released import released
 from tests.support.helm import only, render
 
@@ -50,8 +53,9 @@ def promtool(tmp_path):
 
 def test_every_metric_that_is_used_is_one_that_the_operator_has(alerts, queries):
     """The compatibility test checks that a running operator exposes each of the released metrics."""
-    facts = [fact.split() for fact in released("metrics") if fact.startswith("operator ")]
-    offered = {name + "_bucket" * (kind == "histogram") for _, name, verb, _, kind in facts if verb == "is"}
+    ScalingMetrics(registry := CollectorRegistry(), Clock())
+    offered = {family.name for family in registry.collect()}
+    offered |= {fact.split()[1] for fact in released("metrics") if fact.startswith("operator ")}
     used = set(re.findall(r"rheostat_\w+", json.dumps([alerts, queries])))
     assert used
     assert used <= offered

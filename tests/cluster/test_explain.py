@@ -16,8 +16,8 @@ import yaml
 from rheostat.kube import explain_requests
 from rheostat.kube.client import Client
 from rheostat.kube.credentials import Credentials
-from rheostat.runtime import explaining
 from rheostat.runtime.clock import Clock
+from rheostat.runtime.explainer import Explainer
 from tests.support import dispatching, routing
 from tests.support.agents import Agent
 from tests.support.helm import only, render
@@ -193,9 +193,7 @@ def test_a_question_that_a_finalizer_keeps_is_not_deleted_without_pause(namespac
         async with Client(await Credentials.load(str(namespace.kubeconfig))) as client, asyncio.timeout(60):
             policies = SimpleNamespace(listed=asyncio.Event(), controllers={})
             policies.listed.set()
-            explainer = explaining.Explainer(
-                client, policies, "operator", clock, home="", namespaces=[namespace.name]
-            )
+            explainer = Explainer(client, policies, "operator", clock, home="", namespaces=[namespace.name])
             running = asyncio.create_task(explainer.run())
             first, second = await deletions.get(), await deletions.get()
             running.cancel()

@@ -113,7 +113,7 @@ async def measuring(
             client = SimpleNamespace(in_background=lambda: None, unqueued=lambda: adapter)
             rig = Measuring(client, "default", address_filter, on_demand, clock)
             for informer in (rig.pods.informer, rig.routers):
-                informer.start = lambda: None
+                informer.start = lambda informer=informer: informer
                 if listed:
                     informer.state_changed(listed="default")
         else:

@@ -145,10 +145,10 @@ class Loop:
     def _scrape(self):
         """Scrapes the pods. A pod is first scraped one second after it becomes Ready."""
         fleet, at = self._pods, self.deployment.at
-        for uid in {*fleet.targets, *fleet.draining} - {pod.uid for pod in self.deployment.pods}:
+        for uid in {*fleet.active, *fleet.draining} - {pod.uid for pod in self.deployment.pods}:
             fleet.remove(uid)
         for pod in self.deployment.pods:
-            target = fleet.targets.get(pod.uid) or fleet.draining.get(pod.uid)
+            target = fleet.active.get(pod.uid) or fleet.draining.get(pod.uid)
             if pod.terminating:
                 fleet.drain(pod.uid, at + _GRACE_PERIOD)
             if target is None:

@@ -1,4 +1,4 @@
-"""Answers the requests that `rheostat explain` sends to this role. `kube.explain_requests.py` has their format."""
+"""Answers the requests that `rheostat explain` sends to this role."""
 
 import asyncio
 import logging

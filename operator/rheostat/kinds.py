@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from rheostat.api.base import Kind
 from rheostat.api.dispatch_policy import DispatchPolicy
-from rheostat.api.kind import Kind
 from rheostat.api.resource_plugin import ResourcePlugin
 from rheostat.api.scaling_window import ScalingWindow
 from rheostat.dispatch import policy as dispatch

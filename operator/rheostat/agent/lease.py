@@ -167,13 +167,6 @@ async def _ask(client: Client, namespace: str) -> tuple[list[str], list[str]]:
                 done.append(report.node)
             else:
                 waiting.append(report.node if report else metadata["name"])
-    await asyncio.gather(*(_request(client, path, holder) for path, holder in requests))
+    patches = {path: {"metadata": {"annotations": {RESTORE: holder}}} for path, holder in requests}
+    await asyncio.gather(*map(client.patch_if_found, patches, patches.values()))
     return done, waiting
-
-
-async def _request(client: Client, path: str, holder: str) -> None:
-    try:
-        await client.patch(path, {"metadata": {"annotations": {RESTORE: holder}}})
-    except ApiError as error:
-        if not error.not_found:
-            raise

@@ -1,9 +1,9 @@
 """Defines what all four kinds share: the base models, the common fields, and the errors of a resource."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Annotated, Any, ClassVar, Literal, NamedTuple, TypeVar
+from typing import Annotated, Any, ClassVar, Generic, Literal, NamedTuple, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from pydantic.alias_generators import to_camel
@@ -227,6 +227,7 @@ class Invalid(Exception):
 
 
 R = TypeVar("R", bound=Resource)
+P = TypeVar("P")
 
 
 def field_path(steps: Iterable[str | int]) -> str:
@@ -242,3 +243,20 @@ def parse(model: type[R], body: Json) -> R:
             FieldError(field_path(detail["loc"]), detail["msg"].removeprefix("Value error, "))
             for detail in error.errors()
         ) from None
+
+
+@dataclass(frozen=True)
+class Kind(Generic[R, P]):
+    """Describes one kind of resource: its model `R`, and how that is compiled into a policy `P`."""
+
+    model: type[R]
+    compile: Callable[[R], P]
+
+    @property
+    def name(self) -> str:
+        return self.model.__name__
+
+    def load(self, body: Json) -> tuple[R, P]:
+        """Parses and compiles a resource. Raises `Invalid` for any mistake in the resource itself."""
+        resource = parse(self.model, body)
+        return resource, self.compile(resource)

@@ -174,7 +174,7 @@ class ReferenceChecker:
 def _rules_that_cannot_wake(manifest: Manifest, policy: CompiledScaling) -> Iterator[Finding]:
     """Warns of rules that depend only on the time. Unlike a schedule, they never wake a sleeping target."""
     for index, rule in enumerate(policy.rules if policy.sleeps else ()):
-        reads_metrics = any(formula.metrics != () for formula in rule.expressions)
+        reads_metrics = any(expression.metrics != () for expression in rule.expressions)
         if rule.when and rule.replicas and rule.calendar is None and not reads_metrics:
             message = "this rule neither wakes a sleeping target nor keeps it awake; use `schedule` for that"
             yield manifest.finding(("spec", "rules", index, "when"), message, warning=True)

@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from rheostat.api.base import GROUP, Invalid, Json, Resource
+from rheostat.api.base import GROUP, Invalid, Json, Kind, Resource
 from rheostat.api.documents import FieldPath
-from rheostat.api.kind import Kind
 from rheostat.authoring import schemas
 from rheostat.authoring.files import BadFiles, Finding, Manifest, read_all
 from rheostat.cel.errors import suggestion

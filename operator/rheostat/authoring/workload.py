@@ -65,10 +65,10 @@ class Workload:
         elif self.ready < self.replicas:
             self._estimate(readings)
         queued = queued or (self._sees_router and (values.get("waiting") or 0) > 0)
-        situation = TargetState(
+        target = TargetState(
             self.replicas, self.ready, followed_asleep=followed_asleep, active=active, queueing=queued
         )
-        decision = self._scaler.decide(at, now, readings, situation)
+        decision = self._scaler.decide(at, now, readings, target)
         if decision.replicas != self.replicas:
             self.scale(at, decision.replicas)
         return decision

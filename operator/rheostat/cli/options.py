@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import typer
+from typer import Argument, Option
 
 from rheostat.api.units import parse_duration
 
@@ -21,7 +22,7 @@ def duration_option(description: str, default: str, least: str = "0") -> Any:
             raise typer.BadParameter(f"must be at least {least}")
         return seconds
 
-    return typer.Option(
+    return Option(
         default_factory=lambda: default,
         show_default=default,
         parser=parse,
@@ -38,30 +39,27 @@ def _network(given: str) -> str:
 
 
 Output = Literal["text", "json"]
-OutputOption = Annotated[Output, typer.Option("--output", "-o", help="The format of the report.")]
+OutputOption = Annotated[Output, Option("--output", "-o", help="The format of the report.")]
 _Level = Literal["debug", "info", "warning", "error"]
-LogLevel = Annotated[_Level, typer.Option("--log-level", help="The least severe level that is logged.")]
-Host = Annotated[str, typer.Option("--host", help="The address to listen on.", show_default="all")]
+LogLevel = Annotated[_Level, Option("--log-level", help="The least severe level that is logged.")]
+Host = Annotated[str, Option("--host", help="The address to listen on.", show_default="all")]
 HealthPort = Annotated[
-    int, typer.Option("--health-port", min=0, max=65535, help="The port of /healthz, /readyz and /metrics.")
+    int, Option("--health-port", min=0, max=65535, help="The port of /healthz, /readyz and /metrics.")
 ]
 OwnNamespace = Annotated[
-    str | None,
-    typer.Option("--namespace", help="Rheostat's own namespace.", show_default="the pod's or context's"),
+    str | None, Option("--namespace", help="Rheostat's own namespace.", show_default="the pod's or context's")
 ]
 WatchedNamespaces = Annotated[
     list[str] | None,
-    typer.Option("--watch-namespace", help="Act only here and in Rheostat's own namespace. Repeatable."),
+    Option("--watch-namespace", help="Act only here and in Rheostat's own namespace. Repeatable."),
 ]
 AllowedAddresses = Annotated[
     list[str] | None,
-    typer.Option(
-        "--allow-address", parser=_network, metavar="CIDR", help="Let sources connect here. Repeatable."
-    ),
+    Option("--allow-address", parser=_network, metavar="CIDR", help="Let sources connect here. Repeatable."),
 ]
 DeniedAddresses = Annotated[
     list[str] | None,
-    typer.Option(
+    Option(
         "--deny-address",
         parser=_network,
         metavar="CIDR",
@@ -70,7 +68,7 @@ DeniedAddresses = Annotated[
 ]
 Paths = Annotated[
     list[Path],
-    typer.Argument(
+    Argument(
         metavar="PATH...", exists=True, allow_dash=True, help="Files, folders, or - for standard input."
     ),
 ]

@@ -152,7 +152,7 @@ class Placement:
     scheduler: str | None
     """None means that the pod is left unchanged."""
     reason: str
-    verdicts: Mapping[str, BackendResult] = field(default_factory=dict)
+    results: Mapping[str, BackendResult] = field(default_factory=dict)
     failed: bool = False
 
 

@@ -166,6 +166,16 @@ class Client:
             "PATCH", path, body=patch, headers={"Content-Type": f"application/{flavour}-patch+json"}
         )
 
+    async def patch_if_found(self, path: str, patch: Json) -> bool:
+        """Patches an object, and returns False if it does not exist."""
+        try:
+            await self.patch(path, patch)
+        except ApiError as error:
+            if not error.not_found:
+                raise
+            return False
+        return True
+
     async def delete(self, path: str, preconditions: Params | None = None) -> None:
         """Deletes an object. It is not an error if the object is gone already."""
         try:

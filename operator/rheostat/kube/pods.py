@@ -51,6 +51,10 @@ class Pod:
     unschedulable: str = ""
     """This is the scheduler's message while it finds no node for the pod."""
 
+    @property
+    def serving(self) -> bool:
+        return self.ready and not self.terminating
+
     def port(self, port: int | str) -> int | None:
         return port if isinstance(port, int) else dict(self.named_ports).get(port)
 

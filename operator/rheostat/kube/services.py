@@ -1,4 +1,4 @@
-"""Keeps the fields of port Service that the routers need in order to take its traffic."""
+"""Keeps the fields of each Service that the routers need in order to take its traffic."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -103,7 +103,7 @@ class ServicePods:
 
     def ready(self) -> list[Pod]:
         pods = self._selection.pods.values() if self._selection else ()
-        return [pod for pod in pods if pod.ready and not pod.terminating]
+        return [pod for pod in pods if pod.serving]
 
     def follow(self, key: Key | None) -> None:
         """Switches to another Service of the same namespace, or stops following if `key` is None."""

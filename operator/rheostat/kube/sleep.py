@@ -77,16 +77,9 @@ async def find_lease(client: Client, target: Scale) -> SleepLease | None:
 async def record(client: Client, target: Scale, replicas: int) -> SleepLease:
     """Stores the count before sleep, and returns the Lease as the API server has it now."""
     body = await client.find(LEASES.path(*lease_key(target)))
-    if (
-        body is not None
-        and body["metadata"].get("annotations", {}).get(_FORMAT, _THIS_FORMAT) != _THIS_FORMAT
-    ):
-        raise ProblemError(
-            Stalled(
-                "NewerFormat",
-                f"Lease {lease_key(target).name} was written by a later Rheostat; upgrade, or delete it",
-            )
-        )
+    if body and body["metadata"].get("annotations", {}).get(_FORMAT, _THIS_FORMAT) != _THIS_FORMAT:
+        message = f"Lease {lease_key(target).name} was written by a later Rheostat; upgrade, or delete it"
+        raise ProblemError(Stalled("NewerFormat", message))
     metadata = _metadata(target)
     metadata["annotations"][_REPLICAS] = str(replicas)
     if body is None:
@@ -102,12 +95,8 @@ async def renew(client: Client, target: Scale, seconds: int, now: datetime) -> N
     """Says that the target has work for the next `seconds`. It does not touch the stored count."""
     spec = {"renewTime": micro_time(now), "leaseDurationSeconds": seconds}
     path = LEASES.path(*lease_key(target))
-    try:
-        await client.patch(path, {"spec": spec})
+    if await client.patch_if_found(path, {"spec": spec}):
         return
-    except ApiError as error:
-        if not error.not_found:
-            raise
     try:
         await client.create(LEASES.path(target.key.namespace), {"metadata": _metadata(target), "spec": spec})
     except ApiError as error:
@@ -147,15 +136,10 @@ def _count(text: str) -> int:
 
 
 def _metadata(target: Scale) -> Json:
-    owner = {
-        "apiVersion": target.scalable.collection.api_version,
-        "kind": target.scalable.kind,
-        "name": target.key.name,
-        "uid": target.uid,
-    }
+    kind = {"apiVersion": target.scalable.collection.api_version, "kind": target.scalable.kind}
     return {
         "name": _name(target.uid),
         "labels": {LABEL: "true"},
         "annotations": {_FORMAT: _THIS_FORMAT},
-        "ownerReferences": [owner],
+        "ownerReferences": [kind | {"name": target.key.name, "uid": target.uid}],
     }

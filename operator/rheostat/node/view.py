@@ -123,11 +123,7 @@ class NodeView:
             return self._node
         if ref not in self._bindings:
             part = self.state.pods[ref.pod].part(ref.container)
-            value = {
-                **part.view,
-                "level": self.levels[ref.pod],
-                **_measured(part.actual, self.usage(ref)),
-            }
+            value = {**part.view, "level": self.levels[ref.pod], **_measured(part.actual, self.usage(ref))}
             self._bindings[ref] = (
                 {**self.bindings(CgroupRef(ref.pod)), "container": value}
                 if ref.container

@@ -9,8 +9,8 @@ from aiohttp import web
 
 from rheostat.api.base import FieldError, Invalid, Json
 from rheostat.kinds import KINDS
-from rheostat.runtime import loading
 from rheostat.runtime.budget import CpuBudget
+from rheostat.runtime.controller import compile_policy
 
 REVIEW_LIMIT = 8 * 2**20
 """The API server accepts objects of up to 3 MiB, and the review of an update contains two of them."""
@@ -49,7 +49,7 @@ async def validate(budget: CpuBudget, request: Json) -> Json:
     if old is not None and old.get("spec") == body.get("spec"):
         return ALLOWED
     try:
-        await loading.load(budget, KINDS[request["kind"]["kind"]], body)
+        await compile_policy(budget, KINDS[request["kind"]["kind"]], body)
     except Invalid as invalid:
         return _refusal(request, invalid.problems[:_PROBLEM_LIMIT])
     return ALLOWED

@@ -22,9 +22,13 @@ from rheostat.kube.client import Client
 from rheostat.kube.leases import LEADER_LEASE
 from rheostat.kube.pods import Pods
 from rheostat.operator import admission, certificates
-from rheostat.operator.dispatch.delegating import DelegatingRunner
 from rheostat.operator.dispatch.dispatcher import Dispatcher
-from rheostat.operator.dispatch.runner import DispatchMetrics, PodRunner, PodRunnerDependencies
+from rheostat.operator.dispatch.runner import (
+    DelegatingRunner,
+    DispatchMetrics,
+    PodRunner,
+    PodRunnerDependencies,
+)
 from rheostat.operator.endpoints.front import Fronts
 from rheostat.operator.endpoints.requests import RequestFront
 from rheostat.operator.nodes import AgentWatches, PluginStatusRunner

@@ -63,12 +63,8 @@ class WakeAllResult:
 
 async def wake_all(client: Client, own_namespace: str, watched: Sequence[str]) -> WakeAllResult:
     """Wakes targets until a round finds none asleep, and then takes the routers out of their Services."""
-    try:
-        mark = {"metadata": {"annotations": {_ANNOTATION: micro_time(datetime.now(UTC))}}}
-        await client.patch(LEASES.path(own_namespace, LEADER_LEASE), mark)
-    except ApiError as error:
-        if not error.not_found:
-            raise
+    mark = {"metadata": {"annotations": {_ANNOTATION: micro_time(datetime.now(UTC))}}}
+    if not await client.patch_if_found(LEASES.path(own_namespace, LEADER_LEASE), mark):
         log.warning("no operator was paused: namespace %s has no Lease %s", own_namespace, LEADER_LEASE)
     namespaces = await scope.watchable(client, own_namespace, watched) or [""]
     result, discovery, slots = WakeAllResult(), Discovery(client), asyncio.Semaphore(_AT_ONCE)

@@ -18,6 +18,7 @@ from rheostat.api.base import (
     Column,
     FieldError,
     Invalid,
+    Kind,
     Names,
     Observed,
     Resource,
@@ -27,7 +28,6 @@ from rheostat.api.base import (
     exactly_one,
 )
 from rheostat.api.fields import Between, Duration, IntOrString, keyed_by
-from rheostat.api.kind import Kind
 from rheostat.api.rules import NUMBER, PolicyCompiler
 from rheostat.cel.errors import suggestion
 from rheostat.metrics.exposition import wanted_series

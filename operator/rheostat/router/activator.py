@@ -20,7 +20,7 @@ from rheostat.api.scaling_window import ScalingWindow
 from rheostat.api.status import ProblemError
 from rheostat.kube import sleep
 from rheostat.kube.client import ApiError, Client
-from rheostat.kube.scale import Scalable, Scale, discover, read_scale, write_scale
+from rheostat.kube.scale import Discovery, Scale, read_scale, write_scale
 from rheostat.kube.waiting import Backoff, Trigger
 from rheostat.runtime.clock import Clock
 from rheostat.runtime.runner import Applied
@@ -86,7 +86,7 @@ class Activator:
         self._applied = applied
         self._activity = activity
         self._wakes = wakes
-        self._scalables: dict[tuple[str, str], Scalable] = {}
+        self._discovery = Discovery(client)
         self._check_at = self._renew_at = -math.inf
 
     async def run(self) -> None:
@@ -136,13 +136,9 @@ class Activator:
         return not resource.spec.dry_run and bool(conditions) and "Stalled" not in conditions
 
     async def _read_scale(self) -> Scale:
-        resource = self._applied.resource
-        target = resource.spec.target
-        kind = (target.api_version, target.kind)
-        if kind not in self._scalables:
-            self._scalables = {kind: await discover(self._client, *kind)}
-        key = Key(resource.metadata.namespace, target.name)
-        return await read_scale(self._client, self._scalables[kind], key)
+        resource, target = self._applied.resource, self._applied.resource.spec.target
+        scalable = await self._discovery.find(target.api_version, target.kind)
+        return await read_scale(self._client, scalable, Key(resource.metadata.namespace, target.name))
 
     async def _wake(self, scale: Scale) -> None:
         """Raises a count of zero. A policy with rules wakes to its minimum, and its rules add the rest."""

@@ -86,7 +86,7 @@ class BackendDiscovery:
 
     def _update(self, name: str, pod: Pod | None) -> None:
         self._copied.pop(name, None)
-        port = pod.port(self._port) if pod and pod.ready and not pod.terminating else None
+        port = pod.port(self._port) if pod and pod.serving else None
         if pod and pod.ip and port:
             self._pool.join(name, pod.labels, host_port(pod.ip, port))
             self._mark_outdated()

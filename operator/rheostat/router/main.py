@@ -94,11 +94,7 @@ class Announcer:
                 "leaseDurationSeconds": _DURATION,
             },
         }
-        try:
-            await self._client.patch(LEASES.path(*self._key), lease)
-        except ApiError as error:
-            if not error.not_found:
-                raise
+        if not await self._client.patch_if_found(LEASES.path(*self._key), lease):
             await self._client.create(LEASES.path(self._key.namespace), lease)
 
 

@@ -6,6 +6,7 @@ deleted, suspended or made invalid.
 """
 
 import asyncio
+import json
 import logging
 from collections import OrderedDict
 from collections.abc import Callable
@@ -15,11 +16,11 @@ from typing import Generic, TypeVar
 
 from pydantic import ValidationError
 
-from rheostat.api.base import API_VERSION, Invalid, Json, Key, Status
-from rheostat.api.kind import Kind, P, R
+from rheostat.api.base import API_VERSION, Invalid, Json, Key, Kind, P, R, Status
 from rheostat.api.status import Outcome, ProblemError, Ready, Report, Stalled, Waiting
 from rheostat.kube.resources import Collection, key_of
 from rheostat.kube.waiting import Backoff, KeyedNotifier
+from rheostat.runtime.budget import CpuBudget
 from rheostat.runtime.clock import Clock
 from rheostat.runtime.events import Subject
 from rheostat.runtime.runner import Applied, Runner
@@ -31,6 +32,8 @@ N = TypeVar("N", bound=Runner)
 
 SUSPENDED = Ready("Suspended", "spec.suspend is set, so the policy does nothing")
 _TOMBSTONES = 4096
+_LARGE = 2048
+"""A spec that is longer than this as JSON may block the event loop noticeably while it is compiled."""
 
 
 @dataclass(slots=True)
@@ -217,3 +220,18 @@ def _stored_status(like: Status, body: Json) -> Status:
         return like.model_validate(body.get("status", {}))
     except ValidationError:  # Someone else wrote it, and the next report replaces it.
         return type(like)()
+
+
+def is_large(body: Json) -> bool:
+    return len(json.dumps(body.get("spec"))) > _LARGE
+
+
+async def compile_policy(budget: CpuBudget, kind: Kind[R, P], body: Json) -> tuple[R, P]:
+    """Compiles a policy or raises `Invalid`. It goes first, because the edit may make the policy cheaper."""
+    account = budget.account(body.get("metadata", {}).get("namespace", ""))
+    if is_large(body):
+        return await account.in_thread(partial(kind.load, body))
+    if account.refuses():
+        await account.turn(first=True)
+    with account:
+        return kind.load(body)

@@ -110,13 +110,8 @@ class Events:
     async def _write(self, event: Event, series: _Series) -> None:
         namespace = event.subject.key.namespace or "default"
         latest = {"count": series.count, "lastTimestamp": timestamp(self._clock.now())}
-        if series.name is not None:
-            try:
-                await self._client.patch(EVENTS.path(namespace, series.name), latest)
-                return
-            except ApiError as error:
-                if not error.not_found:  # Events expire.
-                    raise
+        if series.name and await self._client.patch_if_found(EVENTS.path(namespace, series.name), latest):
+            return  # Otherwise the Event has expired, and is created again.
         body = self._body(event) | latest | {"firstTimestamp": latest["lastTimestamp"]}
         series.name = (await self._client.create(EVENTS.path(namespace), body))["metadata"]["name"]
 

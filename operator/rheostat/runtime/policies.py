@@ -13,13 +13,11 @@ from typing import Any, cast
 
 import kopf
 
-from rheostat.api.base import API_VERSION, GROUP, VERSION, Json, Key
-from rheostat.api.kind import Kind, P, R
+from rheostat.api.base import API_VERSION, GROUP, VERSION, Json, Key, Kind, P, R
 from rheostat.kube.client import METADATA_LIST, TIMEOUT, WATCH_SECONDS, WATCH_TIMEOUT, ApiError, Client
 from rheostat.kube.resources import group_path, key_of
 from rheostat.kube.waiting import Backoff, Trigger
-from rheostat.runtime import loading
-from rheostat.runtime.controller import Controller, N
+from rheostat.runtime.controller import Controller, N, compile_policy, is_large
 from rheostat.runtime.process import Process
 from rheostat.runtime.runner import Applied
 from rheostat.runtime.status import StatusWriter
@@ -139,13 +137,13 @@ class Policies:
         No policy runs until all those of the start are known, so these do not wait for the CPU budget.
         """
         if not self.listed.is_set():
-            if loading.is_large(body):
+            if is_large(body):
                 async with self._compiling:
                     await asyncio.sleep(0)  # This lets probes be answered between large policies.
             return partial(controller.kind.load, body)
         compiled: asyncio.Future[tuple[R, P]] = asyncio.get_running_loop().create_future()
         try:
-            compiled.set_result(await loading.load(self._process.budget, controller.kind, body))
+            compiled.set_result(await compile_policy(self._process.budget, controller.kind, body))
         except Exception as error:
             compiled.set_exception(error)
         return compiled.result

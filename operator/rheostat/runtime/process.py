@@ -15,10 +15,12 @@ import prometheus_client
 import uvloop
 from aiohttp import web
 from prometheus_client.registry import Collector
+from pythonjsonlogger.core import RESERVED_ATTRS
+from pythonjsonlogger.json import JsonFormatter
 
 from rheostat.kube.client import Client
 from rheostat.kube.credentials import Credentials, NoCluster
-from rheostat.runtime import logs, memory
+from rheostat.runtime import memory
 from rheostat.runtime.budget import CpuBudget
 from rheostat.runtime.clock import Clock
 
@@ -138,7 +140,7 @@ Role = Callable[[Process, Client], Awaitable[None]]
 
 def run(role: Role, log_level: str) -> int:
     """Runs a role until it stops, and returns the exit code."""
-    logs.configure(log_level)
+    _configure_logs(log_level)
     prometheus_client.disable_created_metrics()  # type: ignore[no-untyped-call]
     memory.tune()
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -176,3 +178,20 @@ async def _metrics(registry: Collector, _: web.Request) -> web.Response:
     return web.Response(
         body=b"".join(parts), headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}
     )
+
+
+def _configure_logs(level: str) -> None:
+    """Sends logs to standard error, as one JSON object on each line."""
+    handler = logging.StreamHandler()
+    handler.setFormatter(
+        JsonFormatter(
+            "{levelname}{name}{message}",
+            style="{",
+            rename_fields={"levelname": "level", "name": "logger"},
+            reserved_attrs=[*RESERVED_ATTRS, "settings", "k8s_skip", "k8s_ref"],  # kopf's extras
+            timestamp="time",
+        )
+    )
+    logging.basicConfig(level=level.upper(), handlers=[handler], force=True)
+    logging.captureWarnings(True)
+    logging.getLogger("kopf").setLevel(max(logging.WARNING, logging.getLogger().level))

@@ -5,9 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Generic, Protocol
 
-from rheostat.api.base import Status
+from rheostat.api.base import P, R, Status
 from rheostat.api.explanation import Explanation
-from rheostat.api.kind import P, R
 from rheostat.api.status import Outcome, Report
 
 

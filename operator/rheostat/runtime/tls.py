@@ -24,22 +24,22 @@ class KeyPair:
     key: bytes
 
 
-def self_signed(hosts: Sequence[str], now: datetime, lifetime: timedelta) -> KeyPair:
+def self_signed(hosts: Sequence[str], now: datetime, lifetime: timedelta, *, client: str = "") -> KeyPair:
+    """Returns a server's certificate. With `client`, it also authenticates a client of that name."""
+    usages = [ExtendedKeyUsageOID.SERVER_AUTH, *([ExtendedKeyUsageOID.CLIENT_AUTH] if client else [])]
     key = ec.generate_private_key(ec.SECP256R1())
     serial = x509.random_serial_number()
-    name = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, f"rheostat-{serial:x}")])
+    name = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, client or f"rheostat-{serial:x}")])
     certificate = (
         x509.CertificateBuilder(name, name, key.public_key(), serial, now - CLOCK_SKEW, now + lifetime)
         .add_extension(x509.SubjectAlternativeName(map(_alternative_name, hosts)), critical=False)
         .add_extension(x509.BasicConstraints(ca=False, path_length=None), critical=True)
-        .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
+        .add_extension(x509.ExtendedKeyUsage(usages), critical=False)
         .sign(key, hashes.SHA256())
     )
-    pem = serialization.Encoding.PEM
-    return KeyPair(
-        certificate.public_bytes(pem),
-        key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()),
-    )
+    # The API server cannot read the public half of a ServiceAccount key from PKCS #8.
+    pem, sec1 = serialization.Encoding.PEM, serialization.PrivateFormat.TraditionalOpenSSL
+    return KeyPair(certificate.public_bytes(pem), key.private_bytes(pem, sec1, serialization.NoEncryption()))
 
 
 def _alternative_name(host: str) -> x509.GeneralName:

@@ -7,7 +7,6 @@ therefore registered by URL and not through a Service.
 import socket
 import sys
 import time
-from collections.abc import Callable
 from pathlib import Path
 
 from rheostat.api import crd
@@ -26,10 +25,15 @@ _RBAC = "rbac.authorization.k8s.io"
 
 def role(kind: str, name: str, workspace: Workspace, reservations: Reservations) -> Component:
     """Returns the component for one process of a role, such as "operator". It is not started yet."""
-    port = reservations.port()
-    arguments = ["rheostat", kind, f"--namespace={NAMESPACE}", f"--host={HOST}", f"--health-port={port}"]
-    component = _python(name, arguments, port, workspace.role_kubeconfig, workspace)
-    ROLES[kind](component, workspace, reservations)
+    # A router needs a loopback address of its own, because the operator chooses the router's ports.
+    host, port = str(reservations.network()[1]) if kind == "router" else HOST, reservations.port()
+    arguments = ["rheostat", kind, f"--namespace={NAMESPACE}", f"--host={host}", f"--health-port={port}"]
+    health = f"http://{host}:{port}"
+    component = _python(name, [*arguments, *_ALLOW_LOOPBACK], health, workspace.role_kubeconfig, workspace)
+    if kind == "operator":
+        port = reservations.port()
+        component.command += [f"--webhook-port={port}", f"--cert-dir={workspace.serving.folder}"]
+        component.urls["webhooks"] = f"https://{HOST}:{port}"
     return component
 
 
@@ -43,36 +47,13 @@ def simulated_node(workspace: Workspace, reservations: Reservations) -> Componen
             f"simulated pods listen on port {node.PORT}, but {network[1]}:{node.PORT} cannot be used: "
             f"{error.strerror}. Stop the program that has that port on all addresses, or bind it to {HOST}"
         ) from error
-    return _python("node", [node.__name__, str(network), str(port)], port, workspace.kubeconfig, workspace)
+    arguments = [node.__name__, str(network), str(port)]
+    return _python("node", arguments, f"http://{HOST}:{port}", workspace.kubeconfig, workspace)
 
 
-def _operator(component: Component, workspace: Workspace, reservations: Reservations) -> None:
-    port = reservations.port()
-    component.command += [
-        f"--webhook-port={port}",
-        f"--cert-dir={workspace.serving.folder}",
-        *_ALLOW_LOOPBACK,
-    ]
-    component.urls["webhooks"] = f"https://{HOST}:{port}"
-
-
-def _router(component: Component, workspace: Workspace, reservations: Reservations) -> None:
-    """Gives the router a loopback address of its own, because the operator chooses the router's ports."""
-    host = str(reservations.network()[1])
-    component.command += [f"--host={host}", *_ALLOW_LOOPBACK]
-    component.urls.update({purpose: url.replace(HOST, host) for purpose, url in component.urls.items()})
-    component.is_ready = lambda: answers(f"{component.urls['health']}/readyz")
-
-
-ROLES: dict[str, Callable[[Component, Workspace, Reservations], None]] = {
-    "operator": _operator,
-    "router": _router,
-}
-"""For each role, the function that adds the role's own flags and URLs to the common ones."""
-
-
-def _python(name: str, arguments: list[str], port: int, kubeconfig: Path, workspace: Workspace) -> Component:
-    health = f"http://{HOST}:{port}"
+def _python(
+    name: str, arguments: list[str], health: str, kubeconfig: Path, workspace: Workspace
+) -> Component:
     return Component(
         name,
         [sys.executable, "-P", "-m", *arguments],

@@ -29,7 +29,7 @@ _RESTART_PAUSE = 2.0
 class SandboxOptions:
     """Selects the components that a sandbox runs, and changes their configuration."""
 
-    roles: Sequence[str] = tuple(roles.ROLES)
+    roles: Sequence[str] = ("operator", "router")
     node: bool = True
     schedulers: Sequence[str] = SCHEDULERS
     scheduler_config: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)

@@ -13,15 +13,11 @@ import secrets
 import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass
-from ipaddress import ip_address
 from pathlib import Path
 
 import yaml
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
-from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
+from rheostat.runtime.tls import self_signed
 from rheostat.sandbox import SandboxError
 from rheostat.sandbox.components import HOST
 
@@ -53,30 +49,13 @@ class Identity:
 
 
 def create_identity(folder: Path, name: str) -> Identity:
-    """Creates a certificate for loopback servers and for clients, with a CA that signs nothing else."""
-    authority_key, key = ec.generate_private_key(ec.SECP256R1()), ec.generate_private_key(ec.SECP256R1())
-    issuer = f"{name}-ca"
-    signs_certificates = x509.KeyUsage(True, False, False, False, False, True, False, False, False)
-    authority = (
-        _certificate(issuer, issuer, authority_key)
-        .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
-        .add_extension(signs_certificates, critical=True)
-    )
-    hosts = [x509.DNSName("localhost"), x509.IPAddress(ip_address(HOST))]
-    usages = [ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.CLIENT_AUTH]
-    leaf = (
-        _certificate(name, issuer, key)
-        .add_extension(x509.SubjectAlternativeName(hosts), critical=False)
-        .add_extension(x509.ExtendedKeyUsage(usages), critical=False)
-        .add_extension(x509.AuthorityKeyIdentifier.from_issuer_public_key(authority_key.public_key()), False)
-    )
+    """Creates a self-signed certificate for loopback servers and for clients. It is its own CA."""
+    pair = self_signed(["localhost", HOST], datetime.datetime.now(datetime.UTC), _LIFETIME, client=name)
     folder.mkdir(parents=True, exist_ok=True)
-    identity, pem = Identity(folder), serialization.Encoding.PEM
-    identity.authority.write_bytes(authority.sign(authority_key, hashes.SHA256()).public_bytes(pem))
-    identity.certificate.write_bytes(leaf.sign(authority_key, hashes.SHA256()).public_bytes(pem))
-    # The API server cannot read a public key from a PKCS #8 file.
-    sec1 = serialization.PrivateFormat.TraditionalOpenSSL
-    _write_private(identity.key, key.private_bytes(pem, sec1, serialization.NoEncryption()).decode())
+    identity = Identity(folder)
+    identity.authority.write_bytes(pair.certificate)
+    identity.certificate.write_bytes(pair.certificate)
+    _write_private(identity.key, pair.key.decode())
     return identity
 
 
@@ -95,18 +74,6 @@ def create_user(tokens: Path, kubeconfig: Path, user: str, group: str, server: s
         "current-context": name,
     }
     _write_private(kubeconfig, yaml.safe_dump(config))
-
-
-def _certificate(subject: str, issuer: str, key: ec.EllipticCurvePrivateKey) -> x509.CertificateBuilder:
-    now = datetime.datetime.now(datetime.UTC)
-    return x509.CertificateBuilder(
-        issuer_name=x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, issuer)]),
-        subject_name=x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, subject)]),
-        public_key=key.public_key(),
-        serial_number=x509.random_serial_number(),
-        not_valid_before=now - datetime.timedelta(hours=1),
-        not_valid_after=now + _LIFETIME,
-    ).add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)
 
 
 def _write_private(path: Path, text: str) -> None:

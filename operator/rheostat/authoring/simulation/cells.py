@@ -18,21 +18,9 @@ _UNKNOWN = frozenset(
     {"", *"-\u2013\u2014", "na", "n/a", "#n/a", "nan", "null", "none", "undefined", "unknown", "no data"}
 )
 _NO_VALUE = re.compile(r"[-+]?(inf|infinity|∞)|#(div/0|value|num|ref|null)!|#name\?")
-_UNITS = {
-    **dict.fromkeys(("", "B", "req/s", "ops/s", "c/s"), 1.0),
-    "%": 0.01,
-    "K": 1e3,
-    "k": 1e3,
-    "Mil": 1e6,
-    "Bil": 1e9,
-    "kB": 1e3,
-    "MB": 1e6,
-    "GB": 1e9,
-    "KiB": 2.0**10,
-    "MiB": 2.0**20,
-    "GiB": 2.0**30,
-    "TiB": 2.0**40,
-}
+_UNITS = {"%": 0.01, "K": 1e3, "k": 1e3, "Mil": 1e6, "Bil": 1e9, "kB": 1e3, "MB": 1e6, "GB": 1e9}
+_UNITS |= dict.fromkeys(("", "B", "req/s", "ops/s", "c/s"), 1.0)
+_UNITS |= {f"{prefix}iB": 1024.0**power for power, prefix in enumerate("KMGT", 1)}
 _PLAIN = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
 _FORMATTED = re.compile(r"([-+]?[0-9.,](?:[0-9.,]|[ '][0-9]{3})*(?:[eE][-+]?[0-9]+)?) ?(.*)")
 _NUMBER_FORMS = {

@@ -125,7 +125,7 @@ class _Attempt:
         possible = sorted(self.ties.tied or filter(None, [self.chosen]))
         if "target" in expect.model_fields_set and sorted(expect.target) != possible:
             yield Mismatch(("target",), _either(sorted(expect.target)), _either(possible))
-        dropped = {name: verdict.dropped_by for name, verdict in self.results.items() if verdict.dropped_by}
+        dropped = {name: result.dropped_by for name, result in self.results.items() if result.dropped_by}
         yield from harness.compare(expect, dropped=dropped)
         yield from harness.compare_error(expect.error, self.errors)
 
@@ -133,12 +133,12 @@ class _Attempt:
         diagnosis.reasons.append(self.reason)
         for target in self.live if self.results or self.errors else ():
             bindings = {**self.bindings, "target": target.view}
-            verdict = self.results.get(target.name, BackendResult())
-            if verdict.unknown:
-                diagnosis.reasons.append(f"{target.name} comes last: {verdict.unknown}")
+            result = self.results.get(target.name, BackendResult())
+            if result.unknown:
+                diagnosis.reasons.append(f"{target.name} comes last: {result.unknown}")
             for rule in self.rules.filters:
                 diagnosis.trace(f"filter {rule.name} for {target.name}", rule.program, bindings)
-                if rule.name == verdict.dropped_by:
+                if rule.name == result.dropped_by:
                     diagnosis.reasons.append(f"{target.name} is dropped by {rule.name}")
                     break
             else:
@@ -207,18 +207,14 @@ class PodHarness(Harness[PodStep]):
             attempt.reason = f"the pod is left alone: {pod.exemption}"
         elif labels[opt_in] != enabled or not (anywhere or pods.serves(policy, pod.namespace, labels)):
             attempt.reason = f"the policy does not serve the namespace {pod.namespace}"
-        elif not (claims := match_policies([policy], pod)):
+        elif not (matches := match_policies([policy], pod)):
             attempt.reason = "the pod does not match"
         else:
             members = {name: given.group_members for name, given in (step.targets or {}).items()}
-            placed = pods.place(claims[0], pod, attempt.live, members, attempt.ties)
-            attempt.chosen, attempt.reason, attempt.results = (
-                placed.scheduler,
-                placed.reason,
-                placed.verdicts,
-            )
+            placed = pods.place(matches[0], pod, attempt.live, members, attempt.ties)
+            attempt.chosen, attempt.reason, attempt.results = placed.scheduler, placed.reason, placed.results
             attempt.errors += [placed.reason] if placed.failed else []
-            return claims[0].group
+            return matches[0].group
         return ""
 
 
@@ -247,10 +243,8 @@ class RequestHarness(Harness[RequestStep]):
         choice = rules.explain(request, live, self.now, attempt.ties, attempt.tolerate)
         attempt.chosen = choice.backend.name if choice.backend else None
         attempt.reason, attempt.results = choice.reason, choice.results
-        key, priority = (
-            rules.affinity_key(bindings, attempt.tolerate),
-            rules.priority_of(bindings, attempt.tolerate),
-        )
+        key = rules.affinity_key(bindings, attempt.tolerate)
+        priority = rules.priority_of(bindings, attempt.tolerate)
         outcome = (
             "dispatched" if choice.backend else "queued" if priority >= 0 and self._queues else "refused"
         )

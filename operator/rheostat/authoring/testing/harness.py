@@ -57,6 +57,13 @@ class BaseStep(Model):
     """Holds the fields that a test step has for every kind."""
 
     at: Annotated[datetime, BeforeValidator(_moment)] | None = None
+    expect: Model
+
+    @property
+    def expects_something(self) -> bool:
+        """Returns whether the step can fail. An empty partial match, such as `metrics: {}`, always passes."""
+        given = self.expect.model_fields_set
+        return any(getattr(self.expect, name) or name not in _PARTIAL_MATCHES for name in given)
 
 
 class BadStep(Exception):
@@ -145,11 +152,6 @@ class Harness(ABC, Generic[S]):
     @abstractmethod
     def explain(self) -> Diagnosis:
         """Returns the reasons for the result of the last step."""
-
-
-def expects_something(expect: Model) -> bool:
-    """Returns whether `expect` can fail. An empty partial match, such as `metrics: {}`, always passes."""
-    return any(getattr(expect, name) or name not in _PARTIAL_MATCHES for name in expect.model_fields_set)
 
 
 def same(expected: Any, actual: Any) -> bool:

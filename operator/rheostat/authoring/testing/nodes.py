@@ -9,15 +9,7 @@ from pydantic import BeforeValidator, Field, TypeAdapter
 from rheostat.api.agent_report import NOT_SELECTED
 from rheostat.api.base import Model
 from rheostat.authoring.testing import harness
-from rheostat.authoring.testing.harness import (
-    Amount,
-    BadStep,
-    BaseStep,
-    Diagnosis,
-    Harness,
-    Mismatch,
-    StepDuration,
-)
+from rheostat.authoring.testing.harness import Amount, BadStep, Diagnosis, Harness, Mismatch
 from rheostat.authoring.testing.pods import GivenPod, qos_class
 from rheostat.authoring.validation import LoadedPolicy, PolicySet
 from rheostat.node.arbiter import Arbiter, NodeDecision
@@ -90,10 +82,10 @@ class Expect(Model):
     error: str | None = None
 
 
-class NodeStep(BaseStep):
+class NodeStep(harness.BaseStep):
     """Describes a step that runs the plugins on a node."""
 
-    for_: StepDuration = 0.0
+    for_: harness.StepDuration = 0.0
     node: GivenNode = GivenNode()
     pods: dict[str, RunningPod] | None = None
     expect: Expect = Expect()
@@ -110,11 +102,11 @@ class NodeHarness(Harness[NodeStep]):
     def __init__(self, subject: LoadedPolicy, policies: PolicySet) -> None:
         super().__init__(subject, policies)
         self._policy: CompiledPlugin = subject.policy
-        self._board = Arbiter()
+        self._arbiter = Arbiter()
         for plugin in policies.of_kind("ResourcePlugin"):
             if not plugin.policy.spec.suspend:
-                self._board.put(plugin.policy)
-        self._board.put(replace(self._policy, spec=self._policy.spec.model_copy(update={"dry_run": False})))
+                self._arbiter.put(plugin.policy)
+        self._arbiter.put(replace(self._policy, spec=self._policy.spec.model_copy(update={"dry_run": False})))
         self._node: dict[str, Any] = {"cpu": {"capacity": 8}, "memory": {"capacity": "32Gi"}}
         self._pods: dict[str, NodePod] = {}
         self._used: dict[CgroupRef, Usage] = {}
@@ -125,31 +117,29 @@ class NodeHarness(Harness[NodeStep]):
         if step.pods is not None:
             self._read_pods(step.pods)
         state = self._state(step.node)
-        for seat in self._board.plugins.values():
-            seat.decided_at = None  # Every plugin runs at once, even if the step is very short.
+        for plugin in self._arbiter.plugins.values():
+            plugin.decided_at = None  # Every plugin runs at once, even if the step is very short.
         for _ in self.ticks(
-            step.for_, min(seat.policy.spec.interval for seat in self._board.plugins.values())
+            step.for_, min(plugin.policy.spec.interval for plugin in self._arbiter.plugins.values())
         ):
-            self._round = self._board.step(state, self.now.timestamp())
-        yield from _compare(step.expect, self._round, self._policy.name)
+            self._decided = self._arbiter.step(state, self.now.timestamp())
+        yield from _compare(step.expect, self._decided, self._policy.name)
 
     def explain(self) -> Diagnosis:
-        view = self._round.view
+        view = self._decided.view
         diagnosis = Diagnosis(
-            [f"{name}: {problem.message}" for name, problem in self._round.problems.items()]
+            [f"{name}: {problem.message}" for name, problem in self._decided.problems.items()]
         )
-        for formula in self._policy.rules:
-            roots = {path[0] for path in formula.program.reads}
+        for rule in self._policy.rules:
+            roots = {path[0] for path in rule.program.reads}
             if not roots & {"pod", "container"}:
-                diagnosis.trace(formula.path, formula.program, view.bindings())
+                diagnosis.trace(rule.path, rule.program, view.bindings())
                 continue
             for uid, pod in view.state.pods.items():
                 for target in (
                     CgroupRef(uid, name) for name in (pod.containers if "container" in roots else [""])
                 ):
-                    diagnosis.trace(
-                        f"{formula.path} for {_name(target)}", formula.program, view.bindings(target)
-                    )
+                    diagnosis.trace(f"{rule.path} for {_name(target)}", rule.program, view.bindings(target))
         return diagnosis
 
     def _read_pods(self, given: Mapping[str, RunningPod]) -> None:

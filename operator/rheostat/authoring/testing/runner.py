@@ -15,24 +15,17 @@ from rheostat.api.base import Json, Model
 from rheostat.api.documents import FieldPath
 from rheostat.authoring.files import SUFFIXES, BadFiles, Finding, Manifest, below, distinct, read_documents
 from rheostat.authoring.testing.dispatch import PodHarness, RequestHarness
-from rheostat.authoring.testing.harness import (
-    BadStep,
-    BaseStep,
-    Diagnosis,
-    Harness,
-    Mismatch,
-    expects_something,
-)
+from rheostat.authoring.testing.harness import BadStep, BaseStep, Diagnosis, Harness, Mismatch
 from rheostat.authoring.testing.nodes import NodeHarness
 from rheostat.authoring.testing.scaling import ScalingHarness
-from rheostat.authoring.testing.sources import SourceRig
+from rheostat.authoring.testing.sources import SourceHarness
 from rheostat.authoring.validation import LoadedPolicy, NoSuchPolicy, PolicySet
 from rheostat.cel.errors import suggestion
 from rheostat.dispatch.requests import RequestRules
 
 _TEST_FILE = re.compile(r"(.+)\.test(\.ya?ml)?", re.IGNORECASE)
 _HARNESSES: dict[str, type[Harness[Any]]] = {
-    "MetricSource": SourceRig,
+    "MetricSource": SourceHarness,
     "ScalingWindow": ScalingHarness,
     "DispatchPolicy": PodHarness,
     "ResourcePlugin": NodeHarness,
@@ -125,7 +118,7 @@ def _policy_set(file: Path, suite: _Suite, source: Manifest) -> PolicySet:
                 source.finding(("policies", index), f"there is no {str(path)!r}; paths start at this file")
             )
     if not paths and (named := _TEST_FILE.fullmatch(file.name)):
-        paths = [each for suffix in SUFFIXES if (each := file.with_name(named[1] + suffix)).is_file()]
+        paths = [path for suffix in SUFFIXES if (path := file.with_name(named[1] + suffix)).is_file()]
     if not paths:
         raise BadFiles(source.finding((), "no policy file has this file's name; list some under `policies`"))
     return PolicySet(paths)
@@ -174,7 +167,7 @@ def _steps(
             findings += error.findings
     if findings:
         raise BadFiles(*findings)
-    if not any(expects_something(step.expect) for step in steps):
+    if not any(step.expects_something for step in steps):
         raise BadFiles(source.finding(path, "no step has an `expect`, so the test cannot fail"))
     return steps
 

@@ -6,16 +6,7 @@ from pydantic import Field
 
 from rheostat.api.base import Model
 from rheostat.authoring.testing import harness
-from rheostat.authoring.testing.harness import (
-    Amount,
-    BadStep,
-    BaseStep,
-    Count,
-    Diagnosis,
-    Harness,
-    Mismatch,
-    StepDuration,
-)
+from rheostat.authoring.testing.harness import Amount, BadStep, Count, Diagnosis, Harness, Mismatch
 from rheostat.authoring.validation import LoadedPolicy, PolicySet
 from rheostat.authoring.workload import Workload
 from rheostat.scaling.decision import DataQuality, Decision
@@ -32,13 +23,13 @@ class Expect(Model):
     error: str | None = None
 
 
-class ScalingStep(BaseStep):
+class ScalingStep(harness.BaseStep):
     """Describes a step that changes the inputs and then lets time pass."""
 
-    for_: StepDuration = 0.0
+    for_: harness.StepDuration = 0.0
     metrics: dict[str, Amount] = Field(default_factory=dict)
     replicas: Count | None = None
-    startup: StepDuration | None = None
+    startup: harness.StepDuration | None = None
     connected: bool | None = None
     queued: bool | None = None
     followed_asleep: bool | None = None
@@ -66,9 +57,9 @@ class ScalingHarness(Harness[ScalingStep]):
         for _ in self.ticks(step.for_, 1.0):
             decision = self._decide(inputs)
             changes += decision.replicas != decision.target.replicas
-            for verdict in (*decision.rules, decision.idle):
-                if verdict is not None and verdict.quality == DataQuality.ERROR:
-                    errors[f"{verdict.name}: {verdict.why}"] = None
+            for result in (*decision.rules, decision.idle):
+                if result is not None and result.quality == DataQuality.ERROR:
+                    errors[f"{result.name}: {result.why}"] = None
                     if not step.expect.error:  # Stop here, so that the diagnosis shows this decision.
                         yield from harness.compare_error(None, list(errors))
                         return
@@ -82,16 +73,16 @@ class ScalingHarness(Harness[ScalingStep]):
     def explain(self) -> Diagnosis:
         assert self._decision is not None
         decision, diagnosis = self._decision, Diagnosis([_reason(self._decision)])
-        for rule, verdict in zip(self._policy.rules, decision.rules, strict=True):
-            if not verdict.bindings:
+        for rule, result in zip(self._policy.rules, decision.rules, strict=True):
+            if not result.bindings:
                 diagnosis.reasons.append(f"the schedule of rule {rule.name} is closed")
                 continue
             fields = {"when": rule.when} | (
-                {"replicas": rule.replicas, "atMost": rule.at_most} if verdict.applies else {}
+                {"replicas": rule.replicas, "atMost": rule.at_most} if result.applies else {}
             )
-            for name, formula in fields.items():
+            for name, expression in fields.items():
                 diagnosis.trace(
-                    f"rule {rule.name}, {name}", formula.program if formula else None, verdict.bindings
+                    f"rule {rule.name}, {name}", expression.program if expression else None, result.bindings
                 )
         if decision.idle is not None and self._policy.idle_when is not None:
             diagnosis.trace("idle.when", self._policy.idle_when.program, decision.idle.bindings)

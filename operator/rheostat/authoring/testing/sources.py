@@ -8,18 +8,8 @@ from pydantic import Field, TypeAdapter, ValidationError
 
 from rheostat.api.base import Model
 from rheostat.api.documents import FieldPath
-from rheostat.authoring.testing.harness import (
-    Amount,
-    BadStep,
-    BaseStep,
-    Diagnosis,
-    Harness,
-    Mismatch,
-    StepDuration,
-    as_bytes,
-    compare_entries,
-    require_known,
-)
+from rheostat.authoring.testing import harness
+from rheostat.authoring.testing.harness import Amount, BadStep, Diagnosis, Harness, Mismatch
 from rheostat.authoring.validation import LoadedPolicy, PolicySet
 from rheostat.metrics.policy import CompiledSource
 from rheostat.metrics.sampler import parse_json
@@ -39,23 +29,23 @@ class Expect(Model):
     sets: dict[str, list[str]] = Field(default_factory=dict)
 
 
-class SourceStep(BaseStep):
+class SourceStep(harness.BaseStep):
     """Describes one round of fetches: what each target answers, and what should result."""
 
-    after: StepDuration | None = None
+    after: harness.StepDuration | None = None
     answer: Any = None
     pods: dict[str, Any] | None = None
     routers: dict[str, Any] | None = None
     expect: Expect = Expect()
 
 
-class SourceRig(Harness[SourceStep]):
+class SourceHarness(Harness[SourceStep]):
     """Plays a test's steps through the same sampler and target set that a running source uses."""
 
     step = SourceStep
 
-    def __init__(self, subject: LoadedPolicy, shelf: PolicySet) -> None:
-        super().__init__(subject, shelf)
+    def __init__(self, subject: LoadedPolicy, policies: PolicySet) -> None:
+        super().__init__(subject, policies)
         self._policy: CompiledSource = subject.policy
         self._answer_form = PROVIDERS[self._policy.provider].answer_form
         self._targets = TargetSet(self._policy)
@@ -76,10 +66,10 @@ class SourceRig(Harness[SourceStep]):
                 targets.fail(target, str(error))
         targets.expire(self.clock)
         readings = {name: targets.reading(name) for name in self._policy.metrics}
-        yield from compare_entries(
+        yield from harness.compare_entries(
             "metrics", expect.metrics, {name: reading.value for name, reading in readings.items()}
         )
-        require_known(("expect", "partial"), expect.partial, readings)
+        harness.require_known(("expect", "partial"), expect.partial, readings)
         named = {*expect.metrics, *expect.partial} or readings.keys()
         partial = [name for name in sorted(named) if readings[name].partial]
         if "partial" in expect.model_fields_set and sorted(expect.partial) != partial:
@@ -90,26 +80,26 @@ class SourceRig(Harness[SourceStep]):
             )
             for name in self._policy.sets
         }
-        yield from compare_entries(
+        yield from harness.compare_entries(
             "sets", {name: sorted(members) for name, members in expect.sets.items()}, sets
         )
 
     def explain(self) -> Diagnosis:
-        explained = Diagnosis()
+        diagnosis = Diagnosis()
         for name in self._policy.metrics:
             if (reading := self._targets.reading(name)).why:
-                explained.reasons.append(
+                diagnosis.reasons.append(
                     f"metrics.{name} is {'partial' if reading.partial else 'unknown'}: {reading.why}"
                 )
         for target in self._targets.active.values():
             bindings = {"metrics": target.sample.metrics, "sets": target.sample.sets, "now": self.now}
             if self._answer_form == "json":
                 with contextlib.suppress(FetchError):
-                    bindings["body"] = parse_json(as_bytes((self._answers or {})[target.name]))
+                    bindings["body"] = parse_json(harness.as_bytes((self._answers or {})[target.name]))
             for name, metric in self._policy.metrics.items() if target.fresh else ():
                 subject = f" of {target.kind} {target.name}" if target.name else ""
-                explained.trace(f"metric {name}{subject}", metric.expression or metric.value, bindings)
-        return explained
+                diagnosis.trace(f"metric {name}{subject}", metric.expression or metric.value, bindings)
+        return diagnosis
 
     def _read(self, target: ScrapeTarget, answer: Any) -> Sample:
         """Returns the sample for an answer, which must have the form that the provider declares."""
@@ -118,18 +108,18 @@ class SourceRig(Harness[SourceStep]):
         if answer is None:
             raise FetchError("it does not answer")
         if self._answer_form == "json":
-            return sampler.read_json(policy, as_bytes(answer), self.clock, self.now)
+            return sampler.read_json(policy, harness.as_bytes(answer), self.clock, self.now)
         if self._answer_form == "page":
             if not isinstance(answer, str):
                 raise BadStep(
                     path, "must be the text of a metrics page; start it with | and indent its lines"
                 )
-            return sampler.read_page(policy, as_bytes(answer), self.clock, self.now)
+            return sampler.read_page(policy, harness.as_bytes(answer), self.clock, self.now)
         asked = [name for name, metric in policy.metrics.items() if metric.expression is None]
         if not isinstance(answer, dict):
             example = next(iter(asked), "queue")
             raise BadStep(path, f"must be a map from metrics to numbers, such as {{{example}: 3}}")
-        require_known(path, answer, asked)
+        harness.require_known(path, answer, asked)
         found = {name: _series(answer.get(name), (*path, name)) for name in asked}
         return sampler.read(policy, found, self.clock, self.now)
 

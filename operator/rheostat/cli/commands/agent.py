@@ -3,30 +3,31 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
+from typer import Option
 
 from rheostat.cli.options import Host, LogLevel
 
 
 def command(
     *,
-    node_name: Annotated[str, typer.Option(help="The name of this machine's Node.")],
-    cgroup_root: Annotated[Path, typer.Option(help="Where the node's cgroups are mounted.")] = Path(
+    node_name: Annotated[str, Option(help="The name of this machine's Node.")],
+    cgroup_root: Annotated[Path, Option(help="Where the node's cgroups are mounted.")] = Path(
         "/sys/fs/cgroup"
     ),
-    state_dir: Annotated[
-        Path, typer.Option(help="The folder that keeps the checkpoint across restarts.")
-    ] = Path("/var/lib/rheostat"),
-    plugins: Annotated[str, typer.Option(help="The plugin types to run, such as '*,-inference'.")] = "*",
+    state_dir: Annotated[Path, Option(help="The folder that keeps the checkpoint across restarts.")] = Path(
+        "/var/lib/rheostat"
+    ),
+    plugins: Annotated[str, Option(help="The plugin types to run, such as '*,-inference'.")] = "*",
     cpu_manager_state: Annotated[
-        Path, typer.Option(help="The kubelet's file that names its CPU manager policy.")
+        Path, Option(help="The kubelet's file that names its CPU manager policy.")
     ] = Path("/var/lib/kubelet/cpu_manager_state"),
     namespace: Annotated[
-        str | None, typer.Option(help="Rheostat's own namespace.", show_default="the operator's")
+        str | None, Option(help="Rheostat's own namespace.", show_default="the operator's")
     ] = None,
     host: Host = "",
     health_port: Annotated[
         int | None,
-        typer.Option(
+        Option(
             min=0,
             max=65535,
             help="The port of /healthz, /readyz and /metrics.",

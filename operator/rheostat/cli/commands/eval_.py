@@ -4,6 +4,7 @@ from datetime import UTC, datetime
 from typing import Annotated, Any, NoReturn
 
 import typer
+from typer import Argument, Option
 
 from rheostat.api.units import parse_time
 from rheostat.cli.options import Output
@@ -12,34 +13,21 @@ from rheostat.cli.options import Output
 CONTEXT_SETTINGS = {"ignore_unknown_options": True}
 
 # Policies see every number under these names as a double, so integers in the input are converted.
-_QUANTITIES = {
-    "metrics",
-    "replicas",
-    "readyReplicas",
-    "target",
-    "pod",
-    "container",
-    "node",
-    "levels",
-    "forecast",
-    "body",
-}
+_QUANTITIES = re.compile("metrics|replicas|readyReplicas|target|pod|container|node|levels|forecast|body")
 _SCALARS = {bool: "bool", int: "int", float: "double", str: "string", datetime: "timestamp"}
 # YAML reads these keys as booleans, but at the top level of an input they must be names.
 _YAML_BOOLS = {"true": "y|yes|on", "false": "n|no|off"}
 
 
 def command(
-    expression: Annotated[str, typer.Argument(metavar="EXPR", help="The CEL expression.")],
+    expression: Annotated[str, Argument(metavar="EXPR", help="The CEL expression.")],
     file: Annotated[
         str | None,
-        typer.Option(
-            "--input", metavar="FILE", help="A YAML or JSON map of names to values, or - for stdin."
-        ),
+        Option("--input", metavar="FILE", help="A YAML or JSON map of names to values, or - for stdin."),
     ] = None,
-    trace: Annotated[bool, typer.Option("--trace", help="Show the value of each sub-expression.")] = False,
+    trace: Annotated[bool, Option("--trace", help="Show the value of each sub-expression.")] = False,
     # There is no -o, because it would match the "o" in an expression such as -target.load.
-    output: Annotated[Output, typer.Option("--output", help="With json, errors are JSON too.")] = "text",
+    output: Annotated[Output, Option("--output", help="With json, errors are JSON too.")] = "text",
 ) -> None:
     """Evaluate a CEL expression and print its value as JSON."""
     from rheostat import cel
@@ -63,7 +51,7 @@ def command(
 
 def _bindings(file: str | None) -> dict[str, Any]:
     given = _read(file) if file else {}
-    bindings = {name: _as_doubles(value) if name in _QUANTITIES else value for name, value in given.items()}
+    bindings = given | {name: _as_doubles(given[name]) for name in filter(_QUANTITIES.fullmatch, given)}
     now = parse_time(given["now"]) if "now" in given else datetime.now(UTC)
     if now is None:
         _wrong_input(file, "`now` must be a time with its zone, such as 2026-01-31T09:00:00Z")

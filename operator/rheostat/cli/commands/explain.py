@@ -2,31 +2,28 @@ import json
 from typing import Annotated, Literal
 
 import typer
+from typer import Argument, Option
 
 from rheostat.cli.options import OutputOption, duration_option
 
 
 def command(
     policy: Annotated[
-        str, typer.Argument(metavar="KIND/NAME", help="The policy, such as scalingwindow/llama or sw/llama.")
+        str, Argument(metavar="KIND/NAME", help="The policy, such as scalingwindow/llama or sw/llama.")
     ],
-    name: Annotated[str | None, typer.Argument(hidden=True, metavar="")] = None,
+    name: Annotated[str | None, Argument(hidden=True, metavar="")] = None,
     *,
     namespace: Annotated[
         str | None,
-        typer.Option(
-            "--namespace", "-n", help="The policy's namespace. For a ResourcePlugin, Rheostat's own."
-        ),
+        Option("--namespace", "-n", help="The policy's namespace. For a ResourcePlugin, Rheostat's own."),
     ] = None,
-    node: Annotated[
-        str | None, typer.Option(help="For a ResourcePlugin: show this node's allocations.")
-    ] = None,
+    node: Annotated[str | None, Option(help="For a ResourcePlugin: show this node's allocations.")] = None,
     role: Annotated[
         Literal["operator", "router"] | None,
-        typer.Option(help="The role to ask.", show_default="router for requests, else operator"),
+        Option(help="The role to ask.", show_default="router for requests, else operator"),
     ] = None,
-    context: Annotated[str | None, typer.Option(help="The kubeconfig's context to use.")] = None,
-    kubeconfig: Annotated[str | None, typer.Option(help="The kubeconfig file to use.")] = None,
+    context: Annotated[str | None, Option(help="The kubeconfig's context to use.")] = None,
+    kubeconfig: Annotated[str | None, Option(help="The kubeconfig file to use.")] = None,
     timeout: Annotated[float, duration_option("How long to wait for the answer.", "10s", "1s")],
     output: OutputOption = "text",
 ) -> None:

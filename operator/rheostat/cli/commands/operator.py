@@ -3,6 +3,7 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
+from typer import Option
 
 from rheostat.cli import options as shared
 from rheostat.cli.options import duration_option
@@ -14,18 +15,16 @@ def command(
     watched: shared.WatchedNamespaces = None,
     host: shared.Host = "",
     health_port: shared.HealthPort = 8080,
-    webhook_port: Annotated[int, typer.Option(min=0, max=65535, help="The port of the webhooks.")] = 9443,
+    webhook_port: Annotated[int, Option(min=0, max=65535, help="The port of the webhooks.")] = 9443,
     cert_dir: Annotated[
-        Path | None, typer.Option(help="Serve the webhooks with tls.crt and tls.key from this folder.")
+        Path | None, Option(help="Serve the webhooks with tls.crt and tls.key from this folder.")
     ] = None,
     webhook_secret: Annotated[
-        str | None, typer.Option(help="Make and renew the webhooks' certificate in this Secret instead.")
+        str | None, Option(help="Make and renew the webhooks' certificate in this Secret instead.")
     ] = None,
-    webhook_service: Annotated[
-        str, typer.Option(help="The Service that the certificate is for.")
-    ] = "rheostat",
+    webhook_service: Annotated[str, Option(help="The Service that the certificate is for.")] = "rheostat",
     webhook_configuration: Annotated[
-        str, typer.Option(help="The webhook configurations that must trust the certificate.")
+        str, Option(help="The webhook configurations that must trust the certificate.")
     ] = "rheostat",
     certificate_renewal: Annotated[
         float, duration_option("How often to renew the certificate.", "2160h", "5s")

@@ -9,45 +9,39 @@ from typing import Annotated, Any, NoReturn
 from zoneinfo import ZoneInfo
 
 import typer
+from typer import Argument, Option
 
 from rheostat.api.units import parse_duration
 from rheostat.cli.options import OutputOption, duration_option
 
 
 def _csv(name: str, description: str, **more: Any) -> Any:
-    return typer.Option(name, help=description, rich_help_panel="From a CSV file", **more)
+    return Option(name, help=description, rich_help_panel="From a CSV file", **more)
 
 
 def _live(name: str, metavar: str, description: str) -> Any:
-    return typer.Option(name, metavar=metavar, help=description, rich_help_panel="From Prometheus")
+    return Option(name, metavar=metavar, help=description, rich_help_panel="From Prometheus")
 
 
 def command(
-    policy: Annotated[
-        Path, typer.Argument(metavar="POLICY", exists=True, help="A file with a ScalingWindow.")
-    ],
-    log: Annotated[Path | None, typer.Argument(metavar="", exists=True, hidden=True)] = None,
+    policy: Annotated[Path, Argument(metavar="POLICY", exists=True, help="A file with a ScalingWindow.")],
+    log: Annotated[Path | None, Argument(metavar="", exists=True, hidden=True)] = None,
     *,
-    name: Annotated[
-        str | None, typer.Option(help="The ScalingWindow to replay, if the file has several.")
-    ] = None,
+    name: Annotated[str | None, Option(help="The ScalingWindow to replay, if the file has several.")] = None,
     replicas: Annotated[
-        int | None,
-        typer.Option(min=0, max=100_000, help="The count at the start.", show_default="the minimum"),
+        int | None, Option(min=0, max=100_000, help="The count at the start.", show_default="the minimum")
     ] = None,
     startup: Annotated[float, duration_option("How long a new pod takes to be Ready.", "0s")],
     step: Annotated[
         str | None,
-        typer.Option(
-            metavar="DURATION", help="The time between samples: 1s for --arrivals, 15s for --prometheus."
-        ),
+        Option(metavar="DURATION", help="The time between samples: 1s for --arrivals, 15s for --prometheus."),
     ] = None,
     compare: Annotated[
-        Path | None, typer.Option("--compare", metavar="POLICY", exists=True, help="A second policy's file.")
+        Path | None, Option("--compare", metavar="POLICY", exists=True, help="A second policy's file.")
     ] = None,
-    compare_name: Annotated[str | None, typer.Option(help="The second policy's name.")] = None,
+    compare_name: Annotated[str | None, Option(help="The second policy's name.")] = None,
     plot: Annotated[
-        Path | None, typer.Option("--plot", metavar="FILE", dir_okay=False, help="Draw a .png or .svg here.")
+        Path | None, Option("--plot", metavar="FILE", dir_okay=False, help="Draw a .png or .svg here.")
     ] = None,
     output: OutputOption = "text",
     file: Annotated[

@@ -3,6 +3,7 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
+from typer import Argument, Option
 
 from rheostat.cli.options import OutputOption
 
@@ -10,15 +11,11 @@ from rheostat.cli.options import OutputOption
 def command(
     paths: Annotated[
         list[Path],
-        typer.Argument(
-            metavar="PATH...", exists=True, help="Test files, folders with *.test files, or policies."
-        ),
+        Argument(metavar="PATH...", exists=True, help="Test files, folders with *.test files, or policies."),
     ],
-    only: Annotated[
-        str, typer.Option("--run", metavar="TEXT", help="Run the tests with this in their name.")
-    ] = "",
+    only: Annotated[str, Option("--run", metavar="TEXT", help="Run the tests with this in their name.")] = "",
     junit: Annotated[
-        Path | None, typer.Option("--junit", metavar="FILE", dir_okay=False, help="Write JUnit XML here too.")
+        Path | None, Option("--junit", metavar="FILE", dir_okay=False, help="Write JUnit XML here too.")
     ] = None,
     output: OutputOption = "text",
 ) -> None:

@@ -3,9 +3,10 @@
 import asyncio
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from random import Random
+from typing import Any
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
@@ -39,6 +40,8 @@ _STATUS_CHECK_SECONDS = 1.0
 _FAILURE_SECONDS = 60.0
 """A rule's failure on one pod stays in status for this long."""
 _NO_CPU = RuleFailed("a rule", "the namespace has used up its share of CPU; simplify the rules")
+
+_Start = Callable[[Applied[DispatchPolicy, Any]], Runner]
 
 
 @dataclass(frozen=True)
@@ -78,7 +81,7 @@ class PodRunner(Runner):
     def _start_generation(self) -> None:
         """Resets the state that belongs to one generation of the spec, and registers the new policy."""
         self.policy, sources = self._applied.policy, self._applied.resource.spec.sources
-        self._feed = self._sources.subscribe(self.policy.key.namespace, sources, self._trigger)
+        self._subscription = self._sources.subscribe(self.policy.key.namespace, sources, self._trigger)
         self._failure: str | None = None
         self._failure_ends = math.inf
         self._reported: tuple[Outcome, DispatchPolicyStatus] | None = None
@@ -89,16 +92,16 @@ class PodRunner(Runner):
         self._active = self.rescuer.policy = active
 
     def edited(self) -> None:
-        feed = self._feed
+        replaced = self._subscription
         self._start_generation()
-        feed.close()
+        replaced.close()
         self._trigger()
 
     def observed(self) -> None:
         self._trigger()
 
     def close(self) -> None:
-        self._feed.close()
+        self._subscription.close()
         self._dispatcher.replace(self, self._active, None)
         self._active = None
 
@@ -166,7 +169,7 @@ class PodRunner(Runner):
             return Explanation([self._scope_problem.message])
         now = self._clock.monotonic()
         health, outcome = self._assess(now)
-        return health.explain(outcome, self._latest, self._feed.explain(now))
+        return health.explain(outcome, self._latest, self._subscription.explain(now))
 
     def _live_targets(self, now: float) -> list[Backend]:
         """Returns the live schedulers as the rules see them, with their loads and metrics."""
@@ -178,7 +181,7 @@ class PodRunner(Runner):
                 if self._applied.resource.spec.sources and (held := leases.heartbeat(lease).lease):
                     # Sources measure only the pods of the policy's namespace, so the holder must be there.
                     holder = self._pods.get(Key(self.policy.key.namespace, held.host))
-                    sample = self._feed.pod(holder.uid if holder else "")
+                    sample = self._subscription.pod(holder.uid if holder else "")
                     target.measure(sample.metrics, sample.sets)
         return live
 
@@ -206,7 +209,9 @@ class PodRunner(Runner):
         health = PolicyHealth(self._dispatcher, self.policy, self._applied.resource.status, now)
         if now >= self._failure_ends:
             self._failure, self._failure_ends = None, math.inf
-        problem = THROTTLED if self._account.throttled_for else self._feed.problem(self.policy.rules.reads)
+        problem = (
+            THROTTLED if self._account.throttled_for else self._subscription.problem(self.policy.rules.reads)
+        )
         return health, health.outcome(problem, self._failure)
 
 
@@ -246,3 +251,51 @@ def _counter(name: str, text: str, by: str = "scheduler") -> CounterMetricFamily
 
 def _gauge(name: str, text: str) -> GaugeMetricFamily:
     return GaugeMetricFamily(f"rheostat_dispatch_{name}", text, labels=("namespace", "policy", "scheduler"))
+
+
+class DelegatingRunner(Runner):
+    """Delegates to the runner for pods or to the one for requests.
+
+    An edit can turn a policy for pods into one for requests, or the reverse. The controller keeps one runner
+    across edits, so this class replaces the runner inside it.
+    """
+
+    def __init__(self, for_pods: _Start, for_requests: _Start, applied: Applied[DispatchPolicy, Any]) -> None:
+        self._for_pods, self._for_requests = for_pods, for_requests
+        self._applied = applied
+        self._policy_type, self._runner = type(applied.policy), self._start()
+        self._running: asyncio.Task[None] | None = None
+
+    def _start(self) -> Runner:
+        for_pods = isinstance(self._applied.policy, CompiledPodDispatch)
+        return (self._for_pods if for_pods else self._for_requests)(self._applied)
+
+    async def run(self) -> None:
+        """Runs the current runner, and continues with its replacement if an edit replaces it."""
+        while True:
+            runner = self._runner
+            self._running = running = asyncio.create_task(runner.run())
+            try:
+                await asyncio.wait([running])
+            finally:
+                running.cancel()
+            if runner is self._runner:
+                return running.result()
+
+    def edited(self) -> None:
+        if isinstance(self._applied.policy, self._policy_type):
+            self._runner.edited()
+            return
+        self.close()
+        self._policy_type, self._runner = type(self._applied.policy), self._start()
+
+    def observed(self) -> None:
+        self._runner.observed()
+
+    def close(self) -> None:
+        if self._running is not None:
+            self._running.cancel()
+        self._runner.close()
+
+    def explain(self) -> Explanation:
+        return self._runner.explain()

@@ -62,17 +62,17 @@ class LatestPlacement:
         went = "would have gone" if self.replayed else "went"
         return f"The latest pod, {self.pod}, {went} to {scheduler}: {reason}."
 
-    def verdict_table(self) -> Table:
+    def result_table(self) -> Table:
         """Returns one row for each scheduler, with the filter that dropped it or the score that it got."""
         return [
             {
                 "scheduler": name,
                 "chosen": name == self.placement.scheduler,
-                "droppedBy": verdict.dropped_by or "",
-                "score": verdict.score,
-                "comesLast": verdict.unknown or "",
+                "droppedBy": result.dropped_by or "",
+                "score": result.score,
+                "comesLast": result.unknown or "",
             }
-            for name, verdict in self.placement.verdicts.items()
+            for name, result in self.placement.results.items()
         ]
 
 
@@ -140,7 +140,7 @@ class PolicyHealth:
                 }
                 for name, lease in policy.pods.leases.items()
             ],
-            "Latest choice": latest.verdict_table() if latest else [],
+            "Latest choice": latest.result_table() if latest else [],
             "Waiting pods": [
                 {
                     "scheduler": name,

@@ -89,11 +89,7 @@ class Front:
     """Manages one policy's ports and objects. It calls `changed` when anything that it reads changes."""
 
     def __init__(
-        self,
-        fronts: Fronts,
-        resource: Resource,
-        stored: Sequence[RouterPort] | None,
-        changed: Listener,
+        self, fronts: Fronts, resource: Resource, stored: Sequence[RouterPort] | None, changed: Listener
     ) -> None:
         self.owner = Subject(API_VERSION, type(resource).__name__, resource.key, resource.metadata.uid)
         self._fronts = fronts

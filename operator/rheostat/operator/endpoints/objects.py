@@ -106,14 +106,9 @@ class DesiredObjects:
 
 
 def metadata(name: str, owner: Subject, labels: Mapping[str, str] | None = None) -> Json:
-    reference = {
-        "apiVersion": owner.api_version,
-        "kind": owner.kind,
-        "name": owner.key.name,
-        "uid": owner.uid,
-    }
+    kind = {"apiVersion": owner.api_version, "kind": owner.kind}
     return {
         "name": name,
         "labels": {MANAGED_BY: "rheostat", **(labels or {})},
-        "ownerReferences": [reference | {"controller": True}],
+        "ownerReferences": [kind | {"name": owner.key.name, "uid": owner.uid, "controller": True}],
     }

@@ -51,12 +51,7 @@ class Publisher:
 
     def __init__(self, client: Client, namespaces: Sequence[str], services: Services) -> None:
         self.slices = Informer(
-            ListWatch(
-                client,
-                ENDPOINT_SLICES,
-                namespaces=namespaces,
-                labels=f"{MANAGER_LABEL}={GROUP}",
-            ),
+            ListWatch(client, ENDPOINT_SLICES, namespaces=namespaces, labels=f"{MANAGER_LABEL}={GROUP}"),
             Slice.read,
         )
         self._client = client

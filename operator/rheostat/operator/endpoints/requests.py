@@ -169,7 +169,7 @@ class RequestFront(Runner):
         return Waiting("WindowNotFound", f"this namespace has no ScalingWindow {name}, so nothing is woken")
 
     def _ready_pods(self) -> list[Pod]:
-        return [pod for pod in self._selection.pods.values() if pod.ready and not pod.terminating]
+        return [pod for pod in self._selection.pods.values() if pod.serving]
 
     def _judge_pods(self) -> Outcome:
         pods, port, now = self._ready_pods(), self._spec.port, self._fronts.clock.monotonic()

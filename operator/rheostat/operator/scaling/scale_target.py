@@ -192,11 +192,7 @@ class ScaleTarget(Actuator):
             return f"a pod cannot be scheduled: {message}", _BLOCKED_AFTER
         # A StatefulSet reports a refused pod only in an Event. It creates a pod once all others are Ready.
         stateful = self._name.kind == "StatefulSet" and replicas.pods is not None
-        if (
-            stateful
-            and len(pods) < replicas.wanted
-            and all(pod.ready and not pod.terminating for pod in pods)
-        ):
+        if stateful and len(pods) < replicas.wanted and all(pod.serving for pod in pods):
             hint = f"`kubectl describe statefulset {self._name.key.name}` shows why"
             return f"the StatefulSet creates no more pods, perhaps for a quota; {hint}", _UNEXPLAINED_AFTER
         return "", 0.0

@@ -18,7 +18,7 @@ from rheostat.api.base import Json, Key
 from rheostat.kube.client import ApiError, Client
 from rheostat.kube.informer import Informer, ListWatch
 from rheostat.kube.leases import LEADER_LEASE
-from rheostat.kube.resources import LEASES
+from rheostat.kube.resources import LEASES, key_of
 from rheostat.kube.waiting import Backoff, Trigger
 
 log = logging.getLogger(__name__)
@@ -155,18 +155,17 @@ async def restore_all(client: Client, namespace: str, timeout: float) -> tuple[l
 
 async def _ask(client: Client, namespace: str) -> tuple[list[str], list[str]]:
     """Asks the agents that have not been asked yet. Returns the restored nodes and the remaining ones."""
-    done, waiting, requests = [], [], []
+    done, waiting, patches = [], [], {}
     async for page in client.pages(LEASES.path(namespace), {"labelSelector": LEASE_LABEL}):
         for lease in page["items"]:
             metadata, report = lease["metadata"], read_report(lease)
             holder = _read(lease).holder
             asked = metadata.get("annotations", {}).get(RESTORE) == holder
             if not asked:
-                requests.append((LEASES.path(namespace, metadata["name"]), holder))
+                patches[LEASES.path(*key_of(lease))] = {"metadata": {"annotations": {RESTORE: holder}}}
             if report is not None and asked and report.restored:
                 done.append(report.node)
             else:
                 waiting.append(report.node if report else metadata["name"])
-    patches = {path: {"metadata": {"annotations": {RESTORE: holder}}} for path, holder in requests}
     await asyncio.gather(*map(client.patch_if_found, patches, patches.values()))
     return done, waiting

@@ -90,9 +90,7 @@ async def serve(options: AgentOptions, process: Process, client: Client) -> None
         process.spawn("starting", _start_deciding(process, cache, loop, events, damage))
         ticking = process.spawn("ticks", loop.run(process.stopping))
 
-        await (
-            process.stopping.wait()
-        )  # Nothing is restored on exit, because an upgrade must not lift the caps.
+        await process.stopping.wait()  # Nothing is restored on exit, as an upgrade must not lift the caps.
         loop.trigger()
         await asyncio.wait([ticking], timeout=10)
 

@@ -14,22 +14,22 @@ _ANSWER_LIMIT = 64 * 1024
 
 
 async def ask(
-    session: aiohttp.ClientSession, forecast_request: ForecastRequest, node: str, timeout: float
+    session: aiohttp.ClientSession, request: ForecastRequest, node: str, timeout: float
 ) -> float | Problem:
     """Posts a history to the model server, and returns its forecast or the problem that occurred.
 
     A problem never quotes the URL or the answer, because it is shown in status and those may be confidential.
     """
     body = {
-        "name": forecast_request.name,
+        "name": request.name,
         "node": node,
-        "horizonSeconds": forecast_request.horizon,
-        "samples": [{"time": round(at, 3), "value": value} for at, value in forecast_request.history],
+        "horizonSeconds": request.horizon,
+        "samples": [{"time": round(at, 3), "value": value} for at, value in request.history],
     }
     try:
         async with (
             asyncio.timeout(timeout),
-            session.post(forecast_request.url, json=body, allow_redirects=False) as reply,
+            session.post(request.url, json=body, allow_redirects=False) as reply,
         ):
             if reply.status != 200:
                 return _failed(f"answered with status {reply.status}")

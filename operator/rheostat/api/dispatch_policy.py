@@ -4,27 +4,9 @@ from typing import Annotated
 
 from pydantic import Field
 
-from rheostat.api.base import (
-    ActingSpec,
-    Column,
-    Model,
-    Names,
-    Observed,
-    Resource,
-    RouterPorts,
-    Status,
-    exactly_one,
-)
-from rheostat.api.fields import (
-    UNIQUE,
-    Between,
-    Duration,
-    EntryName,
-    Expression,
-    IntOrString,
-    ObjectName,
-    keyed_by,
-)
+from rheostat.api import base, fields
+from rheostat.api.base import Column, Model, Observed, RouterPorts, exactly_one
+from rheostat.api.fields import Between, Duration, EntryName, Expression, IntOrString, ObjectName
 from rheostat.api.selectors import LabelSelector
 
 PROXY, PICKER = "proxy", "picker"
@@ -73,7 +55,7 @@ class PodDispatch(Model):
     group: Expression | None = None
     """This CEL expression over `pod` gives a string. Pods of one namespace with the same non-empty string get
     the same scheduler. Defaults to the pod group of scheduler-plugins, Volcano, Kueue or Gödel."""
-    schedulers: Annotated[tuple[Scheduler, ...], Field(min_length=1, max_length=64), keyed_by("name")]
+    schedulers: Annotated[tuple[Scheduler, ...], Field(min_length=1, max_length=64), fields.keyed_by("name")]
     """These schedulers are the policy's targets."""
     rescue: Rescue | None = None
     """Deletes a dead scheduler's unbound ReplicaSet and StatefulSet pods, so that they are recreated."""
@@ -128,7 +110,7 @@ class Filter(Model):
     """If true, the filter is skipped when it would leave no target."""
 
 
-class DispatchPolicySpec(ActingSpec):
+class DispatchPolicySpec(base.ActingSpec):
     """Holds the spec of a DispatchPolicy."""
 
     cel_rules = (exactly_one("pods", "requests"),)
@@ -139,9 +121,9 @@ class DispatchPolicySpec(ActingSpec):
     """Gives each HTTP request a pod, through a Service of the policy's name that leads to the routers."""
     priority: Annotated[int, Field(ge=-(2**31), le=2**31 - 1)] = 0
     """If several policies match a pod, the highest priority wins. A tie goes to the first name."""
-    sources: Annotated[tuple[ObjectName, ...], Field(max_length=16), UNIQUE] = ()
+    sources: Annotated[tuple[ObjectName, ...], Field(max_length=16), fields.UNIQUE] = ()
     """These MetricSources, in the same namespace, fill `target.metrics` and `target.sets`."""
-    filters: Annotated[tuple[Filter, ...], Field(max_length=32), keyed_by("name")] = ()
+    filters: Annotated[tuple[Filter, ...], Field(max_length=32), fields.keyed_by("name")] = ()
     """These filters are applied to the live targets, in order."""
     score: Expression | None = None
     """This CEL expression scores each target. The highest score wins, and ties are broken at random. Defaults
@@ -168,7 +150,7 @@ class RequestAddresses(Observed):
     """This is the host:port of the endpoint picker."""
 
 
-class DispatchPolicyStatus(Status):
+class DispatchPolicyStatus(base.Status):
     """Holds the status of a DispatchPolicy."""
 
     targets: tuple[TargetStatus, ...] | None = None
@@ -185,10 +167,10 @@ class DispatchPolicyStatus(Status):
     """The routers listen on these ports for this policy."""
 
 
-class DispatchPolicy(Resource):
+class DispatchPolicy(base.Resource):
     """Chooses a target for each piece of work: a scheduler for each new pod, or a pod for each request."""
 
-    names = Names("dispatchpolicies", "dpol")
+    names = base.Names("dispatchpolicies", "dpol")
     columns = (
         Column("Live", ".status.liveTargets", "integer"),
         Column("Stranded", ".status.strandedPods", "integer"),

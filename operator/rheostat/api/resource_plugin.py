@@ -4,17 +4,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from rheostat.api.base import (
-    ActingSpec,
-    Column,
-    Model,
-    Names,
-    Observed,
-    Resource,
-    Status,
-    ValidationRule,
-    exactly_one,
-)
+from rheostat.api import base
+from rheostat.api.base import Column, Model, Observed, ValidationRule, exactly_one
 from rheostat.api.fields import Between, Duration, EntryName, Expression, Identifier, keyed_by
 from rheostat.api.selectors import LabelSelector
 
@@ -123,7 +114,7 @@ class Custom(PluginSettings):
     """These are the plugin's own settings. Each agent checks them against the plugin's JSON Schema."""
 
 
-class ResourcePluginSpec(ActingSpec):
+class ResourcePluginSpec(base.ActingSpec):
     """Holds the spec of a ResourcePlugin."""
 
     node_selector: LabelSelector = LabelSelector()
@@ -178,7 +169,7 @@ class NodeFailure(Observed):
     """Describes the cause for people."""
 
 
-class ResourcePluginStatus(Status):
+class ResourcePluginStatus(base.Status):
     """Holds the status of a ResourcePlugin."""
 
     nodes: NodeCounts | None = None
@@ -187,10 +178,10 @@ class ResourcePluginStatus(Status):
     """Lists the first five failing nodes, in order of name."""
 
 
-class ResourcePlugin(Resource):
+class ResourcePlugin(base.Resource):
     """Shares out each node's CPU and memory by rules, through a plugin of the node agent."""
 
-    names = Names("resourceplugins", "rp", namespaced=False)
+    names = base.Names("resourceplugins", "rp", namespaced=False)
     columns = (
         Column("Nodes", ".status.nodes.ready", "integer"),
         Column("Failing", ".status.nodes.failing", "integer"),

@@ -5,27 +5,9 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field, WithJsonSchema
 
-from rheostat.api.base import (
-    ActingSpec,
-    Column,
-    Model,
-    Names,
-    Observed,
-    Resource,
-    RouterPorts,
-    Status,
-    ValidationRule,
-)
-from rheostat.api.fields import (
-    UNIQUE,
-    Between,
-    Duration,
-    EntryName,
-    Expression,
-    IntOrString,
-    ObjectName,
-    keyed_by,
-)
+from rheostat.api import base, fields
+from rheostat.api.base import Column, Model, Observed, RouterPorts, ValidationRule
+from rheostat.api.fields import Between, Duration, EntryName, Expression, IntOrString, ObjectName
 
 ServiceName = Annotated[str, Field(pattern=r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$", max_length=63)]
 _Path = Annotated[str, Field(pattern=r"^/[!-\"$->@-~]*$", max_length=256)]
@@ -218,7 +200,7 @@ class Fallback(Model):
     """The count is at least this while the fallback applies. It also wakes a sleeping target."""
 
 
-class ScalingWindowSpec(ActingSpec):
+class ScalingWindowSpec(base.ActingSpec):
     """Holds the spec of a ScalingWindow."""
 
     cel_rules = (
@@ -247,14 +229,14 @@ class ScalingWindowSpec(ActingSpec):
 
     target: TargetReference
     """Names the workload to scale."""
-    sources: Annotated[tuple[ObjectName, ...], Field(max_length=16), UNIQUE] = ()
+    sources: Annotated[tuple[ObjectName, ...], Field(max_length=16), fields.UNIQUE] = ()
     """Names MetricSources in this namespace. Rules can read the metrics of all of them."""
     min_replicas: Annotated[int, Field(ge=0, le=MAX_REPLICAS)] = 1
     """This is the lowest count, and the count when no rule applies. With `idle` or `wake`, a target that is
     awake has at least 1 replica."""
     max_replicas: Annotated[int, Field(ge=1, le=MAX_REPLICAS)] | None = None
     """This is the highest count. It is required if there are rules."""
-    rules: Annotated[tuple[ScalingRule, ...], Field(max_length=32), keyed_by("name")] = ()
+    rules: Annotated[tuple[ScalingRule, ...], Field(max_length=32), fields.keyed_by("name")] = ()
     """These rules set the count. Their CEL can read `metrics`, `replicas`, `readyReplicas` and `now`."""
     idle: Idle | None = None
     """Says when the target sleeps at zero replicas. Without rules, the count is left alone while the target
@@ -291,7 +273,7 @@ class WakeAddresses(Observed):
     """A connection to this host:port wakes the target. If there are several ports, this is the first."""
 
 
-class ScalingWindowStatus(Status):
+class ScalingWindowStatus(base.Status):
     """Holds the status of a ScalingWindow."""
 
     live_fields = ("current_replicas", "desired_replicas")
@@ -308,13 +290,13 @@ class ScalingWindowStatus(Status):
     """The routers listen on these ports for this policy."""
 
 
-class ScalingWindow(Resource):
+class ScalingWindow(base.Resource):
     """Scales a workload by rules over windows of metrics and by schedules, and to zero when it is idle.
 
     Missing data never scales anything down.
     """
 
-    names = Names("scalingwindows", "sw")
+    names = base.Names("scalingwindows", "sw")
     columns = (
         Column("Kind", ".spec.target.kind", wide=True),
         Column("Target", ".spec.target.name"),

@@ -128,9 +128,9 @@ class Client:
     async def get(self, path: str, params: Params | None = None, *, timeout: float = TIMEOUT) -> Json:
         return await self.request("GET", path, params=params, timeout=timeout)
 
-    async def find(self, path: str) -> Json | None:
+    async def find(self, path: str, *, timeout: float = TIMEOUT) -> Json | None:
         try:
-            return await self.get(path)
+            return await self.get(path, timeout=timeout)
         except ApiError as error:
             if error.not_found:
                 return None
@@ -214,12 +214,7 @@ class Client:
 
     async def watch(self, path: str, params: Params) -> AsyncIterator[Json]:
         """Yields the events of one watch request, including bookmarks, until the server ends it."""
-        query = {
-            **params,
-            "watch": "true",
-            "allowWatchBookmarks": "true",
-            "timeoutSeconds": str(WATCH_SECONDS),
-        }
+        query = dict(params, watch="true", allowWatchBookmarks="true", timeoutSeconds=str(WATCH_SECONDS))
         limit = aiohttp.ClientTimeout(total=None, connect=TIMEOUT, sock_read=WATCH_TIMEOUT)
         try:
             async with self._session.get(self._url(path, query), timeout=limit) as response:

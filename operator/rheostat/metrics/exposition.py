@@ -135,9 +135,8 @@ def _check_format(line: bytes) -> None:
     Otherwise a login page would look like a metrics page that lacks a series, and `ifAbsent` would apply.
     """
     if not _AFTER_NAME.fullmatch(_LEADING_NAME.sub(b"", line, count=1)) or line[:1] in b"+-.0123456789":
-        raise FetchError(
-            "the answer is not in Prometheus' text format or OpenMetrics; check the port and path"
-        )
+        message = "the answer is not in Prometheus' text format or OpenMetrics; check the port and path"
+        raise FetchError(message)
 
 
 def _labels(inside: bytes) -> tuple[str, Labels]:

@@ -5,15 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from rheostat.api.status import Problem, Stalled, Waiting
-from rheostat.node.allocations import (
-    CPU_IDLE,
-    CPU_LIMIT,
-    CPU_WEIGHT,
-    ENFORCED,
-    EXCLUSIVE_CPUS,
-    AllocationKey,
-    Grant,
-)
+from rheostat.node import allocations
+from rheostat.node.allocations import AllocationKey, Grant
 from rheostat.node.cpu import Pins, assign, demand, divide, format_cpus
 from rheostat.node.state import CgroupRef, NodePod
 from rheostat.node.view import SYSTEM, NodeView
@@ -38,13 +31,13 @@ def plan(
 
     `nested_quotas` is true on cgroup v1, which refuses a quota that is higher than the parent's.
     """
-    result = CgroupPlan({key: grant for key, grant in grants.items() if key.resource in ENFORCED})
+    result = CgroupPlan({key: grant for key, grant in grants.items() if key.resource in allocations.ENFORCED})
     _pin_cpus(result, view, pins)
     for key, grant in tuple(result.settings.items()):
-        if key.resource == CPU_IDLE and grant.value:
+        if key.resource == allocations.CPU_IDLE and grant.value:
             # The kernel refuses a weight for an idle cgroup, and forgets the old one.
-            result.settings[AllocationKey(key.pod, "", CPU_WEIGHT)] = Grant(None, grant.owner)
-        elif key.resource == CPU_LIMIT and not key.container and nested_quotas:
+            result.settings[AllocationKey(key.pod, "", allocations.CPU_WEIGHT)] = Grant(None, grant.owner)
+        elif key.resource == allocations.CPU_LIMIT and not key.container and nested_quotas:
             _nest_quotas(result.settings, view, view.state.pods[key.pod], grant)
     return result
 
@@ -55,7 +48,7 @@ def _pin_cpus(result: CgroupPlan, view: NodeView, before: Pins) -> None:
     The cpuset of a pod is never narrowed, so that a new container's cpuset always fits inside it.
     """
     state = view.state
-    keys = [key for key in result.settings if key.resource == EXCLUSIVE_CPUS]
+    keys = [key for key in result.settings if key.resource == allocations.EXCLUSIVE_CPUS]
     asked = {key.ref: grant for key in keys if (grant := result.settings.pop(key)).value}
     if state.topology.static_manager:
         message = "exclusiveCpus is off: the kubelet's CPU manager policy is static"
@@ -87,13 +80,13 @@ def _nest_quotas(settings: dict[AllocationKey, Grant], view: NodeView, pod: Node
     floor = max((limit for limit in limits if limit < math.inf), default=0.0)
     ceilings = {}
     for name, container in pod.containers.items():
-        key = AllocationKey(pod.uid, name, CPU_LIMIT)
+        key = AllocationKey(pod.uid, name, allocations.CPU_LIMIT)
         if key in settings and settings[key].value > quota.value:
             settings[key] = quota
         if container.running:
             ceilings[name] = settings[key].value if key in settings else container.actual.limits.cpu
     if quota.value < floor:
-        settings[AllocationKey(pod.uid, "", CPU_LIMIT)] = quota._replace(value=floor)
+        settings[AllocationKey(pod.uid, "", allocations.CPU_LIMIT)] = quota._replace(value=floor)
         demands = {name: demand(view.usage(CgroupRef(pod.uid, name))) for name in ceilings}
         for name, share in divide(quota.value, demands, ceilings).items():
-            settings[AllocationKey(pod.uid, name, CPU_LIMIT)] = quota._replace(value=share)
+            settings[AllocationKey(pod.uid, name, allocations.CPU_LIMIT)] = quota._replace(value=share)

@@ -22,13 +22,9 @@ from rheostat.kube.client import Client
 from rheostat.kube.leases import LEADER_LEASE
 from rheostat.kube.pods import Pods
 from rheostat.operator import admission, certificates
+from rheostat.operator.dispatch import runner
 from rheostat.operator.dispatch.dispatcher import Dispatcher
-from rheostat.operator.dispatch.runner import (
-    DelegatingRunner,
-    DispatchMetrics,
-    PodRunner,
-    PodRunnerDependencies,
-)
+from rheostat.operator.dispatch.runner import DelegatingRunner, PodRunner
 from rheostat.operator.endpoints.front import Fronts
 from rheostat.operator.endpoints.requests import RequestFront
 from rheostat.operator.nodes import AgentWatches, PluginStatusRunner
@@ -164,14 +160,14 @@ class _Operator:
         process.spawn("sleep Leases", leases.run(self.policies.listed))
         return shared
 
-    def _start_pod_dispatch(self, sources: SourceRegistry) -> PodRunnerDependencies:
+    def _start_pod_dispatch(self, sources: SourceRegistry) -> runner.PodRunnerDependencies:
         process, pods = self.process, self.pods.informer
         dispatcher = Dispatcher(self.leader, pods.watch, self.namespaces, process.clock, process.registry)
         self.webhooks.router.add_post("/dispatch", admission.webhook(dispatcher.admit))
         process.spawn("pod reviews", dispatcher.pods.keep_reviewing())
         process.ready_after("the schedulers' backlog", dispatcher.until_settled(self.policies.listed))
-        process.registry.register(DispatchMetrics(dispatcher, process.clock))
-        return PodRunnerDependencies(
+        process.registry.register(runner.DispatchMetrics(dispatcher, process.clock))
+        return runner.PodRunnerDependencies(
             dispatcher, self.leader, sources, pods.items, process.budget, process.clock, self.home
         )
 

@@ -14,19 +14,8 @@ from pydantic import Field, create_model
 from pydantic.alias_generators import to_camel, to_snake
 
 from rheostat import cel
-from rheostat.api.base import (
-    Column,
-    FieldError,
-    Invalid,
-    Kind,
-    Names,
-    Observed,
-    Resource,
-    Spec,
-    Status,
-    ValidationRule,
-    exactly_one,
-)
+from rheostat.api import base
+from rheostat.api.base import Column, FieldError, Invalid, Kind, ValidationRule, exactly_one
 from rheostat.api.fields import Between, Duration, IntOrString, keyed_by
 from rheostat.api.rules import NUMBER, PolicyCompiler
 from rheostat.cel.errors import suggestion
@@ -78,7 +67,7 @@ else:
     AnyMetricSpec = _combined_metric_model()
 
 
-class MetricSourceSpec(ProviderFields, Spec):
+class MetricSourceSpec(ProviderFields, base.Spec):
     """Says what a source measures, with which provider, and how often."""
 
     cel_rules = (
@@ -115,7 +104,7 @@ class MetricSourceSpec(ProviderFields, Spec):
         return given[0]
 
 
-class TargetCounts(Observed):
+class TargetCounts(base.Observed):
     """Counts the targets of a source, for its status."""
 
     total: int
@@ -124,7 +113,7 @@ class TargetCounts(Observed):
     """The number of targets whose last sample is not stale."""
 
 
-class MetricSourceStatus(Status):
+class MetricSourceStatus(base.Status):
     """Holds what the operator reports about a source. Live values are left out, to avoid constant writes."""
 
     live_fields = ("targets",)
@@ -133,10 +122,10 @@ class MetricSourceStatus(Status):
     """How many targets are being measured."""
 
 
-class MetricSource(Resource):
+class MetricSource(base.Resource):
     """Measures something, such as a workload's pods or a queue, and names the numbers that policies read."""
 
-    names = Names("metricsources", "msrc")
+    names = base.Names("metricsources", "msrc")
     columns = (
         Column("Targets", ".status.targets.total", "integer"),
         Column("Fresh", ".status.targets.fresh", "integer"),

@@ -22,17 +22,10 @@ from yarl import URL
 
 from rheostat.dispatch.requests import read_request
 from rheostat.kube.waiting import Trigger
+from rheostat.router import upstream
 from rheostat.router.balancer import Assignment, Balancer, PendingRequest
 from rheostat.router.limits import Refused
-from rheostat.router.upstream import (
-    CONNECT_TIMEOUT,
-    EXCHANGE_ERRORS,
-    HEADER_LIMIT,
-    LINE_LIMIT,
-    Body,
-    ConnectionPool,
-    Unreachable,
-)
+from rheostat.router.upstream import Body, ConnectionPool, Unreachable
 
 log = logging.getLogger(__name__)
 
@@ -116,9 +109,9 @@ class HttpProxy:
             access_log=None,
             logger=log,
             keepalive_timeout=_KEEPALIVE,
-            max_line_size=LINE_LIMIT,
-            max_field_size=LINE_LIMIT,
-            max_headers=HEADER_LIMIT,
+            max_line_size=upstream.LINE_LIMIT,
+            max_field_size=upstream.LINE_LIMIT,
+            max_headers=upstream.HEADER_LIMIT,
         )
 
     async def close(self) -> None:
@@ -201,7 +194,7 @@ class HttpProxy:
             sent.setdefault("Host", assignment.address)
             head, payload = await connection.request(request.method, path, sent, body)
             return await self._relay_response(request, head, payload)
-        except EXCHANGE_ERRORS:
+        except upstream.EXCHANGE_ERRORS:
             self._balancer.stats.pod_failures.inc()
             raise Refused(502, "the pod gave no valid answer") from None
         finally:
@@ -227,7 +220,7 @@ class HttpProxy:
             await response.prepare(request)
             async for chunk in payload.iter_any():
                 await response.write(chunk)
-        except EXCHANGE_ERRORS:
+        except upstream.EXCHANGE_ERRORS:
             if payload.exception() is not None:
                 self._balancer.stats.pod_failures.inc()
             if request.transport is not None:
@@ -303,7 +296,7 @@ async def _relay_websocket(request: web.BaseRequest, url: str) -> web.StreamResp
     if request.method != "GET" or not web.WebSocketResponse(protocols=offered).can_prepare(request):
         raise Refused(400, "the WebSocket handshake is not valid")
     async with aiohttp.ClientSession(
-        timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_TIMEOUT),
+        timeout=aiohttp.ClientTimeout(sock_connect=upstream.CONNECT_TIMEOUT),
         skip_auto_headers=("Accept", "Accept-Encoding", "User-Agent"),
         auto_decompress=False,
         middlewares=(_require_upgrade,),

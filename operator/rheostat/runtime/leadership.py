@@ -99,12 +99,7 @@ class Leadership:
         return released or self._clock.uptime() - self._changed_at >= duration
 
     async def _read(self) -> None:
-        lease: Json | None = None
-        try:
-            lease = await self._client.get(LEASES.path(*self._key), timeout=self._duration / 3)
-        except ApiError as error:
-            if not error.not_found:
-                raise
+        lease = await self._client.find(LEASES.path(*self._key), timeout=self._duration / 3)
         if (lease and lease["spec"]) != (self._lease and self._lease["spec"]):
             self._changed_at = self._clock.uptime()
         self._lease = lease

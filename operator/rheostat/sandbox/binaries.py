@@ -62,9 +62,8 @@ def install(*programs: str) -> None:
         cache.mkdir(parents=True, exist_ok=True)
         lock = (cache / "install.lock").open("w")
     except OSError as error:
-        raise SandboxError(
-            f"cannot write to {cache}: {error.strerror}. Set XDG_CACHE_HOME to a folder of your own"
-        ) from error
+        message = f"cannot write to {cache}: {error.strerror}. Set XDG_CACHE_HOME to a folder of your own"
+        raise SandboxError(message) from error
     with lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if packages := _missing(programs):

@@ -66,16 +66,10 @@ def _python(
 
 def install(client: BlockingClient) -> None:
     """Applies Rheostat's namespace, rights and CRDs, and waits until the API server serves the CRDs."""
-    client.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}})
-    client.apply(
-        {
-            "apiVersion": f"{_RBAC}/v1",
-            "kind": "ClusterRoleBinding",
-            "metadata": {"name": ROLE_USER},
-            "roleRef": {"apiGroup": _RBAC, "kind": "ClusterRole", "name": "cluster-admin"},
-            "subjects": [{"apiGroup": _RBAC, "kind": "User", "name": ROLE_USER}],
-        }
-    )
+    client.apply(_object("v1", "Namespace", NAMESPACE))
+    rights = {"roleRef": {"apiGroup": _RBAC, "kind": "ClusterRole", "name": "cluster-admin"}}
+    subjects = {"subjects": [{"apiGroup": _RBAC, "kind": "User", "name": ROLE_USER}]}
+    client.apply(_object(f"{_RBAC}/v1", "ClusterRoleBinding", ROLE_USER) | rights | subjects)
     for kind in KINDS.values():
         client.apply(crd.definition(kind.model))
     deadline = time.monotonic() + START_TIMEOUT
@@ -108,14 +102,12 @@ def register_webhooks(client: BlockingClient, url: str, bundle: str) -> None:
             "clientConfig": {"url": f"{url}/{name}", "caBundle": bundle},
             **settings,
         }
-        client.apply(
-            {
-                "apiVersion": "admissionregistration.k8s.io/v1",
-                "kind": f"{kind}WebhookConfiguration",
-                "metadata": {"name": "rheostat"},
-                "webhooks": [webhook],
-            }
-        )
+        body = _object("admissionregistration.k8s.io/v1", f"{kind}WebhookConfiguration", "rheostat")
+        client.apply(body | {"webhooks": [webhook]})
+
+
+def _object(api_version: str, kind: str, name: str) -> Object:
+    return {"apiVersion": api_version, "kind": kind, "metadata": {"name": name}}
 
 
 def _rule(group: str, version: str, resource: str, *operations: str) -> Object:

@@ -107,9 +107,8 @@ class Workspace:
             self.state.chmod(0o700)
             lock = self._lock.open("w")
         except OSError as error:
-            raise SandboxError(
-                f"cannot write to {self.directory}: {error.strerror}. Choose another folder"
-            ) from error
+            message = f"cannot write to {self.directory}: {error.strerror}. Choose another folder"
+            raise SandboxError(message) from error
         with lock:
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)

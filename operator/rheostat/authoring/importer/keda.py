@@ -31,9 +31,8 @@ def convert(draft: Draft) -> None:
     reference.take("envSourceContainerName")  # The settings that use it are reported separately.
     hpa.set_target(draft, reference)
     if "scalingModifiers" in advanced:
-        raise advanced.error(
-            "it replaces the triggers' targets; write its formula as a rule", "scalingModifiers"
-        )
+        message = "it replaces the triggers' targets; write its formula as a rule"
+        raise advanced.error(message, "scalingModifiers")
     least = spec.whole("minReplicaCount", 0)
     draft.window |= {"minReplicas": max(least, 1), "maxReplicas": spec.whole("maxReplicaCount", 100)}
     inactive = []
@@ -58,9 +57,8 @@ def refuse_job(draft: Draft) -> None:
 def _add_trigger(draft: Draft, trigger: FieldReader) -> Inactive:
     kind = trigger.text("type")
     if kind not in _TRIGGERS:
-        raise trigger.error(
-            f"there is no {kind} provider; the triggers that convert are {', '.join(_TRIGGERS)}"
-        )
+        message = f"there is no {kind} provider; the triggers that convert are {', '.join(_TRIGGERS)}"
+        raise trigger.error(message)
     trigger.take("useCachedMetrics")  # A source always fetches only once in each interval.
     return _TRIGGERS[kind](draft, trigger, trigger.child("metadata"))
 
@@ -137,9 +135,8 @@ def _value_at(settings: FieldReader) -> str:
     value = "body"
     for step in steps[:-1] if counted else steps:
         if re.search(r"[#*?|@!\[{(]", re.sub(r"\\.", "", step)):
-            raise settings.error(
-                "only a path of keys and indexes converts; write the rest in CEL", "valueLocation"
-            )
+            message = "only a path of keys and indexes converts; write the rest in CEL"
+            raise settings.error(message, "valueLocation")
         key = re.sub(r"\\(.)", r"\1", step)
         value += (
             f"[{int(key)}]" if re.fullmatch("[0-9]{1,9}", key) else f"[{json.dumps(key, ensure_ascii=False)}]"
@@ -225,9 +222,8 @@ def _schedule(draft: Draft, settings: FieldReader) -> Json:
     except (CronSimError, StopIteration, ValueError) as error:
         raise settings.error(f"start or end names no time: {error}") from None
     if len(lengths) != 1:
-        raise settings.error(
-            "the time from start to end is not always the same; write a schedule for each length"
-        )
+        message = "the time from start to end is not always the same; write a schedule for each length"
+        raise settings.error(message)
     length, first = lengths.pop(), openings[0]
     weekly = start.split()[2:4] == ["*", "*"] and len({opening.time() for opening in openings}) == 1
     if weekly and length < timedelta(days=1):
@@ -268,9 +264,8 @@ def _secrets(draft: Draft, reference: FieldReader) -> dict[str, Json]:
     """Returns the Secret keys that a TriggerAuthentication refers to, by the name of their parameter."""
     kind, name = reference.text("kind", "TriggerAuthentication"), reference.text("name")
     if kind != "TriggerAuthentication":
-        raise reference.error(
-            "a source reads Secrets of its own namespace only; copy them there and add auth"
-        )
+        message = "a source reads Secrets of its own namespace only; copy them there and add auth"
+        raise reference.error(message)
     if (found := draft.other(kind, name)) is None:
         raise reference.error(f"import the manifest of TriggerAuthentication {name} too")
     try:
@@ -283,9 +278,8 @@ def _secrets(draft: Draft, reference: FieldReader) -> dict[str, Json]:
     except Unconvertible:
         raise reference.error(f"TriggerAuthentication {name} has a malformed secretTargetRef") from None
     if other := next(spec.unread(), None):
-        raise reference.error(
-            f"TriggerAuthentication {name} uses {other[-1]}, and only secretTargetRef converts"
-        )
+        message = f"TriggerAuthentication {name} uses {other[-1]}, and only secretTargetRef converts"
+        raise reference.error(message)
     return secrets
 
 

@@ -84,17 +84,14 @@ def _number(cell: str, mark: str | None, index: int) -> float:
         return math.nan
     digits, unit = _split(cell) or ("", "")
     if not any(map(str.isdigit, digits)):
-        raise BadCell(
-            f"{cell[:_CELL_LENGTH_LIMIT]!r} is not a number; leave the cell empty if it is unknown", index
-        )
+        message = f"{cell[:_CELL_LENGTH_LIMIT]!r} is not a number; leave the cell empty if it is unknown"
+        raise BadCell(message, index)
     if unit not in _UNITS:
-        raise BadCell(
-            f"{cell!r} has a unit; write plain numbers (in Grafana, turn off Formatted data)", index
-        )
+        message = f"{cell!r} has a unit; write plain numbers (in Grafana, turn off Formatted data)"
+        raise BadCell(message, index)
     if mark is None and ("," in digits or "." in digits):
-        raise BadCell(
-            f"{cell!r} may be a fraction or thousands; give --decimal-point or --decimal-comma", index
-        )
+        message = f"{cell!r} may be a fraction or thousands; give --decimal-point or --decimal-comma"
+        raise BadCell(message, index)
     if not _NUMBER_FORMS[mark or "."].fullmatch(digits):
         raise BadCell(f"{cell!r} is not a number with the decimal mark {mark!r}, which this file uses", index)
     number = float(digits.replace(".", "").replace(",", ".") if mark == "," else digits.replace(",", ""))
@@ -124,9 +121,8 @@ def read_times(
             moment = _moment(cell, day_first)
             times.append(moment.timestamp() if moment.tzinfo else wall_clock.seconds(moment))
         except (ValueError, OverflowError):
-            raise BadCell(
-                f"{cell[:_CELL_LENGTH_LIMIT]!r} is not a time; write one like 2026-01-31T09:00:00Z", index
-            ) from None
+            message = f"{cell[:_CELL_LENGTH_LIMIT]!r} is not a time; write one like 2026-01-31T09:00:00Z"
+            raise BadCell(message, index) from None
         if not 0 <= times[-1] < LAST_TIME:
             raise BadCell(f"{cell!r} is not between the years 1970 and 2199", index)
     if wall_clock.seen and zone is None:

@@ -11,16 +11,9 @@ from datetime import tzinfo
 from itertools import chain, islice, pairwise
 
 from rheostat.api.documents import decode
+from rheostat.authoring.simulation import trace
 from rheostat.authoring.simulation.cells import decimal_mark, looks_like_time, read_numbers, read_times
-from rheostat.authoring.simulation.trace import (
-    CELL_LIMIT,
-    ROW_LIMIT,
-    BadCell,
-    BadTrace,
-    Trace,
-    count_arrivals,
-    rfc3339,
-)
+from rheostat.authoring.simulation.trace import CELL_LIMIT, ROW_LIMIT, BadCell, BadTrace, Trace
 from rheostat.cel.errors import suggestion
 
 SIZE_LIMIT = 256 * 2**20
@@ -80,7 +73,7 @@ def read_arrivals(data: bytes, step: float, options: CsvOptions) -> Trace:
     lines, cells, _ = CsvTable(data, options.time_column).read([])
     notes: list[str] = []
     with _located(lines, "time"):
-        return count_arrivals(read_times(cells, options.zone, options.day_first, notes), step, notes)
+        return trace.count_arrivals(read_times(cells, options.zone, options.day_first, notes), step, notes)
 
 
 @contextlib.contextmanager
@@ -117,8 +110,9 @@ def _in_order(
             order.append(row)
         elif any(repr(column[row]) != repr(column[order[-1]]) for column in columns):
             raise BadTrace(
-                f"line {lines[order[-1]]} has other values for the same time, {rfc3339(times[row])}. Export "
-                "times in full and with their zone; for a log with a row for each request, give --arrivals",
+                f"line {lines[order[-1]]} has other values for the same time, {trace.rfc3339(times[row])}. "
+                "Export times in full and with their zone; for a log with a row for each request, "
+                "give --arrivals",
                 lines[row],
             )
     return order
@@ -163,9 +157,8 @@ class CsvTable:
                 raise BadTrace(f"the trace has more than {most:,} rows; cut it, or keep fewer samples", line)
         for line, row in self._body():
             if any(row[width:]):
-                raise BadTrace(
-                    f"more cells than the header's {width}; quote any that holds {self.separator!r}", line
-                )
+                message = f"more cells than the header's {width}; quote any that holds {self.separator!r}"
+                raise BadTrace(message, line)
             row.extend([""] * (width - len(row)))
             lines.append(line)
             times.append(_time(row, self.time_columns))

@@ -7,19 +7,13 @@ from dataclasses import replace
 
 from rheostat.api.resource_plugin import Inference
 from rheostat.api.status import Problem, Waiting
+from rheostat.node import plugin
 from rheostat.node.allocations import AllocationMap
-from rheostat.node.plugin import (
-    UNKNOWN,
-    BuiltinPlugin,
-    FieldCompiler,
-    ForecastRequest,
-    NoValue,
-    PluginDecision,
-)
+from rheostat.node.plugin import BuiltinPlugin, FieldCompiler, ForecastRequest, PluginDecision
 from rheostat.node.view import PER_NODE, NodeView
 
 _MAX_SAMPLES = 240
-_NO_ANSWER = Waiting(UNKNOWN, "the model server has not answered yet")
+_NO_ANSWER = Waiting(plugin.UNKNOWN, "the model server has not answered yet")
 
 
 class InferencePlugin(BuiltinPlugin[Inference]):
@@ -43,7 +37,7 @@ class InferencePlugin(BuiltinPlugin[Inference]):
         settings = self._settings
         try:
             value = self._of.number(view)
-        except NoValue as error:
+        except plugin.NoValue as error:
             self._forecast = _NO_ANSWER
             return PluginDecision(values={"of": None}, problem=error.problem)
         history = self._remember(view.now, value)

@@ -12,15 +12,8 @@ from rheostat.kube.client import ApiError, Client, NotLeader
 from rheostat.kube.informer import Informer, ListWatch
 from rheostat.kube.resources import ENDPOINT_SLICES, SERVICES
 from rheostat.kube.services import Service, Services
-from rheostat.operator.endpoints.objects import (
-    DIVERTED,
-    MANAGER_LABEL,
-    SERVICE_LABEL,
-    DesiredObjects,
-    OwnService,
-    Slice,
-    metadata,
-)
+from rheostat.operator.endpoints import objects
+from rheostat.operator.endpoints.objects import DesiredObjects, OwnService, Slice
 from rheostat.runtime.workqueue import WorkQueue
 
 log = logging.getLogger(__name__)
@@ -51,7 +44,9 @@ class Publisher:
 
     def __init__(self, client: Client, namespaces: Sequence[str], services: Services) -> None:
         self.slices = Informer(
-            ListWatch(client, ENDPOINT_SLICES, namespaces=namespaces, labels=f"{MANAGER_LABEL}={GROUP}"),
+            ListWatch(
+                client, ENDPOINT_SLICES, namespaces=namespaces, labels=f"{objects.MANAGER_LABEL}={GROUP}"
+            ),
             Slice.read,
         )
         self._client = client
@@ -162,15 +157,15 @@ class Publisher:
     async def _keep_service(self, key: Key, service: OwnService, wanted: DesiredObjects) -> None:
         found = self._services.get(key)
         if found is None:
-            body = {"metadata": metadata(key.name, wanted.owner), "spec": service.spec()}
+            body = {"metadata": objects.metadata(key.name, wanted.owner), "spec": service.spec()}
             await self._client.create(SERVICES.path(key.namespace), body)
         elif found.owner == wanted.owner.uid and not _agrees(found, service):
             await self._rewrite(key, found, service)
 
     async def _bypass(self, key: Key) -> None:
         found = self._services.get(key)
-        if found is not None and DIVERTED in found.selector:
-            selector = {name: value for name, value in found.selector.items() if name != DIVERTED}
+        if found is not None and objects.DIVERTED in found.selector:
+            selector = {name: value for name, value in found.selector.items() if name != objects.DIVERTED}
             await self._rewrite(key, found, OwnService(found.ports, selector))
 
     async def _rewrite(self, key: Key, found: Service, service: OwnService) -> None:
@@ -199,7 +194,7 @@ class Publisher:
 
     async def _has_own_endpoint(self, key: Key, ours: Slice) -> bool:
         """Returns whether the Service lists a ready pod. A pod is Ready a moment before it is listed."""
-        selector = f"{SERVICE_LABEL}={ours.service},{MANAGER_LABEL}!={GROUP}"
+        selector = f"{objects.SERVICE_LABEL}={ours.service},{objects.MANAGER_LABEL}!={GROUP}"
         listed = await self._client.get(ENDPOINT_SLICES.path(key.namespace), {"labelSelector": selector})
         others = [Slice.read(body) for body in listed.get("items") or ()]
         return any(ready for other in others if other.family == ours.family for _, ready in other.endpoints)

@@ -3,15 +3,9 @@
 import asyncio
 from typing import Any
 
+from rheostat.api import dispatch_policy
 from rheostat.api.base import Key
-from rheostat.api.dispatch_policy import (
-    PICKER,
-    PROXY,
-    DispatchPolicy,
-    DispatchPolicyStatus,
-    RequestAddresses,
-    Requests,
-)
+from rheostat.api.dispatch_policy import PICKER, PROXY, DispatchPolicy, DispatchPolicyStatus, Requests
 from rheostat.api.explanation import Explanation
 from rheostat.api.status import Outcome, Problem, Ready, Waiting
 from rheostat.dispatch.backends import Backend
@@ -130,7 +124,9 @@ class RequestFront(Runner):
         else:
             problem = self._publish()
             found = {role: front.address(role, name, port.port) for role, port in SERVICE_PORTS.items()}
-            addresses = RequestAddresses(**found) if found[PROXY] else resource.status.addresses
+            addresses = (
+                dispatch_policy.RequestAddresses(**found) if found[PROXY] else resource.status.addresses
+            )
         if problem is PUBLISHING and resource.status.addresses == addresses:
             problem = None  # Routers come and go, and the address stays the same.
         if problem is None and self._tag in self._fronts.routers.throttled:

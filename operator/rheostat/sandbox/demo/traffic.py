@@ -42,13 +42,9 @@ class Traffic:
     def ask(self, session: str = "", tokens: int = 25) -> str | None:
         """Sends one request, and returns the name of the pod that answered, or None if the request failed."""
         headers = {"x-session": session} if session else None
+        url, body = f"http://{self.proxy}/v1/completions", _REQUEST | {"max_tokens": tokens}
         try:
-            answer = self._pool.request(
-                "POST",
-                f"http://{self.proxy}/v1/completions",
-                json=_REQUEST | {"max_tokens": tokens},
-                headers=headers,
-            )
+            answer = self._pool.request("POST", url, json=body, headers=headers)
             pod = answer.headers["X-Sandbox-Pod"] if answer.status == 200 else None
         except urllib3.exceptions.HTTPError:
             pod = None

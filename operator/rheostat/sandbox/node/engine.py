@@ -115,20 +115,26 @@ class Engine:
         labels = {"engine": "0", "model_name": settings.model}
         usage = min(1.0, self._cached_tokens / settings.kv_tokens)
         gauge, counter = GaugeMetricFamily, CounterMetricFamily
-        yield _series(gauge, "num_requests_running", "Requests being answered.", labels, len(self._running))
-        yield _series(gauge, "num_requests_waiting", "Requests in the queue.", labels, len(self._waiting))
-        yield _series(gauge, "kv_cache_usage_perc", "Share of the KV cache in use, 0 to 1.", labels, usage)
-        yield _series(counter, "prompt_tokens", "Tokens read.", labels, self.prompt_tokens)
-        yield _series(counter, "generation_tokens", "Tokens written.", labels, self.generated_tokens)
+
+        def series(kind: Any, name: str, meaning: str, labels: dict[str, str], value: float) -> Any:
+            family = kind(f"vllm:{name}", meaning, labels=list(labels))
+            family.add_metric(list(labels.values()), value)
+            return family
+
+        yield series(gauge, "num_requests_running", "Requests being answered.", labels, len(self._running))
+        yield series(gauge, "num_requests_waiting", "Requests in the queue.", labels, len(self._waiting))
+        yield series(gauge, "kv_cache_usage_perc", "Share of the KV cache in use, 0 to 1.", labels, usage)
+        yield series(counter, "prompt_tokens", "Tokens read.", labels, self.prompt_tokens)
+        yield series(counter, "generation_tokens", "Tokens written.", labels, self.generated_tokens)
         ended = {**labels, "finished_reason": "length"}
-        yield _series(counter, "request_success", "Requests answered in full.", ended, self.finished)
+        yield series(counter, "request_success", "Requests answered in full.", ended, self.finished)
         if settings.adapters:
             adapters = {
                 "max_lora": str(len(settings.adapters)),
                 "running_lora_adapters": ",".join(settings.adapters),
                 "waiting_lora_adapters": "",
             }
-            yield _series(gauge, "lora_requests_info", "Loaded adapters.", adapters, self._configured_at)
+            yield series(gauge, "lora_requests_info", "Loaded adapters.", adapters, self._configured_at)
 
     def _admit(self) -> None:
         """Starts waiting requests in order of arrival. A request larger than the whole cache runs alone."""
@@ -139,15 +145,3 @@ class Engine:
             self._running[admitted] = self._waiting.pop(admitted)
             self._cached_tokens += tokens
             admitted.set()
-
-
-def _series(
-    kind: type[GaugeMetricFamily | CounterMetricFamily],
-    name: str,
-    meaning: str,
-    labels: dict[str, str],
-    value: float,
-) -> Metric:
-    family = kind(f"vllm:{name}", meaning, labels=list(labels))
-    family.add_metric(list(labels.values()), value)
-    return family

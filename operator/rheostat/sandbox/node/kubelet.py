@@ -42,9 +42,8 @@ class Kubelet:
         self._workers: dict[Key, tuple[PodWorker, asyncio.Task[None]]] = {}
 
     async def run(self, health_port: int) -> None:
-        pods = Informer(
-            ListWatch(self._client, PODS, fields=f"spec.nodeName={NAME}"), SimulatedPod.read
-        ).start()
+        watch = ListWatch(self._client, PODS, fields=f"spec.nodeName={NAME}")
+        pods = Informer(watch, SimulatedPod.read).start()
         await pods.synced.wait()
         # After a restart of the node, existing pods keep their addresses.
         self._taken = {pod.address for pod in pods.items.values() if pod.address}
@@ -89,16 +88,9 @@ class Kubelet:
                 log.warning("cannot renew the node's Lease: %s", error)
 
     async def _renew_lease(self) -> None:
-        lease = {
-            "apiVersion": LEASES.api_version,
-            "kind": "Lease",
-            "metadata": {"name": NAME},
-            "spec": {
-                "holderIdentity": NAME,
-                "leaseDurationSeconds": 4 * _RENEW_INTERVAL,
-                "renewTime": micro_time(self._process.clock.now()),
-            },
-        }
+        now = micro_time(self._process.clock.now())
+        spec = {"holderIdentity": NAME, "leaseDurationSeconds": 4 * _RENEW_INTERVAL, "renewTime": now}
+        lease = {"apiVersion": LEASES.api_version, "kind": "Lease", "metadata": {"name": NAME}, "spec": spec}
         await self._apply(LEASES.path("kube-node-lease", NAME), lease)
 
     async def _apply(self, path: str, body: Json) -> None:

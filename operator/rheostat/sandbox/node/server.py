@@ -108,21 +108,17 @@ class ModelServer:
 
     def __init__(self, pod: str, settings: PodSettings) -> None:
         self._engine = Engine(settings)
-        self._headers = {"X-Sandbox-SimulatedPod": pod}
+        self._headers = {"X-Sandbox-Pod": pod}
         self._reconfigured = asyncio.Event()
         self._answering = 0
         self._idle = asyncio.Event()
         self._draining = False
         app = web.Application(client_max_size=BODY_LIMIT)
-        app.add_routes(
-            [
-                web.get("/health", self._health),
-                web.get("/metrics", self._metrics),
-                web.get("/v1/models", self._models),
-                web.post("/v1/completions", self._complete),
-                web.post("/v1/chat/completions", self._complete),
-            ]
-        )
+        app.router.add_get("/health", self._health)
+        app.router.add_get("/metrics", self._metrics)
+        app.router.add_get("/v1/models", self._models)
+        for path in ("/v1/completions", "/v1/chat/completions"):
+            app.router.add_post(path, self._complete)
         self._runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.05)
 
     async def listen(self, address: str, port: int = PORT) -> None:

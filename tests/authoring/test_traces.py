@@ -27,6 +27,8 @@ def rows(trace):
         CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
         CLEAN.replace("\n", "\r"),
         CLEAN.replace(",", "\t").encode("utf-16"),
+        CLEAN.encode("utf-16-le"),
+        CLEAN.replace("Z,\n", "Z,\u2013\n").encode("utf-16-be"),
         ("Übersicht\n" + CLEAN).encode("cp1252"),
         CLEAN.replace("Z,\n", "Z,\u2013\n").encode("cp1252"),
         CLEAN.replace("Z,\n", "Z,\u2013\n"),

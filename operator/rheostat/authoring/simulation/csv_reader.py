@@ -3,6 +3,7 @@
 import contextlib
 import csv
 import io
+import json
 import re
 from array import array
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -17,7 +18,7 @@ from rheostat.authoring.simulation.trace import CELL_LIMIT, ROW_LIMIT, BadCell, 
 from rheostat.cel.errors import suggestion
 
 SIZE_LIMIT = 256 * 2**20
-_ENCODINGS = ("utf_8", "utf_16", "cp1252", "latin_1")
+_CODE_PAGES = ("cp1252", "latin_1")
 """Latin-1 accepts any bytes, so a title or a note in another code page does not make a file unreadable."""
 _HEAD = 50
 """The header must be among this many rows at the top of the file."""
@@ -136,7 +137,7 @@ class CsvTable:
         if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
             raise BadTrace("this is a workbook or an archive; save or unpack it as CSV")
         # The rows are read several times from UTF-8, because a StringIO takes four bytes for each character.
-        self._data = decode(data, _ENCODINGS).encode()
+        self._data = decode(data, (json.detect_encoding(data).removesuffix("-sig"), *_CODE_PAGES)).encode()
         self._row_limit = row_limit
         self._time_names = (_normalized(time_column),) if time_column else _TIME_NAMES
         found = [header for separator in ",;\t|" if (header := self._find_header(separator))]

@@ -73,8 +73,8 @@ async def until_settled(namespace, count, reason):
         await asyncio.sleep(2)
         if before != (before := policy_writes(namespace)):
             return False
-        conditions = [each["status"].get("conditions") for each in namespace.list("ScalingWindow")]
-        return sum(bool(each) and each[0]["reason"] == reason for each in conditions) == count
+        conditions = [window["status"].get("conditions") for window in namespace.list("ScalingWindow")]
+        return sum(bool(stored) and stored[0]["reason"] == reason for stored in conditions) == count
 
     await eventually_async(settled, f"{count} policies to be {reason}", timeout=PATIENCE)
 

@@ -104,7 +104,7 @@ class Contestant:
         return self.cpu[component] / self.pods * 1000
 
     def _cpu_seconds(self):
-        return {name: crowd.cpu_seconds(each) for name, each in self.sandbox.components.items()}
+        return {name: crowd.cpu_seconds(component) for name, component in self.sandbox.components.items()}
 
 
 def measure_creation(report, count):
@@ -124,10 +124,10 @@ def measure_creation(report, count):
         idle = stack.enter_context(IdleSchedulers(ours.namespace, "abc"))
         start(ours.namespace, policy(schedulers=idle.entries()))
         ours.schedulers = set(idle.names)
-        for each in (ours, bare, empty):
-            each.warm_up(count // TURNS)
-        for each in (ours, bare, empty) * TURNS:
-            each.play(count // TURNS)
+        for contender in (ours, bare, empty):
+            contender.warm_up(count // TURNS)
+        for contender in (ours, bare, empty) * TURNS:
+            contender.play(count // TURNS)
         trips = round_trips(ours.namespace, 1000)
     report.add("pods created", ours.rate, "/s", peer=("no webhook", bare.rate), ratio_at_least=0.6)
     report.add("pods created", ours.rate, "/s", peer=("an empty webhook", empty.rate))

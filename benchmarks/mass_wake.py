@@ -73,10 +73,10 @@ def overtakers(namespace):
     """The statuses and Events that were stored between the first wake and the last, by etcd's revision."""
 
     def revisions(kind):
-        return [int(each["metadata"]["resourceVersion"]) for each in namespace.list(kind)]
+        return [int(body["metadata"]["resourceVersion"]) for body in namespace.list(kind)]
 
     first, *_, last = sorted(revisions("Deployment"))
-    return sum(first < each < last for each in revisions("ScalingWindow") + revisions("Event"))
+    return sum(first < revision < last for revision in revisions("ScalingWindow") + revisions("Event"))
 
 
 async def race(sandbox, namespace, dial):

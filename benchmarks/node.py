@@ -61,10 +61,10 @@ def cgroup_file(running, controller, name):
 
 def cores_during(pods, work):
     """Returns the cores that the pods used, and what `work` gave."""
-    files = [cgroup_file(each, "cpuacct", "cpuacct.usage") for each in pods]
-    before, started = sum(int(each.read_text()) for each in files), time.monotonic()
+    files = [cgroup_file(pod, "cpuacct", "cpuacct.usage") for pod in pods]
+    before, started = sum(int(file.read_text()) for file in files), time.monotonic()
     result = work()
-    return (sum(int(each.read_text()) for each in files) - before) / 1e9 / (
+    return (sum(int(file.read_text()) for file in files) - before) / 1e9 / (
         time.monotonic() - started
     ), result
 
@@ -121,7 +121,7 @@ def on_a_full_node(report, cluster, release):
     eventually(lambda: time.sleep(2) or len(cluster.ready_pods("app=filler")) == count, timeout=600)
     time.sleep(3)
     (agent,) = release.pods("agent")
-    kubelet = next(each for each in Path("/proc").glob("[0-9]*") if _name(each) == "kubelet")
+    kubelet = next(entry for entry in Path("/proc").glob("[0-9]*") if _name(entry) == "kubelet")
     before = _cpu_seconds(kubelet)
     cores, _ = cores_during([agent], lambda: time.sleep(SECONDS))
     peer = ("the kubelet", 100 * (_cpu_seconds(kubelet) - before) / SECONDS)

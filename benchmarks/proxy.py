@@ -20,7 +20,7 @@ async def main():
     report = Report(f"The proxy: {PODS} pods, a filter and a score, 32 connections")
     pods = [await traffic.serve(traffic.Instant) for _ in range(PODS)]
     with traffic.front("proxy", pods, ROOM, score=SCORE) as proxy, envoy.balancing(pods) as peer:
-        ours, theirs = await traffic.race(*((traffic.port_of(each), each.pid) for each in (proxy, peer)))
+        ours, theirs = await traffic.race(*((traffic.port_of(front), front.pid) for front in (proxy, peer)))
     report.add("requests per second of CPU", ours[1], peer=("Envoy", theirs[1]), ratio_at_least=0.3)
     report.add("requests per second of the clock", ours[0], peer=("Envoy", theirs[0]))
     return report.finish()

@@ -53,7 +53,7 @@ async def delays(cluster, api, period):
 
         async def all_at(count):
             wanted = [(f"{who}-{metric}", count) for who in ("rheostat", "hpa") for metric in METRICS]
-            await eventually_async(lambda: all(each in seen for each in wanted), timeout=crowd.PATIENCE)
+            await eventually_async(lambda: all(change in seen for change in wanted), timeout=crowd.PATIENCE)
 
         await crowd.create_all(
             client, namespace, [body for metric in METRICS for body in pair(metric, period)]
@@ -66,7 +66,9 @@ async def delays(cluster, api, period):
             await asyncio.sleep(period / len(METRICS))
         await all_at(3)
     namespace.kubectl("delete", "hpa,scalingwindows,metricsources", "--all", "--wait=false")
-    return [[seen[f"{who}-{each}", 3] - stepped[each] for each in METRICS] for who in ("rheostat", "hpa")]
+    return [
+        [seen[f"{who}-{metric}", 3] - stepped[metric] for metric in METRICS] for who in ("rheostat", "hpa")
+    ]
 
 
 def main():

@@ -68,7 +68,7 @@ def read_trace(path, seconds, capacity):
     times = [datetime.fromisoformat(row["TIMESTAMP"]).timestamp() for row in rows]
     work = [int(row["ContextTokens"]) * PROMPT_TOKEN + int(row["GeneratedTokens"]) for row in rows]
     pace, speed = seconds / (times[-1] - times[0]), LOAD * capacity * seconds / sum(work)
-    return [((at - times[0]) * pace, each * speed) for at, each in zip(times, work, strict=True)]
+    return [((at - times[0]) * pace, amount * speed) for at, amount in zip(times, work, strict=True)]
 
 
 async def replay(trace, port):

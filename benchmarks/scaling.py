@@ -192,7 +192,7 @@ def main():
     )
     report.add("CPU", large.cores, "cores", peer=(peer, small.cores), at_most=0.5, ratio_at_most=10)
     report.add("p95 decision lag, at most", large.lag * 1e3, "ms", peer=(peer, small.lag * 1e3), at_most=75)
-    ours, theirs = (statistics.quantiles(each.waits, n=20)[-1] * 1e3 for each in (large, small))
+    ours, theirs = (statistics.quantiles(run.waits, n=20)[-1] * 1e3 for run in (large, small))
     report.add("p95 wait for the event loop", ours, "ms", peer=(peer, theirs), at_most=75)
     report.add("longest wait", max(large.waits) * 1e3, "ms", peer=(peer, max(small.waits) * 1e3))
     report.add("good scrapes", large.scrapes, "/s", at_least=0.98 * many * PODS_EACH / INTERVAL)

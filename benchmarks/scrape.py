@@ -47,7 +47,7 @@ class Exporter(asyncio.Protocol):
 def serve(pipe, served):
     async def listen():
         factories = [lambda: Exporter(served)] * PODS + [asyncio.Protocol]  # The last one never answers.
-        servers = [await asyncio.get_running_loop().create_server(each, "127.0.0.1", 0) for each in factories]
+        servers = [await asyncio.get_running_loop().create_server(make, "127.0.0.1", 0) for make in factories]
         pipe.send([server.sockets[0].getsockname()[1] for server in servers])
         await asyncio.Future()
 

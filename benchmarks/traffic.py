@@ -118,8 +118,8 @@ async def saturate(port, pid, seconds, connections=32):
 
 
 async def race(*contenders, rounds=3, seconds=2):
-    """Each is a port and a process. They take turns, and each keeps its best of both rates."""
-    rates = [[await saturate(*each, seconds) for each in contenders] for _ in range(rounds)]
+    """Each contender is a port and a process ID. They take turns, and each keeps its best of both rates."""
+    rates = [[await saturate(*contender, seconds) for contender in contenders] for _ in range(rounds)]
     return [tuple(map(max, zip(*own, strict=True))) for own in zip(*rates, strict=True)]
 
 
@@ -150,7 +150,7 @@ def run_front():
 async def _front(kind, port, pods, filters, settings):
     from benchmarks.empty_picker import serve_empty_picker
     from rheostat.router.http_proxy import HttpProxy
-    from rheostat.router.picker import Picker
+    from rheostat.router.picker import EndpointPicker
     from tests.support.routing import balancer
 
     chooser = balancer(*filters, pods={address: address for address in pods}, **settings)
@@ -161,7 +161,7 @@ async def _front(kind, port, pods, filters, settings):
             HttpProxy(chooser).server, HOST, port, backlog=4096
         )
     elif kind == "picker":
-        _server = Picker(chooser, lambda: True)
+        _server = EndpointPicker(chooser, asyncio.Event())
         await _server.listen(HOST, port, tls=False)
     else:
         _server = await serve_empty_picker(f"{HOST}:{port}", pods[0])

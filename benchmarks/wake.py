@@ -36,7 +36,8 @@ def by_hand(cluster):
         for line in watch:
             status = json.loads(line)["object"]["status"]
             if any(
-                (each["type"], each["status"]) == ("Ready", "True") for each in status.get("conditions", ())
+                (condition["type"], condition["status"]) == ("Ready", "True")
+                for condition in status.get("conditions", ())
             ):
                 answered(call(f"{status['podIP']}:8000"))
                 break

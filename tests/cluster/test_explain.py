@@ -127,8 +127,8 @@ def test_an_agent_answers_with_its_allocations_and_their_owners(namespace, tmp_p
 
 def test_asking_takes_the_right_to_read_the_policy_and_the_right_to_ask(namespace, new_namespace, tmp_path):
     other = new_namespace()
-    for each in (namespace, other):
-        each.apply(fixed_count("web", 1, suspend=True))
+    for tenant in (namespace, other):
+        tenant.apply(fixed_count("web", 1, suspend=True))
     read, ask = only(render({}), "ClusterRole", "rheostat-explain")["rules"]
     allowed = user(namespace, tmp_path, "both", [read, ask])
     assert "Suspended" in explain(namespace, "sw/web", kubeconfig=allowed).stdout
@@ -137,14 +137,14 @@ def test_asking_takes_the_right_to_read_the_policy_and_the_right_to_ask(namespac
         explain(namespace, "sw/web", kubeconfig=user(namespace, tmp_path, "reader", [read])),
         explain(namespace, "sw/web", kubeconfig=user(namespace, tmp_path, "asker", [ask])),
     ]
-    assert [(each.returncode, each.stdout, "is forbidden" in each.stderr) for each in refusals] == [
+    assert [(result.returncode, result.stdout, "is forbidden" in result.stderr) for result in refusals] == [
         (1, "", True)
     ] * 3
 
 
 def test_a_question_needs_the_uid_of_a_policy_in_its_own_namespace(namespace, new_namespace):
     own, foreign = (
-        each.apply(fixed_count("web", 1))["metadata"]["uid"] for each in (namespace, new_namespace())
+        tenant.apply(fixed_count("web", 1))["metadata"]["uid"] for tenant in (namespace, new_namespace())
     )
 
     def put(uid):

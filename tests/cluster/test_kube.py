@@ -157,8 +157,8 @@ async def test_a_deleted_lease_never_makes_two_leaders(client, namespace):
         await eventually_async(lambda: first.leading)
         async with competing(client, namespace, 3) as second:
             both = []
-            for each in (first, second):
-                each.listen(lambda: both.append(first.leading and second.leading))
+            for replica in (first, second):
+                replica.listen(lambda: both.append(first.leading and second.leading))
             await eventually_async(lambda: second._lease)
             await client.delete(LEASES.path(namespace.name, "leader"))
             await eventually_async(lambda: client.find(LEASES.path(namespace.name, "leader")))

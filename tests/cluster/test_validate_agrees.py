@@ -66,7 +66,7 @@ def refusal_offline(body):
     try:
         load(copy.deepcopy(body))
     except Rejected as flawed:
-        return flawed.flaws
+        return flawed.violations
     return None
 
 

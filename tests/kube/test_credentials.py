@@ -6,7 +6,6 @@ from types import SimpleNamespace
 import pytest
 from kubernetes.aio.config import incluster_config
 
-from rheostat.kube import credentials
 from rheostat.kube.client import ApiError, Client
 from rheostat.kube.credentials import Credentials, NoCluster
 from rheostat.runtime.tls import self_signed
@@ -59,7 +58,6 @@ def test_a_token_file_that_is_empty_for_a_moment_is_an_error_that_callers_retry(
     monkeypatch.setattr(incluster_config, "SERVICE_CERT_FILENAME", str(authority))
     always_due = SimpleNamespace(datetime=datetime, timedelta=lambda **_: timedelta(0))
     monkeypatch.setattr(incluster_config, "datetime", always_due)
-    monkeypatch.setattr(credentials, "_POD_NAMESPACE", namespace)
 
     async def ask():
         async with Client(await Credentials.load()) as client:

@@ -50,7 +50,7 @@ def test_no_port_ever_has_two_purposes(steps):
     ports, held = PortAllocator(range(20000, 20004)), {}
     for number, (uid, names, stored, leading) in enumerate(steps):
         held[uid] = ports.assign(uid, sorted(names), stored, number * 400, leading=leading)
-        every = [port for each in held.values() for port in each.values()]
+        every = [port for ports in held.values() for port in ports.values()]
         assert len(every) == len(set(every))
 
 
@@ -62,11 +62,11 @@ def test_a_dual_stack_service_gets_a_slice_per_family_and_none_lists_loopback():
     ]
     wanted = DesiredObjects(owner)
     wanted.lead_to(routers, 20001, "app", ServicePort("web", 80, 8000), ["IPv4", "IPv6"])
-    assert {each.family: dict(each.endpoints) for each in wanted.slices.values()} == {
+    assert {made.family: dict(made.endpoints) for made in wanted.slices.values()} == {
         "IPv4": {"10.0.0.1": True, "10.0.0.2": True},
         "IPv6": {"fd00::1": True},
     }
-    assert all(Slice.read(each.body(name, owner)) == each for name, each in wanted.slices.items())
+    assert all(Slice.read(made.body(name, owner)) == made for name, made in wanted.slices.items())
 
 
 def test_a_router_with_every_port_open_fits_in_a_lease():

@@ -51,10 +51,11 @@ class FakeApi:
         self.replicas = body["spec"]["replicas"]
         return self._scale()
 
-    async def patch(self, path, body):
+    async def patch_if_found(self, path, body):
         self.renewals.append((self._now(), body["spec"]["leaseDurationSeconds"]))
         if self.renewal_errors:
             raise self.renewal_errors.pop(0)
+        return True
 
     def _scale(self):
         return {"metadata": {"uid": "uid", "resourceVersion": "1"}, "spec": {"replicas": self.replicas}}

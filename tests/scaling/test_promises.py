@@ -86,4 +86,4 @@ def test_in_bounds_never_down_while_unknown_and_never_asleep_without_a_whole_idl
     seen = Counter()
     for seed in range(200):
         check_history(seed, seen)
-    assert min(seen[each] for each in ("falls", "sleeps", "wakes")) > 100, seen
+    assert min(seen[event] for event in ("falls", "sleeps", "wakes")) > 100, seen

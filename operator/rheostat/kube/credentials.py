@@ -14,7 +14,6 @@ from kubernetes.aio.client import Configuration
 
 log = logging.getLogger(__name__)
 
-_POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 _REFUSED = 401
 
 
@@ -61,7 +60,8 @@ class Credentials:
         try:
             if self._kubeconfig is None:
                 config.load_incluster_config(configuration)
-                self.namespace = _POD_NAMESPACE.read_text().strip()  # noqa: ASYNC240 (a tmpfs)
+                token = Path(config.incluster_config.SERVICE_TOKEN_FILENAME)
+                self.namespace = token.with_name("namespace").read_text().strip()
             else:
                 loader = await config.load_kube_config(
                     self._kubeconfig, self._context, configuration, persist_config=False

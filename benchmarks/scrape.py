@@ -82,12 +82,12 @@ def prometheus_cpu_per_scrape(ports, served):
 
 async def rheostat(ports, served, interval):
     """CPU seconds a scrape, scrapes a second, and the ages of samples at random moments."""
-    async with measuring() as rig:
+    async with measuring() as harness:
         for number, port in enumerate(ports):
-            rig.set_pod(f"pod-{number}", SimpleNamespace(host="127.0.0.1", port=port))
-        rig.apply(source(pods={"selector": {}, "port": "http"}, preset="vllm", interval=interval))
+            harness.set_pod(f"pod-{number}", SimpleNamespace(host="127.0.0.1", port=port))
+        harness.apply(source(pods={"selector": {}, "port": "http"}, preset="vllm", interval=interval))
         changed, ages = Trigger(), []
-        feed = rig.feed(listener=changed)
+        feed = harness.subscribe(listener=changed)
 
         async def decide():
             while True:

@@ -12,21 +12,21 @@ tests/chaos/large_inputs.py
 tests/chaos/test_limits.py
 tests/cel/test_limits.py
 tests/router/test_limits.py
+tests/runtime/test_budget.py
 tests/agent/test_allocations.py::test_a_plugin_may_hold_4096_allocations
 tests/agent/test_allocations.py::test_what_cannot_be_stored_or_enforced_is_refused
 tests/api/test_documents.py::test_a_file_past_the_size_limit_is_refused
 tests/api/test_documents.py::test_what_cannot_be_read_is_named_with_its_line
 tests/api/test_rules.py::test_a_long_variable_counts_wherever_it_is_read
 tests/authoring/test_policy_tests.py::test_a_mistake_in_a_test_is_named
-tests/dispatch/test_pods.py::test_costly_rules_fail_until_their_time_is_paid_off
-tests/kube/test_questions.py::test_an_answer_too_large_for_a_lease_is_cut_and_says_so
+tests/kube/test_explain_requests.py::test_an_answer_too_large_for_a_lease_is_cut_and_says_so
 tests/metrics/test_exposition.py::test_refuses_a_page_past_a_limit
-tests/metrics/test_meter.py::test_refuses_a_body_that_is_not_json_or_past_a_limit
+tests/metrics/test_sampler.py::test_refuses_a_body_that_is_not_json_or_past_a_limit
 tests/metrics/test_window.py
 tests/node/test_plugins.py::test_a_model_server_gets_a_bounded_history_and_its_failure_is_unknown
 tests/providers/test_prometheus.py::test_many_series_are_summed_up_to_the_limit
 tests/providers/test_running.py::test_a_page_past_the_limit_harms_only_its_pod
-tests/providers/test_running.py::test_rules_that_take_too_long_fail_the_fetch
+tests/providers/test_running.py::test_costly_cel_for_the_many_pods_of_one_answer_leaves_the_event_loop_turning
 tests/router/test_balancer.py::test_a_negative_priority_and_a_full_queue_get_429_and_a_timeout_503
 """.split()  # noqa: SIM905 (one to a line, without quotes)
 

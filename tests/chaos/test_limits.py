@@ -119,19 +119,21 @@ async def test_json_that_unpacks_to_more_than_4_mib_is_refused(mib):
 
 @pytest.mark.parametrize("mib", [17, 2048])
 async def test_a_page_that_unpacks_to_more_than_16_mib_is_refused(mib):
-    async with Exporter(zipped(b"y 1\n" * (MIB // 4), mib)) as server, measuring() as rig:
-        rig.set_pod("a", server)
-        rig.apply(source(pods={"selector": {}, "port": "http"}, metrics=named(1, series="x"), timeout="1m"))
-        await rig.until_reason("FetchFailed", saying="16 MiB")
+    async with Exporter(zipped(b"y 1\n" * (MIB // 4), mib)) as server, measuring() as harness:
+        harness.set_pod("a", server)
+        harness.apply(
+            source(pods={"selector": {}, "port": "http"}, metrics=named(1, series="x"), timeout="1m")
+        )
+        await harness.until_reason("FetchFailed", saying="16 MiB")
 
 
 async def test_the_densest_json_within_4_mib_is_read_or_refused_for_its_cost():
     item = "[" * 50 + "]" * 50
     count = 4 * MIB // (len(item) + 1) - 1
-    async with Exporter(f"[{','.join([item] * count)}]") as server, measuring() as rig:
+    async with Exporter(f"[{','.join([item] * count)}]") as server, measuring() as harness:
         spec = {"interval": "1m", "timeout": "1m", "metrics": named(1, value="size(body)")}
-        rig.apply(source(http={"url": server.url}, **spec))
-        feed = rig.feed()
+        harness.apply(source(http={"url": server.url}, **spec))
+        feed = harness.subscribe()
         await eventually_async(lambda: feed.tried)
         reading = feed.take(time.monotonic())["n0"]
         assert reading.value == count or "0.5s of CPU" in reading.why

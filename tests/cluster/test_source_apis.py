@@ -55,26 +55,26 @@ async def test_resources_sums_usage_and_requests_of_pods_that_have_been_ready(na
         metrics="[{name: share, expression: metrics.cpu / metrics.cpuRequest}]",
     )
     skew = timedelta()
-    async with measuring(namespace, clock=Clock(now=lambda: datetime.now(UTC) + skew)) as rig:
-        rig.apply(spec)
-        feed = rig.feed()
-        await rig.until_values(feed, cpu=2, cpuRequest=1, memory=1024, memoryRequest=2**21, share=2)
+    async with measuring(namespace, clock=Clock(now=lambda: datetime.now(UTC) + skew)) as harness:
+        harness.apply(spec)
+        feed = harness.subscribe()
+        await harness.until_values(feed, cpu=2, cpuRequest=1, memory=1024, memoryRequest=2**21, share=2)
 
         namespace.apply(requesting("b", half, {}))
-        await rig.until_reason("Partial", saying="pod b: one of its containers has no cpu request")
-        awaited = (await rig.until_values(feed, cpu=2))["cpu"]
+        await harness.until_reason("Partial", saying="pod b: one of its containers has no cpu request")
+        awaited = (await harness.until_values(feed, cpu=2))["cpu"]
         assert (awaited.estimate.low, awaited.estimate.high) == (2, 4)
         skew = timedelta(minutes=2)
-        await rig.until_reason("Partial", saying="pod b: metrics.k8s.io has no usage")
+        await harness.until_reason("Partial", saying="pod b: metrics.k8s.io has no usage")
         skew = timedelta()
         adapter.usage[namespace.name, "b"] = [{"cpu": "1", "memory": "1"}]
-        readings = await rig.until_values(feed, cpu=3)
+        readings = await harness.until_values(feed, cpu=3)
         assert (readings["share"].value, readings["share"].partial) == (2, True)
         assert "no cpu request" in readings["cpuRequest"].why
 
         adapter.status = 503
-        await rig.until_values(feed, cpu=None)
-        await rig.until_reason("FetchFailed", saying="metrics.k8s.io answered HTTP 503")
+        await harness.until_values(feed, cpu=None)
+        await harness.until_reason("FetchFailed", saying="metrics.k8s.io answered HTTP 503")
 
 
 async def test_external_selects_and_reduces_in_its_own_namespace(namespace, adapter):
@@ -91,10 +91,10 @@ async def test_external_selects_and_reduces_in_its_own_namespace(namespace, adap
       - {name: none, metric: pubsub|backlog, selector: {matchLabels: {q: z}}, ifAbsent: 0}
       - {name: theirs, metric: theirs, ifAbsent: 0}
     """
-    async with measuring(namespace) as rig:
-        rig.apply(source(external={}, interval="100ms", metrics=metrics))
-        await rig.until_values(rig.feed(), all=2003.5, a=1.5, none=0, theirs=None)
-        assert "own words" not in (await rig.until_reason("MetricUnknown", saying="HTTP 404")).message
+    async with measuring(namespace) as harness:
+        harness.apply(source(external={}, interval="100ms", metrics=metrics))
+        await harness.until_values(harness.subscribe(), all=2003.5, a=1.5, none=0, theirs=None)
+        assert "own words" not in (await harness.until_reason("MetricUnknown", saying="HTTP 404")).message
 
 
 def test_a_restart_writes_nothing_to_a_healthy_source(sandbox, namespace, adapter):

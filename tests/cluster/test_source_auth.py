@@ -37,13 +37,16 @@ def demanding(header):
 async def test_a_token_is_used_only_while_labelled_and_is_followed_as_it_rotates(new_namespace):
     namespace, elsewhere = new_namespace(), new_namespace()
     elsewhere.apply(secret("token", token="hunter2"))
-    async with measuring(namespace) as rig, Exporter(demanding("Authorization: Bearer hunter2")) as server:
-        rig.apply(reading(server.url, bearerToken=key("token", "token")))
-        feed = rig.feed()
-        await rig.until_reason("SecretNotFound")
+    async with (
+        measuring(namespace) as harness,
+        Exporter(demanding("Authorization: Bearer hunter2")) as server,
+    ):
+        harness.apply(reading(server.url, bearerToken=key("token", "token")))
+        feed = harness.subscribe()
+        await harness.until_reason("SecretNotFound")
         namespace.apply(secret("token", token="hunter2\n"))
         assert not server.requests
-        await rig.until_values(feed, n=1)
+        await harness.until_values(feed, n=1)
 
         server.answer = demanding("Authorization: Bearer rotated")
         namespace.apply(secret("token", token="rotated"))
@@ -53,7 +56,7 @@ async def test_a_token_is_used_only_while_labelled_and_is_followed_as_it_rotates
 
         namespace.apply(secret("token", usable=False, token="withdrawn"))
         server.answer = demanding("Authorization: Bearer withdrawn")
-        await rig.until_reason("SecretNotFound", saying="rheostat.dev/use")
+        await harness.until_reason("SecretNotFound", saying="rheostat.dev/use")
         assert not any("withdrawn" in request for request in server.requests)
 
 
@@ -63,9 +66,9 @@ async def test_sends_basic_auth_and_headers(namespace):
         "basic": {"username": key("login", "user"), "password": key("login", "password")},
         "headers": [{"name": "X-Tenant", "value": "a"}, {"name": "X-Key", "valueFrom": key("login", "api")}],
     }
-    async with measuring(namespace) as rig, Exporter("1") as server:
-        rig.apply(reading(server.url, **auth))
-        await rig.until_values(rig.feed(), n=1)
+    async with measuring(namespace) as harness, Exporter("1") as server:
+        harness.apply(reading(server.url, **auth))
+        await harness.until_values(harness.subscribe(), n=1)
     basic = base64.b64encode("me:pä ss".encode()).decode()
     assert {f"Authorization: Basic {basic}", "X-Tenant: a", "X-Key: k"} <= set(
         server.requests[0].split("\r\n")
@@ -74,15 +77,15 @@ async def test_sends_basic_auth_and_headers(namespace):
 
 async def test_a_secret_that_cannot_serve_is_named_but_not_quoted(namespace):
     namespace.apply(secret("bad", lines="hunter2\r\nX-More: 1", tls_crt="hunter2", tls_key="hunter2"))
-    async with measuring(namespace) as rig, Exporter("1") as server:
+    async with measuring(namespace) as harness, Exporter("1") as server:
         for auth, saying in (
             ({"bearerToken": key("bad", "gone")}, "has no key gone"),
             ({"bearerToken": key("bad", "lines")}, "one line"),
             ({"ca": key("bad", "lines")}, "no PEM certificate"),
             ({"clientCertificate": {"name": "bad"}}, "not a certificate"),
         ):
-            rig.apply(reading(server.url.replace("http", "https"), **auth))
-            assert "hunter2" not in (await rig.until_reason("SecretInvalid", saying=saying)).message
+            harness.apply(reading(server.url.replace("http", "https"), **auth))
+            assert "hunter2" not in (await harness.until_reason("SecretInvalid", saying=saying)).message
     assert not server.connections
 
 
@@ -95,17 +98,17 @@ async def test_tls_checks_the_server_and_presents_a_certificate(namespace, tmp_p
     files = {"ca": serving.authority, "tls_crt": client.certificate, "tls_key": client.key}
     namespace.apply(secret("tls", **{name: path.read_text() for name, path in files.items()}))
     both = {"ca": key("tls", "ca"), "clientCertificate": {"name": "tls"}}
-    async with measuring(namespace) as rig, Exporter("1", tls=tls) as server:
+    async with measuring(namespace) as harness, Exporter("1", tls=tls) as server:
         for auth, saying in (
             ({}, "not trusted"),
             ({"ca": key("tls", "ca")}, "TLS"),
             (both | {"serverName": "other.invalid"}, "mismatch"),
         ):
-            rig.apply(reading(server.url, **auth))
-            await rig.until_reason("FetchFailed", saying=saying)
+            harness.apply(reading(server.url, **auth))
+            await harness.until_reason("FetchFailed", saying=saying)
         assert not server.requests
-        rig.apply(reading(server.url, **both))
-        await rig.until_values(rig.feed(), n=1)
+        harness.apply(reading(server.url, **both))
+        await harness.until_values(harness.subscribe(), n=1)
 
 
 async def test_neither_a_secret_nor_a_body_reaches_status_events_or_logs(namespace):

@@ -11,7 +11,7 @@ from rheostat.metrics.merged import MergedSources
 from rheostat.metrics.samples import NO_SAMPLE, Sample
 from rheostat.metrics.targets import SINGLE_TARGET, TargetSet
 from rheostat.providers.source import StatusDebounce, health
-from tests.support.scaling import Rig
+from tests.support.scaling import Harness
 from tests.support.sources import policy
 from tests.support.workloads import vllm_page
 
@@ -77,11 +77,11 @@ def test_a_failed_scrape_keeps_the_sample_until_it_is_stale():
 
 def test_a_silent_pod_is_not_idle_because_another_keeps_answering():
     web = Watched(preset="vllm", staleAfter="1h")
-    rig = Rig({"idle": {"when": "metrics.queue == 0", "for": "1m"}}, replicas=2)
+    harness = Harness({"idle": {"when": "metrics.queue == 0", "for": "1m"}}, replicas=2)
 
     def count_after_a_scrape_of(pod):
-        web.scrape(pod, rig.at + 1, queue=0)
-        return rig.step(queue=web.view.take(rig.at + 1)["queue"])
+        web.scrape(pod, harness.at + 1, queue=0)
+        return harness.step(queue=web.view.take(harness.at + 1)["queue"])
 
     assert {count_after_a_scrape_of(pod) for pod in "a" + "b" * 200} == {2}
     assert count_after_a_scrape_of("a") == 0

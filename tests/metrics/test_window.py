@@ -101,13 +101,13 @@ def test_values_of_every_magnitude_fit_in_one_slice():
     assert math.isfinite(window.read())
 
 
-@pytest.mark.parametrize("doubt", [{"value": None}, {"value": 1.0, "partial": True}])
-def test_after_any_doubt_it_must_be_observed_in_full_again(doubt):
+@pytest.mark.parametrize("bad_reading", [{"value": None}, {"value": 1.0, "partial": True}])
+def test_after_any_doubt_it_must_be_observed_in_full_again(bad_reading):
     window = new_window(10, "avg")
     window.add(0, 1.0)
     window.add(10, 1.0)
     assert window.missing == 0
-    window.add(11, **doubt)
+    window.add(11, **bad_reading)
     window.add(12, 1.0)
     window.add(21, 1.0)
     assert window.missing == 1

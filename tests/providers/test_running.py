@@ -25,9 +25,9 @@ def web(name="web", **spec):
 
 
 @pytest.fixture
-async def rig():
-    async with measuring() as rig:
-        yield rig
+async def harness():
+    async with measuring() as harness:
+        yield harness
 
 
 @pytest.fixture
@@ -41,12 +41,12 @@ async def more_requests(server, count=3):
     await eventually_async(lambda: len(server.requests) >= wanted)
 
 
-async def test_a_hung_pod_delays_no_other(rig, server):
+async def test_a_hung_pod_delays_no_other(harness, server):
     async with Exporter(None) as hung:
-        rig.set_pod("a", hung)
-        rig.set_pod("b", server)
-        rig.apply(web())
-        feed = rig.feed()
+        harness.set_pod("a", hung)
+        harness.set_pod("b", server)
+        harness.apply(web())
+        feed = harness.subscribe()
         await eventually_async(lambda: hung.requests and feed.pod("b").metrics)
         server.answer = vllm_page(queue=9)
         await more_requests(server, 2)
@@ -56,83 +56,85 @@ async def test_a_hung_pod_delays_no_other(rig, server):
         assert not feed.tried
 
 
-async def test_a_sum_is_partial_while_new_pods_cannot_be_seen(rig, server):
-    rig.set_pod("a", server)
-    rig.apply(web())
-    feed = rig.feed()
-    await rig.until_values(feed, queue=2)
-    rig.pods.informer.watch.errors["default"] = ApiError(403, "the role has gone")
+async def test_a_sum_is_partial_while_new_pods_cannot_be_seen(harness, server):
+    harness.set_pod("a", server)
+    harness.apply(web())
+    feed = harness.subscribe()
+    await harness.until_values(feed, queue=2)
+    harness.pods.informer.watch.errors["default"] = ApiError(403, "the role has gone")
     queue = feed.take(time.monotonic())["queue"]
     assert (queue.value, queue.partial) == (2, True)
-    rig.pods.informer.watch.errors.clear()
-    await rig.until_values(feed, queue=2)
+    harness.pods.informer.watch.errors.clear()
+    await harness.until_values(feed, queue=2)
 
 
-async def test_a_value_that_comes_and_goes_stops_changing_the_status(rig):
+async def test_a_value_that_comes_and_goes_stops_changing_the_status(harness):
     async with Exporter() as server:
-        rig.set_pod("a", server)
-        rig.apply(web(preset=None, metrics=[{"name": "m", "series": "x"}]))
+        harness.set_pod("a", server)
+        harness.apply(web(preset=None, metrics=[{"name": "m", "series": "x"}]))
         for page, reason in [("x 1", "Measuring"), ("x NaN", "MetricUnknown")] * 4:
             server.answer = page
-            await rig.until_reason(reason)
+            await harness.until_reason(reason)
         server.answer = "x 1"
-        await rig.until_values(rig.feed(), m=1)
+        await harness.until_values(harness.subscribe(), m=1)
         await more_requests(server, 8)
-        assert rig.outcome().reason == "MetricUnknown"
+        assert harness.outcome().reason == "MetricUnknown"
 
 
-async def test_a_page_past_the_limit_harms_only_its_pod(rig, server):
+async def test_a_page_past_the_limit_harms_only_its_pod(harness, server):
     async with Exporter(response(b"y 1\n" * (PAGE_LIMIT // 4 + 1))) as flood:
-        rig.set_pod("a", flood)
-        rig.set_pod("b", server)
-        rig.apply(web())
-        await rig.until_reason("Partial", saying="pod a: the page is larger than the limit of 16 MiB")
-        assert rig.feed().pod("b").metrics["queue"] == 2
+        harness.set_pod("a", flood)
+        harness.set_pod("b", server)
+        harness.apply(web())
+        await harness.until_reason("Partial", saying="pod a: the page is larger than the limit of 16 MiB")
+        assert harness.subscribe().pod("b").metrics["queue"] == 2
 
 
-async def test_a_page_that_is_costly_to_read_leaves_the_event_loop_turning(rig):
+async def test_a_page_that_is_costly_to_read_leaves_the_event_loop_turning(harness):
     blank_lines = response(gzip.compress(b"\n" * (PAGE_LIMIT // 8)), content_encoding="gzip")
     async with Exporter(blank_lines) as server:
-        rig.set_pod("a", server)
-        rig.apply(web())
+        harness.set_pod("a", server)
+        harness.apply(web())
         began, longest = time.thread_time(), 0
-        while not rig.source().targets.fetches:
+        while not harness.source().targets.fetches:
             before = time.thread_time()
             await asyncio.sleep(0.005)
             longest = max(longest, time.thread_time() - before)
         assert longest < (time.thread_time() - began) * 0.8
 
 
-async def test_the_rules_of_one_answer_share_a_step_limit(rig):
+async def test_the_rules_of_one_answer_share_a_step_limit(harness):
     metrics = [{"name": f"m{at}", "value": "size(body.filter(each, each > 0.0))"} for at in range(64)]
     async with Exporter(str([1] * 20_000)) as server:
-        rig.apply(source(http={"url": server.url}, metrics=metrics))
-        await rig.until_reason("MetricUnknown", saying="the rules together take more than 2,000,000 steps")
+        harness.apply(source(http={"url": server.url}, metrics=metrics))
+        await harness.until_reason(
+            "MetricUnknown", saying="the rules together take more than 2,000,000 steps"
+        )
 
 
-async def test_a_pod_counts_from_when_it_is_ready_until_it_is_deleted(rig, server):
-    rig.set_pod("a", server, ready=False)
-    rig.apply(web())
-    feed = rig.feed()
-    await rig.until_reason("NoPods")
+async def test_a_pod_counts_from_when_it_is_ready_until_it_is_deleted(harness, server):
+    harness.set_pod("a", server, ready=False)
+    harness.apply(web())
+    feed = harness.subscribe()
+    await harness.until_reason("NoPods")
     assert feed.tried
     assert feed.take(time.monotonic())["queue"].no_pods
     assert not server.requests
 
-    rig.set_pod("a", server)
-    await rig.until_values(feed, queue=2, requests=0)
-    rig.set_pod("a", server, ready=False)
-    rig.apply(web(timeout="4m"))
+    harness.set_pod("a", server)
+    await harness.until_values(feed, queue=2, requests=0)
+    harness.set_pod("a", server, ready=False)
+    harness.apply(web(timeout="4m"))
     server.answer = vllm_page(queue=3)
-    await rig.until_values(feed, queue=3)
+    await harness.until_values(feed, queue=3)
 
-    rig.set_pod("a", server, terminating=True)
+    harness.set_pod("a", server, terminating=True)
     assert feed.take(time.monotonic())["queue"].no_pods
-    rig.set_pod("a", None)
+    harness.set_pod("a", None)
     await eventually_async(lambda: not server.open_connections)
 
 
-async def test_a_pod_that_is_deleted_during_its_scrape_stays_gone(rig):
+async def test_a_pod_that_is_deleted_during_its_scrape_stays_gone(harness):
     release = asyncio.Event()
 
     async def late(_):
@@ -140,27 +142,27 @@ async def test_a_pod_that_is_deleted_during_its_scrape_stays_gone(rig):
         return vllm_page(queue=9)
 
     async with Exporter(late) as server:
-        rig.set_pod("a", server)
-        rig.apply(web())
+        harness.set_pod("a", server)
+        harness.apply(web())
         await eventually_async(lambda: server.requests)
-        rig.set_pod("a", None)
+        harness.set_pod("a", None)
         release.set()
         await eventually_async(lambda: not server.open_connections)
-        assert rig.feed().take(time.monotonic())["queue"].no_pods
+        assert harness.subscribe().take(time.monotonic())["queue"].no_pods
 
 
-async def test_a_sample_goes_stale_by_itself_while_a_scrape_hangs(rig, server):
+async def test_a_sample_goes_stale_by_itself_while_a_scrape_hangs(harness, server):
     seen = []
-    rig.set_pod("a", server)
-    rig.apply(web(staleAfter="300ms"))
-    feed = rig.feed(listener=lambda: seen.append(feed.pod("a")))
-    await rig.until_values(feed, queue=2)
+    harness.set_pod("a", server)
+    harness.apply(web(staleAfter="300ms"))
+    feed = harness.subscribe(listener=lambda: seen.append(feed.pod("a")))
+    await harness.until_values(feed, queue=2)
     server.answer = None
     await eventually_async(lambda: seen[-1] is NO_SAMPLE)
-    await rig.until_reason("FetchFailed", saying="stale")
+    await harness.until_reason("FetchFailed", saying="stale")
 
 
-async def test_a_failing_pod_is_tried_ever_less_often_and_heals(rig):
+async def test_a_failing_pod_is_tried_ever_less_often_and_heals(harness):
     times = []
 
     def failing(_):
@@ -168,46 +170,46 @@ async def test_a_failing_pod_is_tried_ever_less_often_and_heals(rig):
         return response("", 503) if len(times) < 6 else vllm_page(queue=1)
 
     async with Exporter(failing) as server:
-        rig.set_pod("a", server)
-        rig.apply(web())
-        await rig.until_values(rig.feed(), queue=1)
+        harness.set_pod("a", server)
+        harness.apply(web())
+        await harness.until_values(harness.subscribe(), queue=1)
     assert times[5] - times[4] > 0.5
-    assert rig.source().targets.failed_fetches == 5
+    assert harness.source().targets.failed_fetches == 5
 
 
-async def test_policies_share_a_source_and_hear_of_it_coming_and_going(rig, server):
+async def test_policies_share_a_source_and_hear_of_it_coming_and_going(harness, server):
     changes = itertools.count()
-    rig.set_pod("a", server)
-    feed, other = rig.feed(listener=changes.__next__), rig.feed()
-    rig.apply(web() | {"metadata": {"name": "web", "namespace": "elsewhere"}})
+    harness.set_pod("a", server)
+    feed, other = harness.subscribe(listener=changes.__next__), harness.subscribe()
+    harness.apply(web() | {"metadata": {"name": "web", "namespace": "elsewhere"}})
     assert feed.problem().reason == "SourceNotFound"
 
-    rig.apply(web())
+    harness.apply(web())
     assert feed.problem() is None
-    first = await rig.until_values(feed, queue=2)
-    await rig.until_values(other, queue=2)
+    first = await harness.until_values(feed, queue=2)
+    await harness.until_values(other, queue=2)
     assert server.connections == 1
 
     for spec, reason in (({"suspend": True}, "SourceSuspended"), ({"staleAfter": "1ms"}, "SourceInvalid")):
         before = next(changes)
-        rig.apply(web(**spec))
+        harness.apply(web(**spec))
         assert next(changes) > before + 1
         assert (feed.problem().reason, feed.take(time.monotonic()), feed.pod("a")) == (reason, {}, NO_SAMPLE)
     await eventually_async(lambda: not server.open_connections)
 
-    rig.apply(web())
-    assert (await rig.until_values(feed, queue=2))["queue"].origin == first["queue"].origin
-    rig.delete()
-    rig.apply(web())
-    assert (await rig.until_values(feed, queue=2))["queue"].origin != first["queue"].origin
+    harness.apply(web())
+    assert (await harness.until_values(feed, queue=2))["queue"].origin == first["queue"].origin
+    harness.delete()
+    harness.apply(web())
+    assert (await harness.until_values(feed, queue=2))["queue"].origin != first["queue"].origin
 
 
-async def test_an_edit_leaves_no_gap_in_what_it_does_not_touch(rig, server):
-    rig.set_pod("a", server)
-    rig.apply(web(staleAfter="1m"))
-    feed = rig.feed()
-    await rig.until_values(feed, queue=2, requests=0)
-    rig.apply(web(staleAfter="2m", metrics="[{name: twice, expression: metrics.queue * 2.0}]"))
+async def test_an_edit_leaves_no_gap_in_what_it_does_not_touch(harness, server):
+    harness.set_pod("a", server)
+    harness.apply(web(staleAfter="1m"))
+    feed = harness.subscribe()
+    await harness.until_values(feed, queue=2, requests=0)
+    harness.apply(web(staleAfter="2m", metrics="[{name: twice, expression: metrics.queue * 2.0}]"))
     await more_requests(server)
     readings = feed.take(time.monotonic())
     assert readings["twice"].value == 4
@@ -215,26 +217,26 @@ async def test_an_edit_leaves_no_gap_in_what_it_does_not_touch(rig, server):
     assert not readings["requests"].interrupted
 
 
-async def test_an_edit_may_change_the_selector_or_the_provider(rig, server):
-    rig.set_pod("a", server)
-    rig.apply(web())
-    feed = rig.feed()
-    await rig.until_values(feed, queue=2)
-    rig.apply(web(pods={"selector": {"matchLabels": {"app": "other"}}, "port": "http"}))
+async def test_an_edit_may_change_the_selector_or_the_provider(harness, server):
+    harness.set_pod("a", server)
+    harness.apply(web())
+    feed = harness.subscribe()
+    await harness.until_values(feed, queue=2)
+    harness.apply(web(pods={"selector": {"matchLabels": {"app": "other"}}, "port": "http"}))
     assert feed.take(time.monotonic())["queue"].value is None
-    await rig.until_reason("NoPods")
+    await harness.until_reason("NoPods")
     async with Exporter('{"n": 5}') as queue:
-        rig.apply(source(http={"url": queue.url}, metrics="[{name: queue, value: body.n}]"))
-        await rig.until_values(feed, queue=5)
+        harness.apply(source(http={"url": queue.url}, metrics="[{name: queue, value: body.n}]"))
+        await harness.until_values(feed, queue=5)
         assert feed.pod("any").metrics == {"queue": 5}
 
 
 async def test_on_demand_only_the_sources_that_are_named_run(server):
-    async with measuring(on_demand=True) as rig:
-        rig.set_pod("a", server)
-        rig.apply(web())
-        rig.apply(web("unnamed"))
-        feed = rig.feed()
+    async with measuring(on_demand=True) as harness:
+        harness.set_pod("a", server)
+        harness.apply(web())
+        harness.apply(web("unnamed"))
+        feed = harness.subscribe()
         assert not feed.tried
         await eventually_async(lambda: feed.tried)
         assert feed.pod("a").metrics["queue"] == 2
@@ -244,7 +246,7 @@ async def test_on_demand_only_the_sources_that_are_named_run(server):
         assert server.connections == 1
 
 
-async def test_a_restart_does_not_report_a_failure_that_a_running_source_would_ride_out(rig):
+async def test_a_restart_does_not_report_a_failure_that_a_running_source_would_ride_out(harness):
     ready = {
         "type": "Ready",
         "status": "True",
@@ -252,32 +254,32 @@ async def test_a_restart_does_not_report_a_failure_that_a_running_source_would_r
         "lastTransitionTime": "2026-01-01T00:00:00Z",
     }
     async with Exporter(response("", 503)) as server:
-        rig.set_pod("a", server)
-        rig.apply(web(staleAfter="1m") | {"status": {"observedGeneration": 1, "conditions": [ready]}})
+        harness.set_pod("a", server)
+        harness.apply(web(staleAfter="1m") | {"status": {"observedGeneration": 1, "conditions": [ready]}})
         await more_requests(server, 4)
-        assert rig.outcome() is None
+        assert harness.outcome() is None
         server.answer = vllm_page()
-        await rig.until_reason("Measuring")
+        await harness.until_reason("Measuring")
 
 
-async def test_asks_for_utf8_names_only_when_it_names_one(rig):
+async def test_asks_for_utf8_names_only_when_it_names_one(harness):
     def negotiated(request):
         return '{"queue.size"} 4\n' if "allow-utf-8" in request else "queue_size 3\n"
 
     async with Exporter(negotiated) as server:
-        rig.set_pod("a", server)
+        harness.set_pod("a", server)
         for series, expected in (("queue_size", 3), ('{"queue.size"}', 4)):
-            rig.apply(web(metrics=[{"name": "queue", "series": series}]))
-            await rig.until_values(rig.feed(), queue=expected)
+            harness.apply(web(metrics=[{"name": "queue", "series": series}]))
+            await harness.until_values(harness.subscribe(), queue=expected)
 
 
-async def test_explains_each_pods_sample(rig, server):
+async def test_explains_each_pods_sample(harness, server):
     async with Exporter(response("", 500)) as broken:
-        rig.set_pod("a", server)
-        rig.set_pod("b", broken)
-        rig.apply(web(staleAfter="1m"))
-        await rig.until_reason("Partial")
-    explanation = rig.source().explain()
+        harness.set_pod("a", server)
+        harness.set_pod("b", broken)
+        harness.apply(web(staleAfter="1m"))
+        await harness.until_reason("Partial")
+    explanation = harness.source().explain()
     assert explanation.summary[0] == "1 of 2 targets have a fresh sample."
     assert [(row["pod"], row["metrics.queue"], row["error"]) for row in explanation.tables["Samples"]] == [
         ("a", 2, ""),
@@ -288,14 +290,14 @@ async def test_explains_each_pods_sample(rig, server):
     )
 
 
-async def test_any_number_of_hung_pods_leaves_room_for_another(rig, server):
+async def test_any_number_of_hung_pods_leaves_room_for_another(harness, server):
     async with Exporter(None) as hung:
         for number in range(80):
-            rig.set_pod(f"hung-{number}", hung)
-        rig.apply(web())
+            harness.set_pod(f"hung-{number}", hung)
+        harness.apply(web())
         await eventually_async(lambda: len(hung.requests) == 80)
-        rig.set_pod("a", server)
-        feed = rig.feed()
+        harness.set_pod("a", server)
+        feed = harness.subscribe()
         await eventually_async(lambda: feed.pod("a").metrics)
 
 
@@ -307,13 +309,13 @@ async def test_costly_cel_for_the_many_pods_of_one_answer_leaves_the_event_loop_
         sample = {"timestamp": "2026-01-05T12:00:00Z", "window": "15s", "containers": containers}
         return {"items": [{"metadata": {"name": name}, **sample} for name in pods]}
 
-    async with measuring(adapter=SimpleNamespace(get=usage)) as rig:
+    async with measuring(adapter=SimpleNamespace(get=usage)) as harness:
         for name in pods:
-            rig.set_pod(name, server)
+            harness.set_pod(name, server)
         metrics = [{"name": "costly", "expression": noise.costly_rule("metrics.cpu")}]
-        rig.apply(source(resources={"selector": {}}, metrics=metrics, interval="1h"))
+        harness.apply(source(resources={"selector": {}}, metrics=metrics, interval="1h"))
         measured = {0}
         while max(measured) < len(pods):
             await asyncio.sleep(0)
-            measured.add(len(rig.source().targets.fresh))
+            measured.add(len(harness.source().targets.fresh))
     assert len(measured) > 2

@@ -8,7 +8,7 @@ import pytest
 from rheostat.metrics.coverage import Coverage, Replicas, estimate
 from rheostat.metrics.samples import Estimate, Reading
 from tests.support.rollouts import BY_PODS, BY_ROUTER, Deployment, Loop
-from tests.support.scaling import Rig
+from tests.support.scaling import Harness
 
 RULE = {"rules": [BY_PODS]}
 WINDOWED = {"rules": [BY_PODS | {"window": "20s"}]}
@@ -104,10 +104,12 @@ def test_an_average_is_not_diluted_by_new_pods_while_the_old_ones_drain():
 
 
 def test_a_rule_on_ready_replicas_does_not_fall_for_lack_of_them():
-    rig = Rig({"rules": [{"name": "value", "replicas": "metrics.queue / 10.0 * readyReplicas"}]}, replicas=6)
-    rig.ready = 0
-    assert rig.run(60, queue=50) == 6
-    assert rig.step(queue=0) == 1
+    harness = Harness(
+        {"rules": [{"name": "value", "replicas": "metrics.queue / 10.0 * readyReplicas"}]}, replicas=6
+    )
+    harness.ready = 0
+    assert harness.run(60, queue=50) == 6
+    assert harness.step(queue=0) == 1
 
 
 def test_pod_churn_does_not_keep_a_window_from_filling():
@@ -135,14 +137,14 @@ def test_a_tolerated_pod_counts_as_the_busiest_one():
 
 
 def test_a_cap_from_a_sum_over_pods_does_not_rest_on_half_of_them():
-    rig = Rig({"rules": [{"name": "cap", "replicas": "20", "atMost": "metrics.busy"}]}, replicas=10)
-    assert rig.step(busy=Reading(4.0, estimate=Estimate(4.0, 9.0, "some drain"))) == 9
+    harness = Harness({"rules": [{"name": "cap", "replicas": "20", "atMost": "metrics.busy"}]}, replicas=10)
+    assert harness.step(busy=Reading(4.0, estimate=Estimate(4.0, 9.0, "some drain"))) == 9
 
 
 def test_a_draining_pod_s_work_keeps_the_target_awake():
-    rig = Rig({"idle": {"when": "metrics.busy == 0", "for": "2s"}})
-    assert rig.run(10, busy=Reading(0.0, estimate=Estimate(0.0, 3.0, "some drain"))) == 1
-    assert rig.run(4, busy=0) == 0
+    harness = Harness({"idle": {"when": "metrics.busy == 0", "for": "2s"}})
+    assert harness.run(10, busy=Reading(0.0, estimate=Estimate(0.0, 3.0, "some drain"))) == 1
+    assert harness.run(4, busy=0) == 0
 
 
 @pytest.mark.parametrize(
@@ -156,30 +158,30 @@ def test_a_draining_pod_s_work_keeps_the_target_awake():
     ],
 )
 def test_a_rule_that_reads_the_count_takes_one_step_for_each_sample(rule, counts):
-    rig = Rig({"rules": [{"name": "step", **rule}]}, replicas=8)
+    harness = Harness({"rules": [{"name": "step", **rule}]}, replicas=8)
     for second in range(1, 181):
-        rig.step(load=Reading(2.0, taken_at=(second - 1) // 60 * 60 + 1))
-        assert not rig.decision.held_long
-    assert rig.changes == list(zip((1, 61, 121), counts, strict=True))
+        harness.step(load=Reading(2.0, taken_at=(second - 1) // 60 * 60 + 1))
+        assert not harness.decision.held_long
+    assert harness.changes == list(zip((1, 61, 121), counts, strict=True))
 
 
 def test_short_holds_that_keep_stabilization_going_add_up_to_a_long_one():
     spec = {"rules": [{"name": "load", "replicas": "metrics.load"}], "behavior": {}}
-    rig, partial = Rig(spec, replicas=8), Reading(1.0, partial=True, why="pod a: no answer")
+    harness, partial = Harness(spec, replicas=8), Reading(1.0, partial=True, why="pod a: no answer")
     for load in itertools.islice(itertools.cycle([partial] + [1] * 99), 400):
-        rig.step(load=load)
-    assert (rig.replicas, rig.decision.held_long) == (8, True)
-    assert (rig.run(300, load=1), rig.decision.held) == (1, "")
+        harness.step(load=load)
+    assert (harness.replicas, harness.decision.held_long) == (8, True)
+    assert (harness.run(300, load=1), harness.decision.held) == (1, "")
 
 
 @pytest.mark.parametrize("window", ["60s", "10m"])
 def test_an_ordinary_hold_and_the_stabilization_after_it_are_not_a_long_hold(window):
-    rig = Rig(
+    harness = Harness(
         {"rules": [{"name": "load", "window": window, "replicas": "metrics.load"}], "behavior": {}},
         replicas=8,
     )
-    while rig.step(load=1) == 8:
-        assert not rig.decision.held_long
+    while harness.step(load=1) == 8:
+        assert not harness.decision.held_long
 
 
 def test_surge_pods_do_not_lower_a_count_that_follows_free_slots():
@@ -212,9 +214,11 @@ def test_the_first_new_pod_after_all_were_lost_is_no_evidence_until_traffic_coul
 
 
 def test_an_average_from_elsewhere_times_the_ready_replicas_survives_a_stuck_rollout():
-    rig = Rig({"rules": [{"name": "load", "replicas": "metrics.average * readyReplicas / 8.0"}]}, replicas=10)
-    rig.ready = 8
-    assert rig.run(60, average=8) == 10
+    harness = Harness(
+        {"rules": [{"name": "load", "replicas": "metrics.average * readyReplicas / 8.0"}]}, replicas=10
+    )
+    harness.ready = 8
+    assert harness.run(60, average=8) == 10
 
 
 def test_a_source_of_other_pods_ignores_the_target_s_rollout():

@@ -1,7 +1,7 @@
 import pytest
 
 from rheostat.metrics.samples import Reading
-from tests.support.scaling import NO_PODS, Rig, policy
+from tests.support.scaling import NO_PODS, Harness, policy
 
 IDLE = {"when": "metrics.requests == 0", "for": "300s"}
 LOAD = {"name": "load", "replicas": "metrics.load"}
@@ -10,20 +10,20 @@ MORNING = {"name": "morning", "schedule": {"from": "00:10", "to": "00:20"}}
 
 def test_a_long_idle_target_stays_up_for_the_whole_window_and_then_goes_straight_to_zero():
     slowly = {"scaleDown": {"policies": [{"type": "Pods", "value": 1, "periodSeconds": 1800}]}}
-    rig = Rig({"idle": IDLE, "rules": [LOAD], "minReplicas": 2, "behavior": slowly}, replicas=6)
-    rig.run(400, requests=0, load=6)
-    assert rig.changes == [(302, 0)]
+    harness = Harness({"idle": IDLE, "rules": [LOAD], "minReplicas": 2, "behavior": slowly}, replicas=6)
+    harness.run(400, requests=0, load=6)
+    assert harness.changes == [(302, 0)]
 
 
 def test_only_idleness_reaches_zero():
-    assert Rig({"idle": IDLE, "rules": [LOAD], "minReplicas": 0}, 3).run(9, requests=1, load=0) == 1
+    assert Harness({"idle": IDLE, "rules": [LOAD], "minReplicas": 0}, 3).run(9, requests=1, load=0) == 1
 
 
 @pytest.mark.parametrize("later", [None, Reading(0, taken_at=1)], ids=["stale", "not yet stale"])
 def test_one_idle_sample_and_then_silence_is_not_idleness(later):
-    rig = Rig({"idle": IDLE})
-    rig.step(requests=0)
-    assert rig.run(900, requests=later) == 1
+    harness = Harness({"idle": IDLE})
+    harness.step(requests=0)
+    assert harness.run(900, requests=later) == 1
 
 
 @pytest.mark.parametrize(
@@ -38,116 +38,118 @@ def test_one_idle_sample_and_then_silence_is_not_idleness(later):
     ids=["a request", "unknown", "partial", "dropped", "a request between two decisions"],
 )
 def test_once_a_minute_is_enough_to_stay_awake(once):
-    rig = Rig({"idle": IDLE})
+    harness = Harness({"idle": IDLE})
     for _ in range(15):
-        rig.run(59, requests=0)
-        rig.step(requests=once)
-    assert rig.changes == []
+        harness.run(59, requests=0)
+        harness.step(requests=once)
+    assert harness.changes == []
 
 
 def test_a_failed_write_keeps_the_idle_history():
-    rig = Rig({"idle": IDLE})
-    rig.obeys = False
-    assert [rig.run(302, requests=0), rig.step(requests=0)] == [0, 0]
+    harness = Harness({"idle": IDLE})
+    harness.obeys = False
+    assert [harness.run(302, requests=0), harness.step(requests=0)] == [0, 0]
 
 
 def test_a_failed_write_does_not_lose_a_wake():
-    rig = Rig({"idle": IDLE}, replicas=0)
-    rig.obeys = False
-    assert [rig.step(requests=1), rig.step(requests=0)] == [1, 1]
+    harness = Harness({"idle": IDLE}, replicas=0)
+    harness.obeys = False
+    assert [harness.step(requests=1), harness.step(requests=0)] == [1, 1]
 
 
 def test_without_rules_the_count_is_left_alone_and_comes_back():
-    rig = Rig({"idle": IDLE, "maxReplicas": 3}, replicas=7)
-    rig.run(400, requests=0)
-    rig.run(5, requests=None)
-    rig.step(requests=1)
-    assert rig.changes == [(302, 0), (406, 7)]
+    harness = Harness({"idle": IDLE, "maxReplicas": 3}, replicas=7)
+    harness.run(400, requests=0)
+    harness.run(5, requests=None)
+    harness.step(requests=1)
+    assert harness.changes == [(302, 0), (406, 7)]
 
 
 def test_after_a_restart_it_wakes_to_the_recorded_count():
-    rig = Rig({"idle": IDLE}, replicas=0)
-    rig.around["before_sleep"] = 4
-    assert rig.step(requests=1) == 4
+    harness = Harness({"idle": IDLE}, replicas=0)
+    harness.around["before_sleep"] = 4
+    assert harness.step(requests=1) == 4
 
 
 def test_with_rules_it_wakes_to_what_they_ask_whatever_the_behavior():
     behavior = {"scaleUp": {"stabilizationWindowSeconds": 600}}
-    rig = Rig({"idle": IDLE, "rules": [LOAD], "behavior": behavior}, replicas=0)
-    assert [rig.step(requests=0, load=5), rig.step(requests=1, load=5)] == [0, 5]
+    harness = Harness({"idle": IDLE, "rules": [LOAD], "behavior": behavior}, replicas=0)
+    assert [harness.step(requests=0, load=5), harness.step(requests=1, load=5)] == [0, 5]
 
 
 @pytest.mark.parametrize(("ready_after", "asleep_at"), [(100, 403), (10_000, 903)])
 def test_after_waking_the_clock_starts_with_a_ready_pod_or_after_ten_minutes(ready_after, asleep_at):
-    rig = Rig({"idle": IDLE}, replicas=0)
-    rig.ready = 0
-    rig.step(requests=0)
-    rig.replicas = 1
+    harness = Harness({"idle": IDLE}, replicas=0)
+    harness.ready = 0
+    harness.step(requests=0)
+    harness.replicas = 1
     for second in range(1000):
-        rig.ready = min(int(second >= ready_after), rig.replicas)
-        rig.step(requests=0)
-    assert rig.changes == [(asleep_at, 0)]
+        harness.ready = min(int(second >= ready_after), harness.replicas)
+        harness.step(requests=0)
+    assert harness.changes == [(asleep_at, 0)]
 
 
 def test_an_unknown_rule_keeps_it_awake():
-    rig = Rig({"idle": IDLE, "rules": [LOAD]})
-    assert rig.run(400, requests=0, load=None) == 1
-    assert rig.step(requests=0, load=0) == 0
+    harness = Harness({"idle": IDLE, "rules": [LOAD]})
+    assert harness.run(400, requests=0, load=None) == 1
+    assert harness.step(requests=0, load=0) == 0
 
 
 @pytest.mark.parametrize("replicas", [3, "metrics.load"])
 def test_a_schedule_wakes_it_and_keeps_it_awake(replicas):
-    rig = Rig({"idle": IDLE, "minReplicas": 3, "rules": [{**MORNING, "replicas": replicas}]}, replicas=0)
+    harness = Harness(
+        {"idle": IDLE, "minReplicas": 3, "rules": [{**MORNING, "replicas": replicas}]}, replicas=0
+    )
     for _ in range(1300):
-        rig.step(requests=0, load=3 if rig.replicas else NO_PODS)
-    assert rig.changes == [(600, 3), (1200, 0)]
+        harness.step(requests=0, load=3 if harness.replicas else NO_PODS)
+    assert harness.changes == [(600, 3), (1200, 0)]
 
 
 @pytest.mark.parametrize("rule", [{"replicas": 0}, {"atMost": 3}, {"replicas": 3, "when": "false"}])
 def test_a_schedule_that_asks_for_no_replicas_does_not_wake_it(rule):
-    assert Rig({"idle": IDLE, "rules": [{**MORNING, **rule}]}, replicas=0).step(700, requests=0) == 0
+    assert Harness({"idle": IDLE, "rules": [{**MORNING, **rule}]}, replicas=0).step(700, requests=0) == 0
 
 
 def test_a_router_s_work_wakes_it_and_restarts_the_clock():
-    rig = Rig({"idle": IDLE}, replicas=0)
-    rig.around["active"] = True
-    rig.run(400, requests=0)
-    rig.around["active"] = False
-    rig.run(400, requests=0)
-    assert rig.changes == [(1, 1), (702, 0)]
+    harness = Harness({"idle": IDLE}, replicas=0)
+    harness.around["active"] = True
+    harness.run(400, requests=0)
+    harness.around["active"] = False
+    harness.run(400, requests=0)
+    assert harness.changes == [(1, 1), (702, 0)]
 
 
 def test_an_edit_keeps_the_clock_unless_idleness_means_something_else():
-    rig = Rig({"idle": IDLE})
-    rig.obeys = False
-    rig.run(200, requests=0)
-    rig.scaler.edit(policy({"idle": {**IDLE, "for": "100s"}}))
-    assert rig.step(requests=0) == 0
-    rig.scaler.edit(policy({"idle": {"when": "metrics.requests < 1", "for": "100s"}}))
-    assert rig.step(requests=0) == 1
+    harness = Harness({"idle": IDLE})
+    harness.obeys = False
+    harness.run(200, requests=0)
+    harness.scaler.edit(policy({"idle": {**IDLE, "for": "100s"}}))
+    assert harness.step(requests=0) == 0
+    harness.scaler.edit(policy({"idle": {"when": "metrics.requests < 1", "for": "100s"}}))
+    assert harness.step(requests=0) == 1
 
 
-def follow(rig, asleep, seconds=1):
-    rig.around["followed_asleep"] = asleep
-    return rig.run(seconds)
+def follow(harness, asleep, seconds=1):
+    harness.around["followed_asleep"] = asleep
+    return harness.run(seconds)
 
 
 def test_a_follower_sleeps_and_wakes_with_the_other_and_not_on_a_guess():
-    rig = Rig({"idle": {"follows": "web"}}, replicas=2)
+    harness = Harness({"idle": {"follows": "web"}}, replicas=2)
     states = [False, None, True, None, False, True]
-    assert [follow(rig, state) for state in states] == [2, 2, 0, 0, 2, 2]
-    assert [follow(rig, False), follow(rig, True)] == [2, 0]
+    assert [follow(harness, state) for state in states] == [2, 2, 0, 0, 2, 2]
+    assert [follow(harness, False), follow(harness, True)] == [2, 0]
 
 
 def test_a_follower_that_is_woken_alone_stays_up_for_its_own_time():
-    rig = Rig({"idle": {"follows": "web", "for": "1m"}})
-    follow(rig, True, 5)
-    rig.replicas = 1
-    assert follow(rig, True, 60) == 1
-    assert follow(rig, True, 2) == 0
+    harness = Harness({"idle": {"follows": "web", "for": "1m"}})
+    follow(harness, True, 5)
+    harness.replicas = 1
+    assert follow(harness, True, 60) == 1
+    assert follow(harness, True, 2) == 0
 
 
 def test_a_standby_that_sees_the_follower_sleep_first_does_not_wake_it_later():
-    rig = Rig({"idle": {"follows": "web"}}, replicas=0)
-    rig.obeys = False
-    assert [follow(rig, False), follow(rig, True)] == [1, 0]
+    harness = Harness({"idle": {"follows": "web"}}, replicas=0)
+    harness.obeys = False
+    assert [follow(harness, False), follow(harness, True)] == [1, 0]

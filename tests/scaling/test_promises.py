@@ -5,7 +5,7 @@ from collections import Counter
 from datetime import timedelta
 
 from rheostat.metrics.samples import Reading
-from tests.support.scaling import Rig
+from tests.support.scaling import Harness
 
 STALE_AFTER = 6
 
@@ -43,29 +43,31 @@ def random_spec(pick):
 def check_history(seed, seen):
     generator = random.Random(seed)
     pick = generator.choice
-    rig = Rig(random_spec(pick), replicas=pick([0, 1, 4]))
-    spec = rig.scaler.policy.spec
+    harness = Harness(random_spec(pick), replicas=pick([0, 1, 4]))
+    spec = harness.scaler.policy.spec
     load, known_since, idle_since = 0, None, None
     for _ in range(250):
         if generator.random() < 0.08:
             load = pick([0, 0, 0, 1, 9, 1e300, None])
         accident = pick(["restart", "freeze", "clock", "partial", "manual", "no write", *[None] * 120])
         if accident == "restart":
-            rig.restart()
+            harness.restart()
         elif accident == "clock":
-            rig.start += timedelta(seconds=pick([-86400, -70, 70, 86400]))
+            harness.start += timedelta(seconds=pick([-86400, -70, 70, 86400]))
         elif accident == "manual":
-            rig.replicas = generator.randint(0, spec.max_replicas)
-        rig.obeys = accident != "no write"
+            harness.replicas = generator.randint(0, spec.max_replicas)
+        harness.obeys = accident != "no write"
         gap = 60 if accident == "freeze" else pick([0.5, 1, 2])
-        at, before = rig.at + gap, rig.replicas
+        at, before = harness.at + gap, harness.replicas
         if accident in ("restart", "freeze"):
             known_since = idle_since = None
         whole = load is not None and accident != "partial"
         known_since = (known_since or at) if whole else None
         idle_since = (idle_since or at) if whole and load == 0 else None
 
-        count = rig.step(gap, load=Reading(load, partial=accident == "partial", stale_at=at + STALE_AFTER))
+        count = harness.step(
+            gap, load=Reading(load, partial=accident == "partial", stale_at=at + STALE_AFTER)
+        )
 
         least = max(spec.min_replicas, bool(spec.idle))
         assert least <= count <= spec.max_replicas or (spec.idle and count == 0), seed

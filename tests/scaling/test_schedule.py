@@ -5,7 +5,7 @@ import pytest
 from rheostat.api.base import Invalid
 from rheostat.api.scaling_window import Schedule
 from rheostat.scaling.schedule import compile_schedule
-from tests.support.scaling import Rig, policy
+from tests.support.scaling import Harness, policy
 
 LOS_ANGELES = {"timeZone": "America/Los_Angeles"}
 FRIDAY_NIGHT = {"days": ["Fri"], "from": "22:00", "to": "06:00"}
@@ -59,11 +59,11 @@ def test_what_was_asked_before_changes_no_answer(schedule):
 )
 def test_a_schedule_that_opened_while_the_operator_was_down_is_open(schedule):
     rules = [{"name": "morning", "schedule": schedule, "replicas": 3}]
-    rig = Rig({"rules": rules}, start=datetime(2025, 6, 2, 8, 9, tzinfo=UTC))
-    assert rig.step(0) == 1
-    assert rig.decision.recheck_in == 60
-    rig.restart()
-    assert rig.step(180) == 3
+    harness = Harness({"rules": rules}, start=datetime(2025, 6, 2, 8, 9, tzinfo=UTC))
+    assert harness.step(0) == 1
+    assert harness.decision.recheck_in == 60
+    harness.restart()
+    assert harness.step(180) == 3
 
 
 @pytest.mark.parametrize(

@@ -67,7 +67,7 @@ class Measuring:
         )
         self.pods.informer.store(Key(self.namespace, name), pod)
 
-    def feed(self, *names, listener=lambda: None):
+    def subscribe(self, *names, listener=lambda: None):
         return self.registry.subscribe(self.namespace, names or ["web"], listener)
 
     def source(self, name="web"):
@@ -111,20 +111,20 @@ async def measuring(
     async with contextlib.AsyncExitStack() as cleanup:
         if cluster is None:
             client = SimpleNamespace(in_background=lambda: None, unqueued=lambda: adapter)
-            rig = Measuring(client, "default", address_filter, on_demand, clock)
-            for informer in (rig.pods.informer, rig.routers):
+            harness = Measuring(client, "default", address_filter, on_demand, clock)
+            for informer in (harness.pods.informer, harness.routers):
                 informer.start = lambda informer=informer: informer
                 if listed:
                     informer.state_changed(listed="default")
         else:
             client = Client(await Credentials.load(str(cluster.workspace.role_kubeconfig)))
-            rig = Measuring(
+            harness = Measuring(
                 await cleanup.enter_async_context(client), cluster.name, address_filter, on_demand, clock
             )
         try:
-            yield rig
+            yield harness
         finally:
-            for key, uid in rig.controller.uids().items():
-                rig.controller.forget(key, uid)
-            rig.pods.informer.stop()
+            for key, uid in harness.controller.uids().items():
+                harness.controller.forget(key, uid)
+            harness.pods.informer.stop()
             await asyncio.sleep(0.01)

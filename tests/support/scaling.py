@@ -24,7 +24,7 @@ def policy(spec):
     return compile_policy(parse(ScalingWindow, {"metadata": {"name": "app"}, "spec": spec}))
 
 
-class Rig:
+class Harness:
     """A target that does as it is told at once, while `obeys`. Its pods are Ready, unless `ready` is set."""
 
     def __init__(self, spec, replicas=1, start=datetime(2025, 6, 2, tzinfo=UTC)):

@@ -1,4 +1,4 @@
-"""Both sides of the agent's Lease, through which an agent talks to the rest of Rheostat.
+"""Reads and writes the agent's Lease, through which an agent talks to the rest of Rheostat.
 
 The agent writes the state of its policies to one annotation, and the operator's leader sums those reports
 into status. `rheostat restore` writes another annotation, which asks the agent to undo all its changes. That

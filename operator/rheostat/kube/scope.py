@@ -33,7 +33,7 @@ async def watchable(client: Client, home: str, watched: Sequence[str]) -> list[s
 async def until_changed(
     client: Client, home: str, watched: Sequence[str], watching: Sequence[str], every: float
 ) -> None:
-    """Returns once a namespace that was left out is allowed, or another has long been forbidden."""
+    """Returns when a skipped namespace has become accessible, or a watched one stays forbidden."""
     left_out, failed_checks = set(watched) - set(watching), 0
     while failed_checks < _CHECKS_BEFORE_GIVING_UP:
         await asyncio.sleep(every * random.uniform(0.5, 1.5))

@@ -61,7 +61,7 @@ def estimate(
     silent: Collection[str],
     coverage: Coverage,
 ) -> Estimate | None:
-    """Returns a low and a high estimate, or None if both equal `value`, the reduction of the `live` values.
+    """Returns a low and a high estimate of `value`, which aggregates `live`, or None if both equal it.
 
     `live` is keyed by UID, and `silent` holds the UIDs of the pods that give no value. In `draining`, a pod
     without a value is None.

@@ -153,7 +153,7 @@ class BuiltinPlugin(ABC, Generic[S]):
         """Starts an empty history."""
 
     def classify(self, view: NodeView) -> Mapping[str, str] | None:
-        """Returns each pod's level, or None if this plugin sets none. The view has the default levels."""
+        """Returns each pod's level, or None if this plugin sets none. Pods in `view` have their defaults."""
         return None
 
     def set_forecast(self, forecast: float | Problem) -> None:

@@ -74,7 +74,7 @@ def default_level(pod: NodePod) -> str:
 
 
 def totals(state: NodeState, levels: Mapping[str, str]) -> Json:
-    """Returns the CEL variable `levels`. Its usage adds up to the node's, and is unknown when that is."""
+    """Returns the CEL variable `levels`. The levels' usages add up to the node's, or are all unknown."""
     result: Json = {level: {} for level in LEVELS}
     for index, resource in enumerate(("cpu", "memory")):
         requests, usage = dict.fromkeys(LEVELS, 0.0), dict.fromkeys(LEVELS, 0.0)

@@ -195,8 +195,8 @@ def secret_keys(settings: object) -> Iterator[SecretKey]:
         yield settings
     elif isinstance(settings, ClientCertificate):
         yield from (SecretKey(name=settings.name, key=key) for key in ("tls.crt", "tls.key"))
-    elif isinstance(settings, Model | tuple):
-        for part in settings if isinstance(settings, tuple) else vars(settings).values():
+    elif isinstance(settings, Model | Mapping | tuple | list):
+        for part in settings if isinstance(settings, tuple | list) else dict(settings).values():
             yield from secret_keys(part)
 
 

@@ -1,7 +1,7 @@
 """The clock that a process gives to each of its parts.
 
-No part reads the time from the `time` or `datetime` modules. A test can therefore pass a clock that follows
-an event loop on virtual time, and run minutes of timers in milliseconds.
+No part of a running role reads the time from the `time` or `datetime` modules. A test can therefore pass a
+clock that follows an event loop on virtual time, and run minutes of timers in milliseconds.
 """
 
 import time

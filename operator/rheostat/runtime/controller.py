@@ -227,7 +227,7 @@ def is_large(body: Json) -> bool:
 
 
 async def compile_policy(budget: CpuBudget, kind: Kind[R, P], body: Json) -> tuple[R, P]:
-    """Compiles a policy or raises `Invalid`. It goes first, because the edit may make the policy cheaper."""
+    """Compiles a policy or raises `Invalid`. It skips the CPU queue, as an edit may make it cheaper."""
     account = budget.account(body.get("metadata", {}).get("namespace", ""))
     if is_large(body):
         return await account.in_thread(partial(kind.load, body))

@@ -18,7 +18,7 @@ from rheostat.kube.client import ApiError, Client
 from rheostat.kube.informer import Informer, ListWatch
 from rheostat.kube.leases import micro_time
 from rheostat.kube.resources import LEASES
-from rheostat.kube.waiting import Trigger
+from rheostat.kube.waiting import KeyedNotifier, Trigger
 from rheostat.runtime.clock import Clock
 
 log = logging.getLogger(__name__)
@@ -39,7 +39,7 @@ class Leadership:
         self._duration = math.ceil(duration)
         self._deadline = 0.0
         self._announced = False
-        self._listeners: list[Callable[[], object]] = []
+        self._changes: KeyedNotifier[None] = KeyedNotifier()
         self._lease: Json | None = None
         self._changed_at = -math.inf
 
@@ -53,7 +53,7 @@ class Leadership:
 
     def listen(self, listener: Callable[[], object]) -> None:
         """Calls `listener` whenever this replica starts or stops leading."""
-        self._listeners.append(listener)
+        self._changes.subscribe(listener, None)
 
     async def run(self) -> None:
         """Competes until cancelled, and then hands over."""
@@ -126,5 +126,4 @@ class Leadership:
         if self.leading != self._announced:
             self._announced = not self._announced
             log.info("started leading" if self._announced else "stopped leading")
-            for listener in self._listeners:
-                listener()
+            self._changes.notify_all()

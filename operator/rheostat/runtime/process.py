@@ -69,7 +69,7 @@ class Process:
         return task
 
     def ready_after(self, name: str, step: Awaitable[object]) -> None:
-        """Keeps the process from being ready until `step`, such as an informer's first list, has finished."""
+        """Delays readiness until `step`, such as an informer's first list, is done. Only an exit ends it."""
 
         async def wait() -> None:
             await step
@@ -77,7 +77,8 @@ class Process:
         self._steps[name] = self.spawn(name, wait())
 
     async def until_ready(self) -> None:
-        await asyncio.shield(asyncio.gather(*self._steps.values()))
+        for step in tuple(self._steps.values()):
+            await asyncio.shield(step)
 
     async def serve(
         self, app: web.Application, host: str, port: int, tls: ssl.SSLContext | None = None

@@ -31,7 +31,7 @@ class _Resources(_Open):
 
 
 class _Container(_Open):
-    """Checks a container."""
+    """Holds the container fields that are validated in a test's pod."""
 
     name: str = "main"
     resources: _Resources = _Resources()

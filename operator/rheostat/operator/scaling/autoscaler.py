@@ -155,7 +155,7 @@ class Autoscaler(Runner):
         return decision.recheck_in
 
     async def _observe(self) -> Observation | None:
-        """Returns the target as it is now, or None if it is not known. An edit may replace it meanwhile."""
+        """Returns the target's state, or None if it is unknown or an edit changed the target meanwhile."""
         actuator = self._actuator
         try:
             seen = await actuator.observe()

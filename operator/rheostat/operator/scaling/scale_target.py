@@ -249,7 +249,7 @@ class ScaleTarget(Actuator):
             raise ProblemError(_api_problem(error, scalable.kind)) from error
 
     def _learn(self, scale: Scale) -> None:
-        """Keeps the newer /scale, because an answer of the API server can be ahead of the watch."""
+        """Stores a /scale unless it is older than the cached one, as a response can precede the watch."""
         new, old = scale.resource_version, self._scale.resource_version if self._scale else ""
         # The versions of one resource rise, unless an aggregated API server does not use numbers.
         if not (new.isdecimal() and old.isdecimal() and int(new) < int(old)):

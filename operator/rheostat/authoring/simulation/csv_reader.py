@@ -137,7 +137,8 @@ class CsvTable:
         if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
             raise BadTrace("this is a workbook or an archive; save or unpack it as CSV")
         # The rows are read several times from UTF-8, because a StringIO takes four bytes for each character.
-        self._data = decode(data, (json.detect_encoding(data).removesuffix("-sig"), *_CODE_PAGES)).encode()
+        utf8 = decode(data, (json.detect_encoding(data).removesuffix("-sig"), *_CODE_PAGES)).encode()
+        self._data = data if utf8 == data else utf8  # Most files then need no second copy in memory.
         self._row_limit = row_limit
         self._time_names = (_normalized(time_column),) if time_column else _TIME_NAMES
         found = [header for separator in ",;\t|" if (header := self._find_header(separator))]

@@ -107,10 +107,7 @@ class Scenario:
         return {entry["name"]: entry["port"] for entry in ports}[FRONTS[name]]
 
     def _deploy(self):
-        sleeper = workloads.deployment("sleeper", 2, start_delay="300ms")
-        sleeper["spec"]["template"]["spec"]["containers"][0]["lifecycle"] = {
-            "preStop": {"sleep": {"seconds": 1}}  # Otherwise the pod drops requests as it stops.
-        }
+        sleeper = workloads.deployment("sleeper", 2, pre_stop=1, start_delay="300ms")
         self.cluster.apply(
             workloads.deployment("steady", STEADY, metrics=workloads.vllm_page(queue=1), slots=64),
             workloads.deployment("rolling", ROLLING, metrics=workloads.vllm_page(queue=1)),

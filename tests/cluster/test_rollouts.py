@@ -49,9 +49,8 @@ def test_a_stuck_rollout_keeps_a_saturated_fleet_and_status_says_why(namespace):
 
 
 def test_pods_that_are_finishing_their_work_keep_the_count_until_they_are_gone(namespace):
-    body = deployment("app", 10, metrics=vllm_page(running=8))
+    body = deployment("app", 10, pre_stop=590, metrics=vllm_page(running=8))
     body["spec"]["template"]["spec"] |= {"terminationGracePeriodSeconds": 600}
-    body["spec"]["template"]["spec"]["containers"][0]["lifecycle"] = {"preStop": {"sleep": {"seconds": 590}}}
     saturate(namespace, body)
     old = {pod["metadata"]["name"] for pod in namespace.list("Pod")}
     change_template(namespace, metrics=vllm_page())

@@ -44,11 +44,8 @@ def hurried(body, prometheus):
 
 def server(name, replicas=1, **settings):
     """Returns a Deployment whose pods go on serving briefly after their deletion, as the docs advise."""
-    body = deployment(name, replicas, **settings)
-    body["spec"]["template"]["spec"]["containers"][0] |= {
-        "lifecycle": {"preStop": {"sleep": {"seconds": 3}}},
-        "resources": {"requests": {"cpu": "100m"}},
-    }
+    body = deployment(name, replicas, pre_stop=3, **settings)
+    body["spec"]["template"]["spec"]["containers"][0]["resources"] = {"requests": {"cpu": "100m"}}
     return body
 
 

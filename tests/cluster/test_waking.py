@@ -37,11 +37,7 @@ def test_scrapes_leave_a_sleeper_asleep_and_a_call_wakes_it_to_its_count(namespa
 
 def test_callers_that_arrive_just_as_the_last_pod_goes_are_served(namespace):
     def cycle(name, lateness):
-        # The docs ask for a preStop sleep. Without one, a pod drops a connection that it has just accepted.
-        body = deployment(name)
-        body["spec"]["template"]["spec"]["containers"][0]["lifecycle"] = {
-            "preStop": {"sleep": {"seconds": 5}}
-        }
+        body = deployment(name, pre_stop=5)
         namespace.apply(service(name), body, sleeper(name, idle={"when": "true", "for": "300ms"}))
         wake = address(namespace, KIND, name, "wake")
         for _ in range(2):

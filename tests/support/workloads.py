@@ -18,8 +18,14 @@ def pod(name, labels=None, spec=None, **settings):
     return {"apiVersion": "v1", "kind": "Pod", **template}
 
 
-def deployment(name, replicas=1, labels=None, spec=None, **settings):
-    """Returns a Deployment whose pods have the label app=NAME in addition to `labels`."""
+def deployment(name, replicas=1, labels=None, spec=None, pre_stop=0, **settings):
+    """Returns a Deployment whose pods have the label app=NAME in addition to `labels`.
+
+    A deleted pod goes on serving for `pre_stop` seconds. With none, it may drop a connection as it stops.
+    """
+    template = _template({"app": name, **(labels or {})}, spec, settings)
+    if pre_stop:
+        template["spec"]["containers"][0]["lifecycle"] = {"preStop": {"sleep": {"seconds": pre_stop}}}
     return {
         "apiVersion": "apps/v1",
         "kind": "Deployment",
@@ -27,7 +33,7 @@ def deployment(name, replicas=1, labels=None, spec=None, **settings):
         "spec": {
             "replicas": replicas,
             "selector": {"matchLabels": {"app": name}},
-            "template": _template({"app": name, **(labels or {})}, spec, settings),
+            "template": template,
         },
     }
 

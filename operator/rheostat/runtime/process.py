@@ -18,6 +18,7 @@ from prometheus_client.registry import Collector
 from pythonjsonlogger.core import RESERVED_ATTRS
 from pythonjsonlogger.json import JsonFormatter
 
+from rheostat import cel
 from rheostat.kube.client import Client
 from rheostat.kube.credentials import Credentials, NoCluster
 from rheostat.runtime import memory
@@ -144,6 +145,8 @@ def run(role: Role, log_level: str) -> int:
     _configure_logs(log_level)
     prometheus_client.disable_created_metrics()  # type: ignore[no-untyped-call]
     memory.tune()
+    # The first rule builds the parser. A namespace that was charged for that would be throttled.
+    cel.compile("0")
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     with contextlib.suppress(ValueError, OSError):  # A connection is kept to every pod that is scraped.
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))

@@ -1,5 +1,4 @@
 import asyncio
-import json
 from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
 
@@ -9,17 +8,7 @@ from kubernetes.aio.config import incluster_config
 from rheostat.kube.client import ApiError, Client
 from rheostat.kube.credentials import Credentials, NoCluster
 from rheostat.runtime.tls import self_signed
-
-
-def kubeconfig(cluster=(), user=(), context=()):
-    return json.dumps(
-        {
-            "current-context": "a",
-            "contexts": [{"name": "a", "context": {"cluster": "a", "user": "a", **dict(context)}}],
-            "clusters": [{"name": "a", "cluster": {"server": "https://127.0.0.1", **dict(cluster)}}],
-            "users": [{"name": "a", "user": dict(user)}],
-        }
-    ).encode()
+from tests.support.kubeconfig import kubeconfig
 
 
 @pytest.mark.parametrize(

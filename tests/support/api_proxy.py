@@ -7,11 +7,11 @@ import json
 import threading
 
 import aiohttp
-import yaml
 from aiohttp import web
 from yarl import URL
 
 from rheostat.kube.credentials import Credentials
+from tests.support.kubeconfig import kubeconfig
 
 _EXPIRED = {"type": "ERROR", "object": {"kind": "Status", "code": 410, "message": "too old resource version"}}
 
@@ -85,13 +85,8 @@ class ApiProxy:
         await runner.setup()
         self._cleanup.push_async_callback(runner.cleanup)
         await web.TCPSite(runner, "127.0.0.1", 0).start()
-        config = {
-            "clusters": [{"name": "c", "cluster": {"server": f"http://127.0.0.1:{runner.addresses[0][1]}"}}],
-            "users": [{"name": "u", "user": {"token": "unused"}}],
-            "contexts": [{"name": "c", "context": {"cluster": "c", "user": "u"}}],
-            "current-context": "c",
-        }
-        self.kubeconfig.write_text(yaml.safe_dump(config))
+        server = f"http://127.0.0.1:{runner.addresses[0][1]}"
+        self.kubeconfig.write_bytes(kubeconfig({"server": server}, {"token": "unused"}))
 
     async def _handle(self, request):
         for refusal in self._refusals:

@@ -44,6 +44,9 @@ spec:
     - name: Rule
       type: string
       jsonPath: .status.lastDecision.rule
+    - name: Pinned Until
+      type: string
+      jsonPath: .status.pin.until
     - name: Ready
       type: string
       jsonPath: .status.conditions[?(@.type=="Ready")].status
@@ -565,6 +568,26 @@ spec:
                 - time
                 - replicas
                 - rule
+                - reason
+              pin:
+                description: Reports the pin that is in force, which `rheostat pin` or `rheostat wake` has set.
+                type: object
+                properties:
+                  replicas:
+                    description: The target is held at this count. Without a count, it is only kept awake.
+                    type: integer
+                  until:
+                    description: The pin ends at this time.
+                    type: string
+                    format: date-time
+                  reason:
+                    description: This is the reason that was given for the pin.
+                    type: string
+                  previousReplicas:
+                    description: This was the count before the pin. A policy without rules returns to it.
+                    type: integer
+                required:
+                - until
                 - reason
               addresses:
                 description: Clients connect to these addresses.

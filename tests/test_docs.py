@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from rheostat.oncall.advice import ADVICE
+
 ROOT = Path(__file__).parents[1]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 
@@ -37,6 +39,12 @@ def test_the_readme_lists_every_page():
 def test_troubleshooting_names_every_reason():
     source = "".join(file.read_text() for file in ROOT.glob("operator/**/*.py"))
     reasons = set(re.findall(r'\b(?:Waiting|Stalled)\(\s*"(\w+)"', source))
-    page = (ROOT / "docs/troubleshooting.md").read_text()
     assert len(reasons) > 20
-    assert sorted(reason for reason in reasons if f"`{reason}`" not in page) == []
+    assert reasons <= {reason for listed in ADVICE for reason in listed.split()}
+
+
+def test_the_status_command_gives_the_advice_of_the_troubleshooting_page():
+    rows = re.findall(
+        r"^\| (`\w+`.*?) \| (.+?) \|.*\|$", prose(ROOT / "docs/troubleshooting.md"), re.MULTILINE
+    )
+    assert {" ".join(re.findall(r"\w+", reasons)): advice for reasons, advice in rows} == ADVICE

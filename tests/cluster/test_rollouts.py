@@ -145,7 +145,7 @@ def test_the_event_says_that_a_manual_change_was_overridden_and_how_to_pin(names
     [first] = eventually(lambda: namespace.events("app", "Scaled"))
     assert "manual" not in str(first)
     namespace.kubectl("scale", "deployment/app", "--replicas=7")
-    advice = "this overrides a manual change from 3 to 7; to pin a count"
+    advice = "this overrides a manual change from 3 to 7; to hold a count for a while, use `rheostat pin`"
     eventually(lambda: advice in str(namespace.events("app", "Scaled")))
     assert namespace.replicas("app") == 3
 

@@ -70,7 +70,9 @@ def test_status_events_and_metrics_say_why_and_then_stay_quiet(namespace, dial):
     assert (decision["rule"], decision["inputs"]["metrics.load"]) == ("load", 2.5)
     assert not policy["metadata"].keys() & {"finalizers", "annotations"}
     (event,) = eventually(lambda: namespace.events("app", "Scaled"))
-    assert event["message"] == "scaled Deployment app from 1 to 3: rule load asks for 3"
+    assert event["message"].startswith(
+        "scaled Deployment app from 1 to 3: rule load asks for 3 [metrics.load=2.5, "
+    )
     assert own_metric(namespace, "desired_replicas") == own_metric(namespace, "current_replicas") == 3
     row = namespace.kubectl("get", "sw").stdout.splitlines()[1].split()
     assert row[:9] == ["app", "app", "1", "20", "3", "3", "load", "True", "Active"]

@@ -26,6 +26,7 @@ from rheostat.operator.scaling.telemetry import ScalingMetrics
 from rheostat.operator.uninstall import SleepPause
 from rheostat.runtime.budget import CpuBudget
 from rheostat.runtime.runner import Applied
+from rheostat.scaling.changelog import Usage
 from rheostat.scaling.decision import readings_of
 
 pytestmark = pytest.mark.looptime
@@ -56,6 +57,9 @@ class Workload(Actuator):
 
     def why_blocked(self, replicas):
         return self.blocked, 5.0
+
+    def usage(self, count):
+        return Usage(count)
 
     async def store_count(self, seen, count):
         self.stored = count
@@ -99,6 +103,7 @@ class Operator:
     def __init__(self, clock, spec, load):
         self.clock, self.began = clock, clock.monotonic()
         self.workload, self.load, self.reports = Workload(self.seconds), Load(load), []
+        self.updates = []
         client = SimpleNamespace(may_write=True, unqueued=lambda: None)
         self.fronts = Fronts(client, (), Pods(client), routers.watch(client, "home"), clock, KUBE_PROXY_DELAY)
         ownership, filled = Ownership(client, ()), asyncio.Event()
@@ -119,6 +124,7 @@ class Operator:
             pause=SleepPause(ListWatch(client, LEASES), clock),
             fronts=self.fronts,
             metrics=ScalingMetrics(CollectorRegistry(), clock),
+            history=SimpleNamespace(may_write=True, add=lambda _, update: self.updates.append(update)),
             caches_filled=filled,
         )
         metadata = {"name": "app", "namespace": "team", "uid": "policy-uid", "generation": 1}
@@ -241,3 +247,26 @@ async def test_a_write_is_retried_without_a_new_sample_and_a_conflict_is_not_rep
     await operator.until(25)
     assert [write[1:] for write in operator.workload.writes] == [("scale", 5)]
     assert [reason for _, reason in operator.reports] == reasons
+
+
+async def test_only_changes_and_long_holds_are_recorded(start):
+    operator = start(SCALES, 3)
+    await operator.until(1000, then_load=5)
+    await operator.until(2000, then_load=None)
+    await operator.until(2010, then_load=5)
+    await operator.until(3000, then_load=None)
+    await operator.until(4000, then_load=5)
+    await operator.until(5000)
+    operator.workload.count = 2
+    operator.workload.changed()
+    await operator.until(9000)
+    assert [(update.before.replicas, update.after.replicas, update.rule) for update in operator.updates] == [
+        (3, 5, "load"),
+        (5, 5, ""),
+        (5, 5, ""),
+        (5, 2, "external"),
+        (2, 5, "load"),
+    ]
+    assert operator.updates[0].inputs == {"metrics.load": 5, "replicas": 3, "readyReplicas": 3}
+    assert operator.updates[1].reason.startswith("a scale-down is held: rule load allows no fall")
+    assert operator.updates[2].reason == "the hold has ended"

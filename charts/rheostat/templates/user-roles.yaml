@@ -15,6 +15,8 @@ rules:
   - apiGroups: [rheostat.dev]
     resources: [dispatchpolicies, metricsources, scalingwindows]
     verbs: {{ toJson $granted }}
+  {{- /* `rheostat history` and `rheostat savings` read each policy's history from a Lease. */}}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list]}
 {{- end }}
 ---
 {{- /* This role is for users who may read policies but not edit a namespace. It allows a write, so `view` lacks it. */}}

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Annotated, Any, ClassVar, Generic, Literal, NamedTuple, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import AliasPath, BaseModel, ConfigDict, Field, ValidationError
 from pydantic.alias_generators import to_camel
 
 from rheostat.api.fields import Expression, Identifier, keyed_by
@@ -13,6 +13,7 @@ from rheostat.api.fields import Expression, Identifier, keyed_by
 GROUP = "rheostat.dev"
 VERSION = "v1alpha1"
 API_VERSION = f"{GROUP}/{VERSION}"
+PIN = f"{GROUP}/pin"
 
 Json = dict[str, Any]
 
@@ -99,6 +100,8 @@ class Metadata(Observed):
     generation: int = 0
     resource_version: str = ""
     creation_timestamp: str | None = None
+    pin_text: str | None = Field(None, validation_alias=AliasPath("annotations", PIN))
+    """This is the one annotation that is kept, since others can be as large as the object."""
 
 
 class Variable(Model):
@@ -228,6 +231,12 @@ class Invalid(Exception):
 
 R = TypeVar("R", bound=Resource)
 P = TypeVar("P")
+
+
+def pin_of(body: Json) -> str | None:
+    """Returns the text of an object's pin annotation, which `api/pin.py` reads."""
+    text: str | None = ((body.get("metadata") or {}).get("annotations") or {}).get(PIN)
+    return text
 
 
 def field_path(steps: Iterable[str | int]) -> str:

@@ -268,6 +268,19 @@ class LastDecision(Observed):
     """Holds the metrics as that rule saw them, with `replicas` and `readyReplicas`."""
 
 
+class PinStatus(Observed):
+    """Reports the pin that is in force."""
+
+    replicas: int | None = None
+    """The target is held at this count. Without a count, it is only kept awake."""
+    until: Annotated[str, Field(json_schema_extra={"format": "date-time"})]
+    """The pin ends at this time."""
+    reason: str
+    """This is the reason that was given for the pin."""
+    previous_replicas: int | None = None
+    """This was the count before the pin. A policy without rules returns to it."""
+
+
 class WakeAddresses(Observed):
     """Reports where a connection wakes the target."""
 
@@ -278,7 +291,7 @@ class WakeAddresses(Observed):
 class ScalingWindowStatus(base.Status):
     """Holds the status of a ScalingWindow."""
 
-    live_fields = ("current_replicas", "desired_replicas")
+    live_fields = ("current_replicas", "desired_replicas", "pin")
 
     current_replicas: int | None = None
     """The target is currently set to this count."""
@@ -286,6 +299,8 @@ class ScalingWindowStatus(base.Status):
     """The policy wants this count."""
     last_decision: LastDecision | None = None
     """Records the last decision that changed the desired count."""
+    pin: PinStatus | None = None
+    """Reports the pin that is in force, which `rheostat pin` or `rheostat wake` has set."""
     addresses: WakeAddresses | None = None
     """Clients connect to these addresses."""
     router_ports: RouterPorts | None = None
@@ -307,6 +322,7 @@ class ScalingWindow(base.Resource):
         Column("Current", ".status.currentReplicas", "integer"),
         Column("Desired", ".status.desiredReplicas", "integer"),
         Column("Rule", ".status.lastDecision.rule"),
+        Column("Pinned Until", ".status.pin.until"),
     )
 
     spec: ScalingWindowSpec

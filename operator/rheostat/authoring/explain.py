@@ -2,18 +2,16 @@
 
 The command creates a Lease that holds the request. The operator, a router or an agent writes its answer into
 that Lease, so Kubernetes RBAC alone decides who may ask. The command polls, since the user may lack the right
-to watch. Tables are laid out as kubectl's are.
+to watch.
 """
 
 import asyncio
 import contextlib
-import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from rheostat.api.base import Json, Key
-from rheostat.api.explanation import Cell
-from rheostat.authoring.display import printable
+from rheostat.authoring.display import printable, table
 from rheostat.kinds import KINDS
 from rheostat.kube import explain_requests
 from rheostat.kube.client import ApiError, Client
@@ -105,31 +103,4 @@ def as_text(answer: Json) -> Iterator[str]:
     yield from (f"  {printable(line)}" for line in answer["summary"])
     for title, rows in answer["tables"].items():
         if rows:
-            yield from ("", printable(title), *_table(rows))
-
-
-def _table(rows: Sequence[Mapping[str, Cell]]) -> Iterator[str]:
-    columns = [
-        [_heading(name), *(_cell(row.get(name, "")) for row in rows)]
-        for name in dict.fromkeys(name for row in rows for name in row)
-    ]
-    columns = [column for column in columns if any(column[1:])]
-    widths = [max(map(len, column)) for column in columns]
-    for cells in zip(*columns, strict=True):
-        yield "  " + "   ".join(map(str.ljust, cells, widths)).rstrip()
-
-
-def _heading(name: str) -> str:
-    return printable(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).upper())
-
-
-def _cell(cell: Cell) -> str:
-    match cell:
-        case None:
-            return "unknown"
-        case bool():
-            return "yes" if cell else "no"
-        case float():
-            return f"{cell:.0f}" if 1e6 <= abs(cell) < 1e15 else f"{cell:.6g}"
-        case _:
-            return printable(str(cell))
+            yield from ("", printable(title), *table(rows))

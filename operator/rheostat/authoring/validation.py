@@ -4,11 +4,13 @@ import itertools
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from rheostat.api.base import GROUP, Invalid, Json, Kind, Resource
+from rheostat.api.base import GROUP, PIN, Invalid, Json, Kind, Resource, pin_of
 from rheostat.api.documents import FieldPath
+from rheostat.api.pin import BadPin, read_pin
 from rheostat.authoring import schemas
 from rheostat.authoring.files import BadFiles, Finding, Manifest, read_all
 from rheostat.cel.errors import suggestion
@@ -80,7 +82,11 @@ def _values(value: Any) -> Iterator[Any]:
 
 def _compile(kind: Kind[Any, Any], stored: Json) -> tuple[Resource, Any]:
     try:
+        if kind.name == "ScalingWindow":
+            read_pin(pin_of(stored), datetime.now(UTC))
         return kind.load(stored)
+    except BadPin as error:
+        raise Rejected([(("metadata", "annotations", PIN), str(error))]) from None
     except Invalid as invalid:
         raise Rejected(
             [(split_path(problem.path), problem.message) for problem in invalid.problems]

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Collection, Mapping
 from datetime import datetime
 
+from rheostat.api.pin import Pin
 from rheostat.metrics.coverage import NOT_READY
 from rheostat.metrics.policy import CompiledSource
 from rheostat.metrics.samples import Estimate, Reading
@@ -53,6 +54,7 @@ class Workload:
         active: bool = False,
         queued: bool = False,
         followed_asleep: bool | None = None,
+        pin: Pin | None = None,
     ) -> Decision:
         """Makes one decision and applies it. A value of None or NaN is unknown."""
         while self._starting and self._starting[0][0] <= at:
@@ -66,7 +68,12 @@ class Workload:
             self._estimate(readings)
         queued = queued or (self._sees_router and (values.get("waiting") or 0) > 0)
         target = TargetState(
-            self.replicas, self.ready, followed_asleep=followed_asleep, active=active, queueing=queued
+            self.replicas,
+            self.ready,
+            followed_asleep=followed_asleep,
+            active=active,
+            queueing=queued,
+            pin=pin,
         )
         decision = self._scaler.decide(at, now, readings, target)
         if decision.replicas != self.replicas:

@@ -148,6 +148,9 @@ class Client:
                 return
             query["continue"] = page["metadata"]["continue"]
 
+    async def items(self, path: str, params: Params | None = None) -> list[Json]:
+        return [body async for page in self.pages(path, params) for body in page["items"]]
+
     async def count(self, path: str) -> int:
         """Returns the size of a collection by listing one object. It is too low if the server omits it."""
         page = await self.request("GET", path, params={"limit": "1"}, headers={"Accept": METADATA_LIST})

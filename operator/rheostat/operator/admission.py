@@ -7,9 +7,11 @@ from typing import Any
 
 from aiohttp import web
 
-from rheostat.api.base import FieldError, Invalid, Json
+from rheostat.api.base import FieldError, Invalid, Json, pin_of
+from rheostat.api.pin import BadPin, read_pin
 from rheostat.kinds import KINDS
 from rheostat.runtime.budget import CpuBudget
+from rheostat.runtime.clock import Clock
 from rheostat.runtime.controller import compile_policy
 
 REVIEW_LIMIT = 8 * 2**20
@@ -42,9 +44,14 @@ def webhook(answer: Callable[[Json], Awaitable[Json]]) -> Callable[[web.Request]
     return handle
 
 
-async def validate(budget: CpuBudget, request: Json) -> Json:
+async def validate(budget: CpuBudget, clock: Clock, request: Json) -> Json:
     """Compiles a policy, and refuses it if it is invalid. Other objects in the cluster are not consulted."""
     body, old = request["object"], request.get("oldObject")
+    if request["kind"]["kind"] == "ScalingWindow" and pin_of(body) != pin_of(old or {}):
+        try:
+            read_pin(pin_of(body), clock.now())
+        except BadPin as error:
+            return _refusal(request, (FieldError("metadata.annotations", str(error)),))
     # An invalid policy may have been stored while the webhook was down. Its metadata must stay editable.
     if old is not None and old.get("spec") == body.get("spec"):
         return ALLOWED

@@ -31,6 +31,7 @@ from rheostat.operator.nodes import AgentWatches, PluginStatusRunner
 from rheostat.operator.scaling.autoscaler import Autoscaler, Dependencies
 from rheostat.operator.scaling.following import Following
 from rheostat.operator.scaling.ownership import Ownership
+from rheostat.operator.scaling.recorder import HistoryWriter
 from rheostat.operator.scaling.scale_target import ScaleTargets
 from rheostat.operator.scaling.sleep_leases import SleepLeases
 from rheostat.operator.scaling.telemetry import ScalingMetrics
@@ -84,6 +85,7 @@ async def operate(options: Options, process: Process, client: Client) -> None:
         process.spawn("scope", operator.exit_on_new_scope())
 
     await process.stopping.wait()
+    await operator.history.flush(timeout=2)
     leading.cancel()
     await asyncio.wait([leading])
     # The API server may not have seen yet that this pod is going.
@@ -102,6 +104,7 @@ class _Operator:
         """Both clients read on every replica. A write by `leader` raises `NotLeader` on all but one."""
         self.events = Events(self.leader, "rheostat-operator", process.clock)
         self.status = StatusWriter(self.leader, self.events, process.clock)
+        self.history = HistoryWriter(self.leader, process.registry)
         self.policies = Policies(process, client, namespaces, self.status)
         self.pods, self.routers = Pods(client, namespaces), routers.watch(client, home)
         self.webhooks = web.Application(client_max_size=admission.REVIEW_LIMIT)
@@ -155,6 +158,7 @@ class _Operator:
             pause=SleepPause(leadership.watch, process.clock),
             fronts=fronts,
             metrics=ScalingMetrics(process.registry, process.clock),
+            history=self.history,
             caches_filled=asyncio.Event(),
         )
         leadership.listen(ownership.changes.notify_all)
@@ -165,6 +169,7 @@ class _Operator:
             await asyncio.gather(*(informer.start().synced_or_failed.wait() for informer in informers))
             shared.caches_filled.set()
 
+        process.spawn("history", self.history.run())
         process.spawn("caches", fill_caches())
         process.spawn("sleep Leases", leases.run(self.policies.listed))
         return shared
@@ -201,7 +206,7 @@ class _Operator:
                 "no --cert-dir or --webhook-secret: CEL is not checked at apply, and no pod is dispatched"
             )
             return
-        validate = admission.webhook(partial(admission.validate, process.budget))
+        validate = admission.webhook(partial(admission.validate, process.budget, process.clock))
         self.webhooks.router.add_post("/validate", validate)
         await process.serve(self.webhooks, options.host, options.webhook_port, tls.context)
 

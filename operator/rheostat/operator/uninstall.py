@@ -109,6 +109,5 @@ async def _list(client: Client, collection: Collection, namespaces: Sequence[str
     return [
         body
         for namespace in namespaces
-        async for page in client.pages(collection.path(namespace), {"labelSelector": labels})
-        for body in page["items"]
+        for body in await client.items(collection.path(namespace), {"labelSelector": labels})
     ]

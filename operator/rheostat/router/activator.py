@@ -16,6 +16,7 @@ import math
 from prometheus_client import Counter
 
 from rheostat.api.base import Key
+from rheostat.api.pin import BadPin, read_pin
 from rheostat.api.scaling_window import ScalingWindow
 from rheostat.api.status import ProblemError
 from rheostat.kube import sleep
@@ -135,6 +136,13 @@ class Activator:
         conditions = {condition.type for condition in resource.status.conditions}
         return not resource.spec.dry_run and bool(conditions) and "Stalled" not in conditions
 
+    def _pinned_count(self) -> int | None:
+        try:
+            pin = read_pin(self._applied.resource.metadata.pin_text, self._clock.now())
+        except BadPin:  # The operator reports it.
+            return None
+        return None if pin is None else pin.replicas
+
     async def _read_scale(self) -> Scale:
         resource, target = self._applied.resource, self._applied.resource.spec.target
         scalable = await self._discovery.find(target.api_version, target.kind)
@@ -142,10 +150,10 @@ class Activator:
 
     async def _wake(self, scale: Scale) -> None:
         """Raises a count of zero. A policy with rules wakes to its minimum, and its rules add the rest."""
-        if not scale.replicas:
+        if not scale.replicas and (pinned := self._pinned_count()) != 0:
             spec = self._applied.resource.spec
             lease = None if spec.rules else await sleep.find_lease(self._client, scale)
-            count = wake_count(spec, lease.replicas if lease else None)
+            count = pinned or wake_count(spec, lease.replicas if lease else None)
             await write_scale(self._client, scale, count)
             self._wakes.inc()
             log.info("woke %s to %d", scale.key, count, extra={"policy": str(self._applied.resource.key)})

@@ -16,7 +16,7 @@ from typing import Generic, TypeVar
 
 from pydantic import ValidationError
 
-from rheostat.api.base import API_VERSION, Invalid, Json, Key, Kind, P, R, Status
+from rheostat.api.base import API_VERSION, Invalid, Json, Key, Kind, P, R, Status, pin_of
 from rheostat.api.status import Outcome, ProblemError, Ready, Report, Stalled, Waiting
 from rheostat.kube.resources import Collection, key_of
 from rheostat.kube.waiting import Backoff, KeyedNotifier
@@ -212,7 +212,11 @@ class Controller(Generic[R, P, N]):
 
 
 def _with_status(resource: R, body: Json) -> R:
-    return resource.model_copy(update={"status": _stored_status(resource.status, body)})
+    """Returns the resource with the parts that can change without a new generation: its status and pin."""
+    metadata, pin = resource.metadata, pin_of(body)
+    if pin != metadata.pin_text:
+        metadata = metadata.model_copy(update={"pin_text": pin})
+    return resource.model_copy(update={"metadata": metadata, "status": _stored_status(resource.status, body)})
 
 
 def _stored_status(like: Status, body: Json) -> Status:

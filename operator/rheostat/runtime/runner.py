@@ -52,7 +52,7 @@ class Runner(ABC):
         """Takes a changed spec. The runner must then report again, even if nothing else changes."""
 
     def observed(self) -> None:  # noqa: B027 (optional)
-        """Takes a change of the stored status."""
+        """Takes a change of the stored status, or of the pin."""
 
     def close(self) -> None:  # noqa: B027 (optional)
         """Releases what the runner holds when the policy stops. A process exit does not call it."""

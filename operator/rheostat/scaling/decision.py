@@ -7,12 +7,14 @@ from enum import IntEnum, StrEnum
 from typing import Any, NamedTuple
 
 from rheostat.api.explanation import Cell, Explanation
+from rheostat.api.pin import Pin
 from rheostat.api.units import format_duration
 from rheostat.metrics.samples import Reading
 from rheostat.scaling.policy import CompiledRule, CompiledScaling
 
 NO_NEW_SAMPLE = "it has had no new sample since the count changed"
 ABSENT = Reading(why="no source gives it")
+_MOST_INPUTS = 32
 
 
 class TargetState(NamedTuple):
@@ -30,6 +32,11 @@ class TargetState(NamedTuple):
     """This is a reason outside the policy why the target must not be at zero. It wakes the target too."""
     queueing: bool = False
     """A router has work for which no pod has room. The count does not fall meanwhile."""
+    pin: Pin | None = None
+
+    @property
+    def pinned_count(self) -> int | None:
+        return None if self.pin is None else self.pin.replicas
 
 
 def readings_of(values: Mapping[str, float | None], at: float) -> dict[str, Reading]:
@@ -121,8 +128,15 @@ class Decision(NamedTuple):
 
     @property
     def inputs(self) -> dict[str, float]:
+        """These are the metrics that the winning rule saw, or else those of all rules, and the counts."""
+        results = [self.winner] if self.winner else [*filter(None, [self.idle]), *self.rules]
         counts = {"replicas": self.target.replicas, "readyReplicas": self.target.ready_replicas}
-        return (self.winner.inputs if self.winner else {}) | counts
+        return {name: value for result in results for name, value in result.inputs.items()} | counts
+
+    @property
+    def rounded_inputs(self) -> dict[str, float]:
+        """These are the inputs as status, Events, logs and history have them."""
+        return {name: float(f"{value:.6g}") for name, value in list(self.inputs.items())[-_MOST_INPUTS:]}
 
 
 @dataclass(slots=True)
@@ -172,6 +186,8 @@ def explain(
         f"The policy wants {decision.replicas}: {decision.reason}.",
         *(f"{hold[0].upper()}{hold[1:]}." for hold in decision.holds if hold not in decision.reason),
     ]
+    if target.pin is not None and not any(str(target.pin) in line for line in summary):
+        summary.append(f"It is {target.pin}.")
     if policy.spec.dry_run:
         summary.append("This is a dry run, so nothing is changed.")
     by_name = {rule.name: rule for rule in policy.rules}

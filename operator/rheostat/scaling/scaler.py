@@ -4,9 +4,9 @@
     decision = scaler.decide(at, now, readings, TargetState(replicas=3, ready_replicas=3))
 
 A decision applies the rules, the fallback, the holds, `behavior`, `atMost`, the minimum and maximum, and
-sleep, in that order. The operator, `rheostat test` and `rheostat simulate` all use this one class. It learns
-whether a decision was carried out only from the next `TargetState`, so a dry run, a failed write and a
-standby replica need no special handling.
+sleep, in that order. A pinned count takes the place of them all. The operator, `rheostat test` and `rheostat
+simulate` all use this one class. It learns whether a decision was carried out only from the next
+`TargetState`, so a dry run, a failed write and a standby replica need no special handling.
 """
 
 import math
@@ -21,6 +21,7 @@ from rheostat.metrics.samples import Reading
 from rheostat.scaling.behavior import HoldTimer, Stabilizer, hold_scale_down, why_no_scale_down
 from rheostat.scaling.decision import DataQuality, Decision, Draft, Phase, RuleResult, TargetState
 from rheostat.scaling.history import History
+from rheostat.scaling.pin import PinState
 from rheostat.scaling.policy import CompiledRule, CompiledScaling
 from rheostat.scaling.rules import RuleState, evaluate_idle, round_down, round_up
 from rheostat.scaling.sleep import Evidence, SleepMachine, wake_count
@@ -32,8 +33,9 @@ _CLOCK_TICK = 1.0
 class Scaler:
     """Keeps the state of one policy for one target, and makes its decisions."""
 
-    def __init__(self, policy: CompiledScaling) -> None:
+    def __init__(self, policy: CompiledScaling, pin: PinState | None = None) -> None:
         self.policy = policy
+        self.pin = pin or PinState()
         self._history = History()
         self._history.follow(policy)
         self._rules = [RuleState(rule) for rule in policy.rules]
@@ -64,13 +66,22 @@ class Scaler:
         Each reading is taken to hold until the next call, or until its `stale_at`.
         """
         at = max(at, self._at)
+        if target.pin or self.pin.previous:
+            awake_count = self.count_before_sleep(target)
+            target = self.pin.observe(now, target, awake_count, has_rules=bool(self.policy.rules))
         self._record_count(at, target.replicas)
         self._sleep.observe(at, target)
         self._history.record(at, readings)
         with StepLimit():
             draft = self._evaluate(at, now, target)
         floor = self._fallback(at, draft)
-        if self.policy.sleeps and not target.replicas:
+        if target.pin is not None:
+            draft.recheck((target.pin.until - now).total_seconds())
+        if self.pin.decides(draft):
+            # When the pin ends, the stabilization window and the idle timer start from the pinned count.
+            self._stabilizer, self._hold = Stabilizer(draft.replicas), HoldTimer()
+            self._sleep.restart_idle()
+        elif self.policy.sleeps and not target.replicas:
             self._stay_asleep_or_wake(floor, draft)
         else:
             self._scale(at, floor, draft)

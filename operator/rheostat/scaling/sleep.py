@@ -98,7 +98,7 @@ class SleepMachine:
         """This is true while a follower has had no work of its own since its leader was last awake."""
 
     def restart_idle(self) -> None:
-        """Forgets all evidence of work, because an edit has changed what idle means."""
+        """Forgets all evidence of work, because of a pin, or of an edit that changed what idle means."""
         self._fire(Event.BUSY)
         self._wake_cause, self._in_step = "", None
 

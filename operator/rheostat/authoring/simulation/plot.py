@@ -1,7 +1,8 @@
 """Plots the metrics, the replicas and the unknown spans of a replay. It needs the optional matplotlib."""
 
+import contextlib
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
@@ -31,9 +32,8 @@ _STYLE: Any = {
 
 def draw(trace: Trace, results: Sequence[ReplayResult], file: Path) -> None:
     metrics = list(trace.columns.items())[:MAX_CHARTS]
-    with matplotlib.rc_context(_STYLE):
-        figure = Figure(figsize=(9, 2.4 + 1.6 * len(metrics)), layout="constrained")
-        panels: Any = figure.subplots(len(metrics) + 1, sharex=True, squeeze=False)[:, 0]
+    with figure_in(file, height=2.4 + 1.6 * len(metrics)) as figure:
+        panels = figure.subplots(len(metrics) + 1, sharex=True, squeeze=False)[:, 0]
         for panel, (name, values) in zip(panels, metrics, strict=False):
             panel.fill_between(*_points(trace, values), step="post", color="#666666", linewidth=0.3)
             panel.set_ylabel("requests a second" if trace.of_arrivals else f"metrics.{name}")
@@ -41,6 +41,14 @@ def draw(trace: Trace, results: Sequence[ReplayResult], file: Path) -> None:
                 panel.set_ylim(bottom=0)
         _draw_replicas(panels[-1], trace, results)
         figure.supxlabel(CAVEAT, fontsize=8, color="#666666")
+
+
+@contextlib.contextmanager
+def figure_in(file: Path, height: float) -> Iterator[Any]:
+    """Yields a figure to draw on, and then saves it."""
+    with matplotlib.rc_context(_STYLE):
+        figure = Figure(figsize=(9, height), layout="constrained")
+        yield figure
         figure.savefig(file, dpi=110, metadata={"Date": None} if file.suffix.lower() == ".svg" else {})
 
 
@@ -55,13 +63,18 @@ def _draw_replicas(panel: Any, trace: Trace, results: Sequence[ReplayResult]) ->
         bars = {(_moment(span.start), timedelta(seconds=span.end - span.start)) for span in spans}
         across = panel.get_xaxis_transform()
         panel.broken_barh(sorted(bars), (0, 1), transform=across, color="#f0e442", alpha=0.5, label="unknown")
+    label_replicas(panel, max(result.peak for result in results))
+
+
+def label_replicas(panel: Any, peak: float, columns: int = 1) -> None:
+    """Gives a panel of replicas over time its axes and its legend."""
     panel.set_ylabel("replicas")
     panel.set_xlabel("time (UTC)")
-    panel.set_ylim(-0.2, max(result.peak for result in results) * 1.05 + 0.5)
+    panel.set_ylim(-0.2, peak * 1.05 + 0.5)
     panel.yaxis.set_major_locator(MaxNLocator(integer=True, nbins=5))
     panel.xaxis.set_major_formatter(dates.ConciseDateFormatter(panel.xaxis.get_major_locator()))  # type: ignore[no-untyped-call]
     panel.margins(x=0)
-    panel.legend(loc="lower left", bbox_to_anchor=(0, 1), frameon=False, borderaxespad=0)
+    panel.legend(loc="lower left", bbox_to_anchor=(0, 1), frameon=False, borderaxespad=0, ncols=columns)
 
 
 def _points(trace: Trace, values: Sequence[float]) -> tuple[list[datetime], list[float]]:

@@ -1,10 +1,10 @@
 """Formats the results of a replay side by side, as text or as JSON."""
 
-import math
 from collections.abc import Callable, Iterator, Sequence
 
 from rheostat.api.base import Json
 from rheostat.api.units import format_duration
+from rheostat.authoring.display import CHART_MARGIN, bar_chart
 from rheostat.authoring.simulation.replay import ReplayResult
 from rheostat.authoring.simulation.trace import Trace, peaks, rfc3339
 
@@ -12,9 +12,6 @@ CAVEAT = "A replay does not model the effect of replicas on the metrics: a queue
 MAX_CHARTS = 4
 """A report draws at most this many metrics."""
 
-_BLOCKS = " ▁▂▃▄▅▆▇█"
-_HEIGHT = 4
-_MARGIN = 9
 _CHANGES_SHOWN = 20
 _SUMMARY_ROWS: dict[str, Callable[[ReplayResult], object]] = {
     "Replica-hours": lambda result: f"{result.replica_seconds / 3600:,.2f}",
@@ -53,14 +50,14 @@ def _result_as_json(result: ReplayResult) -> Json:
 
 
 def as_text(trace: Trace, results: Sequence[ReplayResult], notes: Sequence[str], width: int) -> Iterator[str]:
-    start, end, parts = trace.times[0], trace.times[-1], max(width - _MARGIN - 1, 20)
+    start, end, parts = trace.times[0], trace.times[-1], max(width - CHART_MARGIN - 1, 20)
     length = format_duration(end - start)
     yield f"{len(trace.times):,} samples from {rfc3339(start)} to {rfc3339(end)} ({length})"
     for name, values in list(trace.columns.items())[:MAX_CHARTS]:
-        yield from _chart(f"metrics.{name}", peaks(trace, values, parts))
+        yield from bar_chart(f"metrics.{name}", peaks(trace, values, parts))
     most = max(result.peak for result in results)
     for result in results:
-        yield from _chart(f"replicas of {result.name}", peaks(trace, result.counts, parts), most)
+        yield from bar_chart(f"replicas of {result.name}", peaks(trace, result.counts, parts), most)
     if len(results) == 1:
         yield from _changes(results[0])
     yield ""
@@ -74,20 +71,6 @@ def as_text(trace: Trace, results: Sequence[ReplayResult], notes: Sequence[str],
         for span in result.unknown[:1]:
             yield f"{result.name} was first unknown at {rfc3339(span.start)}, in {span.why}."
     yield from (*notes, CAVEAT)
-
-
-def _chart(title: str, values: Sequence[float], top: float = 0.0) -> Iterator[str]:
-    """Yields a bar chart that starts at zero. Every positive value is visible, and `?` marks unknown."""
-    top = max([top, *(value for value in values if value > 0)])
-    eighths = [math.ceil(value / top * _HEIGHT * 8) if value > 0 else 0 for value in values]
-    yield from ("", title)
-    for row in reversed(range(_HEIGHT)):
-        bars = (
-            "?" if not row and math.isnan(value) else _BLOCKS[min(max(height - row * 8, 0), 8)]
-            for value, height in zip(values, eighths, strict=True)
-        )
-        label = f"{top:.4g}" if row == _HEIGHT - 1 else "" if row else "0"
-        yield f"{label:>{_MARGIN}}│{''.join(bars)}".rstrip()
 
 
 def _changes(result: ReplayResult) -> Iterator[str]:

@@ -1,10 +1,15 @@
 """Runs the tests of a ScalingWindow, which check the replica counts that a timeline of metrics gives."""
 
 from collections.abc import Iterator
+from datetime import timedelta
+from typing import Annotated
 
 from pydantic import Field
 
 from rheostat.api.base import Model
+from rheostat.api.fields import Between, Duration
+from rheostat.api.pin import LONGEST, Pin
+from rheostat.api.scaling_window import MAX_REPLICAS
 from rheostat.authoring.testing import harness
 from rheostat.authoring.testing.harness import Amount, BadStep, Count, Diagnosis, Harness, Mismatch
 from rheostat.authoring.validation import LoadedPolicy, PolicySet
@@ -23,6 +28,13 @@ class Expect(Model):
     error: str | None = None
 
 
+class PinStep(Model):
+    """Describes a pin that starts with its step. Without `replicas` it is what `rheostat wake` sets."""
+
+    replicas: Annotated[Count, Field(le=MAX_REPLICAS)] | None = None
+    for_: Annotated[Duration, Between("1s", f"{LONGEST.days * 24}h")]
+
+
 class ScalingStep(harness.BaseStep):
     """Describes a step that changes the inputs and then lets time pass."""
 
@@ -33,6 +45,8 @@ class ScalingStep(harness.BaseStep):
     connected: bool | None = None
     queued: bool | None = None
     followed_asleep: bool | None = None
+    pin: PinStep | None = None
+    unpin: bool = False
     expect: Expect = Expect()
 
 
@@ -48,6 +62,7 @@ class ScalingHarness(Harness[ScalingStep]):
         self._workload = Workload(self._policy, sources, max(self._policy.spec.min_replicas, 1))
         self._names = {*self._policy.metric_names, *(name for source in sources for name in source.metrics)}
         self._values: dict[str, float | None] = {}
+        self._pin: Pin | None = None
         self._decision: Decision | None = None
 
     def play(self, step: ScalingStep) -> Iterator[Mismatch]:
@@ -101,6 +116,11 @@ class ScalingHarness(Harness[ScalingStep]):
             workload.replicas = workload.ready = step.replicas
         elif step.replicas is not None:
             workload.scale(self.clock, step.replicas)
+        if step.pin is not None:
+            until = self.now + timedelta(seconds=step.pin.for_)
+            self._pin = Pin(replicas=step.pin.replicas, until=until, reason="by the test")
+        elif step.unpin:
+            self._pin = None
         if step.followed_asleep is not None and (idle is None or idle.follows is None):
             raise BadStep(("followedAsleep",), "the policy has no idle.follows")
 
@@ -114,6 +134,7 @@ class ScalingHarness(Harness[ScalingStep]):
             active=bool(inputs.connected),
             queued=bool(inputs.queued),
             followed_asleep=bool(inputs.followed_asleep),
+            pin=self._pin,
         )
         return self._decision
 

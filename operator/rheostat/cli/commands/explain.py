@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 import typer
 from typer import Argument, Option
 
+from rheostat.cli.cluster import Context, Kubeconfig
 from rheostat.cli.options import OutputOption, duration_option
 
 
@@ -22,8 +23,8 @@ def command(
         Literal["operator", "router"] | None,
         Option(help="The role to ask.", show_default="router for requests, else operator"),
     ] = None,
-    context: Annotated[str | None, Option(help="The kubeconfig's context to use.")] = None,
-    kubeconfig: Annotated[str | None, Option(help="The kubeconfig file to use.")] = None,
+    context: Context = None,
+    kubeconfig: Kubeconfig = None,
     timeout: Annotated[float, duration_option("How long to wait for the answer.", "10s", "1s")],
     output: OutputOption = "text",
 ) -> None:

@@ -3,16 +3,15 @@ import shutil
 import time
 from collections.abc import Callable
 from datetime import UTC, datetime, tzinfo
-from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated, Any, NoReturn
+from typing import Annotated, Any
 from zoneinfo import ZoneInfo
 
 import typer
 from typer import Argument, Option
 
 from rheostat.api.units import parse_duration
-from rheostat.cli.options import OutputOption, duration_option
+from rheostat.cli.options import OutputOption, Plot, check_plot, duration_option, stop, writing
 
 
 def _csv(name: str, description: str, **more: Any) -> Any:
@@ -40,9 +39,7 @@ def command(
         Path | None, Option("--compare", metavar="POLICY", exists=True, help="A second policy's file.")
     ] = None,
     compare_name: Annotated[str | None, Option(help="The second policy's name.")] = None,
-    plot: Annotated[
-        Path | None, Option("--plot", metavar="FILE", dir_okay=False, help="Draw a .png or .svg here.")
-    ] = None,
+    plot: Plot = None,
     output: OutputOption = "text",
     file: Annotated[
         Path | None,
@@ -75,15 +72,15 @@ def command(
 
     if log is not None:  # `--arrivals LOG` is accepted as a short form of `--trace LOG --arrivals`.
         if not arrivals or file is not None:
-            _stop("give one POLICY; a trace follows --trace, and a second policy --compare")
+            stop("give one POLICY; a trace follows --trace, and a second policy --compare")
         policy, file = (log, policy) if log.suffix in SUFFIXES else (policy, log)
     if (file is None) == (prometheus is None) or (arrivals and file is None):
-        _stop("give either --trace CSV or --prometheus URL")
+        stop("give either --trace CSV or --prometheus URL")
     if (queries or headers) if file else (columns or time_column):
-        _stop("--query and --header go with --prometheus; --column and --time-column go with --trace")
+        stop("--query and --header go with --prometheus; --column and --time-column go with --trace")
     if step and file and not arrivals:
-        _stop("--step goes with --arrivals or --prometheus; a trace is decided at each of its rows")
-    _check_plot(plot)
+        stop("--step goes with --arrivals or --prometheus; a trace is decided at each of its rows")
+    check_plot(plot)
     try:
         simulation = Simulation(policy, name, compare, compare_name)
         zone = _zone(time_zone)
@@ -97,9 +94,9 @@ def command(
             promql, sent = _pairs("--query", queries, "="), _pairs("--header", headers, ":")
             trace = simulation.read_prometheus(prometheus or "", sent, promql, span)
     except BadFiles as error:
-        _stop("\n".join(map(str, error.findings)), 1)
+        stop("\n".join(map(str, error.findings)), 1)
     except (NoSuchPolicy, BadTrace) as error:
-        _stop(str(error))
+        stop(str(error))
     results, notes = simulation.run(trace, replicas, startup), [*trace.notes, *simulation.notes()]
     if output == "json":
         typer.echo(json.dumps(report.as_json(trace, results, notes), indent=2))
@@ -107,36 +104,16 @@ def command(
         lines = report.as_text(trace, results, notes, shutil.get_terminal_size().columns)
         typer.echo("\n".join(map(printable, lines)))
     if plot is not None:
-        _draw(trace, results, plot)
+        from rheostat.authoring.simulation.plot import draw
 
-
-def _draw(trace: Any, results: Any, file: Path) -> None:
-    from rheostat.authoring.simulation.plot import draw
-
-    try:
-        draw(trace, results, file)
-    except OSError as error:
-        _stop(f"{file}: cannot be written: {error.strerror}")
-
-
-def _stop(message: str, code: int = 2) -> NoReturn:
-    from rheostat.authoring.display import printable
-
-    typer.echo("\n".join(map(printable, message.split("\n"))), err=True)
-    raise typer.Exit(code)
-
-
-def _check_plot(plot: Path | None) -> None:
-    if plot is not None and plot.suffix.lower() not in (".png", ".svg"):
-        _stop("--plot takes a file that ends in .png or .svg")
-    if plot is not None and find_spec("matplotlib") is None:
-        _stop("--plot needs matplotlib; install Rheostat with its extra `plot`")
+        with writing(plot):
+            draw(trace, results, plot)
 
 
 def _pairs(option: str, given: list[str] | None, sign: str) -> dict[str, str]:
     parts = [pair.partition(sign) for pair in given or ()]
     if not all(key.strip() and value.strip() for key, _, value in parts):
-        _stop(f"{option} takes a name, {sign!r} and a value")
+        stop(f"{option} takes a name, {sign!r} and a value")
     return {key.strip(): value.strip() for key, _, value in parts}
 
 
@@ -144,7 +121,7 @@ def _converted(convert: Callable[[], Any], message: str) -> Any:
     try:
         return convert()
     except (ValueError, LookupError, OSError):
-        _stop(message)
+        stop(message)
 
 
 def _zone(name: str | None) -> tzinfo | None:
@@ -155,7 +132,7 @@ def _zone(name: str | None) -> tzinfo | None:
 def _step(text: str) -> float:
     message = "--step takes a duration from 10ms to 24h, such as 15s"
     seconds: float = _converted(lambda: parse_duration(text), message)
-    return round(seconds, 3) if 0.01 <= seconds <= 86_400 else _stop(message)
+    return round(seconds, 3) if 0.01 <= seconds <= 86_400 else stop(message)
 
 
 def _time(option: str, text: str, now: float, zone: tzinfo | None) -> float:
@@ -165,4 +142,4 @@ def _time(option: str, text: str, now: float, zone: tzinfo | None) -> float:
     except ValueError:
         moment: datetime = _converted(lambda: datetime.fromisoformat(text), message)
         seconds = (moment if moment.tzinfo else moment.replace(tzinfo=zone or UTC)).timestamp()
-    return seconds if 0 <= seconds < 7e9 else _stop(message)
+    return seconds if 0 <= seconds < 7e9 else stop(message)

@@ -2,7 +2,7 @@
 
 An actuator knows how one kind of target is observed and changed. `scale_target.py` has the actuator for
 anything with a /scale subresource. The writer has what all kinds share: one write at a time, retries, the
-order of the writes for sleep, and the Event for each change.
+order of the writes for sleep, and the Event and the record of each change.
 """
 
 import asyncio
@@ -18,10 +18,12 @@ from rheostat.kube.client import NotLeader
 from rheostat.kube.pods import Pod
 from rheostat.kube.waiting import Backoff, Trigger
 from rheostat.metrics.coverage import Replicas
+from rheostat.operator.scaling.recorder import Recorder
 from rheostat.operator.scaling.telemetry import ScalingMetrics
 from rheostat.operator.uninstall import SleepPause
 from rheostat.runtime.clock import Clock
 from rheostat.runtime.runner import Applied
+from rheostat.scaling.changelog import Usage, format_inputs
 from rheostat.scaling.decision import Decision
 from rheostat.scaling.policy import CompiledScaling
 
@@ -33,7 +35,7 @@ _REPEAT_GAP = 1.0
 """The same change is not repeated within this many seconds, in case a controller keeps undoing it."""
 _OVERRIDE_WITHIN = 900.0
 """An Event says that a write overrides a manual change if it follows within this many seconds."""
-_HOW_TO_PIN = "to pin a count, set minReplicas and maxReplicas to it, or set suspend and then scale"
+_HOW_TO_PIN = "to hold a count for a while, use `rheostat pin`"
 
 
 class Observation(NamedTuple):
@@ -82,6 +84,10 @@ class Actuator(ABC):
         """Returns why a pod is missing, or "", and how many seconds that must last before it is reported."""
 
     @abstractmethod
+    def usage(self, count: int) -> Usage:
+        """Returns what the target requests at this count."""
+
+    @abstractmethod
     async def store_count(self, seen: Observation, count: int) -> float:
         """Stores the count to wake to. Returns `active_until` as the API server has it after that write."""
 
@@ -109,6 +115,7 @@ class Writer:
         clock: Clock,
         pause: SleepPause,
         metrics: ScalingMetrics,
+        recorder: Recorder,
     ) -> None:
         self.problem: Problem | None = None
         """This says why the last write failed, for as long as there is something to write."""
@@ -118,6 +125,7 @@ class Writer:
         self._clock = clock
         self._pause = pause
         self._metrics = metrics
+        self._recorder = recorder
         self._wanted: int | None = None
         self._task: asyncio.Task[None] | None = None
         self._backoff = Backoff()
@@ -127,6 +135,10 @@ class Writer:
         self._count: int | None = None
         self._manual: tuple[float, int] | None = None
         """This holds the time at which someone else last changed the count, and the count before that."""
+
+    @property
+    def writing(self) -> bool:
+        return self._task is not None
 
     def write(self, at: float, seen: Observation, decision: Decision, before_sleep: int) -> None:
         """Starts the write that the decision needs, unless one is running or has just failed."""
@@ -154,7 +166,7 @@ class Writer:
 
     async def _attempt(self, seen: Observation, decision: Decision, before_sleep: int) -> None:
         try:
-            if decision.replicas or await self._prepare_sleep(seen, before_sleep):
+            if decision.replicas or await self._prepare_sleep(seen, decision, before_sleep):
                 await self._scale(seen, decision)
             self.problem, self._conflicts = None, 0
             self._backoff.reset()
@@ -175,11 +187,12 @@ class Writer:
             self._task = None
             self._trigger()
 
-    async def _prepare_sleep(self, seen: Observation, before_sleep: int) -> bool:
+    async def _prepare_sleep(self, seen: Observation, decision: Decision, before_sleep: int) -> bool:
         """Stores the count first, so that no crash strands a target at zero. Returns whether to go on."""
         active_until = await self._actuator.store_count(seen, before_sleep)
         at = self._clock.monotonic()
-        return seen.replicas.wanted > 0 and active_until <= at and not self._pause.holds(at)
+        unneeded = active_until <= at or decision.target.pinned_count == 0
+        return seen.replicas.wanted > 0 and unneeded and not self._pause.holds(at)
 
     async def _scale(self, seen: Observation, decision: Decision) -> None:
         if self._wanted is None or (self._wanted and not decision.replicas):
@@ -188,11 +201,15 @@ class Writer:
         current, at = seen.replicas.wanted, self._clock.monotonic()
         self._last_change, self._repeat_at = (current, decision.replicas), at + _REPEAT_GAP
         message = f"scaled {self._actuator.name} from {current} to {decision.replicas}: {decision.reason}"
+        inputs = decision.rounded_inputs
+        message += f" [{format_inputs(inputs)}]"
         if self._manual is not None and decision.rule != "idle":
             changed_at, before = self._manual
             if at - changed_at <= _OVERRIDE_WITHIN and (current > before) != (decision.replicas > current):
                 message += f"; this overrides a manual change from {before} to {current}; {_HOW_TO_PIN}"
-        log.info(message, extra={"kind": "ScalingWindow", "policy": str(self._applied.resource.key)})
+        policy = str(self._applied.resource.key)
+        log.info(message, extra={"kind": "ScalingWindow", "policy": policy, "inputs": inputs})
+        self._recorder.scaled(decision, self._actuator.usage(decision.replicas))
         self._applied.event("Scaled", message)
         self._count, self._manual = decision.replicas, None
 

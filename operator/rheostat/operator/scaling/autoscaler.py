@@ -12,8 +12,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from rheostat.api.explanation import Explanation
+from rheostat.api.pin import BadPin, Pin, read_pin
 from rheostat.api.scaling_window import ScalingWindow
-from rheostat.api.status import Problem, ProblemError, Stalled
+from rheostat.api.status import Problem, ProblemError, Stalled, Waiting
 from rheostat.kube.waiting import Trigger
 from rheostat.metrics.samples import Reading
 from rheostat.operator.endpoints.front import Fronts
@@ -21,6 +22,7 @@ from rheostat.operator.endpoints.wake import WakeGate
 from rheostat.operator.scaling.actuator import Observation, Writer
 from rheostat.operator.scaling.following import Following
 from rheostat.operator.scaling.ownership import Ownership, target_of
+from rheostat.operator.scaling.recorder import HistoryWriter, Recorder
 from rheostat.operator.scaling.scale_target import ScaleTargets
 from rheostat.operator.scaling.sleep_leases import SleepLeases
 from rheostat.operator.scaling.status import StatusReporter
@@ -32,6 +34,7 @@ from rheostat.runtime.clock import Clock
 from rheostat.runtime.leadership import Leadership
 from rheostat.runtime.runner import Applied, Runner
 from rheostat.scaling.decision import Decision, Phase, TargetState, explain
+from rheostat.scaling.pin import PinState
 from rheostat.scaling.policy import CompiledScaling
 from rheostat.scaling.scaler import Scaler
 
@@ -57,6 +60,7 @@ class Dependencies:
     pause: SleepPause
     fronts: Fronts
     metrics: ScalingMetrics
+    history: HistoryWriter
     caches_filled: asyncio.Event
     """This is set once the HPAs and the Leases have been listed, or once listing them has failed."""
 
@@ -73,6 +77,8 @@ class Autoscaler(Runner):
         self._account = shared.budget.account(self._key.namespace)
         self._gate = WakeGate(shared.fronts, applied, self._trigger)
         self._status = StatusReporter(applied, shared.clock, self._trigger)
+        self._recorder = Recorder(shared.history, applied, shared.clock)
+        self._pin_text = applied.resource.metadata.pin_text
         self._scaler: Scaler | None = None
         self._target_uid = ""
         self._readings: Mapping[str, Reading] = {}
@@ -91,7 +97,7 @@ class Autoscaler(Runner):
             self._subscription = shared.sources.subscribe(self._key.namespace, spec.sources, self._sampled)
             old.close()
         if spec.target != self._reference:
-            self._drop_target()
+            self._drop_target("the policy has another target")
             self._watch_target()
         self._writer.cancel()
         self._claim(not spec.dry_run)
@@ -106,11 +112,13 @@ class Autoscaler(Runner):
         if not self._shared.leadership.leading:
             self._status.adopt_stored()
             self._trigger()
+        elif self._applied.resource.metadata.pin_text != self._pin_text:
+            self._trigger()
 
     def close(self) -> None:
         self._subscription.close()
         self._gate.close()
-        self._drop_target()
+        self._drop_target("the policy is suspended or invalid")
         self._shared.following.leave(self._key, self._trigger)
         del self._shared.metrics.policies[self._key]
 
@@ -147,11 +155,14 @@ class Autoscaler(Runner):
             return _LONGEST_WAIT
         at = self._shared.clock.monotonic()
         scaler = self._scaler_for(at, seen.uid)
-        decision = self._decide(at, scaler, seen)
+        pin, pin_problem = self._pin(at)
+        decision = self._decide(at, scaler, seen, pin)
         conflict = self._conflict()
+        blocked = self._status.blocked(at, *self._actuator.why_blocked(seen.replicas))
         self._divert(at, decision, conflict)
+        self._record(decision, conflict, blocked)
         self._act(at, scaler, seen, decision, acting=self._claimed and conflict is None)
-        self._report(at, seen, decision, conflict)
+        self._report(at, scaler, decision, conflict, blocked, pin_problem)
         return decision.recheck_in
 
     async def _observe(self) -> Observation | None:
@@ -169,7 +180,21 @@ class Autoscaler(Runner):
             return None
         return seen if actuator is self._actuator else None
 
-    def _decide(self, at: float, scaler: Scaler, seen: Observation) -> Decision:
+    def _pin(self, at: float) -> tuple[Pin | None, Problem | None]:
+        """Returns the pin as far as it can be followed, and why it cannot be followed in full."""
+        self._pin_text = self._applied.resource.metadata.pin_text
+        try:
+            pin = read_pin(self._pin_text, self._shared.clock.now())
+        except BadPin as error:
+            return None, Waiting("PinIgnored", str(error))
+        if pin is None or (pin.replicas == 0 and self._shared.pause.holds(at)):
+            return None, None
+        if pin.replicas and (hpa := self._shared.ownership.hpa_of(self._name)):
+            why = f"HorizontalPodAutoscaler {hpa} sets the count, so the pin only keeps the target awake"
+            return pin.model_copy(update={"replicas": None}), Waiting("PinIgnored", why)
+        return pin, None
+
+    def _decide(self, at: float, scaler: Scaler, seen: Observation, pin: Pin | None) -> Decision:
         shared, replicas = self._shared, seen.replicas
         with self._account:
             paused = replicas.wanted and shared.pause.holds(at)
@@ -181,6 +206,7 @@ class Autoscaler(Runner):
                 active=at < seen.active_until,
                 stay_awake="`rheostat wake-all` has been run" if paused else self._gate.state.stay_awake,
                 queueing=shared.fronts.queues_for(self._applied.resource, self._actuator.pods),
+                pin=pin,
             )
             self._readings = self._subscription.take(at, replicas)
             decision = scaler.decide(at, shared.clock.now(), self._readings, target)
@@ -205,6 +231,12 @@ class Autoscaler(Runner):
         else:
             self._gate.update(at, decision, owns=self._claimed and not isinstance(conflict, Stalled))
 
+    def _record(self, decision: Decision, conflict: Problem | None, blocked: Problem | None) -> None:
+        if not self._claimed or conflict is not None:
+            self._recorder.stop(conflict.message if conflict else "the policy is a dry run")
+        elif not self._writer.writing:  # The watch can show this policy's own write before its answer comes.
+            self._recorder.observe(decision, self._actuator.usage, blocked.message if blocked else "")
+
     def _act(self, at: float, scaler: Scaler, seen: Observation, decision: Decision, *, acting: bool) -> None:
         before_sleep = scaler.count_before_sleep(decision.target)
         if acting and not self._awaits_routers(decision):
@@ -214,23 +246,33 @@ class Autoscaler(Runner):
         self._shared.following.publish(self._key, asleep=acting and not decision.target.replicas)
         self._metrics.update(at, decision, acting, before_sleep)
 
-    def _report(self, at: float, seen: Observation, decision: Decision, conflict: Problem | None) -> None:
+    def _report(
+        self,
+        at: float,
+        scaler: Scaler,
+        decision: Decision,
+        conflict: Problem | None,
+        blocked: Problem | None,
+        pin_problem: Problem | None,
+    ) -> None:
         """Reports the most serious problem. Without one, it reports nothing until all inputs are known."""
         front, subscription, following = self._gate.state, self._subscription, self._shared.following
-        blocked = self._status.blocked(at, *self._actuator.why_blocked(seen.replicas))
         throttled_for = self._account.throttled_for or subscription.throttled_for
         self._trigger.schedule(throttled_for)
         self._metrics.blocked = blocked is not None
         self._problem = (
             conflict
             or self._writer.problem
+            or pin_problem
             or following.problem(self._key)
             or subscription.problem(self._applied.policy.reads)
             or front.problem
             or (THROTTLED if throttled_for else blocked)
         )
-        if self._problem or (front.known and subscription.tried and not following.is_undecided(self._key)):
-            self._status.report(at, decision, self._problem, front.status, subscription.longest_interval)
+        known = front.known and subscription.tried and not following.is_undecided(self._key)
+        if self._problem or known:
+            interval = subscription.longest_interval
+            self._status.report(at, decision, self._problem, front.status, interval, scaler.pin.previous)
 
     def _awaits_routers(self, decision: Decision) -> bool:
         return decision.phase is Phase.DIVERTING and not self._gate.state.may_sleep
@@ -238,7 +280,9 @@ class Autoscaler(Runner):
     def _scaler_for(self, at: float, uid: str) -> Scaler:
         """Returns the target's scaler. A target that was deleted and created again gets a new one."""
         if self._scaler is None or self._target_uid != uid:
-            self._scaler, self._target_uid = Scaler(self._applied.policy), uid
+            stored = None if self._target_uid else self._applied.resource.status.pin
+            pin = PinState(stored.replicas, stored.previous_replicas) if stored else None
+            self._scaler, self._target_uid = Scaler(self._applied.policy, pin), uid
             self._subscription.take(at)
         return self._scaler
 
@@ -251,6 +295,7 @@ class Autoscaler(Runner):
             self._shared.following.publish(self._key, asleep=False)
         if not briefly:
             self._gate.withdraw()
+            self._recorder.stop(problem.message)
         self._status.report_without_target(problem, self._gate.state.status)
 
     def _sampled(self) -> None:
@@ -263,11 +308,18 @@ class Autoscaler(Runner):
         self._name, self._reference = target_of(resource), resource.spec.target
         self._actuator = shared.targets.watch(self._name, self._reference.api_version, self._trigger)
         self._writer = Writer(
-            self._actuator, self._applied, self._trigger, shared.clock, shared.pause, shared.metrics
+            self._actuator,
+            self._applied,
+            self._trigger,
+            shared.clock,
+            shared.pause,
+            shared.metrics,
+            self._recorder,
         )
         shared.ownership.changes.subscribe(self._trigger, self._name)
 
-    def _drop_target(self) -> None:
+    def _drop_target(self, why: str) -> None:
+        self._recorder.stop(why)
         self._writer.cancel()
         self._claim(False)
         self._actuator.close()

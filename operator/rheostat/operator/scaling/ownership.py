@@ -74,12 +74,14 @@ class Ownership:
             return None
         if not self.hpas.synced.is_set():
             return Waiting("Forbidden", f"cannot tell whether an HPA scales {target}: {self.hpas.error}")
-        if name in self._hpa_names:
+        if hpa := self.hpa_of(name):
             hint = "delete it, or set spec.dryRun, or keep only spec.idle"
-            return Stalled(
-                CONFLICT, f"HorizontalPodAutoscaler {min(self._hpa_names[name])} scales {target}; {hint}"
-            )
+            return Stalled(CONFLICT, f"HorizontalPodAutoscaler {hpa} scales {target}; {hint}")
         return None
+
+    def hpa_of(self, name: TargetName) -> str:
+        """Returns the name of an HPA that scales the target, if there is one."""
+        return min(self._hpa_names.get(name, ()), default="")
 
     def _hpa_changed(self, key: Key, old: TargetName | None, new: TargetName | None) -> None:
         if old is not None:

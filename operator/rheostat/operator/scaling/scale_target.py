@@ -10,6 +10,7 @@ from collections.abc import AsyncIterator, Collection, Sequence
 from typing import NamedTuple
 
 from rheostat.api.base import Json, Key
+from rheostat.api.pod_resources import Amounts, template_resources
 from rheostat.api.selectors import LabelSelector
 from rheostat.api.status import Problem, ProblemError, Waiting
 from rheostat.kube.client import ApiError, Client, NotLeader
@@ -21,6 +22,7 @@ from rheostat.metrics.coverage import Replicas
 from rheostat.operator.scaling.actuator import Actuator, Observation, Outdated
 from rheostat.operator.scaling.ownership import TargetName
 from rheostat.operator.scaling.sleep_leases import SleepLeases
+from rheostat.scaling.changelog import Usage
 
 _BUILT_IN = {"apps/v1", "v1"}
 """The scalable kinds of these API versions have `spec.replicas` and `status.readyReplicas`."""
@@ -39,6 +41,8 @@ class _Workload(NamedTuple):
     replicas: int | None
     """This is None unless the kind is built in."""
     ready: int | None
+    pod: Amounts
+    """This is what one pod of its template takes. It is empty for a kind without `spec.template`."""
     selector: str = ""
     """For a built-in kind, this is the selector of its pods, as /scale would write it."""
     failure: str = ""
@@ -101,8 +105,9 @@ class _KindWatch:
     def _project(self, body: Json) -> _Workload:
         metadata, status = body["metadata"], body.get("status") or {}
         identity, ready = (metadata["uid"], metadata["resourceVersion"]), status.get("readyReplicas")
+        pod = template_resources(body)
         if self._api_version not in _BUILT_IN:
-            return _Workload(*identity, None, ready if type(ready) is int else None)
+            return _Workload(*identity, None, ready if type(ready) is int else None, pod)
         given, selector = body["spec"].get("selector") or {}, ""
         with contextlib.suppress(ValueError):  # For a selector past our limits, the status is used.
             # A ReplicationController's selector is a plain map of labels.
@@ -114,7 +119,8 @@ class _KindWatch:
             for condition in status.get("conditions", ())
             if (condition["type"], condition["status"], condition.get("reason")) == _CANNOT_CREATE
         )
-        return _Workload(*identity, body["spec"].get("replicas", 0), ready or 0, selector, next(failures, ""))
+        replicas = body["spec"].get("replicas", 0)
+        return _Workload(*identity, replicas, ready or 0, pod, selector, next(failures, ""))
 
 
 class ScaleTargets:
@@ -196,6 +202,9 @@ class ScaleTarget(Actuator):
             hint = f"`kubectl describe statefulset {self._name.key.name}` shows why"
             return f"the StatefulSet creates no more pods, perhaps for a quota; {hint}", _UNEXPLAINED_AFTER
         return "", 0.0
+
+    def usage(self, count: int) -> Usage:
+        return Usage.of(count, self._workload.pod if self._workload else {})
 
     async def store_count(self, seen: Observation, count: int) -> float:
         async with self._writing(seen) as scale:

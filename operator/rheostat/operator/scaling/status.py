@@ -1,5 +1,6 @@
 """Turns a stream of decisions into a status that changes only when something worth reporting happens."""
 
+from rheostat.api.pin import Pin, is_reported
 from rheostat.api.scaling_window import LastDecision, ScalingWindow, ScalingWindowStatus
 from rheostat.api.status import Outcome, Problem, Ready, Waiting, shorten, timestamp
 from rheostat.kube.waiting import Trigger
@@ -17,7 +18,6 @@ _BLOCKED = "ScaleUpBlocked"
 _PARTIAL_AFTER = 30.0
 _UNKNOWN_AFTER = 5.0
 """Every new pod makes a metric partial or unknown for a moment. That holds the count but is not reported."""
-_MOST_INPUTS = 32
 
 
 class StatusReporter:
@@ -33,7 +33,7 @@ class StatusReporter:
         self._last = stored.last_decision
         self._bad_data = Debounce()
         self._blocked = Debounce(settled=any(condition.reason == _BLOCKED for condition in stored.conditions))
-        self._reported: tuple[Outcome, int, int, ScalingWindowStatus] | None = None
+        self._reported: tuple[Outcome, int, int, ScalingWindowStatus, Pin | None] | None = None
 
     def report_again(self) -> None:
         """Makes the next report go out even if it equals the last one, as it must after an edit."""
@@ -62,21 +62,27 @@ class StatusReporter:
         problem: Problem | None,
         front: ScalingWindowStatus,
         interval: float,
+        before_pin: int | None,
     ) -> None:
         """Reports a decision. `front` has the routers' addresses, and `interval` is the slowest source's."""
         bad_data = self._data_problem(at, decision.worst, interval)
         dry_run, current = self._applied.resource.spec.dry_run, decision.target.replicas
-        ready = _DRY_RUN if dry_run else _ACTIVE if current else _ASLEEP
+        pin = decision.target.pin
+        ready = _DRY_RUN if dry_run else Ready("Pinned", str(pin)) if pin else _ACTIVE if current else _ASLEEP
         outcome = problem or bad_data or self._held(decision) or ready
-        if (outcome, current, decision.replicas, front) == self._reported:
+        if (outcome, current, decision.replicas, front, pin) == self._reported:
             return
-        self._reported = outcome, current, decision.replicas, front
-        if self._last is None or self._last.replicas != decision.replicas:
+        repinned = (
+            pin != self._reported[4] if self._reported else not is_reported(pin, self._applied.resource)
+        )
+        self._reported = outcome, current, decision.replicas, front, pin
+        if self._last is None or self._last.replicas != decision.replicas or repinned:
             self._last = self._summary(decision)
             if dry_run and decision.replicas != current:
                 self._applied.event("WouldScale", f"from {current} to {decision.replicas}: {decision.reason}")
         counts = {"current_replicas": current, "desired_replicas": decision.replicas}
-        self._applied.report(outcome, front.model_copy(update=counts | {"last_decision": self._last}))
+        causes = {"last_decision": self._last, "pin": pin and pin.status(before_pin)}
+        self._applied.report(outcome, front.model_copy(update=counts | causes))
 
     def _held(self, decision: Decision) -> Problem | None:
         """Reports a long hold. One that is in the status already stays, though a restart times it again."""
@@ -114,11 +120,10 @@ class StatusReporter:
         return current and ready is not None and ready.status == "True"
 
     def _summary(self, decision: Decision) -> LastDecision:
-        inputs = list(decision.inputs.items())[-_MOST_INPUTS:]
         return LastDecision(
             time=timestamp(self._clock.now()),
             replicas=decision.replicas,
             rule=decision.rule,
             reason=shorten(decision.reason),
-            inputs={name: float(f"{value:.6g}") for name, value in inputs},
+            inputs=decision.rounded_inputs,
         )

@@ -4,6 +4,9 @@ Each step makes a change, waits until it sees the effect, and returns a sentence
 """
 
 import contextlib
+import json
+import subprocess
+import sys
 import textwrap
 import time
 from collections.abc import Callable
@@ -67,6 +70,25 @@ class Demo:
             if time.monotonic() > deadline:
                 raise SandboxError(f"waited {self._timeout:.0f}s for {what}. Last seen: {now}")
             time.sleep(0.3)
+
+    def rheostat(self, *arguments: str) -> str:
+        """Runs one of Rheostat's commands against the sandbox, and returns what it printed."""
+        command = [
+            sys.executable,
+            "-P",
+            "-m",
+            "rheostat",
+            *arguments,
+            f"--kubeconfig={self.client.kubeconfig}",
+        ]
+        ended = subprocess.run(command, capture_output=True, text=True, check=False)
+        if ended.returncode:
+            raise SandboxError(f"rheostat {arguments[0]} failed: {ended.stderr}")
+        return ended.stdout
+
+    def show(self, *arguments: str) -> None:
+        self._display.say(f"   $ rheostat {' '.join(arguments)}", "dim")
+        self._display.say(textwrap.indent(self.rheostat(*arguments), "   "))
 
     def _until_ready(self, kind: str, name: str) -> None:
         self.until(f"{kind}/{name} to be Ready", lambda _: is_true(self.client.get(kind, name), "Ready"))
@@ -164,6 +186,20 @@ def wake(demo: Demo) -> str:
     return f"they woke the fleet to {woken.replicas} replicas, and {len(pods)} pods answered in {took:.1f}s"
 
 
+def look_back(demo: Demo) -> str:
+    def changes() -> list[Object]:
+        found: list[Object] = json.loads(demo.rheostat("history", "sw/llama", "--output=json"))["changes"]
+        return found
+
+    demo.until("the wake to be recorded", lambda _: any(change["from"] == 0 for change in changes()))
+    demo.show("history", "sw/llama")
+    demo.show("savings")
+    hours = json.loads(demo.rheostat("savings", "--output=json"))["total"]["replicaHours"]
+    if not hours["saved"]:
+        raise SandboxError("nothing was saved")
+    return f"{len(changes())} changes saved {hours['saved'] / hours['baseline']:.0%} of holding the peak"
+
+
 STEPS: tuple[tuple[str, Callable[[Demo], str]], ...] = (
     ("Deploy a model server, with a MetricSource, a ScalingWindow and a DispatchPolicy", deploy),
     ("Apply a rule with a typo", refuse_a_typo),
@@ -173,6 +209,7 @@ STEPS: tuple[tuple[str, Callable[[Demo], str]], ...] = (
     ("A Job's pods are dispatched over two schedulers", dispatch_a_job),
     ("The users leave", fall_to_zero),
     (f"{_PEAK_USERS} requests arrive at zero replicas", wake),
+    ("Look back at what happened, and at what it saved", look_back),
 )
 
 

@@ -179,7 +179,7 @@ def test_the_commands_across_a_restart_a_failover_and_an_outage(new_sandbox, dia
     namespace.apply(deployment("app", 2), dial.source(), window(idle=IDLE))
     namespace.wait_for("ScalingWindow", "app")
     assert viewer.json("status")["operator"] is None
-    # This is the recipe of docs/runbook.md.
+    # This is the recipe of docs/oncall.md.
     home = namespace.within("rheostat-system")
     home.kubectl(
         "create",

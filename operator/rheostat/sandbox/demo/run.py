@@ -194,10 +194,9 @@ def look_back(demo: Demo) -> str:
     demo.until("the wake to be recorded", lambda _: any(change["from"] == 0 for change in changes()))
     demo.show("history", "sw/llama")
     demo.show("savings")
-    hours = json.loads(demo.rheostat("savings", "--output=json"))["total"]["replicaHours"]
-    if not hours["saved"]:
+    if not json.loads(demo.rheostat("savings", "--output=json"))["total"]["replicaHours"]["saved"]:
         raise SandboxError("nothing was saved")
-    return f"{len(changes())} changes saved {hours['saved'] / hours['baseline']:.0%} of holding the peak"
+    return "the cluster has kept each change with its inputs, and the totals"
 
 
 STEPS: tuple[tuple[str, Callable[[Demo], str]], ...] = (

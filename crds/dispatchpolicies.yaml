@@ -599,8 +599,8 @@ spec:
                   type: object
                   properties:
                     name:
-                      description: 'Says what the port is for: `proxy`, `picker`, or the number of the Service port
-                        that it serves.'
+                      description: 'Says what the port is for: `proxy`, `picker`, or a Service''s port, as in `80`
+                        or `web:80`.'
                       type: string
                     port:
                       description: Every router listens on this port.

@@ -29,6 +29,12 @@ rbac:
   readSecrets: true
   # Let a DispatchPolicy's `rescue` delete pods.
   deletePods: true
+  # Let an environment suspend and resume its CronJobs. An admission policy keeps Rheostat from changing what they run.
+  suspendCronJobs: false
+  # Let a ScalingWindow create Jobs from a CronJob. Whoever takes over the operator could then run any pod.
+  createJobs: false
+  # Let `scaleDownCost` annotate pods. An admission policy keeps Rheostat from changing their spec or labels.
+  annotatePods: false
   # If watchNamespaces is set, list here the other namespaces in which schedulers keep their Leases.
   schedulerNamespaces: [kube-system]
 

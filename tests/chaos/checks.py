@@ -17,7 +17,19 @@ from rheostat.agent.checkpoint import COPIES
 from tests.chaos.load import FLAKY_CALLERS, FLAKY_FRONT
 from tests.chaos.metric_server import LEVEL
 from tests.chaos.sandbox import LEASE, OPERATORS, ROLES, ROUTERS
-from tests.chaos.scenario import CAPS, PROBE, QUOTA, ROLLING, STALE_AFTER, STEADY, TENANTS
+from tests.chaos.scenario import (
+    CAPS,
+    ESTATE,
+    GPUS,
+    PROBE,
+    QUOTA,
+    ROLLING,
+    SHARERS,
+    STALE_AFTER,
+    STEADY,
+    SUSPENDED,
+    TENANTS,
+)
 from tests.support import nodes, routing
 from tests.support.waiting import eventually
 
@@ -70,6 +82,27 @@ def one_writer_at_a_time(scenario, _):
     for write, before in scenario.sandbox.audit.scalings():
         if write.user in ROUTERS and (before or not write.replicas):
             yield f"{_describe(write)} from {before} to {write.replicas}"
+
+
+def no_job_made_twice(scenario, _):
+    """Checks that each Job beyond those that the metric asks for was made after another had been ended."""
+    made = [
+        (entry.at, True, entry.name) for entry in scenario.sandbox.audit.entries() if entry.resource == "jobs"
+    ]
+    unfinished = set()
+    for at, is_new, name in sorted([*made, *((at, False, name) for at, name in scenario.jobs_ended)]):
+        (unfinished.add if is_new else unfinished.discard)(name)
+        if len(unfinished) > LEVEL:
+            yield f"at {_time_of_day(at)}, these Jobs were all unfinished: {sorted(unfinished)}"
+
+
+def quota_never_overasked(scenario, _):
+    counts = dict.fromkeys(SHARERS, 1)
+    for write, _ in scenario.sandbox.audit.scalings():
+        if write.name in counts:
+            counts[write.name] = write.replicas
+            if sum(counts.values()) > GPUS:
+                yield f"{_describe(write)}, which makes {counts} on {GPUS} GPUs"
 
 
 def noise_costs_no_lease(scenario, _):
@@ -127,6 +160,24 @@ def no_target_stranded(scenario):
         assert cluster.replicas("sleeper") > 0, "sleeper is at zero, and has no policy"
 
 
+def no_member_stranded(scenario):
+    """Checks that an environment with work, or with no policy, has exactly what it had before any sleep."""
+    cluster, exists = scenario.cluster, scenario.variants
+    if "ScalingWindow/estate" not in exists or "MetricSource/server" in exists:
+        counts = {name: cluster.replicas(name) for name in ESTATE}
+        suspended = {name: cluster.get("CronJob", name)["spec"]["suspend"] for name in SUSPENDED}
+        assert (counts, suspended) == (ESTATE, SUSPENDED), f"the environment has {counts} and {suspended}"
+
+
+def jobs_and_quota_in_use(scenario):
+    """Checks that Jobs are made and the quota is divided. Without this, doing nothing would pass the rest."""
+    cluster, exists = scenario.cluster, scenario.variants
+    if "MetricSource/server" in exists:
+        counts = [cluster.replicas(name) for name in SHARERS]
+        assert counts == [scenario.server.wave, GPUS - scenario.server.wave], f"the sharers have {counts}"
+        assert "ScalingWindow/render" not in exists or len(cluster.ready_pods("app=render")) == LEVEL
+
+
 def loads_back_at_zero(scenario):
     """Checks that no load is left over, both in the metrics and in the routers' own decisions."""
     sandbox = scenario.sandbox
@@ -160,7 +211,7 @@ def originals_restored(scenario):
 
 def idle_targets_sleep(scenario):
     """Checks that idle targets sleep. Without this, an operator that does nothing would pass the rest."""
-    for name in ("wave", "sleeper"):
+    for name in ("wave", "sleeper", *ESTATE):
         assert scenario.cluster.replicas(name) == 0, f"{name} is awake"
 
 
@@ -211,6 +262,8 @@ def check_record(scenario, load):
         no_role_exits,
         one_writer_at_a_time,
         no_scale_down_without_evidence,
+        no_job_made_twice,
+        quota_never_overasked,
         noise_costs_no_lease,
         no_connection_lost,
         failing_pods_are_left_out,

@@ -10,7 +10,7 @@ import time
 
 from tests.chaos.metric_server import GARBLED, HANG
 from tests.chaos.sandbox import LEASE, OPERATORS, ROUTERS
-from tests.chaos.scenario import FLAKY, STALE_AFTER
+from tests.chaos.scenario import FLAKY, SHARERS, STALE_AFTER
 from tests.support import noise, workloads
 from tests.support.sources import source
 from tests.support.waiting import eventually
@@ -116,8 +116,10 @@ def edit_policies(scenario, rng):
 
 def delete_policies(scenario, rng):
     """Deletes some policies. Two are created again at once, and the others only after the checks."""
-    sleeper = "ScalingWindow/sleeper"
-    doomed = [sleeper, *rng.sample(sorted(scenario.variants.keys() - {sleeper}), 5)]
+    sleepers = ["ScalingWindow/sleeper", "ScalingWindow/estate"]
+    # A workload without a policy is outside its budget, so nothing is promised about it.
+    others = scenario.variants.keys() - {*sleepers, *(f"ScalingWindow/{name}" for name in SHARERS)}
+    doomed = [*sleepers, *rng.sample(sorted(others), 5)]
     rng.shuffle(doomed)
     for name in doomed:
         scenario.ports.pop(name, None)

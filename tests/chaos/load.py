@@ -41,7 +41,7 @@ class Load:
     @contextlib.contextmanager
     def running(self, seed):
         """Runs the load during the block. All calls have ended when the block returns."""
-        steps = [(self._move_wave,), (self._relabel,), (self._run_pod,)]
+        steps = [(self._move_wave,), (self._relabel,), (self._run_pod,), (self._end_job,)]
         for router in ROUTERS:
             steps += [(self._call_sleeper, router), (self._call_proxy, router), (self._hang_up, router)]
             steps += [(self._call_flaky, router)] * FLAKY_CALLERS
@@ -83,6 +83,13 @@ class Load:
         else:
             cluster.create(workloads.pod(name))
         return 0.5
+
+    def _end_job(self, rng):
+        scenario = self._scene
+        for pod in scenario.cluster.ready_pods("app=render")[:1]:
+            scenario.jobs_ended.append((time.time(), pod["metadata"]["labels"]["job-name"]))
+            workloads.configure(scenario.cluster, pod["metadata"]["name"], run_for="0s")
+        return rng.uniform(0.3, 1.5)
 
     def _call_sleeper(self, rng, router):
         self._call(router, "ScalingWindow/sleeper", rng.randint(1, 20))

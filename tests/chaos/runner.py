@@ -78,7 +78,13 @@ def _inject(scenario, fault, seed):
 def _check(scenario, load, patience):
     scenario.server.wave = 2
     checks.check_record(scenario, load)
-    for check in (checks.no_target_stranded, checks.loads_back_at_zero, checks.originals_restored):
+    for check in (
+        checks.no_target_stranded,
+        checks.no_member_stranded,
+        checks.jobs_and_quota_in_use,
+        checks.loads_back_at_zero,
+        checks.originals_restored,
+    ):
         checks.wait_until_it_holds(check, scenario, patience)
     checks.check_record(scenario, load)
 
@@ -89,4 +95,5 @@ def _summary(scenario, load):
     )
     for write, before in scenario.sandbox.audit.scalings():
         seen["sleeps" if not write.replicas else "wakes" if not before else "other scalings"] += 1
+    seen["Jobs"] = sum(entry.resource == "jobs" for entry in scenario.sandbox.audit.entries())
     return "every check held, through " + ", ".join(f"{count} {what}" for what, count in sorted(seen.items()))

@@ -6,12 +6,15 @@ level    follows a constant metric, so any bad answer that is believed would sca
 wave     follows a changing metric, down to zero.
 flaky    has four pods behind a proxy, of which one may fail every request at once.
 sleeper  is woken by connections, and sleeps between them.
+estate   is an environment with a database, a workload at zero and two CronJobs. It sleeps with `wave`.
+render   has as many unfinished Jobs as the constant metric says, and the load ends them.
+urgent   follows the changing metric, and takes its GPUs from `spare`, which wants all of their quota.
 batch    has short-lived pods, which the webhook sends to a scheduler.
 cap      limits the CPU of the pods on the agent's node that have the label `capped`.
 """
 
 from tests.chaos.metric_server import LEVEL
-from tests.support import dispatching, nodes, routing, workloads
+from tests.support import dispatching, environments, nodes, routing, workloads
 from tests.support.sources import source
 from tests.support.waiting import eventually
 from tests.support.windows import window
@@ -27,6 +30,10 @@ CAPS = (50_000, 70_000)
 """The CPU quota that each variant of the policy sets."""
 FRONTS = {"DispatchPolicy/steady": "proxy", "DispatchPolicy/flaky": "proxy", "ScalingWindow/sleeper": "80"}
 """The policies that callers reach, each with the name of its router port."""
+ESTATE = {"estate-db": 1, "estate-web": 2, "estate-off": 0}
+SUSPENDED = {"estate-report": False, "estate-paused": True}
+GPUS = 5
+SHARERS = ("urgent", "spare")
 PROBE = "x-idle-pod"
 """A request with this header is passed only to the pod that it names, and only while that has no load."""
 
@@ -46,6 +53,8 @@ class Scenario:
         """The start and the end of each time that one of the flaky pods failed."""
         self.lone_noise = []
         """The start and the end of each round in which a noisy namespace was the only fault."""
+        self.jobs_ended = []
+        """The time at which the load began to end each Job, with the Job's name."""
         self._deploy()
         self.originals = sandbox.agent.tree.contents()
         self.complete()
@@ -90,6 +99,21 @@ class Scenario:
             scaled("rolling", "rolling", "queue"),
             scaled("level", "server", "level"),
             scaled("wave", "server", "wave", idle={"when": "metrics.wave == 0", "for": "500ms"}),
+            environments.environment(
+                "estate",
+                {"selector": {"matchLabels": {"estate": "yes"}}, "groupTimeout": ("5s", "6s")[variant]},
+                sources=["server"],
+                idle={"when": "metrics.wave == 0", "for": "500ms"},
+            ),
+            scaled(
+                "render",
+                "server",
+                "level",
+                minReplicas=0,
+                target={"apiVersion": "batch/v1", "kind": "CronJob", "name": "render"},
+            ),
+            scaled("urgent", "server", "wave", budget={"quota": "gpus", "priority": 1}),
+            scaled("spare", "server", "level * 9.0", budget={"quota": "gpus"}),
             routing.sleeper("sleeper", idle={"when": "true", "for": ("500ms", "700ms")[variant]}),
             routing.policy(
                 "steady",
@@ -113,6 +137,7 @@ class Scenario:
 
     def _deploy(self):
         sleeper = workloads.deployment("sleeper", 2, pre_stop=1, start_delay="300ms")
+        estate = {"estate": "yes"}
         self.cluster.apply(
             workloads.deployment("steady", STEADY, metrics=workloads.vllm_page(queue=1), slots=64),
             workloads.deployment("rolling", ROLLING, metrics=workloads.vllm_page(queue=1)),
@@ -121,8 +146,14 @@ class Scenario:
             sleeper,
             *(workloads.pod(name, {"app": "flaky"}, slots=64) for name in FLAKY),
             routing.service("sleeper"),
+            environments.member("estate-db", 1, estate | environments.DB, start_delay="300ms"),
+            *(environments.member(name, ESTATE[name], estate) for name in ("estate-web", "estate-off")),
+            *(environments.cron_job(name, suspend=SUSPENDED[name], labels=estate) for name in SUSPENDED),
+            environments.job_template("render"),
+            environments.gpu_quota(GPUS),
+            *(environments.on_gpus(workloads.deployment(name)) for name in SHARERS),
         )
-        for name in ("steady", "rolling", "level", "wave", "sleeper"):
+        for name in ("steady", "rolling", "level", "wave", "sleeper", *ESTATE):
             self.cluster.replicas(name)  # The audit log learns the first count from this.
         self.tenant_uids = {}
         for name in TENANTS:

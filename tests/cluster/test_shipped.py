@@ -4,6 +4,7 @@ import contextlib
 import json
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pytest
@@ -14,10 +15,12 @@ from rheostat.sandbox.components import HOST
 from tests.support import dispatching, queues, routing
 from tests.support.agents import Agent
 from tests.support.callers import calling
+from tests.support.environments import DB, member, on_gpus
 from tests.support.json_server import serving
 from tests.support.kafka import MockCluster
 from tests.support.metrics_api import metrics_api
 from tests.support.waiting import consistently, eventually
+from tests.support.windows import LOAD, window
 from tests.support.workloads import deployment
 
 POLICIES = Path(__file__).parents[2] / "policies"
@@ -55,6 +58,7 @@ def backlogs(namespace, folder, port):
         contextlib.closing(MockCluster()) as kafka,
     ):
         redis.rpush("thumbnails", *range(60))
+        redis.rpush("render", *range(3))
         kafka.create("orders", 300, 300)
         namespace.apply(queues.secret(password=queues.PASSWORD))
         auth = {"basic": {"password": queues.key("password")}}
@@ -118,6 +122,25 @@ def test_a_cold_start_wakes_enough_pods_at_once_and_they_share_the_backlog(names
     assert all("rule backlog asks for" in step for step in steps), steps
 
 
+def test_the_guardrails_cap_a_policy_and_a_pin_and_require_a_fallback(new_namespace):
+    namespace = new_namespace({"rheostat.dev/guardrails": "enabled"})
+    namespace.apply(*shipped("guardrails.yaml"))
+
+    def refusal(pin=None, **spec):
+        body = window(rules=[LOAD], **spec)
+        until = (datetime.now(UTC) + timedelta(hours=1)).isoformat()
+        text = json.dumps({"replicas": pin, "until": until, "reason": "why"})
+        body["metadata"]["annotations"] = {"rheostat.dev/pin": text} if pin else {}
+        return namespace.kubectl(
+            "apply", "--dry-run=server", "-f-", stdin=json.dumps(body), check=False
+        ).stderr
+
+    eventually(lambda: "needs a fallback" in refusal())
+    assert "maxReplicas may be at most 50" in refusal(maxReplicas=51, fallback={"replicas": 2})
+    assert "a pin may have at most 50" in refusal(51, fallback={"replicas": 2})
+    assert refusal(50, maxReplicas=50, fallback={"replicas": 2}) == ""
+
+
 @pytest.mark.timeout(600)
 def test_all_run_together_through_overload_and_a_rollout(new_sandbox, tmp_path, free_port):
     cluster = new_sandbox().cluster
@@ -134,7 +157,12 @@ def test_all_run_together_through_overload_and_a_rollout(new_sandbox, tmp_path, 
             *map(routing.service, ("coder", "postgres")),
         )
         beside_an_hpa(namespace)
-        for body in shipped(*sorted(file.name for file in POLICIES.glob("*.yaml"))):
+        namespace.apply(*(on_gpus(server(name, 2)) for name in ("chat", "summarise")))
+        preview = cluster.new_namespace()  # The environment selects a whole namespace.
+        preview.apply(
+            member("db", labels=DB), member("web"), routing.service("web"), *shipped("environment.yaml")
+        )
+        for body in shipped(*sorted({file.name for file in POLICIES.glob("*.yaml")} - {"environment.yaml"})):
             cluster.within(body["metadata"].get("namespace", namespace.name)).apply(hurried(body, servers))
 
         def use_cpu():
@@ -192,5 +220,6 @@ def test_all_run_together_through_overload_and_a_rollout(new_sandbox, tmp_path, 
             assert event["metadata"]["uid"] in before or count >= least.get(name, 0), event["message"]
         eventually(all_ready)
         assert namespace.replicas("web") == 4
+        assert len(namespace.list("Job", "rheostat.dev/template")) == 3
         assert {pod["spec"]["schedulerName"] for pod in namespace.list("Pod", "tier=batch")} == {"batch-b"}
     assert [statuses.keys() for statuses in results] == [{200}] * len(fronts), results

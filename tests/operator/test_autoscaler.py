@@ -19,9 +19,11 @@ from rheostat.kube.services import Service, ServicePort
 from rheostat.metrics.coverage import Replicas
 from rheostat.operator.endpoints.front import Fronts
 from rheostat.operator.scaling.actuator import Actuator, Observation, Outdated
-from rheostat.operator.scaling.autoscaler import Autoscaler, Dependencies
+from rheostat.operator.scaling.autoscaler import Autoscaler
+from rheostat.operator.scaling.dependencies import Dependencies
 from rheostat.operator.scaling.following import Following
 from rheostat.operator.scaling.ownership import Ownership
+from rheostat.operator.scaling.quotas import Quotas
 from rheostat.operator.scaling.telemetry import ScalingMetrics
 from rheostat.operator.uninstall import SleepPause
 from rheostat.runtime.budget import CpuBudget
@@ -40,7 +42,7 @@ KUBE_PROXY_DELAY = 7
 class Workload(Actuator):
     """Keeps a count in memory, and logs each write with the second at which it was made."""
 
-    name, may_write, pods = "Deployment app", True, ()
+    name, client, pods = "Deployment app", SimpleNamespace(may_write=True), ()
 
     def __init__(self, seconds):
         self.count, self.stored, self.active_until = 3, None, -math.inf
@@ -72,8 +74,6 @@ class Workload(Actuator):
             raise self.failures.pop()
         self.count = count
         self.writes.append((self._seconds(), "scale", count))
-
-    def write_started(self, write): ...
 
     def close(self): ...
 
@@ -118,6 +118,8 @@ class Operator:
             leadership=SimpleNamespace(leading=True),
             sources=self.load,
             targets=self.workload,
+            jobs=None,
+            quotas=Quotas(client, (), self.fronts.pods),
             ownership=ownership,
             leases=SimpleNamespace(problem=None),
             following=Following(),

@@ -76,7 +76,7 @@ async def start(clock):
     def start(resource, replicas=0, before_sleep=None):
         api, activity = FakeApi(clock, replicas, before_sleep), Activity()
         wakes = Counter("wakes", "", registry=None)
-        activator = Activator(api, clock, SimpleNamespace(resource=resource), activity, wakes)
+        activator = Activator(api, None, clock, SimpleNamespace(resource=resource), activity, wakes)
         tasks.append(asyncio.create_task(activator.run()))
         return api, activity, activator
 

@@ -1,6 +1,7 @@
 import asyncio
 import random
 from collections import defaultdict
+from types import SimpleNamespace
 
 import pytest
 
@@ -250,3 +251,16 @@ async def test_a_connection_that_the_pod_has_closed_is_no_activity_while_a_pool_
     writer.close()
     await eventually_async(lambda: not wake_port.proxy.callers)
     assert wake_port.activity.open == 0
+
+
+@pytest.mark.parametrize("terminating", [False, True])
+async def test_an_environments_own_pod_may_wake_it_but_never_keeps_it_awake(listen, terminating):
+    wake_port = WakePort(listen)
+    wake_port.proxy.neighbour = {"127.0.0.1": SimpleNamespace(terminating=terminating)}.get
+    reader, _ = await wake_port.call(b"SELECT 1")
+    await eventually_async(lambda: wake_port.proxy.held and wake_port.activity.waiting == (not terminating))
+    await wake_port.add_pod(echo)
+    assert await reader.readexactly(8) == b"SELECT 1"
+    activity = wake_port.activity
+    assert (activity.needs_wake, activity.open, activity.needs_renewal) == (not terminating, 0, False)
+    assert not wake_port.proxy.load.queueing

@@ -122,7 +122,8 @@ spec:
                     pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[a-z0-9][-a-z0-9]*$
                     default: apps/v1
                   kind:
-                    description: This may be any namespaced kind that has the /scale subresource.
+                    description: This may be any namespaced kind that has the /scale subresource. A CronJob of batch/v1
+                      is a template, and the count is then the number of unfinished Jobs.
                     type: string
                     maxLength: 63
                     pattern: ^[A-Za-z][-A-Za-z0-9]*$
@@ -134,6 +135,136 @@ spec:
                     pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                 required:
                 - name
+              targets:
+                description: Selects an environment, in place of `target`. It takes `idle` and `wake`, and no rules.
+                type: object
+                properties:
+                  selector:
+                    description: Selects Deployments, StatefulSets and CronJobs of this namespace by their own labels.
+                      An empty selector selects them all.
+                    type: object
+                    properties:
+                      matchLabels:
+                        description: All of these labels must be present with these values.
+                        type: object
+                        maxProperties: 64
+                        additionalProperties:
+                          type: string
+                          maxLength: 317
+                      matchExpressions:
+                        description: All of these requirements must hold.
+                        type: array
+                        items:
+                          type: object
+                          properties:
+                            key:
+                              description: This is the name of the label.
+                              type: string
+                              maxLength: 317
+                            operator:
+                              description: Says how the label relates to `values`.
+                              type: string
+                              enum:
+                              - In
+                              - NotIn
+                              - Exists
+                              - DoesNotExist
+                            values:
+                              description: The operators In and NotIn compare the label with these values.
+                              type: array
+                              items:
+                                type: string
+                                maxLength: 317
+                              maxItems: 256
+                          required:
+                          - key
+                          - operator
+                          x-kubernetes-validations:
+                          - fieldPath: .values
+                            message: In and NotIn need values; Exists and DoesNotExist take none
+                            rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
+                              0)
+                        maxItems: 64
+                  kinds:
+                    description: The selector also selects objects of these kinds.
+                    type: array
+                    items:
+                      type: object
+                      properties:
+                        apiVersion:
+                          description: This is the kind's API group and version.
+                          type: string
+                          maxLength: 317
+                          pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[a-z0-9][-a-z0-9]*$
+                        kind:
+                          description: This is the kind's name, such as Rollout.
+                          type: string
+                          maxLength: 63
+                          pattern: ^[A-Za-z][-A-Za-z0-9]*$
+                      required:
+                      - apiVersion
+                      - kind
+                    maxItems: 8
+                  wakeOrder:
+                    description: Each group is Ready before the next starts, and the members in no group come last.
+                      Sleep goes in the reverse order.
+                    type: array
+                    items:
+                      type: object
+                      properties:
+                        matchLabels:
+                          description: All of these labels must be present with these values.
+                          type: object
+                          maxProperties: 64
+                          additionalProperties:
+                            type: string
+                            maxLength: 317
+                        matchExpressions:
+                          description: All of these requirements must hold.
+                          type: array
+                          items:
+                            type: object
+                            properties:
+                              key:
+                                description: This is the name of the label.
+                                type: string
+                                maxLength: 317
+                              operator:
+                                description: Says how the label relates to `values`.
+                                type: string
+                                enum:
+                                - In
+                                - NotIn
+                                - Exists
+                                - DoesNotExist
+                              values:
+                                description: The operators In and NotIn compare the label with these values.
+                                type: array
+                                items:
+                                  type: string
+                                  maxLength: 317
+                                maxItems: 256
+                            required:
+                            - key
+                            - operator
+                            x-kubernetes-validations:
+                            - fieldPath: .values
+                              message: In and NotIn need values; Exists and DoesNotExist take none
+                              rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values)
+                                > 0)
+                          maxItems: 64
+                    maxItems: 8
+                  groupTimeout:
+                    description: The next group goes ahead after waiting this long. Defaults to `wake.timeout`,
+                      or else to 2m.
+                    type: string
+                    maxLength: 32
+                    pattern: "^(0|(([0-9]+(?:\\.[0-9]*)?|\\.[0-9]+)(ns|us|\xB5s|ms|s|m|h))+)$"
+                    x-kubernetes-validations:
+                    - message: must be from 1s to 1h
+                      rule: duration(self) >= duration('1s') && duration(self) <= duration('1h')
+                required:
+                - selector
               sources:
                 description: Names MetricSources in this namespace. Rules can read the metrics of all of them.
                 type: array
@@ -267,8 +398,8 @@ spec:
                 properties:
                   when:
                     description: This CEL expression reads the latest samples. The target sleeps once it has stayed
-                      true, and wakes when it is false. With `wake.front` it may be left out, and the target is
-                      then idle while it has no connections.
+                      true, and wakes when it is false. With `awake`, `wake.front` or `wake.services` it may be
+                      left out, and the target is then idle while no router has a connection for it.
                     x-kubernetes-int-or-string: true
                   for:
                     description: The target sleeps after `when` has been true for this long without a break. With
@@ -283,6 +414,59 @@ spec:
                     type: string
                     maxLength: 253
                     pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                  awake:
+                    description: The target wakes when one of these schedules opens, and stays awake while it is
+                      open.
+                    type: array
+                    items:
+                      type: object
+                      properties:
+                        days:
+                          description: Lists days such as Sat, or ranges such as Mon-Fri. Defaults to every day.
+                          type: array
+                          items:
+                            type: string
+                            maxLength: 128
+                            minLength: 1
+                          maxItems: 7
+                          minItems: 1
+                        from:
+                          description: The schedule opens at this time of day, such as "08:00".
+                          type: string
+                          pattern: ^([01]?[0-9]|2[0-3]):[0-5][0-9]$
+                        to:
+                          description: The schedule closes at this time of day. A span past midnight belongs to
+                            the day on which it starts.
+                          type: string
+                          pattern: ^(([01]?[0-9]|2[0-3]):[0-5][0-9]|24:00)$
+                        cron:
+                          description: 'Says when the schedule opens, in five fields: minute, hour, day of month,
+                            month and day of week.'
+                          type: string
+                          maxLength: 128
+                          minLength: 1
+                        duration:
+                          description: The schedule stays open for this long after each time that `cron` names.
+                          type: string
+                          maxLength: 32
+                          pattern: "^(0|(([0-9]+(?:\\.[0-9]*)?|\\.[0-9]+)(ns|us|\xB5s|ms|s|m|h))+)$"
+                          x-kubernetes-validations:
+                          - message: must be from 1s to 8784h
+                            rule: duration(self) >= duration('1s') && duration(self) <= duration('8784h')
+                        timeZone:
+                          description: Times are read in this IANA time zone, such as Europe/Berlin.
+                          type: string
+                          maxLength: 128
+                          minLength: 1
+                          default: UTC
+                      x-kubernetes-validations:
+                      - message: give either cron and duration, or days, from and to
+                        rule: has(self.cron) != (has(self.days) || has(self.from) || has(self.to))
+                      - message: cron and duration go together
+                        rule: has(self.cron) == has(self.duration)
+                      - message: from and to go together; leave both out for whole days
+                        rule: has(self.from) == has(self.to)
+                    maxItems: 16
                 x-kubernetes-validations:
                 - message: give exactly one of when, follows
                   rule: '!has(self.when) || !has(self.follows)'
@@ -296,6 +480,52 @@ spec:
                     type: string
                     maxLength: 63
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                  services:
+                    description: Connections to any Service of this namespace with these labels wake the target.
+                      One that cannot lead through the router is left out, and status names it.
+                    type: object
+                    properties:
+                      matchLabels:
+                        description: All of these labels must be present with these values.
+                        type: object
+                        maxProperties: 64
+                        additionalProperties:
+                          type: string
+                          maxLength: 317
+                      matchExpressions:
+                        description: All of these requirements must hold.
+                        type: array
+                        items:
+                          type: object
+                          properties:
+                            key:
+                              description: This is the name of the label.
+                              type: string
+                              maxLength: 317
+                            operator:
+                              description: Says how the label relates to `values`.
+                              type: string
+                              enum:
+                              - In
+                              - NotIn
+                              - Exists
+                              - DoesNotExist
+                            values:
+                              description: The operators In and NotIn compare the label with these values.
+                              type: array
+                              items:
+                                type: string
+                                maxLength: 317
+                              maxItems: 256
+                          required:
+                          - key
+                          - operator
+                          x-kubernetes-validations:
+                          - fieldPath: .values
+                            message: In and NotIn need values; Exists and DoesNotExist take none
+                            rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
+                              0)
+                        maxItems: 64
                   front:
                     description: Rheostat creates a second Service of this name, which always leads through the
                       router. Its connections count as activity, so `idle.when` may be left out.
@@ -339,12 +569,15 @@ spec:
                       maxLength: 256
                       pattern: ^/[!-\"$->@-~]*$
                     maxItems: 32
-                required:
-                - service
                 x-kubernetes-validations:
                 - fieldPath: .front
                   message: front names a second Service, which Rheostat makes; give it another name than service
-                  rule: '!has(self.front) || self.front != self.service'
+                  rule: '!has(self.front) || !has(self.service) || self.front != self.service'
+                - fieldPath: .front
+                  message: front goes with service
+                  rule: '!has(self.front) || !has(self.services)'
+                - message: give exactly one of service, services
+                  rule: '[has(self.service), has(self.services)].filter(given, given).size() == 1'
               behavior:
                 description: Limits how fast the count may change, as in autoscaling/v2.
                 type: object
@@ -474,8 +707,27 @@ spec:
                     minimum: 1
                 required:
                 - replicas
-            required:
-            - target
+              budget:
+                description: Shares a ResourceQuota with the other ScalingWindows that name it.
+                type: object
+                properties:
+                  quota:
+                    description: Names a ResourceQuota in this namespace.
+                    type: string
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                  priority:
+                    description: After all minimums, a higher priority is served first. Equal priorities share evenly.
+                    type: integer
+                    maximum: 1000000
+                    minimum: -1000000
+                    default: 0
+                required:
+                - quota
+              scaleDownCost:
+                description: This CEL expression gives the cost of removing one pod, which it reads as `target`.
+                  A scale-down removes the cheapest pods.
+                x-kubernetes-int-or-string: true
             x-kubernetes-validations:
             - fieldPath: .maxReplicas
               message: maxReplicas is required where there are rules
@@ -487,8 +739,15 @@ spec:
               message: give rules, idle or both
               rule: (has(self.rules) && size(self.rules) > 0) || has(self.idle)
             - fieldPath: .idle
-              message: give exactly one of when, follows; only with wake.front may both be left out
-              rule: '!has(self.idle) || has(self.idle.when) || has(self.idle.follows) || (has(self.wake) && has(self.wake.front))'
+              message: give exactly one of when, follows; only with wake.front, wake.services or awake may both
+                be left out
+              rule: '!has(self.idle) || has(self.idle.when) || has(self.idle.follows) || (has(self.idle.awake) &&
+                size(self.idle.awake) > 0) || (has(self.wake) && (has(self.wake.front) || has(self.wake.services)))'
+            - message: give exactly one of target, targets
+              rule: '[has(self.target), has(self.targets)].filter(given, given).size() == 1'
+            - fieldPath: .rules
+              message: an environment takes no rules; give a member a ScalingWindow of its own
+              rule: '!has(self.targets) || !has(self.rules) || size(self.rules) == 0'
             description: Describes what the policy should do.
           status:
             type: object
@@ -589,6 +848,25 @@ spec:
                 required:
                 - until
                 - reason
+              budget:
+                description: Reports the policy's part in the division of its quota.
+                type: object
+                properties:
+                  asked:
+                    description: The policy would have this many replicas without the budget.
+                    type: integer
+                  granted:
+                    description: The division gives it this many.
+                    type: integer
+                required:
+                - asked
+                - granted
+              servicesLeftOut:
+                description: Says for each Service that `wake.services` selects, but that wakes nothing, why that
+                  is so.
+                type: object
+                additionalProperties:
+                  type: string
               addresses:
                 description: Clients connect to these addresses.
                 type: object
@@ -597,6 +875,11 @@ spec:
                     description: A connection to this host:port wakes the target. If there are several ports, this
                       is the first.
                     type: string
+                  services:
+                    description: With `wake.services`, this has such an address for each Service.
+                    type: object
+                    additionalProperties:
+                      type: string
               routerPorts:
                 description: The routers listen on these ports for this policy.
                 type: array
@@ -604,8 +887,8 @@ spec:
                   type: object
                   properties:
                     name:
-                      description: 'Says what the port is for: `proxy`, `picker`, or the number of the Service port
-                        that it serves.'
+                      description: 'Says what the port is for: `proxy`, `picker`, or a Service''s port, as in `80`
+                        or `web:80`.'
                       type: string
                     port:
                       description: Every router listens on this port.

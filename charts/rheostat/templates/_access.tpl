@@ -71,12 +71,15 @@ subjects:
 {{- end }}
 {{- end }}
 
-{{/* The rules for /scale of every kind that a ScalingWindow may target. */}}
+{{/* The rules for /scale of every kind that a ScalingWindow may target, and for an environment's CronJobs. */}}
 {{- define "rheostat.scaleRules" -}}
 - apiGroups: [apps]
   resources: [deployments/scale, replicasets/scale, statefulsets/scale]
   verbs: [get, update]
 {{- range .Values.rbac.scalable }}
 - {apiGroups: [{{ quote .apiGroup }}], resources: [{{ .resource }}/scale], verbs: [get, update]}
+{{- end }}
+{{- if .Values.rbac.suspendCronJobs }}
+- {apiGroups: [batch], resources: [cronjobs], verbs: [get, patch]}
 {{- end }}
 {{- end }}

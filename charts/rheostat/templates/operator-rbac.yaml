@@ -14,6 +14,14 @@ watched:
   - {apiGroups: [{{ quote .apiGroup }}], resources: [{{ .resource }}], verbs: [list, watch]}
   {{- end }}
   {{- include "rheostat.scaleRules" . | nindent 2 }}
+  - {apiGroups: [batch], resources: [cronjobs], verbs: [get, list, watch]}
+  {{- if .Values.rbac.createJobs }}
+  - {apiGroups: [batch], resources: [jobs], verbs: [list, watch, create]}
+  {{- end }}
+  {{- if .Values.rbac.annotatePods }}
+  - {apiGroups: [""], resources: [pods], verbs: [patch]}
+  {{- end }}
+  - {apiGroups: [""], resources: [resourcequotas], verbs: [list, watch]}
   - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [list, watch]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list, watch, create, patch, delete]}
   - {apiGroups: [""], resources: [services], verbs: [list, watch, create, patch, delete]}

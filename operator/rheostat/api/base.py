@@ -163,7 +163,7 @@ class RouterPort(Observed):
     """Records a port on which every router listens for a policy."""
 
     name: str
-    """Says what the port is for: `proxy`, `picker`, or the number of the Service port that it serves."""
+    """Says what the port is for: `proxy`, `picker`, or a Service's port, as in `80` or `web:80`."""
     port: int
     """Every router listens on this port."""
 

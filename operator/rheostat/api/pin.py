@@ -9,7 +9,8 @@ from typing import Annotated
 from pydantic import AwareDatetime, Field, ValidationError
 
 from rheostat.api.base import PIN, Model, field_path
-from rheostat.api.scaling_window import MAX_REPLICAS, PinStatus, ScalingWindow
+from rheostat.api.scaling_status import PinStatus
+from rheostat.api.scaling_window import MAX_REPLICAS, ScalingWindow
 from rheostat.api.status import shorten, timestamp
 
 LONGEST = timedelta(days=7)

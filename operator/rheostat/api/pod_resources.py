@@ -27,8 +27,10 @@ def pod_resources(spec: Json) -> Amounts:
             sidecars += _amounts(container)
         else:
             starting |= sidecars + _amounts(container)
-    total = dict(sum(map(_amounts, spec.get("containers") or ()), sidecars) | starting)
+    total: Json = dict(sum(map(_amounts, spec.get("containers") or ()), sidecars) | starting)
     total |= _named(_parts(spec))  # A pod's own resources replace those of its containers.
+    for name, given in (spec.get("overhead") or {}).items():
+        total[f"requests.{name}"] = total.get(f"requests.{name}", 0) + parse_quantity(given)
     return _shared(tuple(sorted(total.items())))
 
 

@@ -6,13 +6,16 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field, WithJsonSchema
 
 from rheostat.api import base, fields
-from rheostat.api.base import Column, Model, Observed, RouterPorts, ValidationRule
+from rheostat.api.base import Column, Model, ValidationRule
 from rheostat.api.fields import Between, Duration, EntryName, Expression, IntOrString, ObjectName
+from rheostat.api.scaling_status import ScalingWindowStatus
+from rheostat.api.selectors import LabelSelector
 
 ServiceName = Annotated[str, Field(pattern=r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$", max_length=63)]
 _Path = Annotated[str, Field(pattern=r"^/[!-\"$->@-~]*$", max_length=256)]
 
 MAX_REPLICAS = 100_000
+CRON_JOB = ("batch/v1", "CronJob")
 CONFLICT = "Conflict"
 """A policy is Stalled with this reason when its target has another owner."""
 
@@ -33,24 +36,60 @@ Fraction = Annotated[
     WithJsonSchema({"x-kubernetes-preserve-unknown-fields": True}),
 ]
 _ShortText = Annotated[str, Field(min_length=1, max_length=128)]
+_ApiVersion = Annotated[
+    str, Field(pattern=r"^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[a-z0-9][-a-z0-9]*$", max_length=317)
+]
+_Kind = Annotated[str, Field(pattern=r"^[A-Za-z][-A-Za-z0-9]*$", max_length=63)]
 _Stabilization = Annotated[int, Field(ge=0, le=3600)]
 
 
 class TargetReference(Model):
     """Names the workload that a policy scales."""
 
-    api_version: Annotated[
-        str, Field(pattern=r"^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[a-z0-9][-a-z0-9]*$", max_length=317)
-    ] = "apps/v1"
+    api_version: _ApiVersion = "apps/v1"
     """This is the target's API group and version."""
-    kind: Annotated[str, Field(pattern=r"^[A-Za-z][-A-Za-z0-9]*$", max_length=63)] = "Deployment"
-    """This may be any namespaced kind that has the /scale subresource."""
+    kind: _Kind = "Deployment"
+    """This may be any namespaced kind that has the /scale subresource. A CronJob of batch/v1 is a template,
+    and the count is then the number of unfinished Jobs."""
     name: ObjectName
     """This is the target's name, in the policy's namespace."""
 
 
+class MemberKind(Model):
+    """Names a kind that has the /scale subresource."""
+
+    api_version: _ApiVersion
+    """This is the kind's API group and version."""
+    kind: _Kind
+    """This is the kind's name, such as Rollout."""
+
+
+class Targets(Model):
+    """Selects the workloads of an environment, which sleep and wake as one."""
+
+    selector: LabelSelector
+    """Selects Deployments, StatefulSets and CronJobs of this namespace by their own labels. An empty selector
+    selects them all."""
+    kinds: Annotated[tuple[MemberKind, ...], Field(max_length=8)] = ()
+    """The selector also selects objects of these kinds."""
+    wake_order: Annotated[tuple[LabelSelector, ...], Field(max_length=8)] = ()
+    """Each group is Ready before the next starts, and the members in no group come last. Sleep goes in the
+    reverse order."""
+    group_timeout: Annotated[Duration, Between("1s", "1h")] | None = None
+    """The next group goes ahead after waiting this long. Defaults to `wake.timeout`, or else to 2m."""
+
+
+class Budget(Model):
+    """Shares a ResourceQuota with the other ScalingWindows that name it."""
+
+    quota: ObjectName
+    """Names a ResourceQuota in this namespace."""
+    priority: Annotated[int, Field(ge=-1_000_000, le=1_000_000)] = 0
+    """After all minimums, a higher priority is served first. Equal priorities share evenly."""
+
+
 class Schedule(Model):
-    """Describes the times at which a rule applies."""
+    """Describes the times at which a rule applies, or at which a target stays awake."""
 
     cel_rules = (
         ValidationRule(
@@ -116,13 +155,15 @@ class Idle(Model):
 
     when: Expression | None = None
     """This CEL expression reads the latest samples. The target sleeps once it has stayed true, and wakes when
-    it is false. With `wake.front` it may be left out, and the target is then idle while it has no
-    connections."""
+    it is false. With `awake`, `wake.front` or `wake.services` it may be left out, and the target is then idle
+    while no router has a connection for it."""
     for_: Duration = 300.0
     """The target sleeps after `when` has been true for this long without a break. With `follows`, this is how
     long the target stays up after it was woken alone."""
     follows: ObjectName | None = None
     """Names another ScalingWindow in this namespace. The target sleeps and wakes with that one's target."""
+    awake: Annotated[tuple[Schedule, ...], Field(max_length=16)] = ()
+    """The target wakes when one of these schedules opens, and stays awake while it is open."""
 
 
 class Wake(Model):
@@ -130,14 +171,19 @@ class Wake(Model):
 
     cel_rules = (
         ValidationRule(
-            "!has(self.front) || self.front != self.service",
+            "!has(self.front) || !has(self.service) || self.front != self.service",
             "front names a second Service, which Rheostat makes; give it another name than service",
             field="front",
         ),
+        ValidationRule("!has(self.front) || !has(self.services)", "front goes with service", field="front"),
+        base.exactly_one("service", "services"),
     )
 
-    service: ServiceName
+    service: ServiceName | None = None
     """Connections to this Service wake the target. Rheostat never edits the Service."""
+    services: LabelSelector | None = None
+    """Connections to any Service of this namespace with these labels wake the target. One that cannot lead
+    through the router is left out, and status names it."""
     front: ServiceName | None = None
     """Rheostat creates a second Service of this name, which always leads through the router. Its connections
     count as activity, so `idle.when` may be left out."""
@@ -223,14 +269,24 @@ class ScalingWindowSpec(base.ActingSpec):
         ),
         ValidationRule(
             "!has(self.idle) || has(self.idle.when) || has(self.idle.follows)"
-            " || (has(self.wake) && has(self.wake.front))",
-            "give exactly one of when, follows; only with wake.front may both be left out",
+            " || (has(self.idle.awake) && size(self.idle.awake) > 0)"
+            " || (has(self.wake) && (has(self.wake.front) || has(self.wake.services)))",
+            "give exactly one of when, follows; only with wake.front, wake.services or awake may both be "
+            "left out",
             field="idle",
+        ),
+        base.exactly_one("target", "targets"),
+        ValidationRule(
+            "!has(self.targets) || !has(self.rules) || size(self.rules) == 0",
+            "an environment takes no rules; give a member a ScalingWindow of its own",
+            field="rules",
         ),
     )
 
-    target: TargetReference
+    target: TargetReference | None = None
     """Names the workload to scale."""
+    targets: Targets | None = None
+    """Selects an environment, in place of `target`. It takes `idle` and `wake`, and no rules."""
     sources: Annotated[tuple[ObjectName, ...], Field(max_length=16), fields.UNIQUE] = ()
     """Names MetricSources in this namespace. Rules can read the metrics of all of them."""
     min_replicas: Annotated[int, Field(ge=0, le=MAX_REPLICAS)] = 1
@@ -250,61 +306,15 @@ class ScalingWindowSpec(base.ActingSpec):
     """Limits how fast the count may change, as in autoscaling/v2."""
     fallback: Fallback | None = None
     """Sets a minimum count that applies while metrics stay unknown."""
+    budget: Budget | None = None
+    """Shares a ResourceQuota with the other ScalingWindows that name it."""
+    scale_down_cost: Expression | None = None
+    """This CEL expression gives the cost of removing one pod, which it reads as `target`. A scale-down
+    removes the cheapest pods."""
 
-
-class LastDecision(Observed):
-    """Records the last decision that changed the desired count."""
-
-    time: Annotated[str, Field(json_schema_extra={"format": "date-time"})]
-    """The decision was made at this time."""
-    replicas: int
-    """This is the count that was decided."""
-    rule: str
-    """Names the rule that won, or else the part of the spec that set the count, such as minReplicas or
-    idle."""
-    reason: str
-    """Explains the decision for people."""
-    inputs: dict[str, float] = Field(default_factory=dict)
-    """Holds the metrics as that rule saw them, with `replicas` and `readyReplicas`."""
-
-
-class PinStatus(Observed):
-    """Reports the pin that is in force."""
-
-    replicas: int | None = None
-    """The target is held at this count. Without a count, it is only kept awake."""
-    until: Annotated[str, Field(json_schema_extra={"format": "date-time"})]
-    """The pin ends at this time."""
-    reason: str
-    """This is the reason that was given for the pin."""
-    previous_replicas: int | None = None
-    """This was the count before the pin. A policy without rules returns to it."""
-
-
-class WakeAddresses(Observed):
-    """Reports where a connection wakes the target."""
-
-    wake: str | None = None
-    """A connection to this host:port wakes the target. If there are several ports, this is the first."""
-
-
-class ScalingWindowStatus(base.Status):
-    """Holds the status of a ScalingWindow."""
-
-    live_fields = ("current_replicas", "desired_replicas", "pin")
-
-    current_replicas: int | None = None
-    """The target is currently set to this count."""
-    desired_replicas: int | None = None
-    """The policy wants this count."""
-    last_decision: LastDecision | None = None
-    """Records the last decision that changed the desired count."""
-    pin: PinStatus | None = None
-    """Reports the pin that is in force, which `rheostat pin` or `rheostat wake` has set."""
-    addresses: WakeAddresses | None = None
-    """Clients connect to these addresses."""
-    router_ports: RouterPorts | None = None
-    """The routers listen on these ports for this policy."""
+    @property
+    def makes_jobs(self) -> bool:
+        return self.target is not None and (self.target.api_version, self.target.kind) == CRON_JOB
 
 
 class ScalingWindow(base.Resource):

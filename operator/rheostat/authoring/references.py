@@ -24,8 +24,8 @@ from rheostat.scaling.policy import CompiledScaling
 _SUGGESTION_LIMIT = 200
 _WORKERS = "run its work in a Deployment or a StatefulSet, and name that"
 _NOT_SCALABLE = {
-    "Job": _WORKERS,
-    "CronJob": _WORKERS,
+    "Job": f"make it the template of a suspended CronJob and name that, or {_WORKERS}",
+    "CronJob": "to create Jobs from it, write `apiVersion: batch/v1`",
     "Pod": _WORKERS,
     "DaemonSet": "it runs one pod on each node, so use a Deployment for a count that varies",
     "Service": "name the Deployment or the StatefulSet behind it",
@@ -112,15 +112,14 @@ class ReferenceChecker:
 
     def _check_window(self, manifest: Manifest, window: ScalingWindow) -> Iterator[Finding]:
         spec = window.spec
-        if problem := why_not_scalable(spec.target.api_version, spec.target.kind):
-            yield manifest.finding(("spec", "target", "kind"), problem)
+        yield from _check_kinds(manifest, window)
         if spec.idle and spec.idle.follows:
             path = ("spec", "idle", "follows")
             yield from self._missing(manifest, path, "ScalingWindow", spec.idle.follows)
             if self._follows_itself(manifest):
                 message = "these policies follow each other in a circle; give one an idle.when"
                 yield manifest.finding(path, message)
-        if spec.dry_run or spec.suspend:
+        if spec.dry_run or spec.suspend or spec.target is None:
             return
         target = spec.target.kind, Key(manifest.key.namespace, spec.target.name)
         rival = self._scalers.setdefault(target, manifest)
@@ -187,6 +186,22 @@ def why_not_scalable(api_version: str, kind: str) -> str | None:
     if kind in _NOT_SCALABLE and "." not in api_version.partition("/")[0]:
         return f"a {kind} has no /scale subresource; {_NOT_SCALABLE[kind]}"
     return None
+
+
+def _check_kinds(manifest: Manifest, window: ScalingWindow) -> Iterator[Finding]:
+    spec = window.spec
+    if spec.makes_jobs and "minReplicas" not in manifest.body["spec"]:
+        message = "minReplicas is 1 by default, so a Job would run even without work; set it to 0"
+        yield manifest.finding(("spec", "target"), message, warning=True)
+    if (
+        spec.target
+        and not spec.makes_jobs
+        and (problem := why_not_scalable(spec.target.api_version, spec.target.kind))
+    ):
+        yield manifest.finding(("spec", "target", "kind"), problem)
+    for index, extra in enumerate(spec.targets.kinds if spec.targets else ()):
+        if extra.kind != "CronJob" and (problem := why_not_scalable(extra.api_version, extra.kind)):
+            yield manifest.finding(("spec", "targets", "kinds", index), problem)
 
 
 def _rules_that_cannot_wake(manifest: Manifest, policy: CompiledScaling) -> Iterator[Finding]:

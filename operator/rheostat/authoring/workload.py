@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from datetime import datetime
 
 from rheostat.api.pin import Pin
@@ -10,6 +10,7 @@ from rheostat.metrics.coverage import NOT_READY
 from rheostat.metrics.policy import CompiledSource
 from rheostat.metrics.samples import Estimate, Reading
 from rheostat.scaling.decision import Decision, TargetState, readings_of
+from rheostat.scaling.jobs import JobRecord
 from rheostat.scaling.policy import CompiledScaling
 from rheostat.scaling.scaler import Scaler
 
@@ -40,6 +41,7 @@ class Workload:
         ]
         self._sees_router = any(source.provider == "router" for source in sources)
         self._scaler = Scaler(policy)
+        self.jobs = JobRecord()
         self.startup = startup
         self._starting: deque[tuple[float, int]] = deque()
         """Each entry holds the time at which a batch of pods becomes Ready, and the Ready count after
@@ -55,6 +57,7 @@ class Workload:
         queued: bool = False,
         followed_asleep: bool | None = None,
         pin: Pin | None = None,
+        limit: Callable[[Decision], Decision] | None = None,
     ) -> Decision:
         """Makes one decision and applies it. A value of None or NaN is unknown."""
         while self._starting and self._starting[0][0] <= at:
@@ -74,8 +77,10 @@ class Workload:
             active=active,
             queueing=queued,
             pin=pin,
+            jobs=self.jobs.results,
         )
         decision = self._scaler.decide(at, now, readings, target)
+        decision = limit(decision) if limit else decision
         if decision.replicas != self.replicas:
             self.scale(at, decision.replicas)
         return decision

@@ -136,7 +136,9 @@ class Informer(Generic[T]):
         """This is also set when the first attempt fails, so that a missing right does not block a start."""
         self.changes: KeyedNotifier[Key | None] = KeyedNotifier()
         """This notifies an object's key when it changes. It notifies every key, including None, when the
-        collection has been listed and when `error` changes."""
+        collection has been listed and when `error` changes. Once `in_namespace` has been used, a key
+        without a name is notified of every change in its namespace."""
+        self._names: dict[str, set[str]] | None = None
         self._project = project
         self._unlisted = set(watch.namespaces)
         self._listeners: dict[object, Callable[[Key, T | None, T | None], object]] = {}
@@ -145,6 +147,14 @@ class Informer(Generic[T]):
     def error(self) -> ApiError | None:
         """The current failure of the watch, if there is one. `items` may be out of date meanwhile."""
         return next(iter(self.watch.errors.values()), None)
+
+    def in_namespace(self, namespace: str) -> dict[str, T]:
+        """Returns one namespace's values by name. The first call starts an index, which others do without."""
+        if self._names is None:
+            self._names = {}
+            for key in self.items:
+                self._names.setdefault(key.namespace, set()).add(key.name)
+        return {name: self.items[Key(namespace, name)] for name in sorted(self._names.get(namespace, ()))}
 
     def start(self) -> Self:
         """Starts the informer unless it is running, so that its first user can start it."""
@@ -180,6 +190,12 @@ class Informer(Generic[T]):
             del self.items[key]
         else:
             self.items[key] = new
+        if self._names is not None:
+            names = self._names.setdefault(key.namespace, set())
+            (names.discard if new is None else names.add)(key.name)
+            if not names:
+                del self._names[key.namespace]
+            self.changes.notify(Key(key.namespace, ""))
         for listener in tuple(self._listeners.values()):
             try:
                 listener(key, old, new)

@@ -12,6 +12,7 @@ from sys import intern
 from typing import Any, TypeVar
 
 from rheostat.api.base import Json, Key
+from rheostat.api.pod_resources import Amounts, pod_resources
 from rheostat.api.selectors import LabelSelector
 from rheostat.api.units import parse_quantity
 from rheostat.kube.client import Client
@@ -21,6 +22,7 @@ from rheostat.kube.waiting import KeyedNotifier, Listener
 
 log = logging.getLogger(__name__)
 
+DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
 _NOT_ENDED = "status.phase!=Succeeded,status.phase!=Failed"
 
 T = TypeVar("T")
@@ -52,6 +54,9 @@ class Pod:
     """This is the scheduler's message while it finds no node for the pod."""
     container_requests: Mapping[str, tuple[float | None, ...]] = field(default_factory=dict)
     """This holds the CPU request and the memory request of each container and sidecar, by its name."""
+    resources: Amounts = field(default_factory=dict)
+    """This is what the pod takes of a ResourceQuota."""
+    deletion_cost: str = ""
 
     @property
     def serving(self) -> bool:
@@ -79,7 +84,7 @@ def read_pod(body: Json) -> Pod | None:
     return Pod(
         name=metadata["name"],
         uid=metadata["uid"],
-        labels=_shared_labels(tuple(metadata.get("labels", {}).items())),
+        labels=shared_labels(tuple(metadata.get("labels", {}).items())),
         ip=status.get("podIP"),
         ready=ready,
         terminating="deletionTimestamp" in metadata,
@@ -98,11 +103,13 @@ def read_pod(body: Json) -> Pod | None:
         if scheduled.get("reason") == "Unschedulable"
         else "",
         container_requests=requests,
+        resources=pod_resources(spec),
+        deletion_cost=metadata.get("annotations", {}).get(DELETION_COST, ""),
     )
 
 
 @lru_cache(maxsize=64)
-def _shared_labels(labels: tuple[tuple[str, str], ...]) -> Mapping[str, str]:
+def shared_labels(labels: tuple[tuple[str, str], ...]) -> Mapping[str, str]:
     """Returns one mapping for equal labels. This saves memory, because replicas are listed in a row."""
     return {intern(name): intern(value) for name, value in labels}
 
@@ -214,6 +221,12 @@ class Pods:
         for name in self._names.get(anchor, ()):
             selection.offer(name, self.informer.items[Key(namespace, name)], quietly=True)
         return selection
+
+    def matching(self, namespace: str, selector: LabelSelector) -> list[Pod]:
+        """Returns the pods that match at this moment."""
+        selection = self.select(namespace, selector, lambda old, new: None)
+        selection.close()
+        return list(selection.pods.values())
 
     def _watch_changed(self) -> None:
         if self.synced.is_set():

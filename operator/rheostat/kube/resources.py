@@ -32,11 +32,19 @@ def key_of(body: Json) -> Key:
     return Key(metadata.get("namespace", ""), metadata["name"])
 
 
+def is_older(version: str, other: str) -> bool:
+    """Compares two versions of one resource. An aggregated API server may not use numbers for them."""
+    return version.isdecimal() and other.isdecimal() and int(version) < int(other)
+
+
+CRON_JOBS = Collection("batch/v1", "cronjobs")
 ENDPOINT_SLICES = Collection("discovery.k8s.io/v1", "endpointslices")
 EVENTS = Collection("v1", "events")
+JOBS = Collection("batch/v1", "jobs")
 LEASES = Collection("coordination.k8s.io/v1", "leases")
 NAMESPACES = Collection("v1", "namespaces")
 NODES = Collection("v1", "nodes")
 PODS = Collection("v1", "pods")
+QUOTAS = Collection("v1", "resourcequotas")
 SECRETS = Collection("v1", "secrets")
 SERVICES = Collection("v1", "services")

@@ -1,13 +1,15 @@
 """Keeps the fields of each Service that the routers need in order to take its traffic."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
 
 from rheostat.api.base import API_VERSION, Json, Key
+from rheostat.api.scaling_window import Wake
 from rheostat.api.selectors import LabelSelector
 from rheostat.kube.client import Client
 from rheostat.kube.informer import Informer, ListWatch
-from rheostat.kube.pods import Pod, Pods, Selection
+from rheostat.kube.pods import Pod, Pods, Selection, shared_labels
 from rheostat.kube.resources import SERVICES
 
 
@@ -36,6 +38,7 @@ class Service:
     headless: bool
     local: bool
     """This is true if a traffic policy keeps traffic on the node where it enters."""
+    labels: Mapping[str, str] = field(default_factory=dict)
 
 
 def policy_owning(body: Json) -> str | None:
@@ -63,6 +66,7 @@ def read_service(body: Json) -> Service:
         external_name=spec.get("type") == "ExternalName",
         headless=spec.get("clusterIP") == "None",
         local="Local" in (spec.get("internalTrafficPolicy"), spec.get("externalTrafficPolicy")),
+        labels=shared_labels(tuple(body["metadata"].get("labels", {}).items())),
     )
 
 
@@ -127,3 +131,28 @@ class ServicePods:
 
     def _pod_changed(self, *_: Pod | None) -> None:
         self._changed()
+
+
+class FollowedServices:
+    """Follows some Services of one namespace, each with its pods."""
+
+    def __init__(self, services: Services, pods: Pods, namespace: str, changed: Callable[[], object]) -> None:
+        self.by_name: dict[str, ServicePods] = {}
+        self._new = partial(ServicePods, services, pods, changed)
+        self._namespace = namespace
+
+    @property
+    def synced(self) -> bool:
+        return all(followed.synced for followed in self.by_name.values())
+
+    def follow(self, names: Collection[str]) -> None:
+        for name in self.by_name.keys() - names:
+            self.by_name.pop(name).follow(None)
+        for name in set(names) - self.by_name.keys():
+            self.by_name[name] = self._new()
+            self.by_name[name].follow(Key(self._namespace, name))
+
+
+def port_name(wake: Wake, service: str, port: int) -> str:
+    """Returns the name of the router port that serves one port of a waking Service."""
+    return str(port) if wake.service else f"{service}:{port}"

@@ -73,6 +73,16 @@ ADVICE = {
         "Check the custom plugin's or provider's installation, configuration and code. A queue provider "
         "needs the extra `queues`."
     ),
+    "GroupNotReady": (
+        "Look at the pods of the member that the message names. The later groups were started without it."
+    ),
+    "TooManyMembers": ("Narrow `targets.selector`, or split the environment."),
+    "TemplateUnusable": ("Suspend the CronJob, and label it `rheostat.dev/use=true`."),
+    "JobsFailing": ("Read the logs of the failed Jobs. New ones are created less often until one succeeds."),
+    "QuotaNotFound QuotaUnsuitable": (
+        "Make `budget.quota` name a ResourceQuota without scopes that limits what pods take."
+    ),
+    "LimitedByBudget": ("`rheostat explain` shows who has the quota. Raise it, or change the priorities."),
     "PinIgnored": (
         "Correct the pin with `rheostat pin`, or remove it with `rheostat unpin`. Beside an HPA, set the "
         "HPA's own bounds."

@@ -1,5 +1,6 @@
 """Fetches a policy's history, and shows a span or a moment of it."""
 
+import asyncio
 import json
 import math
 from collections.abc import Iterator, Sequence
@@ -14,11 +15,13 @@ from rheostat.api.status import ProblemError
 from rheostat.authoring.display import CHART_MARGIN, bar_chart, printable
 from rheostat.authoring.simulation.trace import Trace, peaks
 from rheostat.kube.client import ApiError, Client
+from rheostat.kube.cronjobs import list_jobs
 from rheostat.kube.history import Owner, Unreadable, read_history
-from rheostat.kube.resources import LEASES, key_of
+from rheostat.kube.resources import CRON_JOBS, LEASES, key_of
 from rheostat.kube.scale import Discovery, read_scale
+from rheostat.kube.sleep import Sleeper, find_lease
 from rheostat.oncall import CommandFailed
-from rheostat.oncall.policies import get_window
+from rheostat.oncall.policies import get_window, makes_jobs
 from rheostat.scaling.changelog import ChangeLog, format_inputs
 
 
@@ -107,13 +110,32 @@ async def reaches_the_present(client: Client, discovery: Discovery, policy: Json
     """Returns whether the target still has the last recorded count. Status could be stale."""
     if log.level is None:
         return False
-    target = policy["spec"]["target"]
     try:
-        scalable = await discovery.find(target["apiVersion"], target["kind"])
-        scale = await read_scale(client, scalable, Key(key_of(policy).namespace, target["name"]))
+        return await _has_count(client, discovery, policy, int(log.level.replicas))
     except (ApiError, ProblemError):
         return False
-    return scale.replicas == log.level.replicas
+
+
+async def _has_count(client: Client, discovery: Discovery, policy: Json, count: int) -> bool:
+    key, target = key_of(policy), policy["spec"].get("target")
+
+    async def count_of(api_version: str, kind: str, name: str) -> int:
+        return (
+            await read_scale(client, await discovery.find(api_version, kind), Key(key.namespace, name))
+        ).replicas
+
+    if target is None:
+        lease = await find_lease(client, Sleeper.environment(key))
+        if lease is None or not lease.members:
+            return count > 0
+        counts = (count_of(*member[:3]) for member in lease.members if not member.is_cron_job)
+        return not count and not any(await asyncio.gather(*counts))
+    if makes_jobs(policy):
+        template = await client.get(CRON_JOBS.path(key.namespace, target["name"]))
+        return count == sum(
+            not job.ended for job in await list_jobs(client, key.namespace, template["metadata"]["uid"])
+        )
+    return count == await count_of(target["apiVersion"], target["kind"], target["name"])
 
 
 def as_json(timeline: Timeline) -> str:

@@ -12,7 +12,7 @@ from rheostat.api.status import timestamp
 from rheostat.kube.client import ApiError, Client
 from rheostat.kube.resources import key_of
 from rheostat.oncall import CommandFailed
-from rheostat.oncall.policies import WINDOWS, get_window, ready_condition
+from rheostat.oncall.policies import WINDOWS, get_window, makes_jobs, ready_condition
 
 _NO_OPERATOR = (
     "no operator has acted on this yet. It is stored, and applies as soon as one does. "
@@ -42,6 +42,8 @@ async def pin_one(client: Client, key: Key, pin: Pin, timeout: float) -> Result:
     policy = await get_window(client, key)
     if why := _why_useless(policy):
         raise CommandFailed(f"{key.name} {why}, so a pin would do nothing; scale its target with kubectl")
+    if "targets" in policy["spec"] and pin.replicas:  # An environment has no one count to set.
+        pin = pin.model_copy(update={"replicas": None})
     return await _write(client, policy, pin, timeout)
 
 
@@ -51,7 +53,7 @@ async def wake_namespace(client: Client, namespace: str, pin: Pin, timeout: floa
     async def wake(policy: Json) -> Result:
         spec, old = policy["spec"], _current(policy)
         why = _why_useless(policy)
-        if not ("idle" in spec or "wake" in spec or spec.get("minReplicas") == 0):
+        if not ("idle" in spec or "wake" in spec or spec.get("minReplicas") == 0) or makes_jobs(policy):
             why = "never sleeps"
         elif old is not None and (old.replicas is not None or old.until >= pin.until):
             why = f"is {old}"

@@ -19,3 +19,8 @@ def ready_condition(policy: Json) -> Json:
     """Returns the Ready condition, which is empty if no operator has reported on the policy."""
     conditions = policy.get("status", {}).get("conditions", ())
     return next((condition for condition in conditions if condition["type"] == "Ready"), {})
+
+
+def makes_jobs(policy: Json) -> bool:
+    target = policy["spec"].get("target", {})
+    return (target.get("apiVersion"), target.get("kind")) == ("batch/v1", "CronJob")

@@ -90,6 +90,10 @@ def entry_of(kind: str, policy: Json) -> Entry:
     if pin or kind != "ScalingWindow":
         return entry(State.PINNED if pin else State.READY, reason, message)
     count = status.get("currentReplicas", 0)
+    if reason == "LimitedByBudget":
+        return entry(
+            State.AT_MAXIMUM, reason, f"it asks for {status.get('budget', {}).get('asked')}, and has {count}"
+        )
     if spec.get("rules") and count >= spec["maxReplicas"] > spec["minReplicas"]:
         return entry(State.AT_MAXIMUM, "AtMaximum", f"it has {count} replicas, which is its maxReplicas")
     return entry(State.AWAKE if count else State.ASLEEP, reason, message)

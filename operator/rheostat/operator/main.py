@@ -19,6 +19,7 @@ from rheostat.api.base import Key
 from rheostat.kinds import DISPATCH_POLICY, RESOURCE_PLUGIN, SCALING_WINDOW
 from rheostat.kube import routers, scope
 from rheostat.kube.client import Client
+from rheostat.kube.cronjobs import watch_jobs
 from rheostat.kube.leases import LEADER_LEASE
 from rheostat.kube.pods import Pods
 from rheostat.operator import admission, certificates
@@ -28,9 +29,11 @@ from rheostat.operator.dispatch.runner import DelegatingRunner, PodRunner
 from rheostat.operator.endpoints.front import Fronts
 from rheostat.operator.endpoints.requests import RequestFront
 from rheostat.operator.nodes import AgentWatches, PluginStatusRunner
-from rheostat.operator.scaling.autoscaler import Autoscaler, Dependencies
+from rheostat.operator.scaling.autoscaler import Autoscaler
+from rheostat.operator.scaling.dependencies import Dependencies
 from rheostat.operator.scaling.following import Following
 from rheostat.operator.scaling.ownership import Ownership
+from rheostat.operator.scaling.quotas import Quotas
 from rheostat.operator.scaling.recorder import HistoryWriter
 from rheostat.operator.scaling.scale_target import ScaleTargets
 from rheostat.operator.scaling.sleep_leases import SleepLeases
@@ -152,6 +155,8 @@ class _Operator:
             leadership=leadership,
             sources=sources,
             targets=ScaleTargets(client, self.namespaces, self.pods, leases),
+            jobs=watch_jobs(client, self.namespaces),
+            quotas=Quotas(client, self.namespaces, self.pods),
             ownership=ownership,
             leases=leases,
             following=Following(),

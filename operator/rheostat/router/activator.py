@@ -21,8 +21,11 @@ from rheostat.api.scaling_window import ScalingWindow
 from rheostat.api.status import ProblemError
 from rheostat.kube import sleep
 from rheostat.kube.client import ApiError, Client
+from rheostat.kube.pods import Pods
 from rheostat.kube.scale import Discovery, Scale, read_scale, write_scale
+from rheostat.kube.sleep import Sleeper
 from rheostat.kube.waiting import Backoff, Trigger
+from rheostat.router.environment import EnvironmentWaker
 from rheostat.runtime.clock import Clock
 from rheostat.runtime.runner import Applied
 from rheostat.scaling.policy import CompiledScaling
@@ -34,6 +37,8 @@ _CHECK_SECONDS = 0.5
 """The count is read again this often while work waits, because the operator may have decided on zero just
 before that work arrived."""
 _RENEWALS_PER_LEASE = 3
+_OPERATOR_SECONDS = 5.0
+"""A policy with a budget is woken by the router only if no operator has reacted within this time."""
 
 
 class Activity:
@@ -75,6 +80,7 @@ class Activator:
     def __init__(
         self,
         client: Client,
+        pods: Pods,
         clock: Clock,
         applied: Applied[ScalingWindow, CompiledScaling],
         activity: Activity,
@@ -88,7 +94,9 @@ class Activator:
         self._activity = activity
         self._wakes = wakes
         self._discovery = Discovery(client)
-        self._check_at = self._renew_at = -math.inf
+        self._pods = pods
+        self._environment: EnvironmentWaker | None = None
+        self._check_at = self._renew_at = self._waiting_since = -math.inf
 
     async def run(self) -> None:
         backoff = Backoff(first=0.05, longest=2)
@@ -114,8 +122,9 @@ class Activator:
         must_check, must_renew = (deadline <= now for deadline in self._deadlines())
         if must_check or must_renew:
             scale = await self._read_scale()
-            steps = [self._wake(scale)] if must_check else []
-            steps += [self._renew(scale)] if must_renew else []
+            sleeper = Sleeper.of(scale) if scale else Sleeper.environment(self._applied.resource.key)
+            steps = [self._wake(scale) if scale else self._wake_environment()] if must_check else []
+            steps += [self._renew(sleeper)] if must_renew else []
             for error in await asyncio.gather(*steps, return_exceptions=True):
                 if error is not None:
                     raise error
@@ -143,16 +152,23 @@ class Activator:
             return None
         return None if pin is None else pin.replicas
 
-    async def _read_scale(self) -> Scale:
+    async def _read_scale(self) -> Scale | None:
+        """Returns the target's /scale, or None for an environment."""
         resource, target = self._applied.resource, self._applied.resource.spec.target
+        if target is None:
+            return None
         scalable = await self._discovery.find(target.api_version, target.kind)
         return await read_scale(self._client, scalable, Key(resource.metadata.namespace, target.name))
 
     async def _wake(self, scale: Scale) -> None:
         """Raises a count of zero. A policy with rules wakes to its minimum, and its rules add the rest."""
-        if not scale.replicas and (pinned := self._pinned_count()) != 0:
+        if (
+            not self._is_left_to_operator(scale)
+            and not scale.replicas
+            and (pinned := self._pinned_count()) != 0
+        ):
             spec = self._applied.resource.spec
-            lease = None if spec.rules else await sleep.find_lease(self._client, scale)
+            lease = None if spec.rules else await sleep.find_lease(self._client, Sleeper.of(scale))
             count = pinned or wake_count(spec, lease.replicas if lease else None)
             await write_scale(self._client, scale, count)
             self._wakes.inc()
@@ -160,13 +176,43 @@ class Activator:
         self._activity.needs_wake = False
         self._check_at = self._clock.monotonic() + _CHECK_SECONDS
 
-    async def _renew(self, scale: Scale) -> None:
+    def _is_left_to_operator(self, scale: Scale) -> bool:
+        """Returns whether to leave a wake to the operator, which first makes room for it in the budget.
+
+        The operator has seen the work once status says that the policy asks for a replica.
+        """
+        resource = self._applied.resource
+        if resource.spec.budget is None:
+            return False
+        now = self._clock.monotonic()
+        if scale.replicas or now > self._check_at + _OPERATOR_SECONDS:  # This work is new.
+            self._waiting_since = now
+        asked = resource.status.budget is not None and resource.status.budget.asked > 0
+        return asked or now < self._waiting_since + _OPERATOR_SECONDS
+
+    async def _wake_environment(self) -> None:
+        """Takes the next step of a wake. The wake goes on to its end even if the caller gives up."""
+        began, ended, key = False, True, self._applied.resource.key
+        if self._pinned_count() != 0:
+            self._environment = self._environment or EnvironmentWaker(
+                self._client, self._pods, key, self._clock
+            )
+            began, ended = await self._environment.step(self._applied.policy.group_timeout)
+        if began:
+            self._wakes.inc()
+            log.info("woke the environment", extra={"policy": str(key)})
+        self._activity.needs_wake = not ended
+        self._check_at = self._clock.monotonic() + _CHECK_SECONDS
+
+    async def _renew(self, sleeper: Sleeper) -> None:
         """Renews the sleep Lease. Renewals come four times in `idle.for`, but 0.3 to 10 seconds apart."""
         idle = self._applied.resource.spec.idle
         period = min(max(idle.for_ / 4, 0.3), 10.0) if idle else 2.0
         began, self._activity.needs_renewal = self._clock.monotonic(), False
         try:
-            await sleep.renew(self._client, scale, math.ceil(period * _RENEWALS_PER_LEASE), self._clock.now())
+            await sleep.renew(
+                self._client, sleeper, math.ceil(period * _RENEWALS_PER_LEASE), self._clock.now()
+            )
         except ApiError:
             self._activity.needs_renewal = True
             raise

@@ -15,11 +15,12 @@ from rheostat.api.base import Key
 from rheostat.api.dispatch_policy import PICKER, PROXY, DispatchPolicy, Requests
 from rheostat.api.explanation import Explanation
 from rheostat.api.scaling_window import ScalingWindow, Wake
+from rheostat.api.selectors import LabelSelector
 from rheostat.dispatch.policy import CompiledDispatch
 from rheostat.dispatch.requests import RequestRules
 from rheostat.kube.client import Client
-from rheostat.kube.pods import Pods
-from rheostat.kube.services import ServicePods, Services
+from rheostat.kube.pods import Pod, Pods
+from rheostat.kube.services import FollowedServices, Services, port_name
 from rheostat.providers.registry import SourceRegistry
 from rheostat.router.activator import Activator, Activity
 from rheostat.router.backends import BackendDiscovery
@@ -73,9 +74,9 @@ class WindowRunner(RouterRunner):
         self._key = applied.resource.key
         self._activity = deps.activity(self._key)
         wakes = deps.metrics.wakes.labels(*self._key)
-        self._activator = Activator(deps.client, deps.clock, applied, self._activity, wakes)
+        self._activator = Activator(deps.client, deps.pods, deps.clock, applied, self._activity, wakes)
         self._proxy: HoldingProxy | None = None
-        self._service_pods = ServicePods(deps.services, deps.pods, self._on_pods)
+        self._service_pods = FollowedServices(deps.services, deps.pods, self._key.namespace, self._on_pods)
         self.edited()
 
     @property
@@ -97,11 +98,15 @@ class WindowRunner(RouterRunner):
                     key, wake, self._activity, load, share, self._addresses, deps.metrics
                 )
             self._proxy.wake = wake
-            self._service_pods.follow(Key(key.namespace, wake.service))
+            self._proxy.neighbour = self._neighbour if self._applied.resource.spec.targets else None
         self.load = self._proxy.load if self._proxy and wake else None
         self.observed()
 
     def observed(self) -> None:
+        if (wake := self._wake) is not None:
+            ports = self._applied.resource.status.router_ports or ()
+            selected = [port.name.partition(":")[0] for port in ports if ":" in port.name]
+            self._service_pods.follow([wake.service] if wake.service else selected)
         super().observed()
         self._activity.changed()
 
@@ -137,15 +142,20 @@ class WindowRunner(RouterRunner):
         return await self._listeners.tcp(port, partial(self._proxy.protocol, listener.name))
 
     def _addresses(self, port: str) -> list[Address]:
-        """Returns the addresses of the Ready pods behind one port of the policy's Service."""
-        service = self._service_pods.service
+        """Returns the addresses of the Ready pods behind one port of the policy's Services."""
+        assert self._proxy is not None
         return [
             (pod.ip, number)
-            for service_port in (service.ports if service else ())
-            if str(service_port.port) == port and service_port.protocol == "TCP"
-            for pod in self._service_pods.ready()
+            for name, followed in self._service_pods.by_name.items()
+            for service_port in (followed.service.ports if followed.service else ())
+            if port_name(self._proxy.wake, name, service_port.port) == port and service_port.protocol == "TCP"
+            for pod in followed.ready()
             if pod.ip and (number := pod.port(service_port.target))
         ]
+
+    def _neighbour(self, address: str) -> Pod | None:
+        pods = self._deps.pods.matching(self._key.namespace, LabelSelector())
+        return next((pod for pod in pods if pod.ip == address), None)
 
     def _on_pods(self) -> None:
         if self._proxy is not None:
@@ -161,7 +171,7 @@ class WindowRunner(RouterRunner):
         """
         while self._proxy is not None and self._proxy.callers:
             await asyncio.wait([caller.closed for caller in self._proxy.callers])
-        self._service_pods.follow(None)
+        self._service_pods.follow(())
 
 
 class DispatchRunner(RouterRunner):

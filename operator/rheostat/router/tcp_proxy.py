@@ -6,6 +6,9 @@ back-pressure. While a connection is held, only its first bytes are read, and th
 Those first bytes show whether the caller is an HTTP GET or HEAD of one of `wake.ignorePaths` or
 `wake.healthPaths`, such as a Prometheus scrape. While no pod is Ready, the router answers such a request
 itself, and it is never activity. Any other connection is activity, so the activator wakes the target.
+
+An environment's members call each other, and keep such connections open. So a connection from a pod of the
+same namespace wakes an environment if it has to wait, but is never activity that keeps it awake.
 """
 
 import asyncio
@@ -17,6 +20,7 @@ from functools import lru_cache, partial
 
 from rheostat.api.base import Key
 from rheostat.api.scaling_window import Wake
+from rheostat.kube.pods import Pod
 from rheostat.router.activator import Activity
 from rheostat.router.capacity import Share
 from rheostat.router.connection import CHECK_EVERY, CONNECT_TIMEOUT, Connection
@@ -117,6 +121,8 @@ class HoldingProxy:
         limits: RouterLimits = DEFAULT_LIMITS,
     ) -> None:
         self.wake = wake
+        self.neighbour: Callable[[str], Pod | None] | None = None
+        """For an environment, this returns the pod of its namespace that has an address."""
         self.load = load
         self.callers: set[SplicedConnection] = set()
         self.share = share
@@ -206,22 +212,37 @@ class HoldingProxy:
     async def _hold(self, caller: "_CallerConnection") -> SplicedConnection | None:
         """Waits for a pod and returns the connection to it. Returns None for a request that is ignored."""
         await caller.classified.wait()
+        if caller.neighbour is not None and caller.wants_pod:
+            return await self._hold_neighbour(caller.port, wakes=not caller.neighbour.terminating)
         if not caller.counted:
             return None
         self.activity.begin_waiting()
         self.load.begin_wait(caller)
         try:
-            while True:
-                changed = self._pods_changed
-                if pod := await self._connect(caller.port):
-                    return pod
-                # A pod can be Ready a moment before it listens, and no event says when it listens.
-                with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout(_RETRY_SECONDS if self._addresses(caller.port) else None):
-                        await changed.wait()
+            return await self._wait_for_pod(caller.port)
         finally:
             self.activity.end_waiting()
             self._hold_time.observe(self.load.end_wait(caller))
+
+    async def _hold_neighbour(self, port: str, *, wakes: bool) -> SplicedConnection:
+        """Holds a pod's connection to its own environment. A pod that is being stopped wakes nothing."""
+        if not wakes:
+            return await self._wait_for_pod(port)
+        self.activity.begin_waiting()
+        try:
+            return await self._wait_for_pod(port)
+        finally:
+            self.activity.end_waiting()
+
+    async def _wait_for_pod(self, port: str) -> SplicedConnection:
+        while True:
+            changed = self._pods_changed
+            if pod := await self._connect(port):
+                return pod
+            # A pod can be Ready a moment before it listens, and no event says when it listens.
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_RETRY_SECONDS if self._addresses(port) else None):
+                    await changed.wait()
 
     async def _connect(self, port: str) -> SplicedConnection | None:
         """Tries up to three Ready pods at random, and returns the first connection that succeeds."""
@@ -246,7 +267,8 @@ class _CallerConnection(SplicedConnection):
     def __init__(self, proxy: HoldingProxy, port: str) -> None:
         super().__init__(proxy.share)
         self.port = port
-        self.counted = self.was_refused = False
+        self.neighbour: Pod | None = None
+        self.wants_pod = self.counted = self.was_refused = False
         self.classified = asyncio.Event()
         self._proxy = proxy
         self._in_flight = False
@@ -269,6 +291,8 @@ class _CallerConnection(SplicedConnection):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
+        if self._proxy.neighbour is not None and (peer := transport.get_extra_info("peername")):
+            self.neighbour = self._proxy.neighbour(peer[0])
         if self._ignored:
             self.on_data = self._classify
             wait = self._proxy.limits.silence_seconds
@@ -297,7 +321,7 @@ class _CallerConnection(SplicedConnection):
 
     def _touch(self, chunk: bytes) -> None:
         """Counts each chunk that the caller sends after the pod has closed as brief activity."""
-        if chunk:
+        if chunk and self.neighbour is None:
             self._proxy.activity.begin()
             self._proxy.activity.end()
 
@@ -337,10 +361,12 @@ class _CallerConnection(SplicedConnection):
         self._unclassified = data
 
     def _count(self) -> None:
-        self.counted, self.on_data, self._unclassified = True, None, b""
-        self._proxy.activity.begin()
-        self._proxy.load.arrivals += 1
-        self._recount()
+        self.wants_pod, self.on_data, self._unclassified = True, None, b""
+        if self.neighbour is None:
+            self.counted = True
+            self._proxy.activity.begin()
+            self._proxy.load.arrivals += 1
+            self._recount()
         self._mark_classified()
 
     def _mark_classified(self) -> None:

@@ -17,6 +17,14 @@ ABSENT = Reading(why="no source gives it")
 _MOST_INPUTS = 32
 
 
+class JobResults(NamedTuple):
+    """Says how a policy's latest Jobs have ended."""
+
+    ended_at: Sequence[float] = ()
+    retry_at: float = -math.inf
+    """Jobs have failed, so none is created before this time."""
+
+
 class TargetState(NamedTuple):
     """Holds all that a decision knows besides the metrics."""
 
@@ -33,6 +41,9 @@ class TargetState(NamedTuple):
     queueing: bool = False
     """A router has work for which no pod has room. The count does not fall meanwhile."""
     pin: Pin | None = None
+    held_by: str = ""
+    """This names the environment that has put the target to sleep. Only a pin overrules that."""
+    jobs: JobResults = JobResults()
 
     @property
     def pinned_count(self) -> int | None:
@@ -125,6 +136,8 @@ class Decision(NamedTuple):
     held_long: bool
     recheck_in: float
     """After this many seconds the decision must be made again, even if nothing has changed."""
+    limited: bool = False
+    """The budget allows fewer replicas than the policy would have."""
 
     @property
     def inputs(self) -> dict[str, float]:
@@ -181,8 +194,13 @@ def explain(
 ) -> Explanation:
     """Lays a decision out for `rheostat explain`. `at` is the present time on the clock of the readings."""
     reference, target = policy.spec.target, decision.target
+    count = (
+        f"has {target.replicas} unfinished Jobs" if policy.spec.makes_jobs else f"is set to {target.replicas}"
+    )
     summary = [
-        f"{reference.kind} {reference.name} is set to {target.replicas}, with {target.ready_replicas} Ready.",
+        f"{reference.kind} {reference.name} {count}, with {target.ready_replicas} Ready."
+        if reference
+        else f"The environment {count}.",
         f"The policy wants {decision.replicas}: {decision.reason}.",
         *(f"{hold[0].upper()}{hold[1:]}." for hold in decision.holds if hold not in decision.reason),
     ]

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from rheostat import cel
 from rheostat.api.rules import NUMBER, Declarations, PolicyCompiler
-from rheostat.api.scaling_window import ScalingRule, ScalingWindow, ScalingWindowSpec
+from rheostat.api.scaling_window import ScalingRule, ScalingWindow, ScalingWindowSpec, Schedule
 from rheostat.scaling.schedule import BadSchedule, Calendar, compile_schedule
 
 SCOPE: Declarations = {
@@ -13,6 +13,12 @@ SCOPE: Declarations = {
     "readyReplicas": "double",
     "now": "timestamp",
 }
+_POD_SCOPE: Declarations = {
+    "target": cel.Struct(
+        "Pod", {"name": "string", "labels": "map(string, string)", "metrics": "map(string, double)"}
+    )
+}
+_GROUP_TIMEOUT = 120.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,6 +63,13 @@ class CompiledScaling:
     idle_when: MetricExpression | None
     reads: tuple[tuple[str, ...], ...]
     """These are the paths that the policy's CEL reads, such as ("metrics", "queue")."""
+    awake: tuple[Calendar, ...] = ()
+    scale_down_cost: cel.Program | None = None
+
+    @property
+    def group_timeout(self) -> float:
+        targets, wake = self.spec.targets, self.spec.wake
+        return (targets and targets.group_timeout) or (wake.timeout if wake else _GROUP_TIMEOUT)
 
     @property
     def sleeps(self) -> bool:
@@ -70,31 +83,58 @@ class CompiledScaling:
 
 def compile_policy(resource: ScalingWindow) -> CompiledScaling:
     spec, idle = resource.spec, resource.spec.idle
-    with PolicyCompiler(spec, SCOPE) as compiler:
+    with PolicyCompiler(spec, {**SCOPE, **_POD_SCOPE}) as compiler:
         rules = tuple(_rule(compiler, f"spec.rules[{index}]", rule) for index, rule in enumerate(spec.rules))
         idle_when = _expression(
             compiler.compile("spec.idle.when", idle.when if idle else None, SCOPE, "bool")
         )
         if idle is not None and idle.follows == resource.metadata.name:
             compiler.refuse("spec.idle.follows", "a ScalingWindow cannot follow itself; name another one")
+        schedules = enumerate(idle.awake if idle else ())
+        awake = [_calendar(compiler, f"spec.idle.awake[{index}]", schedule) for index, schedule in schedules]
+        cost = compiler.compile("spec.scaleDownCost", spec.scale_down_cost, _POD_SCOPE, NUMBER)
+        _refuse_useless_fields(compiler, spec)
     expressions = [expression for rule in rules for expression in rule.expressions] + (
         [idle_when] if idle_when else []
     )
     reads = {path for expression in expressions for path in expression.program.reads}
-    return CompiledScaling(spec, rules, idle_when, tuple(sorted(reads)))
+    reads.update(cost.reads if cost else ())
+    return CompiledScaling(spec, rules, idle_when, tuple(sorted(reads)), tuple(filter(None, awake)), cost)
+
+
+def _refuse_useless_fields(compiler: PolicyCompiler, spec: ScalingWindowSpec) -> None:
+    of_rules: dict[str, object] = {"budget": spec.budget, "scaleDownCost": spec.scale_down_cost}
+    if spec.makes_jobs:
+        why = "Jobs are only created, and end by themselves; with `minReplicas: 0`, none runs without work"
+        fields = of_rules | {"idle": spec.idle, "wake": spec.wake, "fallback": spec.fallback}
+    elif not spec.rules:
+        why, fields = "it applies to the count that rules ask for, and there are no rules", dict(of_rules)
+    elif spec.target is not None and (spec.target.api_version, spec.target.kind) == (
+        "apps/v1",
+        "StatefulSet",
+    ):
+        why, fields = "a StatefulSet always removes its last pod", {"scaleDownCost": spec.scale_down_cost}
+    else:
+        return
+    for name, value in fields.items():
+        if value is not None:
+            compiler.refuse(f"spec.{name}", f"leave this out: {why}")
+
+
+def _calendar(compiler: PolicyCompiler, path: str, schedule: Schedule | None) -> Calendar | None:
+    try:
+        return None if schedule is None else compile_schedule(schedule)
+    except BadSchedule as error:
+        compiler.refuse(f"{path}.{error.field}", str(error))
+        return None
 
 
 def _rule(compiler: PolicyCompiler, path: str, rule: ScalingRule) -> CompiledRule:
-    calendar = None
-    try:
-        calendar = None if rule.schedule is None else compile_schedule(rule.schedule)
-    except BadSchedule as error:
-        compiler.refuse(f"{path}.schedule.{error.field}", str(error))
     return CompiledRule(
         name=rule.name,
         window=rule.window or 0.0,
         aggregate=rule.aggregate,
-        calendar=calendar,
+        calendar=_calendar(compiler, f"{path}.schedule", rule.schedule),
         when=_expression(compiler.compile(f"{path}.when", rule.when, SCOPE, "bool")),
         replicas=_expression(compiler.compile(f"{path}.replicas", rule.replicas, SCOPE, NUMBER)),
         at_most=_expression(compiler.compile(f"{path}.atMost", rule.at_most, SCOPE, NUMBER)),

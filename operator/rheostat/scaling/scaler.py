@@ -21,6 +21,7 @@ from rheostat.metrics.samples import Reading
 from rheostat.scaling.behavior import HoldTimer, Stabilizer, hold_scale_down, why_no_scale_down
 from rheostat.scaling.decision import DataQuality, Decision, Draft, Phase, RuleResult, TargetState
 from rheostat.scaling.history import History
+from rheostat.scaling.jobs import limit_to_new_jobs
 from rheostat.scaling.pin import PinState
 from rheostat.scaling.policy import CompiledRule, CompiledScaling
 from rheostat.scaling.rules import RuleState, evaluate_idle, round_down, round_up
@@ -45,6 +46,7 @@ class Scaler:
         self._at = -math.inf
         self._last: Decision | None = None
         self._unknown_since: float | None = None
+        self._scheduled_awake = False
 
     def edit(self, policy: CompiledScaling) -> None:
         """Switches to an edited policy, and keeps the history that still applies."""
@@ -77,8 +79,8 @@ class Scaler:
         floor = self._fallback(at, draft)
         if target.pin is not None:
             draft.recheck((target.pin.until - now).total_seconds())
-        if self.pin.decides(draft):
-            # When the pin ends, the stabilization window and the idle timer start from the pinned count.
+        if self.pin.decides(draft) or _is_held(draft):
+            # When that ends, the stabilization window and the idle timer start from this count.
             self._stabilizer, self._hold = Stabilizer(draft.replicas), HoldTimer()
             self._sleep.restart_idle()
         elif self.policy.sleeps and not target.replicas:
@@ -86,6 +88,8 @@ class Scaler:
         else:
             self._scale(at, floor, draft)
             self._sleep_if_idle(at, draft)
+        if self.policy.spec.makes_jobs:
+            limit_to_new_jobs(at, readings, draft)
         self._at, self._last = at, draft.freeze(self._sleep.phase)
         return self._last
 
@@ -117,6 +121,10 @@ class Scaler:
                 evaluate_idle(at, when, self._history, scope) if when else (None, Evidence(at))
             )
             self._sleep.watch(at, policy.spec.idle, target, evidence)
+        states = [calendar.state(now) for calendar in policy.awake]
+        self._scheduled_awake = any(is_open for is_open, _ in states)
+        for _, until in states:
+            draft.recheck((until - now).total_seconds())
         if ("now",) in policy.reads:
             draft.recheck(_CLOCK_TICK)
         draft.recheck(self._sleep.starting_until - at)
@@ -174,7 +182,7 @@ class Scaler:
             return
         self._ask_rules(floor, draft)
         asked = max(draft.replicas, self._minimum(draft))
-        if draft.replicas < current:
+        if draft.replicas < current and not self.policy.spec.makes_jobs:
             needs = [
                 (self._count(rule, result.may_need, draft), result)
                 for rule, result in zip(self.policy.rules, draft.rules, strict=True)
@@ -213,7 +221,7 @@ class Scaler:
 
     def _minimum(self, draft: Draft) -> int:
         keeps_one = self.policy.sleeps or draft.target.active or bool(draft.target.stay_awake)
-        return max(self.policy.spec.min_replicas, int(keeps_one))
+        return max(self.policy.spec.min_replicas, int(keeps_one and not self.policy.spec.makes_jobs))
 
     def _bound(self, draft: Draft) -> None:
         for result in draft.rules:
@@ -270,11 +278,22 @@ class Scaler:
 
     def _open_schedule(self, draft: Draft) -> str:
         """Names an open schedule that asks for replicas, or whose count is unknown, if there is one."""
+        if self._scheduled_awake:
+            return "a schedule of idle.awake is open"
         for rule, result in zip(self.policy.rules, draft.rules, strict=True):
             scheduled = rule.calendar is not None and rule.replicas is not None and result.applies
             if scheduled and (result.replicas is None or round_up(result.replicas)):
                 return f"the schedule of rule {rule.name} is open"
         return ""
+
+
+def _is_held(draft: Draft) -> bool:
+    """Leaves the count as it is and returns True, if the target's environment is not awake."""
+    if not draft.target.held_by or draft.target.pin is not None:
+        return False
+    draft.choose(draft.target.replicas, "environment", f"the environment {draft.target.held_by} is not awake")
+    draft.holds.clear()
+    return True
 
 
 def _meaning_of_rule(policy: CompiledScaling, index: int) -> object:

@@ -1,9 +1,9 @@
-"""Converts HPAs and KEDA ScaledObjects into policies, for `rheostat import`."""
+"""Converts the objects of the HPA, KEDA and kube-green into policies, for `rheostat import`."""
 
 from collections.abc import Iterator, Sequence
 
 from rheostat.authoring.files import Manifest
-from rheostat.authoring.importer import hpa, keda
+from rheostat.authoring.importer import hpa, http_scaled_object, keda, scaled_job, sleep_info
 from rheostat.authoring.importer.draft import Draft
 from rheostat.authoring.importer.fields import Unconvertible
 from rheostat.authoring.importer.inputs import Inputs
@@ -13,6 +13,9 @@ _CONVERTERS = {
     ("autoscaling", "HorizontalPodAutoscaler"): hpa.convert,
     ("keda.sh", "ScaledObject"): keda.convert,
     ("keda.k8s.io", "ScaledObject"): keda.convert,
+    ("keda.sh", "ScaledJob"): scaled_job.convert,
+    ("http.keda.sh", "HTTPScaledObject"): http_scaled_object.convert,
+    ("kube-green.com", "SleepInfo"): sleep_info.convert,
 }
 
 

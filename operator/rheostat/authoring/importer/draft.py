@@ -7,6 +7,7 @@ that was not taken is reported, so nothing is dropped silently.
 import contextlib
 import re
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any
 
 from rheostat.api.base import API_VERSION, Json, Key, Resource, field_path
@@ -34,6 +35,8 @@ class Draft:
         self.general_notes: list[Finding] = []
         """These notes hold for other autoscalers too, so a run shows each of them once."""
         self.policies: list[Json] = []
+        self.companions: list[Json] = []
+        """These objects come before the sources, such as the CronJob that holds a ScaledJob's template."""
         self.window: Json = {"dryRun": True}
         self.rules: list[Json] = []
         self.sources: dict[str, Json] = {}
@@ -43,6 +46,10 @@ class Draft:
         self._names: dict[str, int] = {}
         self._compiled: dict[str, CompiledSource] = {}
         self._new_secrets: dict[str, str] = {}
+
+    @cached_property
+    def window_name(self) -> str:
+        return self._reserve("ScalingWindow", self.origin.key.name)
 
     def spec(self) -> FieldReader:
         return self._root.child("spec")
@@ -56,6 +63,8 @@ class Draft:
 
     def workload(self) -> Manifest | None:
         """Returns the target, or the Deployment from which an Argo Rollout takes its pods."""
+        if self.origin.kind == "ScaledJob":
+            return self.origin
         found = self.other(self.window["target"]["kind"], self.window["target"]["name"])
         match found and found.body:
             case {"spec": {"workloadRef": {"kind": str(kind), "name": str(name)}}}:
@@ -71,6 +80,9 @@ class Draft:
 
     def to_do(self, path: FieldPath, message: str) -> None:
         self.notes.append(self.origin.finding(path, f"to do: {message}", warning=True))
+
+    def general_to_do(self, path: FieldPath, message: str) -> None:
+        self.general_notes.append(self.origin.finding(path, f"to do: {message}", warning=True))
 
     def lost(self, path: FieldPath, message: str) -> None:
         self.notes.append(self.origin.finding(path, f"not carried over: {message}"))
@@ -115,9 +127,17 @@ class Draft:
             raise Unconvertible(path, "one policy measures either whole pods or a single container")
         self.sources[ending], self._compiled = spec, compiled
 
+    def add_dispatch_policy(self, name: str, spec: Json) -> str:
+        """Adds a DispatchPolicy, and returns the name that it gets."""
+        self.companions.append(self._policy("DispatchPolicy", self._reserve("DispatchPolicy", name), spec))
+        return str(self.companions[-1]["metadata"]["name"])
+
+    def metadata(self, kind: str, name: str) -> Json:
+        return self._in_namespace(self._reserve(kind, name))
+
     def finish(self) -> None:
         """Builds and validates the policies, and reports every field that no converter has read."""
-        if not self.rules:
+        if not self.rules and "targets" not in self.window:
             raise Unconvertible(("spec",), "none of its metrics or triggers is left")
         self.lose_unread(self._root)
         if not all(note.warning for note in self.notes):
@@ -125,15 +145,20 @@ class Draft:
             self.to_do(("spec",), "the policy is incomplete, so it has `suspend: true`; complete it first")
         name, last = self.origin.key.name, ("idle", "fallback", "behavior")
         policies = [
-            self._policy("MetricSource", name if len(self.sources) == 1 else f"{name}-{ending}", spec)
+            self._policy(
+                "MetricSource",
+                self._reserve("MetricSource", name if len(self.sources) == 1 else f"{name}-{ending}"),
+                spec,
+            )
             for ending, spec in self.sources.items()
         ]
         window: Json = {key: self.window[key] for key in ("dryRun", "suspend") if key in self.window}
         window |= {key: value for key, value in self.window.items() if key not in last}
         window |= {"sources": [policy["metadata"]["name"] for policy in policies]} if policies else {}
-        window |= {"rules": self.rules} | {key: self.window[key] for key in last if key in self.window}
-        self.policies = [*policies, self._policy("ScalingWindow", name, window)]
-        if (given := self.policies[-1]["metadata"]["name"]) != name:
+        window |= {"rules": self.rules} if self.rules else {}
+        window |= {key: self.window[key] for key in last if key in self.window}
+        self.policies = [*self.companions, *policies, self._policy("ScalingWindow", self.window_name, window)]
+        if (given := self.window_name) != name:
             self.changed(("metadata", "name"), f"another autoscaler has this name, so the policy is {given}")
 
     def lose_unread(self, fields: FieldReader) -> None:
@@ -153,10 +178,12 @@ class Draft:
     def _reserve(self, kind: str, name: str) -> str:
         return self._inputs.reserve(kind, Key(self.origin.key.namespace, name))
 
-    def _policy(self, kind: str, name: str, spec: Json) -> Json:
+    def _in_namespace(self, name: str) -> Json:
         namespace = self.origin.key.namespace
-        metadata = {"name": self._reserve(kind, name)} | ({"namespace": namespace} if namespace else {})
-        body = {"apiVersion": API_VERSION, "kind": kind, "metadata": metadata, "spec": spec}
+        return {"name": name} | ({"namespace": namespace} if namespace else {})
+
+    def _policy(self, kind: str, name: str, spec: Json) -> Json:
+        body = {"apiVersion": API_VERSION, "kind": kind, "metadata": self._in_namespace(name), "spec": spec}
         for secret in dict.fromkeys(key.name for key in secret_keys(_load(("spec",), body)[0].spec)):
             self._ask_for_label(secret)
         return body
@@ -166,8 +193,7 @@ class Draft:
         given, namespace = self.other("Secret", secret), self.origin.key.namespace
         if given is None or dig(given.body, "metadata", "labels", USE_LABEL) != "true":
             command = f"kubectl label secret {secret}{f' -n {namespace}' * bool(namespace)} {USE_LABEL}=true"
-            message = f"to do: let Rheostat read the Secret {secret}:\n{command}"
-            self.general_notes.append(self.origin.finding(("spec",), message, warning=True))
+            self.general_to_do(("spec",), f"let Rheostat read the Secret {secret}:\n{command}")
 
 
 def _load(path: FieldPath, body: Json) -> tuple[Resource, Any]:

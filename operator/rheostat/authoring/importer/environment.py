@@ -89,7 +89,8 @@ class Environment:
         described = f"{target['kind']} {target['name']}"
         if (workload := self._draft.workload()) is None:
             raise Unconvertible(path, f"import the manifest of {described} too, for its variable {variable}")
-        for container in _maps(dig(workload.body, "spec", "template", "spec", "containers")):
+        spec = dig(workload.body, "spec", "jobTargetRef") or dig(workload.body, "spec")
+        for container in _maps(dig(spec, "template", "spec", "containers")):
             if name in ("", container.get("name")):
                 return container
         raise Unconvertible(path, f"{described} has no container {name}".rstrip())

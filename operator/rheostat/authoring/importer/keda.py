@@ -14,7 +14,9 @@ _PREFIX = "autoscaling.keda.sh/"
 def convert(draft: Draft) -> None:
     spec = draft.spec()
     if spec.text("scaleType", "deployment") != "deployment" or "jobTargetRef" in spec:
-        raise spec.error("Rheostat scales what has /scale, and starts no Jobs", "scaleType")
+        raise spec.error(
+            "the Jobs of KEDA 1 are not converted; write a ScaledJob of KEDA 2 first", "scaleType"
+        )
     reference, advanced = spec.child("scaleTargetRef"), spec.child("advanced")
     window.set_target(draft, reference, reference.first("name", "deploymentName"))
     container = reference.text(reference.first("envSourceContainerName", "containerName"), "")
@@ -27,7 +29,7 @@ def convert(draft: Draft) -> None:
     inactive = (
         [add_formula(draft, modifiers, signals)] if modifiers else [signal.inactive for signal in signals]
     )
-    interval = _set_interval(draft, spec)
+    interval = set_interval(draft, spec)
     _set_idle(draft, spec, least, inactive)
     _set_fallback(draft, spec, interval)
     autoscaler = advanced.child("horizontalPodAutoscalerConfig")
@@ -43,7 +45,7 @@ def convert(draft: Draft) -> None:
     draft.finish()
 
 
-def _set_interval(draft: Draft, spec: FieldReader) -> int:
+def set_interval(draft: Draft, spec: FieldReader) -> int:
     """Gives the sources the shorter of KEDA's two intervals, and returns it.
 
     KEDA polls at `pollingInterval` to wake and to sleep, and its HPA reads the metrics every 15 seconds.

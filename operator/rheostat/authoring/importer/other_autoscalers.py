@@ -6,12 +6,9 @@ from rheostat.authoring.files import Manifest
 from rheostat.authoring.importer.fields import Unconvertible, dig
 from rheostat.authoring.validation import is_ours
 
-_SCHEDULES = "write a ScalingWindow whose rules have a `schedule`"
+_SCHEDULES = "write a ScalingWindow with `targets` and `idle.awake`"
 _REQUESTS = "write a ScalingWindow with `wake` and a `router` source, as docs/waking.md shows"
 _ADVICE = {
-    ("keda.sh", "ScaledJob"): "Rheostat scales what has /scale, and starts no Jobs",
-    ("http.keda.sh", "HTTPScaledObject"): _REQUESTS,
-    ("kube-green.com", "SleepInfo"): f"for each workload, {_SCHEDULES}",
     ("serving.knative.dev", "Service"): f"make it a Deployment, and {_REQUESTS}",
     ("serving.knative.dev", "Configuration"): f"make it a Deployment, and {_REQUESTS}",
     ("serving.kserve.io", "InferenceService"): "KServe makes its autoscaler; import that HPA or ScaledObject",

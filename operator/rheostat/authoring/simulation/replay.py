@@ -128,6 +128,11 @@ class Simulation:
         for window in self._windows:
             when, wake = window.policy.idle_when, window.policy.spec.wake
             from_pods = {name for source in window.sources if source.per_pod for name in source.metrics}
+            if budget := window.policy.spec.budget:
+                yield (
+                    f"{window.name} is replayed without its budget, since a replay does not divide a quota "
+                    f"between policies. These are the counts that it would ask of {budget.quota}."
+                )
             if when and when.metrics and from_pods.issuperset(when.metrics) and not wake:
                 yield (
                     f"{window.name} has no `wake`, and at zero no pod to measure: in a cluster, only a "
@@ -176,6 +181,8 @@ def _load(file: Path, name: str | None, option: str) -> ReplayedPolicy:
         hint = f"; choose one with {option}" if name is None and policies.of_kind("ScalingWindow") else ""
         raise NoSuchPolicy(f"{file}: {error}{hint}") from None
     policy: CompiledScaling = found.policy
+    if policy.spec.makes_jobs:
+        raise NoSuchPolicy(f"{file}: this policy creates Jobs, and a trace does not say when they end")
     if leader := policy.spec.idle and policy.spec.idle.follows:
         raise NoSuchPolicy(f"{file}: this policy sleeps and wakes with {leader}; replay that one")
     return ReplayedPolicy(found.resource.key.name, file, policy, list(policies.sources_of(found).values()))

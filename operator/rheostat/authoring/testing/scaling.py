@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from datetime import timedelta
+from functools import partial
 from typing import Annotated
 
 from pydantic import Field
@@ -14,8 +15,10 @@ from rheostat.authoring.testing import harness
 from rheostat.authoring.testing.harness import Amount, BadStep, Count, Diagnosis, Harness, Mismatch
 from rheostat.authoring.validation import LoadedPolicy, PolicySet
 from rheostat.authoring.workload import Workload
+from rheostat.scaling import deletion_cost, quota
 from rheostat.scaling.decision import DataQuality, Decision
 from rheostat.scaling.policy import CompiledScaling
+from rheostat.scaling.quota import Claim
 
 
 class Expect(Model):
@@ -25,7 +28,23 @@ class Expect(Model):
     changes: Count = 0
     rule: str = ""
     reason: str = ""
+    removed_first: list[str] = Field(default_factory=list)
     error: str | None = None
+
+
+class Rival(Model):
+    """Describes another policy that shares the quota, with replicas of the same size."""
+
+    priority: int = 0
+    asks: Count
+    min_replicas: Count = 0
+
+
+class QuotaStep(Model):
+    """Describes the quota that `budget` names, by how many of the tested policy's replicas it holds."""
+
+    replicas: Annotated[Count, Field(le=MAX_REPLICAS)]
+    others: Annotated[list[Rival], Field(max_length=32)] = Field(default_factory=list)
 
 
 class PinStep(Model):
@@ -47,6 +66,10 @@ class ScalingStep(harness.BaseStep):
     followed_asleep: bool | None = None
     pin: PinStep | None = None
     unpin: bool = False
+    quota: QuotaStep | None = None
+    pods: dict[str, dict[str, Amount]] | None = None
+    completed: Count = 0
+    failed: Count = 0
     expect: Expect = Expect()
 
 
@@ -59,7 +82,8 @@ class ScalingHarness(Harness[ScalingStep]):
         super().__init__(subject, policies)
         self._policy: CompiledScaling = subject.policy
         sources = policies.sources_of(subject).values()
-        self._workload = Workload(self._policy, sources, max(self._policy.spec.min_replicas, 1))
+        least = 0 if self._policy.spec.makes_jobs else max(self._policy.spec.min_replicas, 1)
+        self._workload = Workload(self._policy, sources, least)
         self._names = {*self._policy.metric_names, *(name for source in sources for name in source.metrics)}
         self._values: dict[str, float | None] = {}
         self._pin: Pin | None = None
@@ -83,6 +107,10 @@ class ScalingHarness(Harness[ScalingStep]):
         )
         if step.expect.reason not in (reason := _reason(decision)):
             yield Mismatch(("reason",), step.expect.reason, reason)
+        if "removed_first" in step.expect.model_fields_set:
+            expected, actual = step.expect.removed_first, self._removal_order(inputs)
+            if expected != actual[: len(expected) or None]:
+                yield Mismatch(("removedFirst",), expected, actual)
         yield from harness.compare_error(step.expect.error, list(errors))
 
     def explain(self) -> Diagnosis:
@@ -121,8 +149,41 @@ class ScalingHarness(Harness[ScalingStep]):
             self._pin = Pin(replicas=step.pin.replicas, until=until, reason="by the test")
         elif step.unpin:
             self._pin = None
+        if step.quota is not None and self._policy.spec.budget is None:
+            raise BadStep(("quota",), "the policy has no budget")
+        self._end_jobs(step)
         if step.followed_asleep is not None and (idle is None or idle.follows is None):
             raise BadStep(("followedAsleep",), "the policy has no idle.follows")
+
+    def _end_jobs(self, step: ScalingStep) -> None:
+        workload = self._workload
+        for name, count in (("completed", step.completed), ("failed", step.failed)):
+            if count > (running := workload.replicas if self._policy.spec.makes_jobs else 0):
+                raise BadStep((name,), f"there are {running} unfinished Jobs")
+            for _ in range(count):
+                workload.jobs.ended(self.clock, failed=name == "failed")
+                workload.scale(self.clock, workload.replicas - 1)
+
+    def _within(self, given: QuotaStep, decision: Decision) -> Decision:
+        rivals = [
+            Claim(f"other-{index}", other.priority, {}, 0, other.asks, min(other.min_replicas, other.asks))
+            for index, other in enumerate(given.others)
+        ]
+        granted, why = quota.divide(
+            {"pods": given.replicas}, [Claim.of("", self._policy, decision, {}), *rivals]
+        )[""]
+        return quota.limit(decision, granted, f"the quota leaves it {granted}, since {why}")
+
+    def _removal_order(self, inputs: ScalingStep) -> list[str]:
+        if (program := self._policy.scale_down_cost) is None or not inputs.pods:
+            raise BadStep(("expect", "removedFirst"), "this needs `pods`, and a policy with scaleDownCost")
+        costs = {
+            name: deletion_cost.pod_cost(
+                program, name, {}, {key: value for key, value in metrics.items() if value is not None}
+            )
+            for name, metrics in inputs.pods.items()
+        }
+        return sorted(costs, key=lambda name: costs[name].cost)
 
     def _decide(self, inputs: ScalingStep) -> Decision:
         workload = self._workload
@@ -135,6 +196,7 @@ class ScalingHarness(Harness[ScalingStep]):
             queued=bool(inputs.queued),
             followed_asleep=bool(inputs.followed_asleep),
             pin=self._pin,
+            limit=partial(self._within, inputs.quota) if inputs.quota else None,
         )
         return self._decision
 

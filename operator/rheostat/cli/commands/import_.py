@@ -7,7 +7,7 @@ from rheostat.cli.options import OutputOption, Paths
 
 
 def command(paths: Paths, output: OutputOption = "text") -> None:
-    """Turn HPAs and KEDA ScaledObjects into policies that start as dry runs."""
+    """Turn HPAs, KEDA's objects and kube-green's SleepInfos into policies that start as dry runs."""
     from rheostat.authoring.files import read_all
     from rheostat.authoring.importer import convert_all
     from rheostat.authoring.importer.output import as_yaml, general_notes
@@ -26,5 +26,5 @@ def command(paths: Paths, output: OutputOption = "text") -> None:
         for note in notes:
             typer.echo(note, err=True)
     if not drafts:
-        typer.echo("found no HorizontalPodAutoscaler or ScaledObject", err=True)
+        typer.echo("found no HorizontalPodAutoscaler, ScaledObject or other autoscaler", err=True)
     raise typer.Exit(int(not drafts or not all(note.warning for note in notes)))

@@ -44,6 +44,8 @@ class Fronts:
         self.synced = False
         self.request_fronts: dict[str, tuple[str, Requests]] = {}
         """This maps the tag of each DispatchPolicy for requests to its namespace and its settings."""
+        self.waking: dict[Key, set[str]] = {}
+        """This maps each Service that some `wake.service` names to the names of those policies."""
         self._client = client
         self._informers = (self.services.informer, router_leases, self.publisher.slices)
         for informer in self._informers:
@@ -116,7 +118,9 @@ class Front:
         self._fronts.routers.changes.unsubscribe(self._changed)
 
     def follow(self, *services: str | None) -> None:
-        self._fronts.services.follow(self._changed, [Key(self._namespace, name) for name in services if name])
+        """Follows the Services with these names. An empty name stands for all in the namespace."""
+        keys = [Key(self._namespace, name) for name in services if name is not None]
+        self._fronts.services.follow(self._changed, keys)
 
     def need_ports(self, names: Iterable[str], stored: Sequence[RouterPort] | None) -> None:
         self.ports = self._assign(names, stored, leading=self._fronts.leading)

@@ -1,6 +1,6 @@
 """Describes the Services and EndpointSlices that a policy needs, and builds their bodies. It does no I/O."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from rheostat.api.base import GROUP, Json, Key
@@ -115,8 +115,8 @@ class DesiredObjects:
     owner: Subject
     services: dict[str, OwnService] = field(default_factory=dict)
     slices: dict[str, Slice] = field(default_factory=dict)
-    leaving: str | None = None
-    """The routers leave this Service, but only once it has a ready endpoint of its own."""
+    leaving: Collection[str] = ()
+    """The routers leave these Services, but only once each has a ready endpoint of its own."""
 
     def lead_to(
         self,

@@ -182,7 +182,7 @@ class Publisher:
             if (
                 wanted
                 and found
-                and found.service == wanted.leaving
+                and found.service in wanted.leaving
                 and not await self._has_own_endpoint(key, found)
             ):
                 finished = False

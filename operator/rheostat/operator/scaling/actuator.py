@@ -1,41 +1,23 @@
-"""The Actuator interface, and the writer that applies decisions through it.
+"""The Actuator interface. An actuator knows how one kind of target is observed and changed.
 
-An actuator knows how one kind of target is observed and changed. `scale_target.py` has the actuator for
-anything with a /scale subresource. The writer has what all kinds share: one write at a time, retries, the
-order of the writes for sleep, and the Event and the record of each change.
+`scale_target.py` has the actuator for anything with a /scale subresource, `environment.py` the one for
+`spec.targets`, and `jobs.py` the one for a CronJob's Jobs.
 """
 
 import asyncio
-import logging
+import contextlib
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Collection
+from collections.abc import AsyncIterator, Collection
 from typing import NamedTuple
 
-from rheostat.api.scaling_window import ScalingWindow
-from rheostat.api.status import Problem, ProblemError, Waiting
-from rheostat.kube.client import NotLeader
+from rheostat.api.explanation import Explanation
+from rheostat.api.status import Outcome, Problem, ProblemError, Waiting
+from rheostat.kube.client import ApiError, Client, NotLeader
 from rheostat.kube.pods import Pod
-from rheostat.kube.waiting import Backoff, Trigger
 from rheostat.metrics.coverage import Replicas
-from rheostat.operator.scaling.recorder import Recorder
-from rheostat.operator.scaling.telemetry import ScalingMetrics
-from rheostat.operator.uninstall import SleepPause
-from rheostat.runtime.clock import Clock
-from rheostat.runtime.runner import Applied
-from rheostat.scaling.changelog import Usage, format_inputs
-from rheostat.scaling.decision import Decision
-from rheostat.scaling.policy import CompiledScaling
-
-log = logging.getLogger(__name__)
-
-_CONFLICTS_WITHOUT_DELAY = 3
-"""A target's status changes in bursts, and each change makes a write that is on its way fail."""
-_REPEAT_GAP = 1.0
-"""The same change is not repeated within this many seconds, in case a controller keeps undoing it."""
-_OVERRIDE_WITHIN = 900.0
-"""An Event says that a write overrides a manual change if it follows within this many seconds."""
-_HOW_TO_PIN = "to hold a count for a while, use `rheostat pin`"
+from rheostat.scaling.changelog import Usage
+from rheostat.scaling.decision import JobResults
 
 
 class Observation(NamedTuple):
@@ -45,10 +27,19 @@ class Observation(NamedTuple):
     version: str
     """A write that is based on this observation fails if the target no longer has this version."""
     replicas: Replicas
-    before_sleep: int | None
+    before_sleep: int | None = None
     """This is the count that is stored for the target from its last sleep."""
-    active_until: float
+    active_until: float = -math.inf
     """A router has work for the target until this time."""
+    held_by: str = ""
+    """This names the environment that has put the target to sleep, if one has."""
+    pending: bool = False
+    """The count needs several writes, and the next of them is due."""
+    recheck_in: float = math.inf
+    stay_awake: str = ""
+    jobs: JobResults = JobResults()
+    outcome: Outcome | None = None
+    """This is what to report about the target, unless something more serious is wrong."""
 
 
 class Outdated(Exception):
@@ -65,10 +56,13 @@ class Actuator(ABC):
     name: str
     """This names the target in messages, as in "Deployment web"."""
 
+    changes_by_itself = ""
+    """This is the reason for a change that the policy did not make, if such changes are normal."""
+
     @property
     @abstractmethod
-    def may_write(self) -> bool:
-        """This is false on a standby replica."""
+    def client(self) -> Client:
+        """This is the client that the actuator writes with. It may not write on a standby replica."""
 
     @property
     @abstractmethod
@@ -79,24 +73,34 @@ class Actuator(ABC):
     async def observe(self) -> Observation | None:
         """Returns the target as it is now, or None while the caches are still being filled."""
 
-    @abstractmethod
     def why_blocked(self, replicas: Replicas) -> tuple[str, float]:
         """Returns why a pod is missing, or "", and how many seconds that must last before it is reported."""
+        return "", 0.0
+
+    def conflict(self) -> Problem | None:
+        """Returns why the target must be left to another policy, beyond having the same name."""
+        return None
+
+    def explain(self) -> Explanation:
+        return Explanation([])
 
     @abstractmethod
     def usage(self, count: int) -> Usage:
         """Returns what the target requests at this count."""
 
-    @abstractmethod
+    def has_stored(self, seen: Observation, count: int) -> bool:
+        """Returns whether a target at zero has what it needs to be woken to this count."""
+        return seen.before_sleep == count or bool(seen.held_by)
+
     async def store_count(self, seen: Observation, count: int) -> float:
         """Stores the count to wake to. Returns `active_until` as the API server has it after that write."""
+        raise NotImplementedError(f"{self.name} cannot sleep")
 
     @abstractmethod
     async def apply(self, seen: Observation, count: int) -> None:
         """Sets the target's count, unless the target has changed since it was `seen`."""
 
-    @abstractmethod
-    def write_started(self, write: asyncio.Task[None]) -> None:
+    def write_started(self, write: asyncio.Task[None]) -> None:  # noqa: B027 (optional)
         """Takes note of a write that may still be running after `close`."""
 
     @abstractmethod
@@ -104,117 +108,28 @@ class Actuator(ABC):
         """Stops watching the target."""
 
 
-class Writer:
-    """Applies one policy's decisions, one write at a time, and triggers a new pass after each write."""
+_CHART_VALUES = {"CronJob": "rbac.suspendCronJobs", "Job": "rbac.createJobs", "Pod": "rbac.annotatePods"}
 
-    def __init__(
-        self,
-        actuator: Actuator,
-        applied: Applied[ScalingWindow, CompiledScaling],
-        trigger: Trigger,
-        clock: Clock,
-        pause: SleepPause,
-        metrics: ScalingMetrics,
-        recorder: Recorder,
-    ) -> None:
-        self.problem: Problem | None = None
-        """This says why the last write failed, for as long as there is something to write."""
-        self._actuator = actuator
-        self._applied = applied
-        self._trigger = trigger
-        self._clock = clock
-        self._pause = pause
-        self._metrics = metrics
-        self._recorder = recorder
-        self._wanted: int | None = None
-        self._task: asyncio.Task[None] | None = None
-        self._backoff = Backoff()
-        self._conflicts = 0
-        self._retry_at = self._repeat_at = -math.inf
-        self._last_change = (0, 0)
-        self._count: int | None = None
-        self._manual: tuple[float, int] | None = None
-        """This holds the time at which someone else last changed the count, and the count before that."""
 
-    @property
-    def writing(self) -> bool:
-        return self._task is not None
+def api_problem(error: ApiError, kind: str) -> Waiting:
+    if error.status == 403:
+        remedy = (
+            f"set the chart's {_CHART_VALUES[kind]}"
+            if kind in _CHART_VALUES
+            else "add it to the chart's scalable kinds"
+        )
+        return Waiting("Forbidden", f"{error}; if Rheostat has no rights on {kind}, {remedy}")
+    return Waiting("ScaleFailed", f"cannot read or scale the {kind}: {error}")
 
-    def write(self, at: float, seen: Observation, decision: Decision, before_sleep: int) -> None:
-        """Starts the write that the decision needs, unless one is running or has just failed."""
-        current, busy = seen.replicas.wanted, self._task is not None or not self._actuator.may_write
-        if self._count is not None and current not in (self._count, self._wanted):
-            woken_by_router = self._applied.policy.sleeps and not self._count
-            self._manual = None if busy or woken_by_router else (at, self._count)
-        self._count, self._wanted = current, decision.replicas
-        if decision.replicas == current and (
-            current or seen.before_sleep == before_sleep or self._pause.holds(at)
-        ):
-            self.problem = None
-        elif not busy:
-            repeats = (current, decision.replicas) == self._last_change
-            if at < (due := max(self._retry_at, self._repeat_at if repeats else at)):
-                self._trigger.schedule(due - at)
-                return
-            work = self._attempt(seen, decision, before_sleep)
-            self._task = asyncio.create_task(work, name=f"scale {self._applied.resource.key}")
-            self._actuator.write_started(self._task)
 
-    def cancel(self) -> None:
-        """Drops a write that has not been sent yet."""
-        self._wanted = self._count = self.problem = None
-
-    async def _attempt(self, seen: Observation, decision: Decision, before_sleep: int) -> None:
-        try:
-            if decision.replicas or await self._prepare_sleep(seen, decision, before_sleep):
-                await self._scale(seen, decision)
-            self.problem, self._conflicts = None, 0
-            self._backoff.reset()
-        except Outdated:  # The next pass decides again. A decision about an old count is never forced.
-            self._conflicts += 1
-            if self._conflicts > _CONFLICTS_WITHOUT_DELAY:
-                self._retry_at = self._clock.monotonic() + min(self._backoff.delay(), 1)
-        except NotLeader:
-            pass
-        except ProblemError as error:
-            self._failed(error.problem)
-        except Exception as error:
-            log.exception("internal error", extra={"policy": str(self._applied.resource.key)})
-            self._failed(
-                Waiting("InternalError", f"Rheostat failed with {type(error).__name__}; see its log")
-            )
-        finally:
-            self._task = None
-            self._trigger()
-
-    async def _prepare_sleep(self, seen: Observation, decision: Decision, before_sleep: int) -> bool:
-        """Stores the count first, so that no crash strands a target at zero. Returns whether to go on."""
-        active_until = await self._actuator.store_count(seen, before_sleep)
-        at = self._clock.monotonic()
-        unneeded = active_until <= at or decision.target.pinned_count == 0
-        return seen.replicas.wanted > 0 and unneeded and not self._pause.holds(at)
-
-    async def _scale(self, seen: Observation, decision: Decision) -> None:
-        if self._wanted is None or (self._wanted and not decision.replicas):
-            return  # A later pass has cancelled this write, or no longer wants the target to sleep.
-        await self._actuator.apply(seen, decision.replicas)
-        current, at = seen.replicas.wanted, self._clock.monotonic()
-        self._last_change, self._repeat_at = (current, decision.replicas), at + _REPEAT_GAP
-        message = f"scaled {self._actuator.name} from {current} to {decision.replicas}: {decision.reason}"
-        inputs = decision.rounded_inputs
-        message += f" [{format_inputs(inputs)}]"
-        if self._manual is not None and decision.rule != "idle":
-            changed_at, before = self._manual
-            if at - changed_at <= _OVERRIDE_WITHIN and (current > before) != (decision.replicas > current):
-                message += f"; this overrides a manual change from {before} to {current}; {_HOW_TO_PIN}"
-        policy = str(self._applied.resource.key)
-        log.info(message, extra={"kind": "ScalingWindow", "policy": policy, "inputs": inputs})
-        self._recorder.scaled(decision, self._actuator.usage(decision.replicas))
-        self._applied.event("Scaled", message)
-        self._count, self._manual = decision.replicas, None
-
-    def _failed(self, problem: Problem) -> None:
-        policy = str(self._applied.resource.key)
-        log.warning("cannot scale %s: %s", self._actuator.name, problem.message, extra={"policy": policy})
-        self._metrics.write_errors.inc()
-        self.problem, self._retry_at = problem, self._clock.monotonic() + self._backoff.delay()
+@contextlib.asynccontextmanager
+async def writing(kind: str) -> AsyncIterator[None]:
+    """Turns the API server's refusal of a write into `Outdated` or a `ProblemError`."""
+    try:
+        yield
+    except NotLeader:
+        raise
+    except ApiError as error:
+        if error.conflict:
+            raise Outdated from error
+        raise ProblemError(api_problem(error, kind)) from error

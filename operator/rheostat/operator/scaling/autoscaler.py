@@ -1,39 +1,37 @@
 """Runs one ScalingWindow.
 
-An autoscaler makes a pass whenever a sample arrives or anything that it reads has changed. A pass has five
-steps: observe the target, decide, put the routers into its Service if it is to sleep, act, and report. Only
-the first step can wait for the API server. Writes run in tasks of their own, so decisions go on meanwhile.
+An autoscaler makes a pass whenever a sample arrives or anything that it reads has changed. A pass has six
+steps: observe the target, decide, apply the budget, put the routers into its Service if it is to sleep, act,
+and report. Only the first step can wait for the API server. Writes run in tasks of their own, so decisions go
+on meanwhile.
 
 A standby replica makes the same passes and writes nothing, so its windows are full when it takes over.
 """
 
 import asyncio
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 from rheostat.api.explanation import Explanation
 from rheostat.api.pin import BadPin, Pin, read_pin
 from rheostat.api.scaling_window import ScalingWindow
-from rheostat.api.status import Problem, ProblemError, Stalled, Waiting
+from rheostat.api.status import Outcome, Problem, ProblemError, Stalled, Waiting
 from rheostat.kube.waiting import Trigger
 from rheostat.metrics.samples import Reading
-from rheostat.operator.endpoints.front import Fronts
 from rheostat.operator.endpoints.wake import WakeGate
-from rheostat.operator.scaling.actuator import Observation, Writer
-from rheostat.operator.scaling.following import Following
-from rheostat.operator.scaling.ownership import Ownership, target_of
-from rheostat.operator.scaling.recorder import HistoryWriter, Recorder
-from rheostat.operator.scaling.scale_target import ScaleTargets
-from rheostat.operator.scaling.sleep_leases import SleepLeases
+from rheostat.operator.scaling import deletion_costs
+from rheostat.operator.scaling.actuator import Observation
+from rheostat.operator.scaling.dependencies import Dependencies
+from rheostat.operator.scaling.ownership import target_of
+from rheostat.operator.scaling.quotas import Share, SharedQuota
+from rheostat.operator.scaling.recorder import Recorder
+from rheostat.operator.scaling.scale_target import ScaleTarget
 from rheostat.operator.scaling.status import StatusReporter
-from rheostat.operator.scaling.telemetry import PolicyMetrics, ScalingMetrics
-from rheostat.operator.uninstall import SleepPause
-from rheostat.providers.registry import SourceRegistry
-from rheostat.runtime.budget import THROTTLED, CpuBudget
-from rheostat.runtime.clock import Clock
-from rheostat.runtime.leadership import Leadership
+from rheostat.operator.scaling.telemetry import PolicyMetrics
+from rheostat.operator.scaling.writer import Writer
+from rheostat.runtime.budget import THROTTLED
 from rheostat.runtime.runner import Applied, Runner
 from rheostat.scaling.decision import Decision, Phase, TargetState, explain
+from rheostat.scaling.deletion_cost import PodCost
 from rheostat.scaling.pin import PinState
 from rheostat.scaling.policy import CompiledScaling
 from rheostat.scaling.scaler import Scaler
@@ -43,26 +41,7 @@ _LEAST_GAP = 0.02
 _LONGEST_WAIT = 30.0
 """A pass is made at least this often, so that a step of the wall clock is noticed."""
 _RETRY = 1.0
-
-
-@dataclass(frozen=True)
-class Dependencies:
-    """Holds the objects that all autoscalers of one operator share."""
-
-    clock: Clock
-    budget: CpuBudget
-    leadership: Leadership
-    sources: SourceRegistry
-    targets: ScaleTargets
-    ownership: Ownership
-    leases: SleepLeases
-    following: Following
-    pause: SleepPause
-    fronts: Fronts
-    metrics: ScalingMetrics
-    history: HistoryWriter
-    caches_filled: asyncio.Event
-    """This is set once the HPAs and the Leases have been listed, or once listing them has failed."""
+_PAUSED = "`rheostat wake-all` has been run"
 
 
 class Autoscaler(Runner):
@@ -85,6 +64,7 @@ class Autoscaler(Runner):
         self._problem: Problem | None = None
         self._sampled_at: float | None = None
         self._claimed = False
+        self._quota: SharedQuota | None = None
         self._sources = applied.resource.spec.sources
         self._subscription = shared.sources.subscribe(self._key.namespace, self._sources, self._sampled)
         self._watch_target()
@@ -101,6 +81,8 @@ class Autoscaler(Runner):
             self._watch_target()
         self._writer.cancel()
         self._claim(not spec.dry_run)
+        quota = spec.budget.quota if spec.budget and not spec.dry_run else None
+        self._quota = shared.quotas.join(self._key, quota, self._trigger)
         shared.following.enter(self._key, spec.idle.follows if spec.idle else None, self._trigger)
         if self._scaler is not None:
             self._scaler.edit(self._applied.policy)
@@ -119,6 +101,7 @@ class Autoscaler(Runner):
         self._subscription.close()
         self._gate.close()
         self._drop_target("the policy is suspended or invalid")
+        self._shared.quotas.join(self._key, None, self._trigger)
         self._shared.following.leave(self._key, self._trigger)
         del self._shared.metrics.policies[self._key]
 
@@ -131,9 +114,19 @@ class Autoscaler(Runner):
             decision = decision._replace(
                 holds=("it sleeps once the routers are in its Service on every node",)
             )
-        explanation = explain(self._scaler.policy, decision, self._readings, at)
-        samples = {"Samples": rows} if (rows := self._subscription.explain(at)) else {}
-        return Explanation([*summary, *explanation.summary], {**explanation.tables, **samples})
+        samples = {
+            "Samples": self._subscription.explain(at),
+            "Scale-down costs": deletion_costs.cost_rows(self._costs()),
+        }
+        parts = [
+            explain(self._scaler.policy, decision, self._readings, at),
+            self._actuator.explain(),
+            self._gate.state.explain(),
+            *([self._quota.explain()] if self._quota else []),
+            Explanation([], samples),
+        ]
+        tables = {title: rows for part in parts for title, rows in part.tables.items() if rows}
+        return Explanation([*summary, *(line for part in parts for line in part.summary)], tables)
 
     async def run(self) -> None:
         await self._shared.caches_filled.wait()
@@ -156,14 +149,20 @@ class Autoscaler(Runner):
         at = self._shared.clock.monotonic()
         scaler = self._scaler_for(at, seen.uid)
         pin, pin_problem = self._pin(at)
-        decision = self._decide(at, scaler, seen, pin)
         conflict = self._conflict()
-        blocked = self._status.blocked(at, *self._actuator.why_blocked(seen.replicas))
+        acting = self._claimed and conflict is None
+        share = self._apply_budget(self._decide(at, scaler, seen, pin), acting=acting)
+        decision, blocked = (
+            share.decision,
+            self._status.blocked(at, *self._actuator.why_blocked(seen.replicas)),
+        )
+        self._metrics.blocked = blocked is not None
         self._divert(at, decision, conflict)
         self._record(decision, conflict, blocked)
-        self._act(at, scaler, seen, decision, acting=self._claimed and conflict is None)
-        self._report(at, scaler, decision, conflict, blocked, pin_problem)
-        return decision.recheck_in
+        self._act(at, scaler, seen, decision, acting=acting)
+        urgent = conflict or self._writer.problem or pin_problem or share.problem
+        self._report(at, scaler, share, urgent, blocked or seen.outcome)
+        return min(decision.recheck_in, seen.recheck_in)
 
     async def _observe(self) -> Observation | None:
         """Returns the target's state, or None if it is unknown or an edit changed the target meanwhile."""
@@ -189,6 +188,8 @@ class Autoscaler(Runner):
             return None, Waiting("PinIgnored", str(error))
         if pin is None or (pin.replicas == 0 and self._shared.pause.holds(at)):
             return None, None
+        if pin.replicas and self._reference is None:  # An environment has no one count to set.
+            return pin.model_copy(update={"replicas": None}), None
         if pin.replicas and (hpa := self._shared.ownership.hpa_of(self._name)):
             why = f"HorizontalPodAutoscaler {hpa} sets the count, so the pin only keeps the target awake"
             return pin.model_copy(update={"replicas": None}), Waiting("PinIgnored", why)
@@ -197,16 +198,21 @@ class Autoscaler(Runner):
     def _decide(self, at: float, scaler: Scaler, seen: Observation, pin: Pin | None) -> Decision:
         shared, replicas = self._shared, seen.replicas
         with self._account:
-            paused = replicas.wanted and shared.pause.holds(at)
+            # An environment's count is zero while its members are still being stopped.
+            paused = (
+                _PAUSED if (replicas.wanted or self._reference is None) and shared.pause.holds(at) else ""
+            )
             target = TargetState(
                 replicas=replicas.wanted,
                 ready_replicas=replicas.ready,
                 before_sleep=seen.before_sleep,
                 followed_asleep=shared.following.leader_is_asleep(self._key),
                 active=at < seen.active_until,
-                stay_awake="`rheostat wake-all` has been run" if paused else self._gate.state.stay_awake,
+                stay_awake=paused or seen.stay_awake or self._gate.state.stay_awake,
                 queueing=shared.fronts.queues_for(self._applied.resource, self._actuator.pods),
                 pin=pin,
+                held_by=seen.held_by,
+                jobs=seen.jobs,
             )
             self._readings = self._subscription.take(at, replicas)
             decision = scaler.decide(at, shared.clock.now(), self._readings, target)
@@ -220,9 +226,23 @@ class Autoscaler(Runner):
         """Returns why this policy must not write to its target, if it must not."""
         if not self._claimed:
             return None
-        return self._shared.leases.problem or self._shared.ownership.conflict(
-            self._name, self._applied.resource
+        shared, resource = self._shared, self._applied.resource
+        return (
+            shared.leases.problem
+            or shared.ownership.conflict(self._name, resource)
+            or self._actuator.conflict()
         )
+
+    def _apply_budget(self, decision: Decision, *, acting: bool) -> Share:
+        if self._quota is None:
+            return Share(decision)
+        if not acting or not isinstance(target := self._actuator, ScaleTarget):
+            self._quota.withdraw(self._key.name)
+            return Share(decision)
+        with self._account:
+            return self._quota.apply(
+                self._key.name, self._applied.policy, decision, target, writing=self._writer.writing
+            )
 
     def _divert(self, at: float, decision: Decision, conflict: Problem | None) -> None:
         """Puts the routers into the target's Service or takes them out, as the decision's phase requires."""
@@ -235,7 +255,7 @@ class Autoscaler(Runner):
         if not self._claimed or conflict is not None:
             self._recorder.stop(conflict.message if conflict else "the policy is a dry run")
         elif not self._writer.writing:  # The watch can show this policy's own write before its answer comes.
-            self._recorder.observe(decision, self._actuator.usage, blocked.message if blocked else "")
+            self._recorder.observe(decision, self._actuator, blocked.message if blocked else "")
 
     def _act(self, at: float, scaler: Scaler, seen: Observation, decision: Decision, *, acting: bool) -> None:
         before_sleep = scaler.count_before_sleep(decision.target)
@@ -247,32 +267,39 @@ class Autoscaler(Runner):
         self._metrics.update(at, decision, acting, before_sleep)
 
     def _report(
-        self,
-        at: float,
-        scaler: Scaler,
-        decision: Decision,
-        conflict: Problem | None,
-        blocked: Problem | None,
-        pin_problem: Problem | None,
+        self, at: float, scaler: Scaler, share: Share, urgent: Problem | None, minor: Outcome | None
     ) -> None:
         """Reports the most serious problem. Without one, it reports nothing until all inputs are known."""
         front, subscription, following = self._gate.state, self._subscription, self._shared.following
         throttled_for = self._account.throttled_for or subscription.throttled_for
         self._trigger.schedule(throttled_for)
-        self._metrics.blocked = blocked is not None
-        self._problem = (
-            conflict
-            or self._writer.problem
-            or pin_problem
+        found = (
+            urgent
             or following.problem(self._key)
             or subscription.problem(self._applied.policy.reads)
             or front.problem
-            or (THROTTLED if throttled_for else blocked)
+            or (THROTTLED if throttled_for else minor)
         )
+        self._problem = found if isinstance(found, Problem) else None
         known = front.known and subscription.tried and not following.is_undecided(self._key)
-        if self._problem or known:
-            interval = subscription.longest_interval
-            self._status.report(at, decision, self._problem, front.status, interval, scaler.pin.previous)
+        if self._problem or (known and (share.status or self._quota is None)):
+            parts = front.status.model_copy(update={"budget": share.status}) if share.status else front.status
+            self._status.report(
+                at, share.decision, found, parts, subscription.longest_interval, scaler.pin.previous
+            )
+
+    def _costs(self) -> dict[str, PodCost]:
+        if (program := self._applied.policy.scale_down_cost) is None:
+            return {}
+        with self._account:
+            return deletion_costs.costs_of(program, self._actuator.pods, self._subscription)
+
+    async def _prepare_write(self, before: int, after: int) -> None:
+        actuator = self._actuator
+        if self._quota is not None and after > before:
+            await self._quota.confirm(self._key.name)
+        elif 0 < after < before and (costs := self._costs()):
+            await deletion_costs.annotate(actuator.client, self._key.namespace, costs, lambda: actuator.pods)
 
     def _awaits_routers(self, decision: Decision) -> bool:
         return decision.phase is Phase.DIVERTING and not self._gate.state.may_sleep
@@ -289,6 +316,8 @@ class Autoscaler(Runner):
     def _lose_target(self, problem: Problem, *, briefly: bool) -> None:
         """Stops acting on a target that cannot be observed. One failed request changes nothing for others."""
         self._problem = problem
+        if self._quota is not None:
+            self._quota.withdraw(self._key.name)
         self._writer.cancel()
         self._metrics.update(self._shared.clock.monotonic(), None, False, 0)
         if not briefly or self._scaler is None:
@@ -306,7 +335,7 @@ class Autoscaler(Runner):
     def _watch_target(self) -> None:
         shared, resource = self._shared, self._applied.resource
         self._name, self._reference = target_of(resource), resource.spec.target
-        self._actuator = shared.targets.watch(self._name, self._reference.api_version, self._trigger)
+        self._actuator = shared.actuator(self._applied, self._trigger)
         self._writer = Writer(
             self._actuator,
             self._applied,
@@ -315,6 +344,7 @@ class Autoscaler(Runner):
             shared.pause,
             shared.metrics,
             self._recorder,
+            self._prepare_write,
         )
         shared.ownership.changes.subscribe(self._trigger, self._name)
 

@@ -1,16 +1,21 @@
 """Decides which ScalingWindow may write to a target, when several of them or an HPA name it."""
 
+import contextlib
 from collections.abc import Sequence
+from datetime import datetime
 from typing import NamedTuple
 
-from rheostat.api.base import Json, Key
+from rheostat.api.base import GROUP, Json, Key
+from rheostat.api.pin import BadPin, read_pin
 from rheostat.api.scaling_window import CONFLICT, ScalingWindow
 from rheostat.api.status import Problem, Stalled, Waiting
 from rheostat.kube.client import Client
 from rheostat.kube.informer import Informer, ListWatch
 from rheostat.kube.resources import Collection
-from rheostat.kube.waiting import KeyedNotifier
+from rheostat.kube.sleep import ENVIRONMENT
+from rheostat.kube.waiting import KeyedNotifier, Listener
 from rheostat.runtime.runner import Applied
+from rheostat.scaling.environment import Member
 from rheostat.scaling.policy import CompiledScaling
 
 _HPAS = Collection("autoscaling/v2", "horizontalpodautoscalers")
@@ -27,9 +32,14 @@ class TargetName(NamedTuple):
     def of(cls, api_version: str, kind: str, key: Key) -> "TargetName":
         return cls(api_version.rpartition("/")[0], kind, key)
 
+    @classmethod
+    def of_member(cls, namespace: str, member: Member) -> "TargetName":
+        return cls.of(member.api_version, member.kind, Key(namespace, member.name))
+
 
 def target_of(policy: ScalingWindow) -> TargetName:
-    target = policy.spec.target
+    if (target := policy.spec.target) is None:
+        return TargetName(GROUP, ENVIRONMENT, policy.key)
     return TargetName.of(target.api_version, target.kind, Key(policy.metadata.namespace, target.name))
 
 
@@ -43,6 +53,8 @@ class Ownership:
         self.hpas.changes.subscribe(self.changes.notify_all, None)
         self._hpa_names: dict[TargetName, set[str]] = {}
         self._claims: dict[TargetName, dict[Key, Applied[ScalingWindow, CompiledScaling]]] = {}
+        self._members: dict[TargetName, Sequence[TargetName]] = {}
+        self._selected_by: dict[TargetName, set[TargetName]] = {}
 
     def claim(self, name: TargetName, applied: Applied[ScalingWindow, CompiledScaling]) -> None:
         self._claims.setdefault(name, {})[applied.resource.key] = applied
@@ -58,8 +70,45 @@ class Ownership:
         return name in self._claims
 
     def status_changed(self, name: TargetName) -> None:
-        if len(self._claims.get(name, ())) > 1:
+        if len(self._claims.get(name, ())) > 1 or name in self._selected_by:
             self.changes.notify(name)
+        for member in self._members.get(name, ()):
+            if len(self._selected_by[member]) > 1:
+                self.changes.notify(member)
+
+    def select(self, environment: TargetName, members: Sequence[TargetName], listener: Listener) -> None:
+        """Notes an environment's members. `listener` is called when another policy's hold on one changes."""
+        before = self._members.pop(environment, [])
+        if members:
+            self._members[environment] = members
+        if members == before:
+            return
+        self.changes.subscribe(listener, *members)
+        for member in set(members) ^ set(before):
+            self._selected_by[member] = self._selected_by.get(member, set()) ^ {environment}
+            if not self._selected_by[member]:
+                del self._selected_by[member]
+            self.changes.notify(member)
+
+    def older_environment(self, environment: TargetName) -> tuple[str, TargetName] | None:
+        """Returns the name of an older policy whose environment shares a member, with that member."""
+        for member in self._members.get(environment, ()):
+            if len(self._selected_by[member]) > 1:
+                claims = (self._claims.get(name, {}) for name in sorted(self._selected_by[member]))
+                first = min(
+                    (applied.resource for found in claims for applied in found.values()), key=_seniority
+                )
+                if first.key != environment.key:
+                    return first.key.name, member
+        return None
+
+    def is_pinned(self, name: TargetName, now: datetime) -> bool:
+        """Returns whether a policy of the target has a pin that needs the target to run."""
+        for applied in self._claims.get(name, {}).values():
+            with contextlib.suppress(BadPin):
+                if (pin := read_pin(applied.resource.metadata.pin_text, now)) and pin.replicas != 0:
+                    return True
+        return False
 
     def conflict(self, name: TargetName, policy: ScalingWindow) -> Problem | None:
         """Returns why a policy that has claimed the target must not write to it, if it must not."""

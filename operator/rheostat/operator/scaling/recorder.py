@@ -7,7 +7,6 @@ the policy's Lease, adds to it and writes it back, after all scaling writes. No 
 import asyncio
 import contextlib
 import logging
-from collections.abc import Callable
 from datetime import datetime
 
 from prometheus_client import CollectorRegistry, Counter
@@ -19,6 +18,7 @@ from rheostat.kube import history
 from rheostat.kube.client import ApiError, Client, NotLeader
 from rheostat.kube.history import Owner
 from rheostat.kube.resources import LEASES
+from rheostat.operator.scaling.actuator import Actuator
 from rheostat.runtime.clock import Clock
 from rheostat.runtime.runner import Applied
 from rheostat.runtime.workqueue import WorkQueue
@@ -122,7 +122,7 @@ def _extended(changes: ChangeLog, updates: list[Update]) -> ChangeLog | None:
 class Recorder:
     """Finds what is worth recording about one policy: changes of the count, pins and long holds."""
 
-    __slots__ = ("_applied", "_clock", "_hold", "_leading", "_level", "_pin", "_since", "_writer")
+    __slots__ = ("_applied", "_clock", "_count", "_hold", "_leading", "_level", "_pin", "_since", "_writer")
 
     def __init__(
         self, writer: HistoryWriter, applied: Applied[ScalingWindow, CompiledScaling], clock: Clock
@@ -130,19 +130,22 @@ class Recorder:
         self._writer = writer
         self._applied = applied
         self._clock = clock
+        self._count = 0
         self._level: Usage | None = None
         self._since: datetime = clock.now()
         self._leading = False
         self._pin: Pin | None = None
         self._hold = ""
 
-    def observe(self, decision: Decision, usage: Callable[[int], Usage], blocked: str) -> None:
+    def observe(self, decision: Decision, actuator: Actuator, blocked: str) -> None:
         """Takes a pass in which the policy acts and has no write under way."""
         target = decision.target
         if self._level is None:
-            self._level, self._since = usage(target.replicas), self._clock.now()
-        elif self._level.replicas != target.replicas:
-            self._record(usage(target.replicas), self._who_changed(decision), EXTERNAL)
+            self._level, self._since = actuator.usage(target.replicas), self._clock.now()
+        elif self._count != target.replicas:
+            why = actuator.changes_by_itself or self._who_changed(decision)
+            self._record(actuator.usage(target.replicas), why, EXTERNAL)
+        self._count = target.replicas
         if self._writer.may_write and not self._leading:
             self._take_over(decision)
         self._leading = self._writer.may_write
@@ -158,6 +161,7 @@ class Recorder:
     def scaled(self, decision: Decision, usage: Usage) -> None:
         """Takes a change that this operator has made."""
         self._record(usage, decision.reason, decision.rule, decision.rounded_inputs)
+        self._count = decision.replicas
 
     def stop(self, why: str) -> None:
         """Takes the news that the policy no longer acts on its target."""
@@ -180,7 +184,9 @@ class Recorder:
         self._applied.event("Pinned" if self._pin else "Unpinned", message)
 
     def _who_changed(self, decision: Decision) -> str:
-        if self._level is None or self._level.replicas or not self._applied.policy.sleeps:
+        if decision.target.held_by:
+            return f"the environment {decision.target.held_by} changed the count"
+        if self._count or not self._applied.policy.sleeps:
             return "someone else changed the count"
         return (
             "a router woke it for a caller" if decision.target.active else "a router or someone else woke it"

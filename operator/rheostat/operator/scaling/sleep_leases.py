@@ -16,14 +16,15 @@ from rheostat.kube import sleep
 from rheostat.kube.client import ApiError, Client, NotLeader
 from rheostat.kube.informer import Informer, ListWatch
 from rheostat.kube.leases import Heartbeat
-from rheostat.kube.resources import LEASES
-from rheostat.kube.scale import Discovery, Scale
-from rheostat.kube.sleep import SleepLease
+from rheostat.kube.resources import LEASES, is_older
+from rheostat.kube.scale import Discovery
+from rheostat.kube.sleep import Sleeper, SleepLease
 from rheostat.kube.waiting import KeyedNotifier
 from rheostat.operator.scaling.ownership import Ownership, TargetName
 from rheostat.runtime.clock import Clock
 from rheostat.runtime.events import Events, Subject
 from rheostat.runtime.workqueue import WorkQueue
+from rheostat.scaling.environment import Member
 
 log = logging.getLogger(__name__)
 
@@ -43,9 +44,10 @@ class SleepLeases:
         self._ownership = ownership
         self._events = events
         self._clock = clock
-        self._discovery = Discovery(client)
+        self.discovery = Discovery(client)
         self._leases: dict[TargetName, dict[str, tuple[SleepLease, Heartbeat]]] = {}
         """The inner key is the target's UID, because a deleted target of the same name may leave a Lease."""
+        self._environments: dict[str, str] = {}
         self._writes: dict[asyncio.Task[None], TargetName] = {}
         self._queue = WorkQueue(self._wake, workers=16, longest_delay=30)
 
@@ -62,9 +64,18 @@ class SleepLeases:
         lease, heartbeat = found
         return lease.replicas, heartbeat.expires_at if lease.renewal.renewed else -math.inf
 
-    async def store_count(self, target: Scale, replicas: int) -> None:
-        """Stores the count before sleep, and takes the answer, which may be ahead of the watch."""
-        lease = await sleep.record(self._client, target, replicas)
+    def members(self, environment: TargetName) -> Sequence[Member]:
+        """Returns what the members of an environment had before sleep. It is empty while that is awake."""
+        found = self._leases.get(environment, {}).get(sleep.ENVIRONMENT)
+        return found[0].members if found else ()
+
+    def environment_of(self, uid: str) -> str:
+        """Returns the name of the environment that has this workload in its record, if there is one."""
+        return self._environments.get(uid, "")
+
+    async def store(self, sleeper: Sleeper, had: int | Sequence[Member], *, exists: bool) -> None:
+        """Stores what a target had before sleep, and takes the answer, which may be ahead of the watch."""
+        lease = await sleep.record(self._client, sleeper, had, exists=exists)
         self._changed(lease.key, None, lease)
 
     def wait_for_write(self, name: TargetName, write: asyncio.Task[None]) -> None:
@@ -89,13 +100,25 @@ class SleepLeases:
         assert lease is not None
         name = TargetName.of(lease.api_version, lease.kind, lease.target)
         leases = self._leases.setdefault(name, {})
-        _, heartbeat = leases.pop(lease.target_uid, (None, Heartbeat(None, 0.0)))
+        known, heartbeat = leases.get(lease.target_uid, (None, Heartbeat(None, 0.0)))
+        if known and new and is_older(new.resource_version, known.resource_version):
+            return
+        leases.pop(lease.target_uid, None)
+        self._members_changed(lease.target, known.members if known else (), new.members if new else ())
         if new is not None:
             leases[new.target_uid] = new, heartbeat.after(new.renewal, self._renewed_at(new))
             self.wake_if_abandoned(name)
         elif not leases:
             del self._leases[name]
         self.changes.notify(name)
+
+    def _members_changed(self, environment: Key, old: Sequence[Member], new: Sequence[Member]) -> None:
+        if old != new:
+            for member in old:
+                self._environments.pop(member.uid, None)
+            self._environments.update((member.uid, environment.name) for member in new)
+            for member in {*old, *new}:
+                self.changes.notify(TargetName.of_member(environment.namespace, member))
 
     def _renewed_at(self, lease: SleepLease) -> float:
         """Times a renewal from when it is seen. Only the first list compares a router's clock with ours."""
@@ -114,11 +137,14 @@ class SleepLeases:
             await asyncio.wait(writes)
         try:
             for lease in self._abandoned(name):
-                if await sleep.release(self._client, self._discovery, lease):
-                    message = f"scaled from 0 to {lease.replicas}: no ScalingWindow acts on it any more"
-                    log.info(message, extra={"kind": lease.kind, "target": str(lease.target)})
-                    subject = Subject(lease.api_version, lease.kind, lease.target, lease.target_uid)
-                    self._events.post(subject, "Woken", message)
+                for member in await sleep.release(self._client, self.discovery, lease):
+                    key = Key(lease.key.namespace, member.name)
+                    change = "resumed" if member.is_cron_job else f"scaled from 0 to {member.replicas}"
+                    message = f"{change}: no ScalingWindow acts on it any more"
+                    log.info(message, extra={"kind": member.kind, "target": str(key)})
+                    self._events.post(
+                        Subject(member.api_version, member.kind, key, member.uid), "Woken", message
+                    )
                 self._changed(lease.key, lease, None)
         except NotLeader:
             pass

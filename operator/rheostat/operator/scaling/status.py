@@ -1,7 +1,8 @@
 """Turns a stream of decisions into a status that changes only when something worth reporting happens."""
 
 from rheostat.api.pin import Pin, is_reported
-from rheostat.api.scaling_window import LastDecision, ScalingWindow, ScalingWindowStatus
+from rheostat.api.scaling_status import LastDecision, ScalingWindowStatus
+from rheostat.api.scaling_window import ScalingWindow
 from rheostat.api.status import Outcome, Problem, Ready, Waiting, shorten, timestamp
 from rheostat.kube.waiting import Trigger
 from rheostat.runtime.clock import Clock
@@ -13,6 +14,9 @@ from rheostat.scaling.policy import CompiledScaling
 _ACTIVE = Ready("Active", "the target is scaled as the policy says")
 _ASLEEP = Ready("Asleep", "the target is at zero replicas")
 _DRY_RUN = Ready("DryRun", "spec.dryRun is set, so decisions are only reported")
+_LIMITED = Ready(
+    "LimitedByBudget", "its share of the quota is less than it asks for; `rheostat explain` says why"
+)
 _BLOCKED = "ScaleUpBlocked"
 
 _PARTIAL_AFTER = 30.0
@@ -59,30 +63,40 @@ class StatusReporter:
         self,
         at: float,
         decision: Decision,
-        problem: Problem | None,
-        front: ScalingWindowStatus,
+        found: Outcome | None,
+        parts: ScalingWindowStatus,
         interval: float,
         before_pin: int | None,
     ) -> None:
-        """Reports a decision. `front` has the routers' addresses, and `interval` is the slowest source's."""
+        """Reports a decision, with what the pass has `found` and the `parts` of status that it has set.
+
+        `interval` is that of the slowest source.
+        """
         bad_data = self._data_problem(at, decision.worst, interval)
-        dry_run, current = self._applied.resource.spec.dry_run, decision.target.replicas
-        pin = decision.target.pin
-        ready = _DRY_RUN if dry_run else Ready("Pinned", str(pin)) if pin else _ACTIVE if current else _ASLEEP
-        outcome = problem or bad_data or self._held(decision) or ready
-        if (outcome, current, decision.replicas, front, pin) == self._reported:
+        current, pin = decision.target.replicas, decision.target.pin
+        problem = found if isinstance(found, Problem) else bad_data or self._held(decision)
+        outcome = problem or self._ready(decision, found)
+        if (outcome, current, decision.replicas, parts, pin) == self._reported:
             return
         repinned = (
             pin != self._reported[4] if self._reported else not is_reported(pin, self._applied.resource)
         )
-        self._reported = outcome, current, decision.replicas, front, pin
+        self._reported = outcome, current, decision.replicas, parts, pin
         if self._last is None or self._last.replicas != decision.replicas or repinned:
             self._last = self._summary(decision)
-            if dry_run and decision.replicas != current:
+            if self._applied.resource.spec.dry_run and decision.replicas != current:
                 self._applied.event("WouldScale", f"from {current} to {decision.replicas}: {decision.reason}")
         counts = {"current_replicas": current, "desired_replicas": decision.replicas}
         causes = {"last_decision": self._last, "pin": pin and pin.status(before_pin)}
-        self._applied.report(outcome, front.model_copy(update=counts | causes))
+        self._applied.report(outcome, parts.model_copy(update=counts | causes))
+
+    def _ready(self, decision: Decision, transition: Outcome | None) -> Outcome:
+        spec, pin = self._applied.resource.spec, decision.target.pin
+        if spec.dry_run or transition:
+            return transition or _DRY_RUN
+        if pin or decision.limited:
+            return Ready("Pinned", str(pin)) if pin else _LIMITED
+        return _ACTIVE if decision.target.replicas or spec.makes_jobs else _ASLEEP
 
     def _held(self, decision: Decision) -> Problem | None:
         """Reports a long hold. One that is in the status already stays, though a restart times it again."""

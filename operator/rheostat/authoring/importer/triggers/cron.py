@@ -14,6 +14,7 @@ from cronsim import CronSim, CronSimError
 from rheostat.api.base import Json
 from rheostat.api.units import format_duration
 from rheostat.authoring.importer import window
+from rheostat.authoring.importer.fields import FieldReader
 from rheostat.authoring.importer.triggers.trigger import ALWAYS_INACTIVE, Signal, Trigger
 
 _DAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
@@ -73,6 +74,17 @@ def convert(trigger: Trigger) -> Signal:
             {"name": name, "schedule": schedule | {"timeZone": zone}, "replicas": max(replicas, 1)}
         )
     return Signal(trigger.given_name, "", ALWAYS_INACTIVE)
+
+
+def schedules_between(fields: FieldReader, start: str, end: str) -> list[Json]:
+    """Returns the schedules that are open from each start to the next end. Both repeat every week."""
+    try:
+        schedules = _schedules(list(_spans(start, end, _WEEK)), "", weekly=True)
+    except (CronSimError, StopIteration, ValueError) as error:
+        raise fields.error(f"its days and times cannot be read: {error}") from None
+    if not schedules:
+        raise fields.error("its days and times need too many schedules")
+    return schedules
 
 
 def _expression(trigger: Trigger, name: str) -> str:

@@ -1,0 +1,4 @@
+rbac:
+  suspendCronJobs: true
+  createJobs: true
+  annotatePods: true

@@ -86,7 +86,10 @@ async def race(sandbox, namespace, dial):
                     dial.load = 1
                     ours.append(await last_woken(seen) - dial.first_served[1])
                     await crowd.until_settled(namespace, len(MEMBERS), "Active")
+                    # No pod becomes Ready here, so only a new operator would put them back to sleep at once.
+                    await asyncio.to_thread(operator.stop)
                     dial.load = 0
+                    await asyncio.to_thread(operator.start)
     return ours, theirs
 
 

@@ -31,11 +31,12 @@ class Members:
         self._namespace = namespace
         self._listener = listener
         self._closed = False
+        self._selected: tuple[Targets, dict[tuple[_Kind, str], int]] | None = None
         self._kinds: dict[_Kind, KindWatch] = {}
         self._workloads: dict[tuple[_Kind, str], ScaleTarget] = {}
         self._seen: dict[str, tuple[ScaleTarget, Observation]] = {}
         self._cron_jobs: dict[str, CronJob] = {}
-        targets.cron_jobs.start().changes.subscribe(listener, Key(namespace, ""))
+        targets.cron_jobs.start().changes.subscribe(self._reselect, Key(namespace, ""))
 
     @property
     def pods(self) -> Collection[Pod]:
@@ -87,13 +88,15 @@ class Members:
 
     def close(self) -> None:
         self._closed = True
-        self._targets.cron_jobs.changes.unsubscribe(self._listener)
+        self._targets.cron_jobs.changes.unsubscribe(self._reselect)
         for workload in self._workloads.values():
             workload.close()
         self._watch(())
 
     def _select(self, spec: Targets) -> dict[tuple[_Kind, str], int] | None:
         """Follows the workloads that the spec selects now, and returns the group of each."""
+        if self._selected is not None and self._selected[0] is spec:
+            return self._selected[1]
         self._watch({*_ALWAYS, *((extra.api_version, extra.kind) for extra in spec.kinds)} - {CRON_JOB})
         cron_jobs, watches = self._targets.cron_jobs, self._kinds.values()
         if not cron_jobs.synced_or_failed.is_set() or not all(
@@ -116,16 +119,21 @@ class Members:
             target = TargetName.of(*kind, Key(self._namespace, name))
             # A notifier keeps one list of keys for each listener, so each workload needs its own.
             self._workloads[kind, name] = self._targets.watch(target, kind[0], partial(self._listener))
+        self._selected = spec, groups
         return groups
+
+    def _reselect(self) -> None:
+        self._selected = None
+        self._listener()
 
     def _watch(self, kinds: Collection[_Kind]) -> None:
         if unwanted := self._kinds.keys() - kinds:
             for kind in unwanted:
-                self._kinds.pop(kind).changes.unsubscribe(self._listener)
+                self._kinds.pop(kind).changes.unsubscribe(self._reselect)
             self._targets.stop_unused_watches()
         for kind in sorted(set(kinds) - self._kinds.keys()):
             self._kinds[kind] = self._targets.kind(*kind)
-            self._kinds[kind].changes.subscribe(self._listener, Key(self._namespace, ""))
+            self._kinds[kind].changes.subscribe(self._reselect, Key(self._namespace, ""))
 
     def _observe_cron_jobs(self, spec: Targets) -> list[LiveMember]:
         live, known, self._cron_jobs = [], self._cron_jobs, {}

@@ -44,7 +44,7 @@ class KindWatch:
 
     def __init__(self, client: Client, namespaces: Sequence[str], api_version: str, kind: str) -> None:
         self.changes: KeyedNotifier[Key] = KeyedNotifier()
-        """A key without a name is notified of every change in its namespace."""
+        """A key without a name is notified when an object of its namespace comes, goes or is relabelled."""
         self.mirror: tuple[Scalable, Informer[Workload]] | None = None
         self.problem: Problem | None = None
         self._client = client
@@ -81,9 +81,10 @@ class KindWatch:
             informer.stop()
             self.mirror = None
 
-    def _changed(self, key: Key, *_: Workload | None) -> None:
+    def _changed(self, key: Key, old: Workload | None, new: Workload | None) -> None:
         self.changes.notify(key)
-        self.changes.notify(Key(key.namespace, ""))
+        if old is None or new is None or old.labels != new.labels:
+            self.changes.notify(Key(key.namespace, ""))
 
     def _fail(self, problem: Problem) -> None:
         if problem != self.problem:

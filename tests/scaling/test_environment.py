@@ -64,10 +64,10 @@ def test_the_order_holds_and_every_member_gets_back_what_it_had(members, events)
             model.turn(event == "sleep")
         model.tick()
     model.turn(True)
-    assert [model.tick() for _ in range(12)][-1] is State.ASLEEP
+    assert [model.tick() for _ in range(16)][-1] is State.ASLEEP
     assert not any(member.replicas for member in model.members)
     model.turn(False)
-    assert [model.tick() for _ in range(12)][-1] is State.AWAKE
+    assert [model.tick() for _ in range(16)][-1] is State.AWAKE
     assert model.members == original
 
 

@@ -33,7 +33,7 @@ class EnvironmentWaker:
             began |= any(await asyncio.gather(*map(self._restore, due))) and not was_waking
             if group != groups[-1]:
                 ready = all(await asyncio.gather(*map(self._is_ready, due)))
-                if progress.wait(self._clock.monotonic(), group, timeout, done=ready):
+                if progress.wait_until_reachable(self._clock.monotonic(), group, timeout, ready=ready):
                     self._progress = progress
                     return began, False
         self._progress = None

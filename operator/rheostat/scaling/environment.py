@@ -19,6 +19,8 @@ from rheostat.api.scaling_window import CRON_JOB
 MEMBER_LIMIT = 200
 LAST_GROUP = 100
 """This is the group of the members that `wakeOrder` does not select."""
+_REACHABLE_AFTER = 2.0
+"""A Ready pod can be reached only once its Service's endpoints and kube-proxy have followed."""
 
 
 class Member(NamedTuple):
@@ -90,6 +92,7 @@ class Progress:
         self.passed: set[int] = set()
         self.late: set[int] = set()
         self._since: dict[int, float] = {}
+        self._ready_since: dict[int, float] = {}
 
     def wait(self, at: float, group: int, timeout: float, *, done: bool) -> float:
         """Returns the seconds for which to go on waiting for the group, or 0 to go past it."""
@@ -99,6 +102,12 @@ class Progress:
             self.late.add(group)
         self.passed.add(group)
         return 0.0
+
+    def wait_until_reachable(self, at: float, group: int, timeout: float, *, ready: bool) -> float:
+        """Works as `wait` does, but also gives a group that is Ready the time to be reachable."""
+        if ready and (left := self._ready_since.setdefault(group, at) + _REACHABLE_AFTER - at) > 0:
+            return left
+        return self.wait(at, group, timeout, done=ready)
 
 
 class Sequencer:
@@ -160,7 +169,7 @@ class Sequencer:
             if writes or group == groups[-1]:
                 return Step(State.WAKING, writes, finished=group == groups[-1])
             ready = all(entry.ready for entry in entries if entry.member.replicas)
-            if wait := self._progress.wait(at, group, timeout, done=ready):
+            if wait := self._progress.wait_until_reachable(at, group, timeout, ready=ready):
                 return Step(State.WAKING, wait=wait)
             self.late |= self._progress.late & {group}
         return Step(State.WAKING, finished=True)

@@ -98,10 +98,10 @@ BUGS = {
         checks.no_job_made_twice,
         faults.freeze_agent,
     ),
-    "grows-before-the-other-shrinks": Bug(
-        "operator/scaling/quotas.py",
-        "        if decision.replicas > claim.current:\n",
-        "        if False:\n",
+    "takes-one-more-than-its-share": Bug(
+        "scaling/quota.py",
+        "    if decision.replicas <= allowed:\n",
+        "    if decision.replicas <= allowed + 1:\n",
         checks.quota_never_overasked,
         faults.freeze_agent,
     ),

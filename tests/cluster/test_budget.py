@@ -57,6 +57,7 @@ def test_the_lower_priority_shrinks_before_the_higher_grows(namespace, dials):
     rows = json.loads(subprocess.check_output(command, env=namespace.environment))["tables"]["Budget"]
     assert [(row["policy"], row["asks"], row["gets"]) for row in rows] == [("high", 9, 3), ("low", 9, 2)]
     assert rows[1]["why"] == "a higher priority goes first"
+    assert namespace.list("Event", fields="reason=FailedCreate") == []
     counts = {"high": 1, "low": 1}
     for change in changes():
         counts[change["object"]["metadata"]["name"]] = change["object"]["spec"]["replicas"]

@@ -193,3 +193,39 @@ def test_with_no_operator_a_router_wakes_in_order_and_wake_all_restores(new_sand
         command, env=quiet.environment, text=True
     )
     assert (counts(quiet), quiet.replicas("set", "ReplicaSet")) == (AWAKE, 2)
+
+
+def test_nothing_is_stopped_or_counted_as_asleep_while_a_cron_job_cannot_be_suspended(namespace, dial):
+    name, only_here = namespace.name, {"matchLabels": {"kubernetes.io/metadata.name": namespace.name}}
+    rule = {
+        "apiGroups": ["batch"],
+        "apiVersions": ["v1"],
+        "resources": ["cronjobs"],
+        "operations": ["UPDATE"],
+    }
+    refusal = {
+        "matchConstraints": {"resourceRules": [rule], "namespaceSelector": only_here},
+        "validations": [{"expression": "false", "reason": "Forbidden"}],
+    }
+    head = {"apiVersion": "admissionregistration.k8s.io/v1", "metadata": {"name": name}}
+    namespace.apply(
+        head | {"kind": "ValidatingAdmissionPolicy", "spec": refusal},
+        head
+        | {
+            "kind": "ValidatingAdmissionPolicyBinding",
+            "spec": {"policyName": name, "validationActions": ["Deny"]},
+        },
+    )
+    deploy(namespace)
+    eventually(
+        lambda: (
+            namespace.kubectl("label", "cronjob/report", "a=b", "--dry-run=server", check=False).returncode
+        )
+    )
+    namespace.apply(dial.source(), environment(**BY_DIAL))
+    assert (
+        "rbac.suspendCronJobs" in namespace.wait_for(KIND, "env", status=False, reason="Forbidden")["message"]
+    )
+    assert (counts(namespace), namespace.status(KIND, "env")["currentReplicas"]) == (AWAKE, 4)
+    namespace.delete("ValidatingAdmissionPolicyBinding", name)
+    wait_until(namespace, ASLEEP)

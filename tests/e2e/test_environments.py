@@ -18,7 +18,7 @@ DATABASE = "sleep 3; mkdir /tmp/www; echo stored > /tmp/www/index.html; exec htt
 # The web pod reads from the database once, as it starts. If that fails, it serves the error for ever.
 WEB = """
 mkdir /tmp/www
-wget -q -T 2 -O /tmp/www/index.html http://{database}/ || echo no database > /tmp/www/index.html
+timeout 2 wget -q -O /tmp/www/index.html http://{database}/ || echo no database > /tmp/www/index.html
 exec httpd -f -p 8080 -h /tmp/www
 """
 

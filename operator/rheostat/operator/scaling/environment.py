@@ -67,6 +67,8 @@ class Environment(Actuator):
         self._live: list[LiveMember] = []
         self._restored: set[str] = set()
         """This process has itself given these members their counts back, during the present wake."""
+        self._first_step = False
+        """The first write of a sleep has not succeeded yet, so the environment still counts as awake."""
         targets.leases.changes.subscribe(listener, self._name)
 
     @property
@@ -97,7 +99,7 @@ class Environment(Actuator):
         names = [TargetName.of_member(self._name.key.namespace, entry.member) for entry in live]
         self._ownership.select(self._name, names, self._member_changed)
         step = self._plan()
-        asleep = step.state in (State.GOING_TO_SLEEP, State.ASLEEP)
+        asleep = step.state is State.ASLEEP or (step.state is State.GOING_TO_SLEEP and not self._first_step)
         members = to_store(stored, (entry.member for entry in live))
         ready = total(members) if step.state is State.AWAKE and all(entry.ready for entry in live) else 0
         pinned = next((name for name in names if self._ownership.is_pinned(name, self._clock.now())), None)
@@ -147,8 +149,10 @@ class Environment(Actuator):
             if to_store(self._stored, live) != list(self._stored):
                 await self._store(live)
         self._sequencer.turn(to_sleep=not count)
+        self._first_step = not count and seen.replicas.wanted > 0
         step, leavers = self._plan(), self._leavers()
         await _all([*map(self._set, step.writes), *([self._let_go(leavers)] if leavers else [])])
+        self._first_step = False
         if step.finished:
             await self._clear()
 

@@ -33,13 +33,21 @@ class _Quota(NamedTuple):
     """Holds the fields that are kept of a ResourceQuota."""
 
     limits: Amounts
+    unused: Amounts
+    """The API server admits pods for this much. It rises a moment after a pod has gone."""
     scoped: bool
 
 
 def _read_quota(body: Json) -> _Quota:
     spec = body.get("spec", {})
     hard = {name: parse_quantity(amount) for name, amount in spec.get("hard", {}).items()}
-    return _Quota(quota.pod_limits(hard), bool(spec.get("scopes") or spec.get("scopeSelector")))
+    used = body.get("status", {}).get("used", {})
+    unused = {name: amount - parse_quantity(used.get(name, 0)) for name, amount in hard.items()}
+    return _Quota(
+        quota.pod_limits(hard),
+        quota.pod_limits(unused),
+        bool(spec.get("scopes") or spec.get("scopeSelector")),
+    )
 
 
 class Share(NamedTuple):
@@ -64,9 +72,13 @@ class _Sharer:
     """The target may have been set to this many replicas, even if no watch has shown that yet."""
 
     @property
-    def occupied(self) -> int:
-        leaving = sum(pod.terminating for pod in self.pods)
-        return max(self.reserved, len(self.pods) - leaving) + leaving
+    def staying(self) -> int:
+        return sum(not pod.terminating for pod in self.pods)
+
+    @property
+    def coming(self) -> int:
+        """This many of its pods have not been created yet."""
+        return max(self.reserved - self.staying, 0)
 
 
 class SharedQuota:
@@ -174,18 +186,17 @@ class SharedQuota:
         granted, why = self._division[1][claim.name]
         decision = quota.limit(decision, granted, f"{name} leaves it {granted}, since {why}")
         if decision.replicas > claim.current:
-            taken = [
-                (other.claim.cost, other.occupied)
-                for other in self.sharers.values()
-                if other.claim and other is not sharer
-            ]
-            room = quota.room_for(claim.cost, quota.less(pool, taken)) - sum(
-                pod.terminating for pod in sharer.pods
-            )
-            decision = quota.limit(
-                decision, max(room, claim.current), f"it waits for other pods to leave {name}"
-            )
+            room = max(self._room(sharer, claim, found), claim.current)
+            decision = quota.limit(decision, room, f"it waits for other pods to leave {name}")
         return Share(decision, BudgetStatus(asked=claim.asks, granted=granted))
+
+    def _room(self, sharer: _Sharer, claim: Claim, found: _Quota) -> int:
+        """Returns how many replicas fit at this moment, both by the pods and by the quota's own count."""
+        claims = [(other.claim.cost, other) for other in self.sharers.values() if other.claim]
+        coming = [(cost, other.coming) for cost, other in claims if other is not sharer]
+        by_pods = quota.less(self._pool(found), ((cost, len(other.pods)) for cost, other in claims))
+        fits = (quota.room_for(claim.cost, quota.less(free, coming)) for free in (by_pods, found.unused))
+        return sharer.staying + min(fits)
 
     def _problem(self, name: str, found: _Quota | None) -> Problem | None:
         if not self._informer.synced.is_set():

@@ -100,8 +100,8 @@ BUGS = {
     ),
     "takes-one-more-than-its-share": Bug(
         "scaling/quota.py",
-        "    if decision.replicas <= allowed:\n",
-        "    if decision.replicas <= allowed + 1:\n",
+        "replicas=allowed,",
+        "replicas=allowed + 1,",
         checks.quota_never_overasked,
         faults.freeze_agent,
     ),

@@ -102,7 +102,7 @@ def test_a_member_that_leaves_is_restored_and_one_that_comes_or_is_scaled_wakes_
     assert namespace.wait_for(KIND, "env", reason="Asleep")
 
     for disturb in (lambda: namespace.scale("off", 3), lambda: namespace.apply(member("new", 2))):
-        namespace.wait_for(KIND, "env", reason="Asleep")
+        namespace.wait_for_replicas("db", 0, "StatefulSet")
         changes = revisions(namespace, "Deployment")
         disturb()
         eventually(lambda changes=changes: first(changes(), "api", lambda body: body["spec"]["replicas"]) + 1)

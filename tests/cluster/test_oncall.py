@@ -171,7 +171,7 @@ def test_status_puts_problems_first_and_is_live_on_a_terminal(namespace, dial, t
 
 def test_the_commands_across_a_restart_a_failover_and_an_outage(new_sandbox, dial, tmp_path):
     sandbox = new_sandbox(
-        roles=["operator"], node=False, schedulers=[], flags={"operator": ["--lease-duration=4s"]}
+        roles=["operator"], node=False, schedulers=[], flags={"operator": ["--lease-duration=8s"]}
     )
     namespace, operator = sandbox.cluster.new_namespace(), sandbox["operator"]
     namespace.kubectl("delete", "validatingwebhookconfigurations", "--all")

@@ -41,8 +41,8 @@ class _Quota(NamedTuple):
 def _read_quota(body: Json) -> _Quota:
     spec = body.get("spec", {})
     hard = {name: parse_quantity(amount) for name, amount in spec.get("hard", {}).items()}
-    used = body.get("status", {}).get("used", {})
-    unused = {name: amount - parse_quantity(used.get(name, 0)) for name, amount in hard.items()}
+    used = body.get("status", {}).get("used", {})  # No pod is admitted until a new limit has been counted.
+    unused = {name: amount - parse_quantity(used.get(name, amount)) for name, amount in hard.items()}
     return _Quota(
         quota.pod_limits(hard),
         quota.pod_limits(unused),

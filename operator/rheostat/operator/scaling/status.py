@@ -119,7 +119,10 @@ class StatusReporter:
         if worst.quality == DataQuality.ERROR:
             return Waiting("RuleFailed", f"rule {worst.name}: {worst.why}")
         reason = "MetricsPartial" if partial else "MetricsUnknown"
-        return Waiting(reason, f"{worst.why}; the count may rise but not fall")
+        jobs = self._applied.resource.spec.makes_jobs
+        return Waiting(
+            reason, f"{worst.why}; {'no Job is created' if jobs else 'the count may rise but not fall'}"
+        )
 
     def _debounces(self, *, partial: bool) -> bool:
         """Returns whether to debounce. Unknown data is debounced only when the policy would leave Ready."""

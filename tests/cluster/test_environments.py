@@ -1,7 +1,9 @@
 """Environments on a cluster: the order of sleep and wake, and that every member gets back what it had."""
 
+import json
 import subprocess
 import sys
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
@@ -54,7 +56,9 @@ def wait_until(namespace, expected):
 def first(changes, name, test):
     """Returns the position of the first change of the object with that name that passes the test."""
     bodies = (change["object"] for change in changes)
-    return next(at for at, body in enumerate(bodies) if body["metadata"]["name"] == name and test(body))
+    found = [at for at, body in enumerate(bodies) if body["metadata"]["name"] == name and test(body)]
+    assert found, f"{name} has had no such change"
+    return found[0]
 
 
 def assert_woke_in_order(changes):
@@ -139,6 +143,14 @@ def test_a_members_own_policy_sets_the_count_while_awake_and_a_second_environmen
     namespace.wait_for(KIND, "env", reason="Asleep")
     namespace.wait_for_scrapes("dial", 15)
     assert counts(namespace) == {"app": 0, "db": 0}
+    until = (datetime.now(UTC) + timedelta(hours=1)).isoformat()
+    pin = json.dumps({"replicas": 2, "until": until, "reason": "a member's pin keeps its environment awake"})
+    namespace.kubectl("annotate", "sw/app", f"rheostat.dev/pin={pin}")
+    namespace.wait_for(KIND, "env", reason="Active")
+    namespace.wait_for_scrapes("dial", 25)
+    assert counts(namespace) == {"app": 2, "db": 1}
+    namespace.kubectl("annotate", "sw/app", "rheostat.dev/pin-")
+    wait_until(namespace, {"app": 0, "db": 0})
     dial.load = 5
     wait_until(namespace, {"app": 5, "db": 1})
 

@@ -9,9 +9,11 @@ from datetime import UTC, datetime, timedelta
 from itertools import pairwise
 
 import pytest
+import urllib3
 
 from rheostat.kube.history import read_history
 from rheostat.sandbox.client import ApiError
+from tests.support import routing
 from tests.support.users import User
 from tests.support.waiting import eventually
 from tests.support.windows import IDLE, LOAD, serving_dial, window
@@ -252,3 +254,21 @@ def test_savings_agree_with_the_times_in_the_history(namespace, dial, tmp_path):
     assert float(row["replicaHoursSaved"]) == pytest.approx(saved, abs=1e-5)
     assert float(row["costSaved"]) == pytest.approx(saved * 0.25 * 1000, abs=1e-2)
     assert "Baseline: each target held at its own peak" in viewer.run("savings").stdout
+
+
+def test_no_caller_wakes_a_target_that_is_pinned_to_zero(namespace):
+    namespace.apply(
+        deployment("app", 2),
+        routing.service(),
+        routing.sleeper(idle={"when": "true", "for": "1h"}, wake={"timeout": "2s"}),
+    )
+    namespace.wait_for("ScalingWindow", "app")
+    annotate(namespace, pin_for(3600, replicas=0))
+    eventually(lambda: not namespace.list("Pod") and namespace.replicas("app") == 0)
+    namespace.wait_for("ScalingWindow", "app", reason="Pinned")
+    generation = namespace.get("Deployment", "app")["metadata"]["generation"]
+    with pytest.raises(urllib3.exceptions.HTTPError):
+        routing.call(routing.address(namespace, "ScalingWindow", "app", "wake"))
+    assert namespace.get("Deployment", "app")["metadata"]["generation"] == generation
+    annotate(namespace, None)
+    namespace.wait_for_replicas("app", 2)

@@ -96,6 +96,7 @@ class Activator:
         self._discovery = Discovery(client)
         self._pods = pods
         self._environment: EnvironmentWaker | None = None
+        """This keeps the progress of an environment's wake, for as long as that lasts."""
         self._check_at = self._renew_at = self._waiting_since = -math.inf
 
     async def run(self) -> None:
@@ -117,6 +118,7 @@ class Activator:
         """Wakes and renews as far as that is due. Returns the seconds until more is due, or None."""
         if not self._may_act():
             self._activity.needs_renewal = self._activity.needs_wake = False
+            self._environment = None
             return None
         now = self._clock.monotonic()
         must_check, must_renew = (deadline <= now for deadline in self._deadlines())
@@ -202,6 +204,8 @@ class Activator:
             self._wakes.inc()
             log.info("woke the environment", extra={"policy": str(key)})
         self._activity.needs_wake = not ended
+        if ended:
+            self._environment = None
         self._check_at = self._clock.monotonic() + _CHECK_SECONDS
 
     async def _renew(self, sleeper: Sleeper) -> None:

@@ -12,7 +12,7 @@ from rheostat.scaling.environment import Member, Progress
 
 
 class EnvironmentWaker:
-    """Takes one environment through its groups. A running operator does the same, and either may be first."""
+    """Takes an environment through one wake. A running operator does the same, and either may be first."""
 
     def __init__(self, client: Client, pods: Pods, policy: Key, clock: Clock) -> None:
         self._client = client
@@ -20,24 +20,23 @@ class EnvironmentWaker:
         self._policy = policy
         self._clock = clock
         self._discovery = Discovery(client)
-        self._progress: Progress | None = None
+        self._progress = Progress()
+        self._began = False
 
     async def step(self, timeout: float) -> tuple[bool, bool]:
         """Starts each group that is due. Returns whether that began a wake, and whether that has ended."""
         lease = await sleep.find_lease(self._client, sleep.Sleeper.environment(self._policy))
         members = [member for member in (lease.members if lease else ()) if member.replicas]
-        progress, was_waking = self._progress or Progress(), self._progress is not None
-        groups, began = sorted({member.group for member in members} - progress.passed), False
+        progress, had_begun = self._progress, self._began
+        groups = sorted({member.group for member in members} - progress.passed)
         for group in groups:
             due = [member for member in members if member.group == group]
-            began |= any(await asyncio.gather(*map(self._restore, due))) and not was_waking
+            self._began |= any(await asyncio.gather(*map(self._restore, due)))
             if group != groups[-1]:
                 ready = all(await asyncio.gather(*map(self._is_ready, due)))
                 if progress.wait_until_reachable(self._clock.monotonic(), group, timeout, ready=ready):
-                    self._progress = progress
-                    return began, False
-        self._progress = None
-        return began, True
+                    return self._began and not had_begun, False
+        return self._began and not had_begun, True
 
     async def _restore(self, member: Member) -> bool:
         return await sleep.restore(self._client, self._discovery, self._policy.namespace, member)

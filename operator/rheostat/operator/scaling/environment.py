@@ -102,22 +102,18 @@ class Environment(Actuator):
         asleep = step.state is State.ASLEEP or (step.state is State.GOING_TO_SLEEP and not self._first_step)
         members = to_store(stored, (entry.member for entry in live))
         ready = total(members) if step.state is State.AWAKE and all(entry.ready for entry in live) else 0
-        pinned = next((name for name in names if self._ownership.is_pinned(name, self._clock.now())), None)
-        problem = self._members.problem
+        problem, record_is_stale = (
+            self._members.problem,
+            self._leavers() or (asleep and members != list(stored)),
+        )
         return Observation(
             sleep.ENVIRONMENT,
             "",
             Replicas(0 if asleep else total(members), ready),
             *self._targets.leases.state(self._name, sleep.ENVIRONMENT),
-            pending=bool(
-                step.writes or step.finished or self._leavers() or (asleep and members != list(stored))
-            ),
+            pending=bool(step.writes or step.finished or record_is_stale or self._first_step),
             recheck_in=step.wait,
-            stay_awake=problem.message
-            if problem
-            else f"{pinned.kind} {pinned.key.name} is pinned"
-            if pinned
-            else "",
+            stay_awake=problem.message if problem else self._pinned_member(names),
             outcome=problem or self._late_group() or _TRANSITIONS.get(step.state),
         )
 
@@ -185,16 +181,17 @@ class Environment(Actuator):
         timeout = self._applied.policy.group_timeout
         return self._sequencer.plan(self._clock.monotonic(), self._stored, self._live, timeout)
 
+    def _pinned_member(self, names: Sequence[TargetName]) -> str:
+        pinned = (name for name in names if self._ownership.is_pinned(name, self._clock.now()))
+        return next((f"{name.kind} {name.key.name} is pinned" for name in pinned), "")
+
     def _leavers(self) -> list[Member]:
         present = {entry.member.uid for entry in self._live}
         return [member for member in self._stored if member.uid not in present]
 
     def _late_group(self) -> Problem | None:
-        late = [
-            str(m)
-            for m, ready, _ in self._live
-            if m.group in self._sequencer.late and m.replicas and not ready
-        ]
+        unready = (entry.member for entry in self._live if entry.member.replicas and not entry.ready)
+        late = [str(member) for member in unready if member.group in self._sequencer.late]
         if not late:
             return None
         timeout = format_duration(self._applied.policy.group_timeout)

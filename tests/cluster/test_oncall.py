@@ -202,6 +202,9 @@ def test_the_commands_across_a_restart_a_failover_and_an_outage(new_sandbox, dia
     assert [problem["reason"] for problem in viewer.json("status", "--problems", code=1)["problems"]] == [
         "OperatorDown"
     ]
+    for command in (("unpin", "sw/app"), ("wake", "--for=1h")):
+        (result,) = editor.json(*command, "--timeout=1s")["policies"]
+        assert (result["changed"], result["confirmed"]) == (True, False)
     assert (
         "no operator has acted"
         in editor.run("pin", "app", 6, "--for=1h", "--reason=second", "--timeout=1s").stderr

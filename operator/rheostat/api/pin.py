@@ -62,3 +62,11 @@ def read_pin(text: str | None, now: datetime) -> Pin | None:
     if pin.until > now + LONGEST + _CLOCK_SKEW:
         raise BadPin(f"the annotation {PIN} must end within {LONGEST.days} days")
     return pin if now < pin.until else None
+
+
+def pin_in_force(text: str | None, now: datetime) -> Pin | None:
+    """Works as `read_pin` does, but ignores a malformed pin, which the policy's status reports."""
+    try:
+        return read_pin(text, now)
+    except BadPin:
+        return None

@@ -1,15 +1,16 @@
-"""Helps a level-triggered loop to wait for a change, and to wait before a retry."""
+"""Helps a level-triggered loop to wait for a change, for several requests, and before a retry."""
 
 import asyncio
 import logging
 import math
 import random
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Awaitable, Callable, Hashable, Iterable
 from typing import Generic, TypeVar
 
 log = logging.getLogger(__name__)
 
 K = TypeVar("K", bound=Hashable)
+T = TypeVar("T")
 Listener = Callable[[], object]
 
 
@@ -91,6 +92,16 @@ def _call(listeners: Iterable[Listener]) -> None:
             listener()
         except Exception:
             log.exception("a listener failed")
+
+
+async def gather_all(work: Iterable[Awaitable[T]]) -> list[T]:
+    """Runs all of the work at once. Unlike `asyncio.gather`, it lets all of it end before it raises."""
+    results = []
+    for result in await asyncio.gather(*work, return_exceptions=True):
+        if isinstance(result, BaseException):
+            raise result
+        results.append(result)
+    return results
 
 
 class Backoff:

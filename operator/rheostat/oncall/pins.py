@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from rheostat.api.base import PIN, Json, Key, pin_of
-from rheostat.api.pin import BadPin, Pin, read_pin
+from rheostat.api.pin import Pin, pin_in_force
 from rheostat.api.status import timestamp
 from rheostat.kube.client import ApiError, Client
 from rheostat.kube.resources import key_of
@@ -79,10 +79,7 @@ def _why_useless(policy: Json) -> str:
 
 
 def _current(policy: Json) -> Pin | None:
-    try:
-        return read_pin(pin_of(policy), datetime.now(UTC))
-    except BadPin:
-        return None
+    return pin_in_force(pin_of(policy), datetime.now(UTC))
 
 
 async def _write(client: Client, policy: Json, pin: Pin | None, timeout: float) -> Result:

@@ -102,12 +102,9 @@ def entry_of(kind: str, policy: Json) -> Entry:
 def _pin(policy: Json) -> str:
     if (text := pin_of(policy)) is None:
         return ""
-    from rheostat.api.pin import BadPin, read_pin
+    from rheostat.api.pin import pin_in_force
 
-    try:
-        return str(read_pin(text, datetime.now(UTC)) or "")
-    except BadPin:
-        return ""
+    return str(pin_in_force(text, datetime.now(UTC)) or "")
 
 
 async def read_operator(client: Client, home: str) -> Entry | None:

@@ -21,7 +21,7 @@ from itertools import islice
 from typing import Any, Generic, TypeVar
 
 from rheostat.api.units import format_duration
-from rheostat.kube.waiting import Backoff
+from rheostat.kube.waiting import Backoff, gather_all
 from rheostat.metrics.exposition import SERIES_LIMIT
 from rheostat.metrics.sampler import SampleTime, SeriesByMetric
 from rheostat.metrics.samples import FetchError, Sample
@@ -262,13 +262,7 @@ class QueryPoll(Poll[SeriesByMetric], Generic[Q]):
 
 async def gather_by_key(queries: Mapping[K, Awaitable[A]]) -> dict[K, A]:
     """Runs the queries together. A failure is raised only when all have ended, so none outlives its fetch."""
-    found = {}
-    answers = await asyncio.gather(*queries.values(), return_exceptions=True)
-    for key, answer in zip(queries, answers, strict=True):
-        if isinstance(answer, BaseException):
-            raise answer
-        found[key] = answer
-    return found
+    return dict(zip(queries, await gather_all(queries.values()), strict=True))
 
 
 def numbered_series(items: Iterable[tuple[Mapping[str, str], float]]) -> Series:

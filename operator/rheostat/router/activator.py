@@ -16,7 +16,7 @@ import math
 from prometheus_client import Counter
 
 from rheostat.api.base import Key
-from rheostat.api.pin import BadPin, read_pin
+from rheostat.api.pin import pin_in_force
 from rheostat.api.scaling_window import ScalingWindow
 from rheostat.api.status import ProblemError
 from rheostat.kube import sleep
@@ -24,7 +24,7 @@ from rheostat.kube.client import ApiError, Client
 from rheostat.kube.pods import Pods
 from rheostat.kube.scale import Discovery, Scale, read_scale, write_scale
 from rheostat.kube.sleep import Sleeper
-from rheostat.kube.waiting import Backoff, Trigger
+from rheostat.kube.waiting import Backoff, Trigger, gather_all
 from rheostat.router.environment import EnvironmentWaker
 from rheostat.runtime.clock import Clock
 from rheostat.runtime.runner import Applied
@@ -127,9 +127,7 @@ class Activator:
             sleeper = Sleeper.of(scale) if scale else Sleeper.environment(self._applied.resource.key)
             steps = [self._wake(scale) if scale else self._wake_environment()] if must_check else []
             steps += [self._renew(sleeper)] if must_renew else []
-            for error in await asyncio.gather(*steps, return_exceptions=True):
-                if error is not None:
-                    raise error
+            await gather_all(steps)
         due = min(self._deadlines())
         return None if due == math.inf else due - self._clock.monotonic()
 
@@ -148,10 +146,7 @@ class Activator:
         return not resource.spec.dry_run and bool(conditions) and "Stalled" not in conditions
 
     def _pinned_count(self) -> int | None:
-        try:
-            pin = read_pin(self._applied.resource.metadata.pin_text, self._clock.now())
-        except BadPin:  # The operator reports it.
-            return None
+        pin = pin_in_force(self._applied.resource.metadata.pin_text, self._clock.now())
         return None if pin is None else pin.replicas
 
     async def _read_scale(self) -> Scale | None:
@@ -197,7 +192,7 @@ class Activator:
         began, ended, key = False, True, self._applied.resource.key
         if self._pinned_count() != 0:
             self._environment = self._environment or EnvironmentWaker(
-                self._client, self._pods, key, self._clock
+                self._client, self._discovery, self._pods, key, self._clock
             )
             began, ended = await self._environment.step(self._applied.policy.group_timeout)
         if began:

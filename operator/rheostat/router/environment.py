@@ -14,12 +14,12 @@ from rheostat.scaling.environment import Member, Progress
 class EnvironmentWaker:
     """Takes an environment through one wake. A running operator does the same, and either may be first."""
 
-    def __init__(self, client: Client, pods: Pods, policy: Key, clock: Clock) -> None:
+    def __init__(self, client: Client, discovery: Discovery, pods: Pods, policy: Key, clock: Clock) -> None:
         self._client = client
         self._pods = pods
         self._policy = policy
         self._clock = clock
-        self._discovery = Discovery(client)
+        self._discovery = discovery
         self._progress = Progress()
         self._began = False
 

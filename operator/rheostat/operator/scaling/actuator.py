@@ -55,14 +55,10 @@ class Actuator(ABC):
 
     name: str
     """This names the target in messages, as in "Deployment web"."""
-
+    client: Client
+    """This is the client that the actuator writes with. It may not write on a standby replica."""
     changes_by_itself = ""
     """This is the reason for a change that the policy did not make, if such changes are normal."""
-
-    @property
-    @abstractmethod
-    def client(self) -> Client:
-        """This is the client that the actuator writes with. It may not write on a standby replica."""
 
     @property
     @abstractmethod
@@ -86,15 +82,15 @@ class Actuator(ABC):
 
     @abstractmethod
     def usage(self, count: int) -> Usage:
-        """Returns what the target requests at this count."""
+        """Returns what the target requests at this count. Its `replicas` is the count itself."""
 
     def has_stored(self, seen: Observation, count: int) -> bool:
         """Returns whether a target at zero has what it needs to be woken to this count."""
         return seen.before_sleep == count or bool(seen.held_by)
 
+    @abstractmethod
     async def store_count(self, seen: Observation, count: int) -> float:
         """Stores the count to wake to. Returns `active_until` as the API server has it after that write."""
-        raise NotImplementedError(f"{self.name} cannot sleep")
 
     @abstractmethod
     async def apply(self, seen: Observation, count: int) -> None:

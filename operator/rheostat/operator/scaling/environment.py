@@ -6,17 +6,16 @@ reads it to wake the members, and leaves it for the operator to clear.
 """
 
 import asyncio
-from collections.abc import Awaitable, Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from rheostat.api.explanation import Cell, Explanation
 from rheostat.api.scaling_window import CONFLICT, ScalingWindow, Targets
 from rheostat.api.status import Problem, ProblemError, Ready, Stalled, Waiting
 from rheostat.api.units import format_duration
 from rheostat.kube import sleep
-from rheostat.kube.client import Client
 from rheostat.kube.pods import Pod
 from rheostat.kube.sleep import Sleeper
-from rheostat.kube.waiting import Listener
+from rheostat.kube.waiting import Listener, gather_all
 from rheostat.metrics.coverage import Replicas
 from rheostat.operator.scaling.actuator import Actuator, Observation, writing
 from rheostat.operator.scaling.members import Members
@@ -55,6 +54,7 @@ class Environment(Actuator):
         listener: Listener,
     ) -> None:
         self.name = f"environment {applied.resource.key.name}"
+        self.client = targets.client
         self._targets = targets
         self._ownership = ownership
         self._applied = applied
@@ -70,10 +70,6 @@ class Environment(Actuator):
         self._first_step = False
         """The first write of a sleep has not succeeded yet, so the environment still counts as awake."""
         targets.leases.changes.subscribe(listener, self._name)
-
-    @property
-    def client(self) -> Client:
-        return self._targets.client
 
     @property
     def pods(self) -> Collection[Pod]:
@@ -147,7 +143,7 @@ class Environment(Actuator):
         self._sequencer.turn(to_sleep=not count)
         self._first_step = not count and seen.replicas.wanted > 0
         step, leavers = self._plan(), self._leavers()
-        await _all([*map(self._set, step.writes), *([self._let_go(leavers)] if leavers else [])])
+        await gather_all([*map(self._set, step.writes), *([self._let_go(leavers)] if leavers else [])])
         self._first_step = False
         if step.finished:
             await self._clear()
@@ -209,7 +205,7 @@ class Environment(Actuator):
             await sleep.restore(self.client, self._targets.leases.discovery, self._name.key.namespace, member)
 
     async def _let_go(self, leavers: Sequence[Member]) -> None:
-        await _all(map(self._restore, leavers))
+        await gather_all(map(self._restore, leavers))
         await self._store((), without=leavers)
 
     async def _store(self, live: Iterable[Member], without: Sequence[Member] = ()) -> None:
@@ -221,16 +217,10 @@ class Environment(Actuator):
 
     async def _clear(self) -> None:
         """Clears the record, after checking each member that only a watch has shown to be up."""
-        await _all(self._restore(member) for member in self._stored if member.uid not in self._restored)
+        await gather_all(self._restore(member) for member in self._stored if member.uid not in self._restored)
         async with writing("Lease"):
             await self._targets.leases.store(self._sleeper, (), exists=True)
         self._restored.clear()
-
-
-async def _all(writes: Iterable[Awaitable[None]]) -> None:
-    """Makes the writes at once. It lets all of them end before it raises the first error."""
-    for error in filter(None, await asyncio.gather(*writes, return_exceptions=True)):
-        raise error
 
 
 def _shown(member: Member) -> Cell:

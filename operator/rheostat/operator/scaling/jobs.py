@@ -9,7 +9,6 @@ from collections.abc import Collection
 
 from rheostat.api.base import Key
 from rheostat.api.status import ProblemError, Waiting
-from rheostat.kube.client import Client
 from rheostat.kube.cronjobs import CronJob, Job, job_from, list_jobs, read_cron_job, read_job
 from rheostat.kube.informer import Informer
 from rheostat.kube.pods import Pod
@@ -37,6 +36,7 @@ class JobTemplate(Actuator):
         self, targets: ScaleTargets, jobs: Informer[Job], key: Key, clock: Clock, listener: Listener
     ) -> None:
         self.name = f"CronJob {key.name}"
+        self.client = targets.client
         self._targets = targets
         self._jobs = jobs.start()
         self._key = key
@@ -53,10 +53,6 @@ class JobTemplate(Actuator):
         jobs.changes.subscribe(listener, None)
         targets.cron_jobs.start().changes.subscribe(listener, key)
         targets.leases.changes.subscribe(listener, TargetName("batch", "CronJob", key))
-
-    @property
-    def client(self) -> Client:
-        return self._targets.client
 
     @property
     def pods(self) -> Collection[Pod]:
@@ -103,6 +99,10 @@ class JobTemplate(Actuator):
 
     def has_stored(self, seen: Observation, count: int) -> bool:
         return True
+
+    async def store_count(self, seen: Observation, count: int) -> float:
+        """Stores nothing, since Jobs are never scaled to zero and so there is nothing to restore."""
+        return seen.active_until
 
     async def apply(self, seen: Observation, count: int) -> None:
         namespace, self._seen_lately = self._key.namespace, set()

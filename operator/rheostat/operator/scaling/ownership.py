@@ -1,12 +1,11 @@
 """Decides which ScalingWindow may write to a target, when several of them or an HPA name it."""
 
-import contextlib
 from collections.abc import Sequence
 from datetime import datetime
 from typing import NamedTuple
 
 from rheostat.api.base import GROUP, Json, Key
-from rheostat.api.pin import BadPin, read_pin
+from rheostat.api.pin import pin_in_force
 from rheostat.api.scaling_window import CONFLICT, ScalingWindow
 from rheostat.api.status import Problem, Stalled, Waiting
 from rheostat.kube.client import Client
@@ -104,11 +103,8 @@ class Ownership:
 
     def is_pinned(self, name: TargetName, now: datetime) -> bool:
         """Returns whether a policy of the target has a pin that needs the target to run."""
-        for applied in self._claims.get(name, {}).values():
-            with contextlib.suppress(BadPin):
-                if (pin := read_pin(applied.resource.metadata.pin_text, now)) and pin.replicas != 0:
-                    return True
-        return False
+        texts = (applied.resource.metadata.pin_text for applied in self._claims.get(name, {}).values())
+        return any((pin := pin_in_force(text, now)) and pin.replicas != 0 for text in texts)
 
     def conflict(self, name: TargetName, policy: ScalingWindow) -> Problem | None:
         """Returns why a policy that has claimed the target must not write to it, if it must not."""

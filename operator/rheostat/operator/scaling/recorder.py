@@ -122,7 +122,7 @@ def _extended(changes: ChangeLog, updates: list[Update]) -> ChangeLog | None:
 class Recorder:
     """Finds what is worth recording about one policy: changes of the count, pins and long holds."""
 
-    __slots__ = ("_applied", "_clock", "_count", "_hold", "_leading", "_level", "_pin", "_since", "_writer")
+    __slots__ = ("_applied", "_clock", "_hold", "_leading", "_level", "_pin", "_since", "_writer")
 
     def __init__(
         self, writer: HistoryWriter, applied: Applied[ScalingWindow, CompiledScaling], clock: Clock
@@ -130,7 +130,6 @@ class Recorder:
         self._writer = writer
         self._applied = applied
         self._clock = clock
-        self._count = 0
         self._level: Usage | None = None
         self._since: datetime = clock.now()
         self._leading = False
@@ -142,10 +141,9 @@ class Recorder:
         target = decision.target
         if self._level is None:
             self._level, self._since = actuator.usage(target.replicas), self._clock.now()
-        elif self._count != target.replicas:
-            why = actuator.changes_by_itself or self._who_changed(decision)
+        elif self._level.replicas != target.replicas:
+            why = actuator.changes_by_itself or self._who_changed(decision, self._level)
             self._record(actuator.usage(target.replicas), why, EXTERNAL)
-        self._count = target.replicas
         if self._writer.may_write and not self._leading:
             self._take_over(decision)
         self._leading = self._writer.may_write
@@ -161,7 +159,6 @@ class Recorder:
     def scaled(self, decision: Decision, usage: Usage) -> None:
         """Takes a change that this operator has made."""
         self._record(usage, decision.reason, decision.rule, decision.rounded_inputs)
-        self._count = decision.replicas
 
     def stop(self, why: str) -> None:
         """Takes the news that the policy no longer acts on its target."""
@@ -183,10 +180,10 @@ class Recorder:
         self._record(self._level, message)
         self._applied.event("Pinned" if self._pin else "Unpinned", message)
 
-    def _who_changed(self, decision: Decision) -> str:
+    def _who_changed(self, decision: Decision, before: Usage) -> str:
         if decision.target.held_by:
             return f"the environment {decision.target.held_by} changed the count"
-        if self._count or not self._applied.policy.sleeps:
+        if before.replicas or not self._applied.policy.sleeps:
             return "someone else changed the count"
         return (
             "a router woke it for a caller" if decision.target.active else "a router or someone else woke it"

@@ -60,6 +60,7 @@ class ScaleTarget(Actuator):
 
     def __init__(self, targets: ScaleTargets, kind: KindWatch, name: TargetName, listener: Listener) -> None:
         self.name = f"{name.kind} {name.key.name}"
+        self.client = targets.client
         self._targets = targets
         self._kind = kind
         self._name = name
@@ -73,10 +74,6 @@ class ScaleTarget(Actuator):
         self._replicas: Replicas | None = None
         kind.changes.subscribe(listener, name.key)
         targets.leases.changes.subscribe(listener, name)
-
-    @property
-    def client(self) -> Client:
-        return self._targets.client
 
     @property
     def template(self) -> Amounts:
@@ -140,7 +137,7 @@ class ScaleTarget(Actuator):
 
     async def apply(self, seen: Observation, count: int) -> None:
         async with self._writing(seen) as scale:
-            self._learn(await write_scale(self._targets.client, scale, count))
+            self._learn(await write_scale(self.client, scale, count))
 
     def write_started(self, write: asyncio.Task[None]) -> None:
         self._targets.leases.wait_for_write(self._name, write)
@@ -177,7 +174,7 @@ class ScaleTarget(Actuator):
 
     async def _read(self, scalable: Scalable) -> None:
         try:
-            self._learn(await read_scale(self._targets.client, scalable, self._name.key))
+            self._learn(await read_scale(self.client, scalable, self._name.key))
         except ApiError as error:
             raise ProblemError(api_problem(error, scalable.kind)) from error
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from rheostat.dispatch.backends import Backend
 from rheostat.dispatch.choice import RuleFailed
-from rheostat.dispatch.queue import KeyedQueue
+from rheostat.dispatch.ranking import rank
 from rheostat.dispatch.requests import read_request
 from tests.support.routing import rules
 
@@ -81,9 +81,8 @@ def test_prompts_with_one_beginning_go_to_one_pod():
     backends = [Backend(f"pod-{number}") for number in range(20)]
 
     def pods(prompts):
-        return {
-            policy.explain(posted({"prompt": text}), backends, NOW, Random(1)).backend for text in prompts
-        }
+        requests = ({"request": posted({"prompt": text}), "now": NOW} for text in prompts)
+        return {rank(policy, request, None, backends, Random(1), pytest.fail).backend for request in requests}
 
     assert len(pods(f"You are a {number}" for number in range(20))) == 1
     assert len(pods(map(str, range(20)))) > 5
@@ -94,40 +93,3 @@ def test_requests_have_the_same_needs_unless_a_filter_can_tell_them_apart():
     bodies = [{"model": "a"}, {"model": "a", "prompt": "x"}, {"model": "b"}, {"model": "a", "user": None}]
     needs = [policy.needs(posted(body)) for body in bodies]
     assert (needs[0] == needs[1], len(set(needs))) == (True, 3)
-
-
-@given(
-    st.lists(st.tuples(st.integers(0, 2), st.sampled_from("abc"), st.booleans()), max_size=20),
-    st.fixed_dictionaries(dict.fromkeys("abc", st.integers(0, 4))),
-)
-def test_the_queue_serves_as_a_scan_in_order_of_priority_and_arrival_would(arrivals, room):
-    queue = KeyedQueue()
-    for number, (priority, needs, _) in enumerate(arrivals):
-        queue.add(number, priority, needs)
-    for number, (_, _, leaves) in enumerate(arrivals):
-        if leaves:
-            queue.discard(number)
-
-    def taker(served):
-        def accept(number):
-            needs = arrivals[number][1]
-            fits = sum(arrivals[other][1] == needs for other in served) < room[needs]
-            served.extend([number] * fits)
-            return fits
-
-        return accept
-
-    served, scanned = [], []
-    queue.serve(taker(served))
-    staying = [number for number, (_, _, leaves) in enumerate(arrivals) if not leaves]
-    for number in sorted(staying, key=lambda number: -arrivals[number][0]):
-        taker(scanned)(number)
-    assert (served, len(queue)) == (scanned, len(staying) - len(scanned))
-
-
-def test_a_line_whose_head_cannot_be_placed_costs_one_try():
-    queue, tried = KeyedQueue(), []
-    for number in range(1000):
-        queue.add(number, 0, number % 2)
-    queue.serve(tried.append)
-    assert tried == [0, 1]

@@ -145,6 +145,7 @@ async def serve(listen):
             caller.reset()
         await proxy.close()
     for balancer in (proxy.balancer for proxy in proxies):
+        balancer.drop_signals()
 
         def holds_nothing(balancer=balancer):
             assert (balancer.share.memory, balancer.share.files, balancer.stats.activity.open) == (0, 0, 0)

@@ -228,9 +228,9 @@ async def test_a_required_filter_is_not_skipped_when_its_namespace_has_no_cpu_le
 async def test_parsing_a_body_is_charged_to_its_namespace_and_no_other(monkeypatch):
     processor = [0.0]
 
-    def slowly(body):
+    def slowly(body, **options):
         processor[0] += 0.2
-        return read_body(body)
+        return read_body(body, **options)
 
     monkeypatch.setattr("rheostat.router.balancer.read_body", slowly)
     budget = CpuBudget(Clock(lambda: 0.0, cpu=lambda: processor[0]))

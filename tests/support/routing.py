@@ -6,7 +6,7 @@ from prometheus_client import CollectorRegistry
 from rheostat.api.base import Key, Spec
 from rheostat.api.dispatch_policy import Requests
 from rheostat.api.rules import PolicyCompiler
-from rheostat.dispatch.backends import TARGET
+from rheostat.dispatch.backends import SERVER
 from rheostat.dispatch.choice import ChoiceRules, CompiledFilter
 from rheostat.dispatch.requests import SCOPE, compile_requests
 from rheostat.router.balancer import Balancer
@@ -22,7 +22,7 @@ from tests.support.waiting import eventually
 
 def rules(*filters, score=None, soft=(), required=(), **requests):
     spec = Requests.model_validate({"selector": {}, "port": 8000, **requests})
-    scope = {**SCOPE, "target": TARGET}
+    scope = {**SCOPE, "target": SERVER}
     with PolicyCompiler(Spec(), scope) as compiler:
         chosen = ChoiceRules(
             tuple(
@@ -55,10 +55,10 @@ def balancer(
     return made
 
 
-def join(balancer, name, address):
+def join(balancer, name, address, **labels):
     """Adds a backend as the discovery of pods does, and returns it."""
     balancer.queue.notify()
-    return balancer.pool.join(name, {}, address)
+    return balancer.pool.join(name, labels, address)
 
 
 def holding_proxy(wake, activity, addresses, share=None, **limits):

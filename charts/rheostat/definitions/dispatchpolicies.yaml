@@ -325,7 +325,8 @@ spec:
                     type: object
                     properties:
                       limit:
-                        description: This many requests may wait in each router. Any further request gets 429.
+                        description: This many requests may wait in each router, for each route. Any further request
+                          gets 429.
                         type: integer
                         maximum: 100000
                         minimum: 0
@@ -449,6 +450,103 @@ spec:
                       required:
                       - when
                     maxItems: 32
+                  routes:
+                    description: Each route has its own pods, queue and wake. If there are routes, a request that
+                      none matches gets 404.
+                    type: array
+                    items:
+                      type: object
+                      properties:
+                        name:
+                          description: Names the route in explanations, metrics and `router` sources.
+                          type: string
+                          maxLength: 63
+                          pattern: ^[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$
+                        when:
+                          description: This CEL expression over `request` is true for the route's requests. Defaults
+                            to all requests.
+                          x-kubernetes-int-or-string: true
+                        selector:
+                          description: Narrows the pods that `requests.selector` selects.
+                          type: object
+                          properties:
+                            matchLabels:
+                              description: All of these labels must be present with these values.
+                              type: object
+                              maxProperties: 64
+                              additionalProperties:
+                                type: string
+                                maxLength: 317
+                            matchExpressions:
+                              description: All of these requirements must hold.
+                              type: array
+                              items:
+                                type: object
+                                properties:
+                                  key:
+                                    description: This is the name of the label.
+                                    type: string
+                                    maxLength: 317
+                                  operator:
+                                    description: Says how the label relates to `values`.
+                                    type: string
+                                    enum:
+                                    - In
+                                    - NotIn
+                                    - Exists
+                                    - DoesNotExist
+                                  values:
+                                    description: The operators In and NotIn compare the label with these values.
+                                    type: array
+                                    items:
+                                      type: string
+                                      maxLength: 317
+                                    maxItems: 256
+                                required:
+                                - key
+                                - operator
+                                x-kubernetes-validations:
+                                - fieldPath: .values
+                                  message: In and NotIn need values; Exists and DoesNotExist take none
+                                  rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values)
+                                    > 0)
+                              maxItems: 64
+                          default: {}
+                        weight:
+                          description: The routes that match a request share it in proportion to their weights.
+                            0 turns the route off.
+                          type: integer
+                          maximum: 1000000
+                          minimum: 0
+                          default: 100
+                        wake:
+                          description: Names the ScalingWindow that this route's requests wake and keep awake. Defaults
+                            to `requests.wake`.
+                          type: string
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                      required:
+                      - name
+                    maxItems: 64
+                    x-kubernetes-list-map-keys:
+                    - name
+                    x-kubernetes-list-type: map
+                  fairness:
+                    description: This CEL expression over `request` gives a string, such as a tenant. Within one
+                      priority, the queue serves these keys in turn, weighted by `request.tokens`.
+                    x-kubernetes-int-or-string: true
+                  prefixCache:
+                    description: Says how much `target.uncachedTokens` remembers for each pod. Defaults to the size
+                      in the pod's own metrics, or else to 4 million tokens.
+                    type: object
+                    properties:
+                      tokens:
+                        description: One pod's cache holds this many tokens.
+                        type: integer
+                        maximum: 1000000000000
+                        minimum: 1
+                    required:
+                    - tokens
                 required:
                 - selector
                 - port

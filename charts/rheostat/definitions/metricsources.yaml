@@ -1263,6 +1263,12 @@ spec:
                     type: string
                     maxLength: 253
                     pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                  route:
+                    description: The name of one of that DispatchPolicy's routes. By default, all its requests are
+                      measured.
+                    type: string
+                    maxLength: 63
+                    pattern: ^[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$
                   scalingWindow:
                     description: The name of a ScalingWindow with `wake`, in this namespace. Its connections are
                       measured.
@@ -1281,6 +1287,9 @@ spec:
                 x-kubernetes-validations:
                 - message: give exactly one of dispatchPolicy, scalingWindow
                   rule: '[has(self.dispatchPolicy), has(self.scalingWindow)].filter(given, given).size() == 1'
+                - fieldPath: .route
+                  message: only a dispatchPolicy has routes
+                  rule: '!has(self.route) || has(self.dispatchPolicy)'
               redis:
                 description: Measures queues in Redis or Valkey. The default interval is 2s.
                 type: object
@@ -3691,13 +3700,15 @@ spec:
                   such as 10%. Each of them counts as the busiest pod that answers. The default is 0.
                 x-kubernetes-int-or-string: true
               preset:
-                description: Defines the metrics queue, running, kvCache and requests for a model server. The vllm
-                  preset also defines the set adapters. A metric can ask for more with fromPreset.
+                description: Defines the metrics queue, running, kvCache and requests for a model server, or only
+                  the first two for llamacpp. The vllm preset also defines the set adapters. A metric can ask for
+                  more with fromPreset.
                 type: string
                 enum:
                 - vllm
                 - sglang
                 - triton
+                - llamacpp
               metrics:
                 description: The numbers that policies read as `metrics.<name>`.
                 type: array

@@ -66,7 +66,7 @@ class QueueSettings(Model):
     """Limits the queue in which requests wait for a pod."""
 
     limit: Annotated[int, Field(ge=0, le=100_000)] = 1000
-    """This many requests may wait in each router. Any further request gets 429."""
+    """This many requests may wait in each router, for each route. Any further request gets 429."""
     timeout: Annotated[Duration, Between("10ms", "1h")] = 30.0
     """A request that has waited for this long gets 503."""
 
@@ -118,6 +118,28 @@ class DirectResponse(Model):
     """This is the answer's `Content-Type`."""
 
 
+class Route(Model):
+    """Sends some of a policy's requests to some of its pods."""
+
+    name: EntryName
+    """Names the route in explanations, metrics and `router` sources."""
+    when: Expression | None = None
+    """This CEL expression over `request` is true for the route's requests. Defaults to all requests."""
+    selector: LabelSelector = LabelSelector()
+    """Narrows the pods that `requests.selector` selects."""
+    weight: Annotated[int, Field(ge=0, le=1_000_000)] = 100
+    """The routes that match a request share it in proportion to their weights. 0 turns the route off."""
+    wake: ObjectName | None = None
+    """Names the ScalingWindow that this route's requests wake and keep awake. Defaults to `requests.wake`."""
+
+
+class PrefixCache(Model):
+    """Describes the prefix cache of one model server."""
+
+    tokens: Annotated[int, Field(ge=1, le=10**12)]
+    """One pod's cache holds this many tokens."""
+
+
 class Requests(Model):
     """Configures the dispatch of HTTP requests to pods."""
 
@@ -146,6 +168,27 @@ class Requests(Model):
     60s."""
     respond: Annotated[tuple[DirectResponse, ...], Field(max_length=32)] = ()
     """The first entry that matches a request answers it. Such a request reaches no pod and wakes nothing."""
+    routes: Annotated[tuple[Route, ...], Field(max_length=64), fields.keyed_by("name")] = ()
+    """Each route has its own pods, queue and wake. If there are routes, a request that none matches gets
+    404."""
+    fairness: Expression | None = None
+    """This CEL expression over `request` gives a string, such as a tenant. Within one priority, the queue
+    serves these keys in turn, weighted by `request.tokens`."""
+    prefix_cache: PrefixCache | None = None
+    """Says how much `target.uncachedTokens` remembers for each pod. Defaults to the size in the pod's own
+    metrics, or else to 4 million tokens."""
+
+    def wakes(self, route: Route) -> str | None:
+        """Returns the name of the ScalingWindow that a route's requests wake."""
+        return route.wake or self.wake
+
+    @property
+    def all_routes(self) -> tuple[Route, ...]:
+        """Returns the routes. A policy that lists none has one with an empty name, which takes everything."""
+        return self.routes or (_ONLY_ROUTE,)
+
+
+_ONLY_ROUTE = Route.model_construct(name="")
 
 
 class Filter(Model):

@@ -74,11 +74,8 @@ class ReferenceChecker:
                 yield from self._check_front(manifest, resource)
             if isinstance(resource, MetricSource) and resource.spec.router:
                 yield from self._check_router(manifest, resource.spec.router)
-            requests = resource.spec.requests if isinstance(resource, DispatchPolicy) else None
-            if requests and requests.wake:
-                yield from self._missing(
-                    manifest, ("spec", "requests", "wake"), "ScalingWindow", requests.wake
-                )
+            if isinstance(resource, DispatchPolicy) and resource.spec.requests:
+                yield from self._check_wakes(manifest, resource.spec.requests)
 
     def _find(self, origin: Manifest, kind: str, name: str) -> Manifest | None:
         """Returns the manifest of that name. If there are several, it prefers one in the same file."""
@@ -129,6 +126,13 @@ class ReferenceChecker:
             message = f"{rival.kind} {rival.key.name} at {_place(rival)} scales it too; keep one"
             yield manifest.finding(("spec", "target"), message, warning=True)
 
+    def _check_wakes(self, manifest: Manifest, requests: Requests) -> Iterator[Finding]:
+        wakes: dict[FieldPath, str | None] = {("wake",): requests.wake}
+        wakes |= {("routes", index, "wake"): route.wake for index, route in enumerate(requests.routes)}
+        for path, name in wakes.items():
+            if name:
+                yield from self._missing(manifest, ("spec", "requests", *path), "ScalingWindow", name)
+
     def _check_router(self, manifest: Manifest, router: RouterProvider) -> Iterator[Finding]:
         field, kind, part, name = (
             ("dispatchPolicy", "DispatchPolicy", "requests", router.dispatch_policy)
@@ -141,6 +145,12 @@ class ReferenceChecker:
         if measured and getattr(measured.resource.spec, part) is None:
             message = f"the {kind} {name} has no `{part}`, so routers have nothing to measure"
             yield manifest.finding(path, message)
+        elif measured and router.route and (requests := getattr(measured.resource.spec, "requests", None)):
+            routes = [route.name for route in requests.routes]
+            if router.route not in routes:
+                hint = suggestion(router.route, routes) if routes else "leave the route out"
+                message = f"the {kind} {name} has no route {router.route}; {hint}"
+                yield manifest.finding(("spec", "router", "route"), message)
 
     def _check_front(self, manifest: Manifest, window: ScalingWindow) -> Iterator[Finding]:
         """Warns if a window measures only its own connections, which bypass routers once it is awake."""
@@ -163,11 +173,18 @@ class ReferenceChecker:
         selectors = [provider.selector for source in sources if (provider := source.pods or source.resources)]
         for routing, requests in self._routing.get(manifest.key.namespace, ()):
             name = routing.key.name
-            if requests.wake == manifest.key.name or requests.selector in selectors:
+            routes = [
+                route
+                for route in requests.all_routes
+                if requests.wakes(route) == manifest.key.name or route.selector in selectors
+            ]
+            if routes or requests.selector in selectors:
+                part = f", route: {routes[0].name}" if len(routes) == 1 and routes[0].name else ""
                 yield manifest.finding(
                     ("spec", "sources"),
                     f"the rules cannot see the requests that the DispatchPolicy {name} queues, so they may "
-                    f"not scale up for them; add a MetricSource with `router: {{dispatchPolicy: {name}}}`",
+                    f"not scale up for them; add a MetricSource with "
+                    f"`router: {{dispatchPolicy: {name}{part}}}`",
                     warning=True,
                 )
 

@@ -17,30 +17,33 @@ _LOAD_FACTOR = 1.25
 _LOAD_SLACK = 2
 """Without this allowance, a key's second request would already spill over in an otherwise idle fleet."""
 
-TARGET = cel.Struct(
-    "Target",
-    {
-        "name": "string",
-        "labels": "map(string, string)",
-        "load": "double",
-        "metrics": "map(string, double)",
-        "sets": "map(string, list(string))",
-    },
-)
+_FIELDS = {
+    "name": "string",
+    "labels": "map(string, string)",
+    "load": "double",
+    "metrics": "map(string, double)",
+    "sets": "map(string, list(string))",
+}
+TARGET = cel.Struct("Target", _FIELDS)
+SIGNALS = ("uncachedTokens", "pendingTokens")
+SERVER = cel.Struct("Target", _FIELDS | dict.fromkeys(SIGNALS, "double"))
+"""This is the type of `target` in a policy for requests."""
 
 
 class Backend:
     """Holds the name, load and metrics of one place that work can be sent to.
 
     `view` is the value of `target` in CEL. It is kept up to date, so that a choice has nothing to build.
-    Its values have exactly the types that `TARGET` declares, because the compiled rules do not test them.
+    Its values have exactly the types that `SERVER` declares, because the compiled rules do not test them.
     """
 
-    __slots__ = ("address", "load", "name", "seed", "view")
+    __slots__ = ("address", "cache_tokens", "load", "name", "seed", "view")
 
     def __init__(self, name: str, labels: Mapping[str, str] | None = None, load: int = 0) -> None:
         self.name = name
         self.address = ""
+        self.cache_tokens = 0
+        """This is the size of a model server's prefix cache, once its metrics have given that."""
         self.load = load
         self.seed = digest(name)
         self.view: dict[str, Any] = {
@@ -49,6 +52,8 @@ class Backend:
             "load": float(load),
             "metrics": {},
             "sets": {},
+            "uncachedTokens": 0.0,
+            "pendingTokens": 0.0,
         }
 
     def measure(self, metrics: Mapping[str, float], sets: Mapping[str, Sequence[str]]) -> None:
@@ -78,15 +83,19 @@ class BackendPool:
     def __init__(self) -> None:
         self._known: dict[str, Backend] = {}
         self.live: dict[str, Backend] = {}
+        self.revision = 0
+        """This changes whenever a backend joins, leaves or is relabelled."""
 
     def join(self, name: str, labels: Mapping[str, str], address: str = "") -> Backend:
         """Makes a backend live, or updates its labels and address."""
         backend = self.live[name] = self._named(name)
         backend.view["labels"], backend.address = labels, address
+        self.revision += 1
         return backend
 
     def leave(self, name: str) -> None:
         if backend := self.live.pop(name, None):
+            self.revision += 1
             backend.measure({}, {})
             self.add_load(backend, 0)
 
@@ -119,6 +128,11 @@ def digest(text: str) -> int:
     """Returns a hash of the text that is the same in every process and is never zero."""
     hashed = blake2b(text.encode(errors="surrogatepass"), digest_size=8).digest()
     return int.from_bytes(hashed) % (_PRIME - 1) + 1
+
+
+def unit_hash(text: str) -> float:
+    """Returns `digest` as a number above 0 and at most 1."""
+    return digest(text) / _PRIME
 
 
 def preferred_backend(key: str, backends: Sequence[Backend]) -> Backend:

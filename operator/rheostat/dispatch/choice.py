@@ -59,10 +59,13 @@ class ChoiceRules:
         is_all = required == self.filters and self.score is None
         object.__setattr__(self, "fallback", None if is_all else ChoiceRules(required))
 
+    @property
+    def programs(self) -> list[cel.Program]:
+        return [rule.program for rule in self.filters] + ([self.score] if self.score else [])
+
     @cached_property
     def reads(self) -> frozenset[tuple[str, ...]]:
-        programs = [rule.program for rule in self.filters] + ([self.score] if self.score else [])
-        return frozenset(path for program in programs for path in program.reads)
+        return frozenset(path for program in self.programs for path in program.reads)
 
     def names_read(self, part: str) -> frozenset[str]:
         """Returns the names that the rules read under `target.metrics` or `target.sets`, as `part` says."""

@@ -9,7 +9,7 @@ from rheostat.api.dispatch_policy import SOFT_AND_REQUIRED, DispatchPolicy, Disp
 from rheostat.api.pod_view import POD
 from rheostat.api.rules import NUMBER, Declarations, PolicyCompiler
 from rheostat.dispatch import requests
-from rheostat.dispatch.backends import TARGET
+from rheostat.dispatch.backends import SERVER, TARGET
 from rheostat.dispatch.choice import ChoiceRules, CompiledFilter
 
 DEFAULT_SCHEDULER = "default-scheduler"
@@ -46,7 +46,7 @@ def compile_policy(resource: DispatchPolicy) -> CompiledDispatch:
     """Compiles the policy's CEL expressions, or raises `Invalid` with the fields that are wrong."""
     spec = resource.spec
     if spec.requests is not None and spec.pods is None:
-        scope = {**requests.SCOPE, "target": TARGET}
+        scope = {**requests.SCOPE, "target": SERVER}
         with PolicyCompiler(spec, scope) as compiler:
             rules = _rules(compiler, spec, scope)
             return requests.compile_requests(compiler, resource.key.name, spec.requests, rules)

@@ -2,20 +2,19 @@
 
 import json
 import re
-from collections.abc import Collection, Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
-from datetime import datetime
 from functools import cached_property
-from random import Random
 from typing import Any, NamedTuple
 
 from rheostat import cel
 from rheostat.api.base import Json
-from rheostat.api.dispatch_policy import DirectResponse, Requests
-from rheostat.api.explanation import Cell, Explanation
+from rheostat.api.dispatch_policy import DirectResponse, Requests, Route
 from rheostat.api.rules import NUMBER, PolicyCompiler
-from rheostat.dispatch.backends import Backend
-from rheostat.dispatch.choice import BackendResult, Choice, ChoiceRules, RuleFailed, Tolerate, explain
+from rheostat.dispatch.backends import SIGNALS
+from rheostat.dispatch.choice import ChoiceRules, RuleFailed, Tolerate
+from rheostat.dispatch.prompts import NO_PROMPT, Prompt
+from rheostat.dispatch.routes import CompiledRoute
 from rheostat.metrics.samples import Sample
 
 REQUEST = cel.Struct(
@@ -26,12 +25,13 @@ REQUEST = cel.Struct(
         "headers": "map(string, string)",
         "model": "string",
         "prompt": "string",
+        "tokens": "double",
         "body": "map(string, dyn)",
     },
 )
 SCOPE: Mapping[str, cel.TypeLike] = {"request": REQUEST, "now": "timestamp"}
 
-_FROM_BODY = frozenset({"model", "prompt", "body"})
+_FROM_BODY = frozenset({"model", "prompt", "tokens", "body"})
 _SERVICE_NAME = r"[a-z][-a-z0-9]{0,62}"
 
 
@@ -42,16 +42,22 @@ def read_request(method: str, path: str, headers: Iterable[tuple[str, str]], bod
         name = spelled.lower()
         separator = "; " if name == "cookie" else ", "
         joined[name] = joined[name] + separator + value if name in joined else value
-    return {"method": method, "path": path.partition("?")[0], "headers": joined, **read_body(body)}
+    return {"method": method, "path": path.partition("?")[0], "headers": joined, **read_body(body)[0]}
 
 
-def read_body(body: bytes | bytearray) -> Json:
-    """Returns the fields of `request` that come from the body."""
+def read_body(body: bytes | bytearray, *, counts_tokens: bool = True) -> tuple[Json, Prompt]:
+    """Returns the fields of `request` that come from the body, and the prompt for the signals."""
     if not body:
-        return {"model": "", "prompt": "", "body": {}}
+        return {"model": "", "prompt": "", "tokens": 0.0, "body": {}}, NO_PROMPT
     document = _document(body)
-    model = document.get("model")
-    return {"model": model if isinstance(model, str) else "", "prompt": _prompt(document), "body": document}
+    model, prompt = document.get("model"), Prompt(document)
+    fields = {
+        "model": model if isinstance(model, str) else "",
+        "prompt": prompt.text,
+        "tokens": prompt.tokens if counts_tokens else 0.0,
+        "body": document,
+    }
+    return fields, prompt
 
 
 def parsing_cost(body: bytes | bytearray) -> int:
@@ -70,20 +76,6 @@ def _document(body: bytes | bytearray) -> Json:
     except (ValueError, RecursionError):
         return {}
     return document if isinstance(document, dict) else {}
-
-
-def _prompt(document: Json) -> str:
-    """Returns a completion's `prompt`, or the text of a chat's messages with one line for each."""
-    messages = document.get("messages")
-    if not isinstance(messages, list):
-        return _text(document.get("prompt")) if document else ""
-    return "\n".join([_text(message.get("content")) for message in messages if isinstance(message, dict)])
-
-
-def _text(content: Any) -> str:
-    parts = content if isinstance(content, list) else [content]
-    texts = [part.get("text") if isinstance(part, dict) else part for part in parts]
-    return "\n".join([text for text in texts if isinstance(text, str)])
 
 
 @dataclass(frozen=True)
@@ -117,17 +109,19 @@ class RequestRules:
     affinity: cel.Program | None
     priority: cel.Program | None
     responders: tuple[Responder, ...] = ()
+    routes: tuple[CompiledRoute, ...] = ()
+    fairness: cel.Program | None = None
 
     @cached_property
     def reads(self) -> frozenset[tuple[str, ...]]:
-        own = [self.affinity, self.priority]
+        own = [self.affinity, self.priority, self.fairness, *(route.when for route in self.routes)]
         own += [program for responder in self.responders for program in (responder.when, responder.body)]
         return self.rules.reads.union(*(program.reads for program in own if program))
 
     @cached_property
     def may_be_skipped(self) -> bool:
         """Returns whether a choice by load alone is an acceptable substitute for these rules."""
-        return not self.responders and not any(rule.required for rule in self.rules.filters)
+        return not (self.responders or self.routes or any(rule.required for rule in self.rules.filters))
 
     @cached_property
     def reads_request(self) -> bool:
@@ -139,7 +133,20 @@ class RequestRules:
 
     @cached_property
     def reads_body(self) -> bool:
-        return any(path[0] == "request" and (len(path) == 1 or path[1] in _FROM_BODY) for path in self.reads)
+        return self.reads_tokens or any(path[0] == "request" and path[1] in _FROM_BODY for path in self.reads)
+
+    @cached_property
+    def reads_tokens(self) -> bool:
+        is_named = not self.reads.isdisjoint({("request",), ("request", "tokens")})
+        return is_named or self.reads_signals or self.fairness is not None
+
+    @cached_property
+    def reads_signals(self) -> bool:
+        return any(_reads_target(program, field) for program in self.rules.programs for field in SIGNALS)
+
+    @cached_property
+    def filters_by_prefix(self) -> bool:
+        return any(_reads_target(rule.program, "uncachedTokens") for rule in self.rules.filters)
 
     def response(self, bindings: Json, tolerate: Tolerate | None = None) -> Response | None:
         """Returns the answer of the first entry of `respond` that matches. It is 500 if its body fails."""
@@ -159,6 +166,18 @@ class RequestRules:
         priority = float(_evaluate("the priority", self.priority, bindings, 0, tolerate))
         return priority if priority == priority else 0.0
 
+    def fairness_key(self, bindings: Json, tolerate: Tolerate | None = None) -> str:
+        return str(_evaluate("the fairness key", self.fairness, bindings, "", tolerate))
+
+    def matching_routes(self, bindings: Json, tolerate: Tolerate | None = None) -> list[Route]:
+        """Returns the routes that share a request. A `when` that fails does not match."""
+        return [
+            route.spec
+            for route in self.routes
+            if route.spec.weight
+            and _evaluate(f"the route {route.spec.name}", route.when, bindings, not route.when, tolerate)
+        ]
+
     def needs(self, request: Json) -> Hashable:
         """Returns the parts of a request that the filters read.
 
@@ -166,63 +185,10 @@ class RequestRules:
         """
         return tuple(repr(_at(request, path)) for path in self._filtered_paths)
 
-    def explain(
-        self,
-        request: Json,
-        backends: Iterable[Backend],
-        now: datetime,
-        random: Random,
-        tolerate: Tolerate | None = None,
-    ) -> Choice:
-        """Returns where a router would send the request.
-
-        If no backend is chosen, the request would wait, or be shed if its priority is negative.
-        """
-        bindings = {"request": request, "now": now}
-        key = self.affinity_key(bindings, tolerate)
-        return explain(self.rules, backends, bindings, random, key=key, bounded=True, tolerate=tolerate)
-
     def has_unknown_metrics(self, sample: Sample) -> bool:
         """Returns whether a pod's sample lacks a metric or set that the rules read."""
         names = self.rules.names_read
         return not (names("metrics") <= sample.metrics.keys() and names("sets") <= sample.sets.keys())
-
-    def describe(
-        self,
-        request: Json | None,
-        backends: Collection[Backend],
-        now: datetime,
-        ejected: Collection[str] = (),
-    ) -> Explanation:
-        """Explains how each pod ranks for the latest request, or for `GET /` if there has been none.
-
-        The explanation quotes nothing from the request.
-        """
-        subject = "The latest request" if request else "`GET /`"
-        request = request or read_request("GET", "/", ())
-        candidates = [backend for backend in backends if backend.name not in ejected]
-        choice = self.explain(request, candidates, now, Random(0), lambda _: None)
-        if response := self.response({"request": request, "now": now}, lambda _: None):
-            summary = f"{subject} would now get {response.status} from respond[{response.entry}]."
-        elif choice.backend is None:
-            summary = f"{subject} would now wait: {choice.reason}."
-        else:
-            summary = f"{subject} would now go to {choice.backend.name}, by {choice.reason}."
-        metrics = sorted(self.rules.names_read("metrics"))
-        rows: list[dict[str, Cell]] = []
-        for backend in sorted(backends, key=lambda backend: backend.name):
-            result = choice.results.get(backend.name) or BackendResult(dropped_by="(ejected)")
-            rows.append(
-                {
-                    "pod": backend.name,
-                    "load": backend.load,
-                    **{f"metrics.{name}": backend.view["metrics"].get(name) for name in metrics},
-                    "score": None if result.score is None else result.score + 0.0,  # This avoids -0.
-                    "droppedBy": result.dropped_by or "",
-                    "lastBecause": result.unknown or "",
-                }
-            )
-        return Explanation([summary], {"Pods": rows})
 
     @cached_property
     def _filtered_paths(self) -> list[tuple[str, ...]]:
@@ -253,12 +219,26 @@ def compile_requests(compiler: PolicyCompiler, name: str, spec: Requests, rules:
         responders.append(
             Responder(entry, when, compiler.compile(f"{path}.body", entry.body, SCOPE, "string"))
         )
+    routes = tuple(
+        CompiledRoute(
+            route, compiler.compile(f"spec.requests.routes[{index}].when", route.when, SCOPE, "bool")
+        )
+        for index, route in enumerate(spec.routes)
+    )
     return RequestRules(
         rules,
         compiler.compile("spec.requests.affinity", spec.affinity, SCOPE, "string"),
         compiler.compile("spec.requests.priority", spec.priority, SCOPE, NUMBER),
         tuple(responders),
+        routes,
+        compiler.compile("spec.requests.fairness", spec.fairness, SCOPE, "string"),
     )
+
+
+def _reads_target(program: cel.Program, field: str) -> bool:
+    """Returns whether a rule may read this field of `target`, also through a macro or a variable."""
+    is_hidden = ("target",) in program.reads and (field in program.source or "variables" in program.source)
+    return is_hidden or ("target", field) in program.reads
 
 
 def _evaluate(

@@ -57,6 +57,7 @@ class Pod:
     resources: Amounts = field(default_factory=dict)
     """This is what the pod takes of a ResourceQuota."""
     deletion_cost: str = ""
+    restarts: int = 0
 
     @property
     def serving(self) -> bool:
@@ -105,6 +106,7 @@ def read_pod(body: Json) -> Pod | None:
         container_requests=requests,
         resources=pod_resources(spec),
         deletion_cost=metadata.get("annotations", {}).get(DELETION_COST, ""),
+        restarts=sum([container["restartCount"] for container in status.get("containerStatuses", ())]),
     )
 
 

@@ -19,6 +19,7 @@ PORTS = range(20000, 30000)
 EJECTED_NAMED = 16
 """A Lease, and a status, names at most this many ejected pods of one policy."""
 _EJECTED_BYTES = 32 * 1024
+_ROUTES_BYTES = 16 * 1024
 
 
 def tag(uid: str) -> str:
@@ -29,6 +30,21 @@ def tag(uid: str) -> str:
 def load_path(lease: str) -> str:
     """Returns the path of a router's load report. The Lease's random name hides it from tenants' sources."""
     return f"/load/{lease}"
+
+
+def news_path(lease: str) -> str:
+    """Returns the path at which a router tells the others of its prompts. It is hidden in the same way."""
+    return f"/news/{lease}"
+
+
+def fit_routes(policies: Iterable[tuple[str, Sequence[str]]]) -> dict[str, tuple[str, ...]]:
+    """Returns the queueing routes of as many policies as fit in a Lease. A policy is listed whole or not."""
+    fitting, room = {}, _ROUTES_BYTES
+    for policy, routes in policies:
+        size = len(policy) + len('"":[],') + sum(len(route) + len('"",') for route in routes)
+        if routes and size <= room:
+            fitting[policy], room = tuple(routes), room - size
+    return fitting
 
 
 def fit_ejected(policies: Iterable[tuple[str, Sequence[str]]]) -> dict[str, tuple[str, ...]]:
@@ -70,6 +86,8 @@ class Announcement(Observed):
     """The pod and the node go into the router's endpoints, if the router was told them."""
     queueing: frozenset[str] = frozenset()
     """These are the tags of the policies whose work waits for a pod."""
+    queueing_routes: dict[str, tuple[str, ...]] = Field(default_factory=dict)
+    """This maps such a tag to the routes whose work waits. Without an entry, it may be any of them."""
     throttled: frozenset[str] = frozenset()
     """These are the tags of the policies that are short of CPU."""
     ejected: dict[str, tuple[str, ...]] = Field(default_factory=dict)

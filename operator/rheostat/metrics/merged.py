@@ -181,6 +181,7 @@ class MergedSources:
                 {k: v for s in samples for k, v in s.sets.items() if ("sets", k) not in self._clashes},
                 {name: why for sample in samples for name, why in sample.unknown.items()},
                 min(sample.taken_at for sample in samples),
+                cache_tokens=max(sample.cache_tokens for sample in samples),
             )
         return self._merged[uid]
 

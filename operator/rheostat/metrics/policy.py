@@ -1,6 +1,6 @@
 """Describes a source's metrics and sets, both as they are written and as they are compiled."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Annotated, Literal, TypeVar
@@ -11,8 +11,8 @@ from rheostat import cel
 from rheostat.api.base import Model, Spec
 from rheostat.api.fields import Expression, Identifier
 from rheostat.api.rules import PolicyCompiler
-from rheostat.metrics.exposition import WantedSeries
-from rheostat.metrics.series import Selector, parse_selector
+from rheostat.metrics.exposition import Page, WantedSeries
+from rheostat.metrics.series import Selector, Series, parse_selector
 
 BODY_SCOPE = {"body": "dyn", "now": "timestamp"}
 """CEL that takes a metric from a JSON body may read these names."""
@@ -105,6 +105,22 @@ class NameSet:
 
 
 @dataclass(frozen=True, slots=True)
+class CacheSize:
+    """Says how to read the tokens that a model server's prefix cache holds."""
+
+    series: str
+    tokens: Callable[[Series], float]
+    """This is given all series of that name."""
+
+    def read(self, page: Page) -> int:
+        """Returns the size, or 0 if the page does not give a usable one."""
+        try:
+            return max(int(self.tokens(page.get(self.series, {}))), 0)
+        except (KeyError, ValueError, OverflowError):
+            return 0
+
+
+@dataclass(frozen=True, slots=True)
 class CompiledSource:
     """Holds a MetricSource that has been checked, with its defaults filled in and its CEL compiled."""
 
@@ -122,6 +138,7 @@ class CompiledSource:
     wanted: WantedSeries
     has_rules: bool
     """This is true if any metric evaluates CEL."""
+    cache_size: CacheSize | None = None
 
     @property
     def per_pod(self) -> bool:

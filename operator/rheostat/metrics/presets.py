@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from rheostat.metrics.policy import MetricSpec, SetSpec
+from rheostat.metrics.policy import CacheSize, MetricSpec, SetSpec
+from rheostat.metrics.series import Series
 
 
 class PresetMetric(MetricSpec):
@@ -27,6 +28,7 @@ class Preset:
     every source had them, their names could clash with a policy's own, and older servers would lack them."""
     units_per_second: float = 1.0
     """The histogram's bounds count this many units in a second."""
+    cache_size: CacheSize | None = None
 
     @classmethod
     def of(cls, *gauges: str, counters: Sequence[str] = ()) -> "Preset":
@@ -51,6 +53,26 @@ def _triton_engine(name: str) -> tuple[str, ...]:
     return name + '{model!~".*(ensemble|(pre|post)processing|_bls).*"}', name
 
 
+def _vllm_cache(series: Series) -> float:
+    """Adds up the engines. Older servers give only blocks, and their product is wrong for hybrid models."""
+    return sum(
+        int(size)
+        if (size := engine.get("kv_cache_size_tokens", "")).isdecimal()
+        else int(engine["num_gpu_blocks"]) * int(engine["block_size"])
+        for engine in map(dict, series)
+    )
+
+
+def _sglang_cache(series: Series) -> float:
+    """Adds up the data-parallel ranks. The other ranks share one cache."""
+    return sum({dict(labels).get("dp_rank"): tokens for labels, tokens in series.items()}.values())
+
+
+def _triton_cache(series: Series) -> float:
+    blocks = {dict(labels).get("kv_cache_block_type"): value for labels, value in series.items()}
+    return blocks["max"] * blocks["tokens_per"]
+
+
 PRESETS = {
     "vllm": Preset(
         _model_server(
@@ -62,6 +84,7 @@ PRESETS = {
         (SetSpec(name="adapters", series=("vllm:lora_requests_info",), label="running_lora_adapters"),),
         time_to_first_token=("vllm:time_to_first_token_seconds",),
         generated_tokens=("vllm:generation_tokens_total",),
+        cache_size=CacheSize("vllm:cache_config_info", _vllm_cache),
     ),
     "sglang": Preset(
         _model_server(
@@ -74,6 +97,7 @@ PRESETS = {
         repeated_by=frozenset({"tp_rank", "pp_rank", "moe_ep_rank"}),
         time_to_first_token=("sglang:time_to_first_token_seconds",),
         generated_tokens=("sglang:generation_tokens_total",),
+        cache_size=CacheSize("sglang:max_total_num_tokens", _sglang_cache),
     ),
     "triton": Preset(
         _model_server(
@@ -85,5 +109,13 @@ PRESETS = {
         time_to_first_token=_triton_engine("nv_inference_first_response_histogram_ms"),
         generated_tokens=("nv_llm_output_token_len_sum",),
         units_per_second=1000.0,
+        cache_size=CacheSize("nv_trt_llm_kv_cache_block_metrics", _triton_cache),
+    ),
+    "llamacpp": Preset(
+        (
+            PresetMetric(name="queue", series=("llamacpp:requests_deferred",)),
+            PresetMetric(name="running", series=("llamacpp:requests_processing",)),
+        ),
+        generated_tokens=("llamacpp:tokens_predicted_total",),
     ),
 }

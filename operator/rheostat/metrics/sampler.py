@@ -9,6 +9,7 @@ fails in any step is unknown, and the sample says why.
 import json
 import math
 from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
 from datetime import datetime
 from typing import Any, NamedTuple
 
@@ -71,7 +72,8 @@ class Sampler:
         sets = {
             name: names for name, spec in policy.sets.items() if (names := _names(spec, page)) is not None
         }
-        return self.read(policy, found, now, date, sets)
+        sample = self.read(policy, found, now, date, sets)
+        return replace(sample, cache_tokens=policy.cache_size.read(page)) if policy.cache_size else sample
 
     def read_json(
         self, policy: CompiledSource, body: bytes, now: float, date: datetime | None = None

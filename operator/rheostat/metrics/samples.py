@@ -35,6 +35,8 @@ class Sample:
     """This says why the values are partial, if the server of a source without pods reports that they are."""
     periods: Mapping[str, Period] | None = None
     """This holds the period of each histogram that could be read, even if it has no observations."""
+    cache_tokens: int = 0
+    """This is the size of a model server's prefix cache, or 0 if that is not known."""
 
     def period(self, metric: str) -> Period | None:
         return self.periods.get(metric) if self.periods else None

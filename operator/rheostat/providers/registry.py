@@ -6,13 +6,14 @@ from prometheus_client import Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from rheostat.api.base import Key
+from rheostat.api.base import Key, Kind
 from rheostat.api.status import Problem, Waiting
 from rheostat.metrics.merged import MergedSources
+from rheostat.metrics.policy import CompiledSource
 from rheostat.metrics.targets import TargetSet
 from rheostat.providers.poller import ScrapeScheduler
 from rheostat.providers.source import SourceDependencies, SourceRunner
-from rheostat.providers.spec import METRIC_SOURCE
+from rheostat.providers.spec import METRIC_SOURCE, MetricSource
 from rheostat.runtime.policies import Policies
 
 _FAMILIES: tuple[tuple[type[GaugeMetricFamily | CounterMetricFamily], str, str], ...] = (
@@ -31,11 +32,16 @@ class SourceRegistry(Collector):
     """
 
     def __init__(
-        self, policies: Policies, dependencies: SourceDependencies, *, on_demand: bool = False
+        self,
+        policies: Policies,
+        dependencies: SourceDependencies,
+        *,
+        on_demand: bool = False,
+        kind: Kind[MetricSource, CompiledSource] = METRIC_SOURCE,
     ) -> None:
         scheduler = ScrapeScheduler(dependencies.clock)
         self.controller = policies.add(
-            METRIC_SOURCE, lambda applied: SourceRunner(applied, dependencies, scheduler, on_demand=on_demand)
+            kind, lambda applied: SourceRunner(applied, dependencies, scheduler, on_demand=on_demand)
         )
         self._clock = dependencies.clock
         dependencies.registry.register(self)

@@ -6,7 +6,7 @@ fields to the entries of `spec.metrics`. Nothing in this file depends on a parti
 
 import hashlib
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -97,9 +97,9 @@ class MetricSourceSpec(ProviderFields, base.Spec):
     tolerate_missing: IntOrString | None = None
     """How many pods may give no data without blocking a scale-down, as a count or as a percentage such as
     10%. Each of them counts as the busiest pod that answers. The default is 0."""
-    preset: Literal["vllm", "sglang", "triton"] | None = None
-    """Defines the metrics queue, running, kvCache and requests for a model server. The vllm preset also
-    defines the set adapters. A metric can ask for more with fromPreset."""
+    preset: Literal["vllm", "sglang", "triton", "llamacpp"] | None = None
+    """Defines the metrics queue, running, kvCache and requests for a model server, or only the first two
+    for llamacpp. The vllm preset also defines the set adapters. A metric can ask for more with fromPreset."""
     metrics: Annotated[tuple[AnyMetricSpec, ...], Field(max_length=64), keyed_by("name")] = ()
     """The numbers that policies read as `metrics.<name>`."""
     sets: Annotated[tuple[SetSpec, ...], Field(max_length=16), keyed_by("name")] = ()
@@ -187,7 +187,17 @@ def compile_source(source: MetricSource) -> CompiledSource:
     )
 
 
+def _compile_with_cache_size(source: MetricSource) -> CompiledSource:
+    policy, preset = compile_source(source), PRESETS.get(source.spec.preset or "")
+    if preset is None or preset.cache_size is None:
+        return policy
+    wanted = wanted_series((*Counter(policy.wanted.uses).elements(), preset.cache_size.series))
+    return replace(policy, wanted=wanted, cache_size=preset.cache_size)
+
+
 METRIC_SOURCE = Kind(MetricSource, compile_source)
+SOURCE_WITH_CACHE_SIZE = Kind(MetricSource, _compile_with_cache_size)
+"""With this, a preset's samples also give the size of the pod's prefix cache. Only routers need that."""
 
 
 def _check(compiler: PolicyCompiler, spec: MetricSourceSpec, name: str, provider: Provider) -> None:

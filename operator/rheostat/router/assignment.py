@@ -1,11 +1,13 @@
 """A request before and after it has a pod, as the proxy, the picker and the balancer share it."""
 
-from collections.abc import Collection, Hashable
+from collections.abc import Callable, Collection, Hashable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from rheostat.api.base import Json
 from rheostat.dispatch.backends import Backend
+from rheostat.dispatch.prompts import NO_PROMPT, Prompt
+from rheostat.router.routes import LiveRoute
 
 if TYPE_CHECKING:
     from rheostat.router.balancer import Balancer
@@ -31,6 +33,12 @@ class PendingRequest:
     """These pods have given an answer that was retried, and do not get the request again."""
     withheld: Collection[str] | None = None
     """The request's gateway may not know these pods yet. The collection changes while the request waits."""
+    route: LiveRoute | None = None
+    fairness_key: int | None = None
+    """This is a hash of the key, whose own length is up to the caller."""
+    prompt: Prompt = NO_PROMPT
+    prepared: list[Any] | None = None
+    """This holds what each signal has made of the prompt. Both are kept only while a pod is being sought."""
 
 
 class Assignment:
@@ -47,22 +55,31 @@ class Assignment:
         "_is_good",
         "_is_test",
         "_kind",
+        "_route",
         "address",
+        "awaiting_answer",
         "pod",
         "sent_at",
     )
 
-    def __init__(self, backend: Backend, kind: Hashable, balancer: "Balancer") -> None:
+    def __init__(self, backend: Backend, request: PendingRequest, balancer: "Balancer") -> None:
         self.pod, self.address = backend.name, backend.address
         self.sent_at = balancer.clock.monotonic()
         self._backend = backend
-        self._kind = kind
+        self._kind = request.kind
+        self._route = route = request.route
+        self.awaiting_answer: list[Callable[[], None]] | None = None
+        """These are the signals' callbacks for `body_began`."""
         self._balancer = balancer
         self._is_test = balancer.ejections.any and balancer.ejections.begin_test(backend.name, self.sent_at)
         self._is_good: bool | None = None
         balancer.pool.add_load(backend, 1)
         stats = balancer.stats
-        self._activity = stats.activity
+        if route is None:
+            self._activity = stats.activity
+        else:
+            self._activity = route.activity
+            route.load.in_flight += 1
         self._activity.begin()
         stats.load.in_flight += 1
         stats.outcomes["dispatched"] += 1
@@ -80,10 +97,23 @@ class Assignment:
         balancer.pool.add_load(self._backend, -1)
         self._activity.end()
         balancer.stats.load.in_flight -= 1
+        if self._route is not None:
+            self._route.load.in_flight -= 1
+        if self.awaiting_answer:
+            self.body_began()
         balancer.queue.notify()
+
+    def body_began(self) -> None:
+        """Reports that the pod has read the prompt. A server may send its headers long before that."""
+        callbacks, self.awaiting_answer = self.awaiting_answer, None
+        for callback in callbacks or ():
+            callback()
+        self._balancer.queue.notify()
 
     def answered(self, status: int) -> None:
         """Reports the status with which the pod's answer has begun."""
+        if self._route is not None:
+            self._route.answers[status // 100] += 1
         if status >= 500:
             self._fail()
         else:

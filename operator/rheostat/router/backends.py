@@ -27,6 +27,7 @@ class BackendDiscovery:
         assert spec is not None
         self._pool = balancer.pool
         self._ejections = balancer.ejections
+        self._forget_prompts = balancer.forget_prompts
         self._new_pods = balancer.new_pods
         self._clock = balancer.clock
         self._port = spec.port
@@ -51,6 +52,7 @@ class BackendDiscovery:
                 if (sample := latest(pods[name].uid)) is not self._copied.get(name):
                     self._copied[name] = sample
                     backend.measure(sample.metrics, sample.sets)
+                    backend.cache_tokens = sample.cache_tokens or backend.cache_tokens
 
     def count_unknown(self, rules: RequestRules) -> int:
         """Returns the number of backends for which a metric that the rules read is unknown."""
@@ -58,6 +60,8 @@ class BackendDiscovery:
         return sum(rules.has_unknown_metrics(latest(pods[name].uid)) for name in self._pool.live)
 
     def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
+        if old and new and old.restarts != new.restarts:
+            self._forget_prompts(new.name)  # A container may restart without being seen as not Ready.
         if pod := new or old:
             self._update(pod.name, new, seen_before=old is not None)
 
@@ -70,6 +74,7 @@ class BackendDiscovery:
             self._pool.join(name, pod.labels, host_port(pod.ip, port))
             self._mark_outdated()
         else:
+            self._forget_prompts(name)
             self._pool.leave(name)
             self._ejections.forget(name)
             self._new_pods.discard(name)

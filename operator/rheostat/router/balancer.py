@@ -5,8 +5,9 @@
 1. If the policy's namespace has used up its share of the router's CPU, the request waits for its turn.
 2. Its body is parsed, if the rules read it. That counts against the namespace's CPU and memory.
 3. If an entry of `respond` matches, the router answers the request itself.
-4. The `Chooser` evaluates the policy's rules, and picks the best backend that passes the filters.
-5. If none passes, the request waits in the `WaitQueue`, which tries again whenever a backend changes.
+4. If the policy has routes, the request takes one of those that match it, or gets 404.
+5. The `Chooser` evaluates the policy's rules, and picks the best backend that passes the filters.
+6. If none passes, the request waits in the `WaitQueue`, which tries again whenever a backend changes.
 
 Choosing a backend and adding to its load happen with no `await` between them. Each request of a burst
 therefore sees the load of those before it, and the burst spreads over the pods before any metric has moved.
@@ -14,28 +15,30 @@ therefore sees the load of those before it, and the burst spreads over the pods 
 
 import asyncio
 import contextlib
-import logging
-from collections.abc import Callable, Collection, Hashable, Iterator
-from random import Random
+from collections.abc import Iterator
 from typing import Any
 
 from rheostat.api.base import Json
 from rheostat.api.dispatch_policy import EjectionSettings, Requests, RetrySettings
-from rheostat.api.explanation import Explanation
-from rheostat.dispatch.backends import Backend, BackendPool
-from rheostat.dispatch.choice import ChoiceRules, RuleFailed, choose, could_pass
+from rheostat.api.explanation import Cell, Explanation
+from rheostat.dispatch.backends import Backend, BackendPool, digest
+from rheostat.dispatch.choice import ChoiceRules, RuleFailed
 from rheostat.dispatch.ejection import Ejections
+from rheostat.dispatch.prefix_index import PrefixIndex
+from rheostat.dispatch.prompts import NO_PROMPT
+from rheostat.dispatch.ranking import NO_ROUTE, describe
 from rheostat.dispatch.requests import RequestRules, parsing_cost, read_body
+from rheostat.dispatch.signals import PendingTokens, Tell
 from rheostat.router.assignment import Assignment, PendingRequest
 from rheostat.router.capacity import SMALL, Claim, Share
+from rheostat.router.chooser import Chooser
 from rheostat.router.limits import DEFAULT_LIMITS, NO_MEMORY, LocalReply, Refused, RouterLimits
 from rheostat.router.load import RequestStats
 from rheostat.router.new_pods import NewPods
+from rheostat.router.routes import LiveRoute
 from rheostat.router.wait_queue import WaitQueue
 from rheostat.runtime.budget import BURST, Account
 from rheostat.runtime.clock import Clock
-
-log = logging.getLogger(__name__)
 
 _SLOW_CHOICE = 0.01
 """A choice that takes more CPU seconds than this shows that the rules are costly, and not the traffic."""
@@ -48,78 +51,6 @@ _STALL_TIMEOUT = 60.0
 _ENDPOINT_DELAY = 2.0
 _TEXT_COPIES = 2
 """A body's text is held again in the parsed document, and once more in `request.prompt`."""
-
-
-class _QuickRandom(Random):
-    """Breaks a tie in a single call. Its bias, of one in 2**53 for each pod, does not matter."""
-
-    def choice(self, seq: Any) -> Any:
-        return seq[int(self.random() * len(seq))]
-
-
-class Chooser:
-    """Evaluates a policy's rules for a request. A rule that fails is recorded, and the request goes on."""
-
-    def __init__(
-        self, rules: RequestRules, pool: BackendPool, ejections: Ejections, stats: RequestStats, clock: Clock
-    ) -> None:
-        self.rules = rules
-        self.last_failure: str | None = None
-        self.refresh: Callable[[], None] = lambda: None
-        """This brings the backends' metrics up to date. It runs before each choice."""
-        self._pool = pool
-        self._ejections = ejections
-        self._stats = stats
-        self._clock = clock
-        self._random = _QuickRandom()
-
-    def candidates(self, request: PendingRequest) -> Collection[Backend]:
-        """Returns the backends that have not failed the request, and that its gateway, if any, can use."""
-        backends: Collection[Backend] = self._pool.live.values()
-        if request.subset is not None:
-            backends = [backend for backend in backends if _is_in(request.subset, backend)]
-        if request.withheld:
-            backends = [backend for backend in backends if backend.name not in request.withheld]
-        if request.failed_at:
-            backends = [backend for backend in backends if backend.name not in request.failed_at]
-        return backends
-
-    def choose(self, rules: RequestRules, request: PendingRequest, bindings: Json) -> Backend | None:
-        """Returns the best backend for the request, or None if none passes the filters.
-
-        An ejected backend is used if no other could ever take the request, as when it alone serves a model.
-        It is not used because the others are busy.
-        """
-        self.refresh()
-        if not (self._ejections.any or request.failed_at or request.withheld) and request.subset is None:
-            return self._best(rules, self._pool.live.values(), request, bindings)
-        candidates = self.candidates(request)
-        usable, ejected = self._ejections.divide(candidates, request.kind, self._clock.monotonic())
-        chosen = self._best(rules, usable, request, bindings)
-        if chosen is None and ejected and not request.failed_at:
-            others = set(candidates).difference(ejected)
-            if not could_pass(rules.rules, others, bindings):
-                return self._best(rules, ejected, request, bindings)
-        return chosen
-
-    def needs(self, request: PendingRequest) -> Hashable:
-        """Returns a key that two requests share if the same backends would pass the filters for both."""
-        return self.rules.needs(request.view), request.subset, request.withheld is None
-
-    def tolerate(self, failure: RuleFailed) -> None:
-        """Counts a rule's failure. Only the first one since the policy was last edited is logged."""
-        self._stats.rule_failures.inc()
-        if self.last_failure is None:
-            log.warning("on a request, %s", failure, extra={"policy": str(self._stats.key)})
-        self.last_failure = str(failure)
-
-    def _best(
-        self, rules: RequestRules, backends: Collection[Backend], request: PendingRequest, bindings: Json
-    ) -> Backend | None:
-        key = request.affinity_key
-        return choose(
-            rules.rules, backends, bindings, self._random, key=key, bounded=True, tolerate=self.tolerate
-        )
 
 
 class Balancer:
@@ -148,6 +79,11 @@ class Balancer:
         self.chooser = Chooser(rules, self.pool, self.ejections, stats, clock)
         self.queue = WaitQueue(spec.queue, self._try_again, self.chooser.needs, stats, account, clock)
         self.new_pods = NewPods(clock, self.queue.notify)
+        self.routes: dict[str, LiveRoute] = {}
+        self.tell: Tell = lambda *_: None
+        self._index = PrefixIndex(self.pool.live, self._tell, share.keep_index)
+        self._signals = (self._index, PendingTokens(self.pool.live, self._tell))
+        self._last_prepared: list[Any] | None = None
         self._last_request: Json | None = None
         """`rheostat explain` shows where this request would go now. Only a small request is kept."""
         self._awaiting_cpu = 0
@@ -161,7 +97,24 @@ class Balancer:
         self.ejections.configure(spec.ejection or EjectionSettings())
         delay = spec.picker.endpoint_delay
         self.new_pods.configure(_ENDPOINT_DELAY if delay is None else delay)
-        self.queue.configure(spec.queue)
+        self._index.cache_tokens = spec.prefix_cache.tokens if spec.prefix_cache else None
+        if rules.reads_signals:
+            self.chooser.signals = self._signals
+        else:
+            self.drop_signals()
+        self._configure_routes(spec)
+        self.queue.configure(spec.queue, [route.name for route in spec.routes if route.weight])
+
+    def drop_signals(self) -> None:
+        """Stops following the prompts, and gives back the memory of the index."""
+        for pod in self.pool.live:
+            self.forget_prompts(pod)
+        self.chooser.signals = ()
+
+    def forget_prompts(self, pod: str) -> None:
+        """Notes that a pod has gone or restarted, and so has neither a cache nor a backlog."""
+        for signal in self.chooser.signals:
+            signal.forget_pod(pod)
 
     def claim_body(self, claim: Claim, size: int) -> None:
         """Makes room for a body that the rules will read, or raises `Refused`."""
@@ -178,7 +131,7 @@ class Balancer:
         """
         if not self._has_cpu or self.queue.is_serving:
             return None
-        self._last_request, cpu = request.view, self.clock.cpu
+        self._last_request, self._last_prepared, cpu = request.view, None, self.clock.cpu
         began = cpu()
         try:
             return self._assign(self.chooser.rules, request)
@@ -199,13 +152,17 @@ class Balancer:
         if rules is _LEAST_LOADED and (assignment := self._assign(rules, request)):
             return assignment  # The body has not been parsed, since these rules do not read it.
         with self._parsed(request):
-            try:
-                with self.account:
-                    assignment = self._assign(rules, request)
-            finally:
-                if rules is not _LEAST_LOADED:
-                    self._rules_are_slow = self.account.last_charge > _SLOW_CHOICE
-            return assignment or await self.queue.wait(request)
+            while True:
+                try:
+                    with self.account:
+                        assignment = self._assign(rules, request)
+                finally:
+                    if rules is not _LEAST_LOADED:
+                        self._rules_are_slow = self.account.last_charge > _SLOW_CHOICE
+                if assignment := assignment or await self.queue.wait(request):
+                    return assignment
+                await self.account.turn()  # An edit has taken its route away, so it takes another.
+                rules = self.chooser.rules
 
     def acquire_other(self, request: PendingRequest, failed: str) -> Assignment | None:
         """Returns an assignment for a retry, if another pod can take the request at once.
@@ -234,17 +191,32 @@ class Balancer:
         ]
         if chooser.last_failure:
             summary.append(f"On a request, {chooser.last_failure}")
-        choice = chooser.rules.describe(
-            self._last_request, self.pool.live.values(), self.clock.now(), ejected
-        )
-        return Explanation([*summary, *choice.summary], choice.tables)
+        backends = self.pool.live.values()
+        if chooser.signals:
+            summary.append(f"Its prefix index holds {self._index.size} blocks.")
+            chooser.show_signals(PendingRequest({}, prepared=self._last_prepared), backends)
+        choice = describe(chooser.rules, self._last_request, backends, self.clock.now(), ejected)
+        routes = {"Routes": [_route_row(route) for route in self.routes.values()]} if self.routes else {}
+        return Explanation([*summary, *choice.summary], {**routes, **choice.tables})
+
+    def _configure_routes(self, spec: Requests) -> None:
+        before, self.routes = self.routes, {}
+        answers = self.stats.keep_routes([route.name for route in spec.routes])
+        for route in spec.routes:
+            live = before.get(route.name)
+            live = live or LiveRoute(route, self.pool, self.stats.load.part(), answers[route.name])
+            live.configure(route)
+            self.routes[route.name] = live
+
+    def _tell(self, field: str, pod: str, news: Any) -> None:
+        self.tell(field, pod, news)
 
     @contextlib.contextmanager
     def _parsed(self, request: PendingRequest, *, is_counted: bool = True) -> Iterator[None]:
         """Lets the rules see the body for a while. Once parsed, it can take many times as much memory."""
         body, view = request.body, request.view
         if not body:
-            self._last_request = view
+            self._last_request, self._last_prepared = view, None
             yield
             return
         with Claim(self.share) as claim:
@@ -254,15 +226,18 @@ class Balancer:
                     raise self.stats.refuse(413, "too_large", "the body holds too many JSON values")
                 if not claim.resize(cost + _TEXT_COPIES * len(body)):
                     raise self.stats.refuse(429, "full", NO_MEMORY) if is_counted else Refused(429, NO_MEMORY)
-                request.view = view | read_body(body)
+                fields, request.prompt = read_body(body, counts_tokens=self.chooser.rules.reads_tokens)
+                request.view, request.prepared = view | fields, None
+                del fields
+                self.chooser.prepare(request)
             if claim.size <= SMALL:
-                self._last_request = request.view
+                self._last_request, self._last_prepared = request.view, request.prepared
             try:
                 yield
             finally:
                 # Freeing a large document takes a good part of the time of parsing it.
                 with self.account if claim.size > SMALL else contextlib.nullcontext():
-                    request.view = view
+                    request.view, request.prompt, request.prepared = view, NO_PROMPT, None
 
     def _assign(self, rules: RequestRules, request: PendingRequest) -> Assignment | None:
         """Evaluates the rules for a new request. It returns None if the request must wait."""
@@ -275,12 +250,33 @@ class Balancer:
         if rules.affinity or rules.priority:
             request.affinity_key = rules.affinity_key(bindings, chooser.tolerate)
             request.priority = rules.priority_of(bindings, chooser.tolerate)
+        if rules.fairness:
+            request.fairness_key = digest(rules.fairness_key(bindings, chooser.tolerate))
+        if rules.routes or request.route:
+            self._route(request, bindings)
         is_behind = self.queue.is_serving and self.queue.has_ahead(request)
         if not is_behind and (backend := chooser.choose(rules, request, bindings)):
-            return Assignment(backend, request.kind, self)
+            return self._send_to(backend, rules, request)
         if request.subset is not None and not chooser.candidates(request):
             raise self.stats.refuse(503, "unavailable", "no pod of the gateway's subset is Ready")
         return None
+
+    def _route(self, request: PendingRequest, bindings: Json) -> None:
+        """Gives the request one of the policy's routes, if there are any, or raises `Refused`."""
+        if not self.routes:
+            request.route = None
+        elif (chosen := self.chooser.route(request, bindings)) is None:
+            raise self.stats.refuse(404, "unrouted", f"{NO_ROUTE}; check its path and its model")
+        elif (route := self.routes[chosen.name]) is not request.route:
+            request.route = route
+            route.load.arrivals += 1
+
+    def _send_to(self, backend: Backend, rules: RequestRules, request: PendingRequest) -> Assignment:
+        assignment = Assignment(backend, request, self)
+        if self.chooser.signals and rules.reads_signals:
+            self.stats.count_prompt(request.view["tokens"], backend.view["uncachedTokens"])
+            assignment.awaiting_answer = self.chooser.learn(request, backend)
+        return assignment
 
     def _count_arrival(self, request: PendingRequest) -> None:
         self.stats.load.arrivals += not request.counted
@@ -315,8 +311,14 @@ class Balancer:
     def _try_again(self, request: PendingRequest) -> Assignment | None:
         bindings = {"request": request.view, "now": self.clock.now()}
         backend = self.chooser.choose(self.chooser.rules, request, bindings)
-        return Assignment(backend, request.kind, self) if backend else None
+        return self._send_to(backend, self.chooser.rules, request) if backend else None
 
 
-def _is_in(subset: frozenset[str], backend: Backend) -> bool:
-    return backend.address in subset or backend.address.rpartition(":")[0].strip("[]") in subset
+def _route_row(route: LiveRoute) -> dict[str, Cell]:
+    return {
+        "route": route.name,
+        "weight": route.spec.weight,
+        "pods": len(route.backends),
+        "inFlight": route.load.in_flight,
+        "waiting": route.load.waiting,
+    }

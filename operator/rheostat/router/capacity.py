@@ -12,6 +12,9 @@ way, with what they call a dynamic threshold.
 Large things, such as a big body, see a quarter of the memory as already taken. That quarter is left for
 connections, for small requests, and for the namespaces that hold little. If something small still does not
 fit, the policy's connections that have been idle or unread the longest are closed for it.
+
+A prefix index stays full for good, so all indexes together get at most a quarter of the memory. They divide
+it by the same rule.
 """
 
 from collections import OrderedDict
@@ -44,10 +47,10 @@ class Evictable(Protocol):
 class _Usage:
     """Counts what one namespace holds."""
 
-    __slots__ = ("__weakref__", "files", "large", "memory")
+    __slots__ = ("__weakref__", "files", "indexes", "large", "memory")
 
     def __init__(self) -> None:
-        self.memory = self.files = 0
+        self.memory = self.files = self.indexes = 0
         self.large = 0
         """This much of the memory is in large claims."""
 
@@ -57,6 +60,7 @@ class Capacity:
 
     def __init__(self, memory_limit: int, file_limit: int, clock: Clock) -> None:
         self.memory = self.free_memory = max((memory_limit - _OWN_MEMORY) // 2, _LEAST_MEMORY)
+        self.free_for_indexes = self.memory // 4
         self.other_files = file_limit // 8
         """These are left for scrapes, the API server, the listening ports and gRPC."""
         self.files = self.free_files = file_limit - self.other_files
@@ -71,11 +75,11 @@ class Capacity:
 class Share:
     """Counts what one policy holds, and decides whether it may have more."""
 
-    __slots__ = ("_namespace", "_spare", "capacity", "files", "memory")
+    __slots__ = ("_namespace", "_spare", "capacity", "files", "index", "memory")
 
     def __init__(self, capacity: Capacity, namespace: _Usage) -> None:
         self.capacity = capacity
-        self.memory = self.files = 0
+        self.memory = self.files = self.index = 0
         self._namespace = namespace
         self._spare: OrderedDict[Evictable, float] = OrderedDict()
 
@@ -111,6 +115,19 @@ class Share:
             self.files -= files
             namespace.files -= files
             capacity.free_files += files
+
+    def keep_index(self, wanted: int) -> int:
+        """Sets the memory of the policy's prefix index to as much of `wanted` as it may have. Returns it."""
+        capacity, namespace, held = self.capacity, self._namespace, self.index
+        free, others = capacity.free_for_indexes + held, namespace.indexes - held
+        unused = max(capacity.free_memory - capacity.memory // 4, 0)
+        self.index = max(min(wanted, free // 2, (2 * free - others) // 3, held + unused // 2), 0)
+        more = self.index - held
+        capacity.free_for_indexes -= more
+        namespace.indexes += more
+        self.give_back(-more)
+        self.count_large(more)
+        return self.index
 
     def count_large(self, more: int) -> None:
         self._namespace.large += more

@@ -309,6 +309,8 @@ class Exchange:
 
     def _download(self, piece: bytes, is_last: bool) -> None:
         caller = self._caller
+        if piece and self._assignment is not None and self._assignment.awaiting_answer:
+            self._assignment.body_began()
         if not caller.is_answering:
             length = self._answer.length
             if length < 0:  # In HTTP/1.0, only closing the connection can end such a body.

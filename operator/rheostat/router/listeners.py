@@ -72,6 +72,11 @@ class RouterRunner(Runner):
     def prepared(self) -> bool:
         """Returns whether the runner knows enough to take traffic. Readiness waits for this."""
 
+    @property
+    def route_loads(self) -> Mapping[str, Load]:
+        """Returns the part of `load` that each route has, by the route's name."""
+        return {}
+
     @abstractmethod
     def wanted_ports(self) -> Mapping[int, ListenerSpec]: ...
 

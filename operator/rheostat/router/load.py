@@ -31,6 +31,7 @@ class Load:
         self.in_flight = 0
         self.arrivals = 0
         self._began_queueing = began_queueing
+        self._clock = clock
         self._monotonic = clock.monotonic
         self._waiting_since: dict[Hashable, float] = {}
         """This maps each piece of waiting work to when it began to wait, oldest first."""
@@ -39,6 +40,14 @@ class Load:
         """This counts, for each threshold that a source asks about, the finished waits that were longer."""
         self._asked_at: dict[float, float] = {}
         self._queued_at = -math.inf
+
+    def part(self) -> "Load":
+        """Returns new counts for one route. Its work is counted in both."""
+        return Load(self._clock, self._began_queueing)
+
+    @property
+    def waiting(self) -> int:
+        return len(self._waiting_since)
 
     @property
     def queueing(self) -> bool:
@@ -79,7 +88,7 @@ class Load:
         self._asked_at[late_after] = now
         overdue = itertools.takewhile(lambda since: now - since > late_after, self._waiting_since.values())
         return {
-            "waiting": len(self._waiting_since),
+            "waiting": self.waiting,
             "inFlight": self.in_flight,
             "arrivals": self.arrivals,
             "late": self._refused + self._late[late_after] + sum(1 for _ in overdue),
@@ -102,6 +111,7 @@ class RequestStats:
         """The runner replaces this with the activity of the ScalingWindow that `requests.wake` names."""
         counts = metrics.request_counts[key] = RequestCounts()
         self.outcomes, self.count_answer = counts.outcomes, counts.count_answer
+        self.keep_routes, self.count_prompt = counts.keep_routes, counts.count_prompt
         self.ejections = metrics.ejections.labels(*key)
         self.retries = metrics.retries.labels(*key)
         self.queue_time = metrics.queue_time.labels(*key)
@@ -120,16 +130,17 @@ class RequestStats:
         return self.refuse(status, outcome, message)
 
 
-async def report_load(find: Callable[[str, Key], Load | None], request: web.Request) -> web.Response:
-    """Answers a request of the `router` provider. `find` looks up a policy's load by kind and key."""
+async def report_load(find: Callable[[str, Key, str], Load | str], request: web.Request) -> web.Response:
+    """Answers a request of the `router` provider.
+
+    `find` looks up a load by kind, key and route, or says why there is none.
+    """
     query = request.query
     try:
         kind, key = query["kind"], Key(query["namespace"], query["name"])
         late_after = float(query["lateAfter"])
     except (KeyError, ValueError):
         raise web.HTTPBadRequest(text="give kind, namespace, name and lateAfter\n") from None
-    if (load := find(kind, key)) is None:
-        needs = "`requests`" if kind == "DispatchPolicy" else "`wake`"
-        problem = f"the {kind} {key.name} does not exist, has no {needs}, or is suspended or a dry run"
-        return web.json_response({"problem": problem})
+    if isinstance(load := find(kind, key, query.get("route", "")), str):
+        return web.json_response({"problem": load})
     return web.json_response(load.report(late_after))

@@ -22,7 +22,7 @@ from rheostat.kinds import DISPATCH_POLICY, SCALING_WINDOW
 from rheostat.kube import routers, scope
 from rheostat.kube.client import ApiError, Client
 from rheostat.kube.leases import micro_time
-from rheostat.kube.pods import Pods
+from rheostat.kube.pods import Pods, host_port
 from rheostat.kube.resources import LEASES
 from rheostat.kube.routers import Announcement, PodReference
 from rheostat.kube.services import Services
@@ -31,10 +31,12 @@ from rheostat.providers.address_filter import AddressFilter
 from rheostat.providers.cloud_identity import CloudIdentity
 from rheostat.providers.registry import SourceRegistry
 from rheostat.providers.source import SourceDependencies
+from rheostat.providers.spec import SOURCE_WITH_CACHE_SIZE
 from rheostat.router.capacity import Capacity
 from rheostat.router.listeners import Listeners, RouterRunner
 from rheostat.router.load import Load, report_load
 from rheostat.router.metrics import RouterMetrics, export_capacity
+from rheostat.router.peers import Peers
 from rheostat.router.runners import DispatchRunner, RouterDependencies, WindowRunner
 from rheostat.runtime.clock import Clock
 from rheostat.runtime.explainer import Explainer
@@ -138,6 +140,10 @@ async def route(options: Options, process: Process, client: Client) -> None:
             pod=own_pod,
             node=options.node_name,
             queueing=frozenset(runner.tag for runner in runners() if runner.load and runner.load.queueing),
+            queueing_routes=routers.fit_routes(
+                (runner.tag, [name for name, load in runner.route_loads.items() if load.queueing])
+                for runner in dispatchers.runners.values()
+            ),
             throttled=frozenset(runner.tag for runner in dispatchers.runners.values() if runner.throttled),
             ejected=routers.fit_ejected(
                 (runner.tag, runner.ejected) for runner in dispatchers.runners.values()
@@ -159,6 +165,8 @@ async def route(options: Options, process: Process, client: Client) -> None:
     listeners, has_picker = Listeners(options.host, announcer.changed), _has_picker()
     capacity = Capacity(options.memory_limit, resource.getrlimit(resource.RLIMIT_NOFILE)[0], process.clock)
     export_capacity(process.registry, capacity)
+    peers = Peers()
+    leases.start().listen(lambda *_: peers.follow(_news_urls(leases, announcer.name)))
     deps = RouterDependencies(
         client=client,
         clock=process.clock,
@@ -166,8 +174,9 @@ async def route(options: Options, process: Process, client: Client) -> None:
         capacity=capacity,
         pods=pods,
         services=Services(client, namespaces),
-        sources=SourceRegistry(policies, shared, on_demand=True),
+        sources=SourceRegistry(policies, shared, on_demand=True, kind=SOURCE_WITH_CACHE_SIZE),
         listeners=listeners,
+        peers=peers,
         metrics=RouterMetrics(process.registry),
         has_picker=has_picker,
         stopping=process.stopping,
@@ -179,9 +188,9 @@ async def route(options: Options, process: Process, client: Client) -> None:
     def runners() -> list[RouterRunner]:
         return [*windows.runners.values(), *dispatchers.runners.values()]
 
-    def load_of(kind: str, key: Key) -> Load | None:
+    def load_of(kind: str, key: Key, route: str) -> Load | str:
         runner = (windows.runners if kind == SCALING_WINDOW.name else dispatchers.runners).get(key)
-        return runner.load if runner else None
+        return _load_of(runner, kind, key.name, route)
 
     async def open_ports_once_pods_are_listed() -> None:
         await pods.synced.wait()
@@ -206,6 +215,7 @@ async def route(options: Options, process: Process, client: Client) -> None:
     process.spawn("listing pods", open_ports_once_pods_are_listed())
     process.ready_after("pods and sources", until_prepared())
     process.health.router.add_get(routers.load_path(announcer.name), partial(report_load, load_of))
+    process.health.router.add_get(routers.news_path(announcer.name), peers.serve)
     policies.start()
     await process.serve(process.health, options.host, options.health_port)
     explainer = Explainer(client, policies, "router", process.clock, home=namespace, namespaces=namespaces)
@@ -219,6 +229,27 @@ async def route(options: Options, process: Process, client: Client) -> None:
         runner.stop_listening()
     announcing.cancel()
     await asyncio.gather(announcer.leave(), listeners.until_drained(options.drain_timeout))
+    peers.close()
+
+
+def _load_of(runner: RouterRunner | None, kind: str, name: str, route: str) -> Load | str:
+    """Returns the load of a policy or of one of its routes, or says why there is none."""
+    if runner is None or runner.load is None:
+        needs = "`requests`" if kind == DISPATCH_POLICY.name else "`wake`"
+        return f"the {kind} {name} does not exist, has no {needs}, or is suspended or a dry run"
+    if not route:
+        return runner.load
+    return runner.route_loads.get(route) or f"the {kind} {name} has no route {route}"
+
+
+def _news_urls(leases: routers.RouterLeases, own_name: str) -> dict[str, str]:
+    """Returns where each of the other routers tells of its prompts, by the name of its Lease."""
+    return {
+        key.name: f"http://{host_port(str(router.addresses[0]), router.health_port)}"
+        + routers.news_path(key.name)
+        for key, (_, router) in leases.items.items()
+        if key.name != own_name and router.health_port and router.addresses
+    }
 
 
 def _has_picker() -> bool:

@@ -2,7 +2,7 @@
 
 import contextlib
 from bisect import bisect_left
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from itertools import accumulate
 
@@ -26,6 +26,7 @@ _OUTCOMES = (
     "too_large",
     "stalled",
     "abandoned",
+    "unrouted",
 )
 
 
@@ -41,6 +42,18 @@ class RequestCounts:
         """This counts the answers by the first digit of their status."""
         self.first_bytes = [0] * (len(_FIRST_BYTES) + 1)
         self.first_byte_seconds = 0.0
+        self.route_answers: dict[str, list[int]] = {}
+        self.prompt_tokens: dict[str, float] = {}
+
+    def keep_routes(self, names: Iterable[str]) -> dict[str, list[int]]:
+        """Returns the answers of the policy's routes by name, and drops those of any earlier route."""
+        self.route_answers = {name: self.route_answers.get(name) or [0] * 10 for name in names}
+        return self.route_answers
+
+    def count_prompt(self, tokens: float, uncached: float) -> None:
+        totals = self.prompt_tokens
+        totals["hit"] = totals.get("hit", 0.0) + tokens - uncached
+        totals["miss"] = totals.get("miss", 0.0) + uncached
 
     def count_answer(self, status: int, seconds: float | None = None) -> None:
         """Counts an answer to a caller. A pod's answer comes with the time since its request arrived."""
@@ -72,16 +85,34 @@ class _RequestCollector(Collector):
             "The time from a request's arrival to the start of its pod's answer, including any queueing.",
             labels=_POLICY,
         )
+        by_route = CounterMetricFamily(
+            "rheostat_router_route_responses_total",
+            "Answers of each route's pods, by status class.",
+            labels=(*_POLICY, "route", "class"),
+        )
+        prompts = CounterMetricFamily(
+            "rheostat_router_prompt_tokens_total",
+            "Estimated tokens of the prompts sent to pods, by whether the prefix index expected a cache hit.",
+            labels=(*_POLICY, "cache"),
+        )
         bounds = [*(str(float(bound)) for bound in _FIRST_BYTES), "+Inf"]
         for key, counts in self._counts.items():
             for outcome, count in counts.outcomes.items():
                 requests.add_metric((*key, outcome), count)
-            for digit in range(1, 5):
-                answers.add_metric((*key, f"{digit}xx"), counts.answers[digit])
-            answers.add_metric((*key, "5xx"), sum(counts.answers[5:]))
+            _add_classes(answers, key, counts.answers)
+            for route, route_answers in counts.route_answers.items():
+                _add_classes(by_route, (*key, route), route_answers)
+            for result, tokens in counts.prompt_tokens.items():
+                prompts.add_metric((*key, result), tokens)
             buckets = list(zip(bounds, accumulate(counts.first_bytes), strict=True))
             first_byte.add_metric(key, buckets, counts.first_byte_seconds)
-        return iter((requests, answers, first_byte))
+        return iter((requests, answers, first_byte, by_route, prompts))
+
+
+def _add_classes(family: CounterMetricFamily, labels: tuple[str, ...], answers: list[int]) -> None:
+    for digit in range(1, 5):
+        family.add_metric((*labels, f"{digit}xx"), answers[digit])
+    family.add_metric((*labels, "5xx"), sum(answers[5:]))
 
 
 class RouterMetrics:

@@ -193,6 +193,8 @@ class _ProcessingStream:
         read, write = self._context.read, self._context.write
         while (message := await read()) is not grpc.aio.EOF:
             part = message.WhichOneof("request")
+            if assignment.awaiting_answer and message.response_body.body:
+                assignment.body_began()
             if self._duplex.get(part):
                 sent = getattr(message, part)
                 await write(_chunk(part, sent.body, sent.end_of_stream))

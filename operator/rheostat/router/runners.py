@@ -30,6 +30,7 @@ from rheostat.router.http_proxy import HttpProxy
 from rheostat.router.listeners import Close, Listeners, ListenerSpec, RouterRunner
 from rheostat.router.load import Load, RequestStats
 from rheostat.router.metrics import RouterMetrics
+from rheostat.router.peers import Peers
 from rheostat.router.tcp_proxy import Address, HoldingProxy
 from rheostat.runtime.budget import CpuBudget
 from rheostat.runtime.clock import Clock
@@ -49,6 +50,7 @@ class RouterDependencies:
     services: Services
     sources: SourceRegistry
     listeners: Listeners
+    peers: Peers
     metrics: RouterMetrics
     has_picker: bool
     stopping: asyncio.Event
@@ -185,6 +187,7 @@ class DispatchRunner(RouterRunner):
         self._deps = deps
         self._applied = applied
         self._key = applied.resource.key
+        self._uid = applied.resource.metadata.uid
         self._balancer: Balancer | None = None
         self._discovery: BackendDiscovery | None = None
         self.edited()
@@ -193,6 +196,10 @@ class DispatchRunner(RouterRunner):
     def prepared(self) -> bool:
         discovery = self._discovery
         return discovery is None or (self._deps.pods.synced.is_set() and discovery.subscription.tried)
+
+    @property
+    def route_loads(self) -> dict[str, Load]:
+        return {name: route.load for name, route in self._balancer.routes.items()} if self._balancer else {}
 
     @property
     def throttled(self) -> bool:
@@ -224,7 +231,8 @@ class DispatchRunner(RouterRunner):
         if self._balancer is None:
             return Explanation(["Routers have no part in this policy."])
         explanation = self._balancer.explain()
-        return Explanation([self.describe_ports(), *explanation.summary], explanation.tables)
+        peers = [self._deps.peers.describe()] if self._balancer.chooser.signals else []
+        return Explanation([self.describe_ports(), *peers, *explanation.summary], explanation.tables)
 
     def wanted_ports(self) -> dict[int, ListenerSpec]:
         resource, spec = self._applied.resource, self._applied.resource.spec.requests
@@ -270,16 +278,27 @@ class DispatchRunner(RouterRunner):
         if replaced is not None:
             replaced.close()  # This comes second, so that a source that both use does not stop in between.
         self._discovery, balancer.chooser.refresh = discovery, discovery.refresh
-        balancer.stats.activity = deps.activity(Key(key.namespace, spec.wake)) if spec.wake else Activity()
         balancer.configure(rules, spec)
+        balancer.stats.activity = self._activity(spec.wake)
+        for route in balancer.routes.values():
+            route.activity = self._activity(spec.wakes(route.spec))
+        if rules.reads_signals:
+            deps.peers.join(self._uid, balancer)
+        else:
+            deps.peers.leave(self._uid)
         deps.metrics.ejected_pods.labels(*key).set_function(lambda: len(self.ejected))
         deps.metrics.queued.labels(*key).set_function(lambda: len(balancer.queue))
         deps.metrics.unknown_pods.labels(*key).set_function(lambda: discovery.count_unknown(rules))
+
+    def _activity(self, window: str | None) -> Activity:
+        return self._deps.activity(Key(self._key.namespace, window)) if window else Activity()
 
     def _stop_balancer(self) -> None:
         """Stops the balancer. Its pods are still followed until the last waiting request has left."""
         if self._balancer is not None and (discovery := self._discovery) is not None:
             self._deps.metrics.remove_dispatch_policy(self._key)
+            self._balancer.drop_signals()
+            self._deps.peers.leave(self._uid)
             draining = self._listeners.drain(self._balancer.queue.until_empty())
             draining.add_done_callback(lambda _: discovery.close())
             self._balancer = self._discovery = self.load = None

@@ -1,13 +1,13 @@
 """Runs the tests of a DispatchPolicy, which check the target that a pod or a request is sent to."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from random import Random
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from rheostat.api.base import Model
-from rheostat.api.dispatch_policy import DispatchPolicy
+from rheostat.api.base import Json, Model
+from rheostat.api.dispatch_policy import DispatchPolicy, Route
 from rheostat.authoring.testing import harness
 from rheostat.authoring.testing.harness import Amount, BadStep, BaseStep, Count, Diagnosis, Harness, Mismatch
 from rheostat.authoring.testing.pods import GivenPod
@@ -17,9 +17,11 @@ from rheostat.dispatch.backends import Backend
 from rheostat.dispatch.choice import BackendResult, ChoiceRules, RuleFailed
 from rheostat.dispatch.pods import IncomingPod, match_policies
 from rheostat.dispatch.policy import CompiledPodDispatch
+from rheostat.dispatch.ranking import NO_ROUTE, possible_routes, rank
 from rheostat.dispatch.requests import RequestRules, read_request
 
 _Names = Annotated[list[str], BeforeValidator(lambda given: [given] if isinstance(given, str) else given)]
+_Tokens = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
 class _TieRecorder(Random):
@@ -28,7 +30,7 @@ class _TieRecorder(Random):
     tied: tuple[str, ...] = ()
 
     def choice(self, seq: Any) -> Any:
-        self.tied = tuple(target.name for target in seq)
+        self.tied += tuple(target.name for target in seq)
         return seq[0]
 
 
@@ -56,6 +58,15 @@ class GivenServer(GivenTarget):
     """Describes a pod that serves requests in a test."""
 
     labels: dict[str, str] = Field(default_factory=dict)
+    uncached_tokens: _Tokens | None = None
+    """By default, the pod has cached nothing of the request."""
+    pending_tokens: _Tokens = 0.0
+
+    def build_for(self, name: str, request: Json) -> Backend:
+        pod = self.build(name, self.labels)
+        uncached = request["tokens"] if self.uncached_tokens is None else self.uncached_tokens
+        pod.view.update(uncachedTokens=float(uncached), pendingTokens=float(self.pending_tokens))
+        return pod
 
 
 class GivenRequest(Model):
@@ -88,6 +99,8 @@ class RequestExpect(Expect):
     outcome: Literal["dispatched", "queued", "refused", "responded"] = "dispatched"
     affinity: str = ""
     priority: float = 0.0
+    fairness: str = ""
+    route: _Names = Field(default_factory=list)
     status: int | None = None
     body: str | None = None
 
@@ -115,7 +128,8 @@ class _Attempt:
     def __init__(self, rules: ChoiceRules, bindings: Mapping[str, Any], live: list[Backend]) -> None:
         self.rules, self.bindings, self.live = rules, bindings, live
         self.ties = _TieRecorder()
-        self.chosen: str | None = None
+        self.chosen: list[str] = []
+        """There is one for each route that the request could take."""
         self.reason = ""
         self.results: Mapping[str, BackendResult] = {}
         self.errors: list[str] = []
@@ -124,7 +138,7 @@ class _Attempt:
         self.errors.append(str(failure))
 
     def compare(self, expect: Expect) -> Iterator[Mismatch]:
-        possible = sorted(self.ties.tied or filter(None, [self.chosen]))
+        possible = sorted({*self.ties.tied, *self.chosen})
         if "target" in expect.model_fields_set and sorted(expect.target) != possible:
             yield Mismatch(("target",), _either(sorted(expect.target)), _either(possible))
         dropped = {name: result.dropped_by for name, result in self.results.items() if result.dropped_by}
@@ -135,6 +149,8 @@ class _Attempt:
         diagnosis.reasons.append(self.reason)
         for target in self.live if self.results or self.errors else ():
             bindings = {**self.bindings, "target": target.view}
+            if self.results and target.name not in self.results:
+                continue  # The request's routes do not select it.
             result = self.results.get(target.name, BackendResult())
             if result.unknown:
                 diagnosis.reasons.append(f"{target.name} comes last: {result.unknown}")
@@ -148,8 +164,8 @@ class _Attempt:
         return diagnosis
 
 
-def _either(names: list[str]) -> str:
-    return f"{' or '.join(names)}, at random" if len(names) > 1 else next(iter(names), "no target")
+def _either(names: list[str], otherwise: str = "no target") -> str:
+    return f"{' or '.join(names)}, at random" if len(names) > 1 else next(iter(names), otherwise)
 
 
 def _check_names(
@@ -214,7 +230,8 @@ class PodHarness(Harness[PodStep]):
         else:
             members = {name: given.group_members for name, given in (step.targets or {}).items()}
             placed = pods.place(matches[0], pod, attempt.live, members, attempt.ties)
-            attempt.chosen, attempt.reason, attempt.results = placed.scheduler, placed.reason, placed.results
+            attempt.reason, attempt.results = placed.reason, placed.results
+            attempt.chosen += [placed.scheduler] if placed.scheduler else []
             attempt.errors += [placed.reason] if placed.failed else []
             return matches[0].group
         return ""
@@ -240,37 +257,57 @@ class RequestHarness(Harness[RequestStep]):
         _check_names(step.targets, rules.rules, self._subject, self._policies)
         request = read_request(given.method, given.path, given.headers.items(), harness.as_bytes(given.body))
         bindings = {"request": request, "now": self.now}
-        live = [server.build(name, server.labels) for name, server in step.targets.items() if server.live]
+        live = [server.build_for(name, request) for name, server in step.targets.items() if server.live]
         attempt = self._attempt = _Attempt(rules.rules, bindings, live)
+        found: dict[str, Any] = {
+            "status": None,
+            "body": None,
+            "affinity": "",
+            "priority": 0.0,
+            "fairness": "",
+        }
+        routes: list[Route] = []
         if response := rules.response(bindings, attempt.tolerate):
             attempt.reason = f"respond[{response.entry}] answers the request"
-            yield from attempt.compare(step.expect)
-            yield from harness.compare(
-                step.expect,
-                outcome="responded",
-                status=response.status,
-                body=response.body,
-                affinity="",
-                priority=0.0,
+            found.update(outcome="responded", status=response.status, body=response.body)
+        else:
+            found.update(
+                affinity=rules.affinity_key(bindings, attempt.tolerate),
+                priority=rules.priority_of(bindings, attempt.tolerate),
+                fairness=rules.fairness_key(bindings, attempt.tolerate),
             )
-            return
-        choice = rules.explain(request, live, self.now, attempt.ties, attempt.tolerate)
-        attempt.chosen = choice.backend.name if choice.backend else None
-        attempt.reason, attempt.results = choice.reason, choice.results
-        key = rules.affinity_key(bindings, attempt.tolerate)
-        priority = rules.priority_of(bindings, attempt.tolerate)
-        outcome = (
-            "dispatched" if choice.backend else "queued" if priority >= 0 and self._queues else "refused"
-        )
+            routes = possible_routes(rules, bindings, attempt.tolerate)
+            if rules.routes and not routes:
+                attempt.reason = NO_ROUTE
+                found.update(outcome="refused", status=404)
+            else:
+                found["outcome"] = self._choose(routes, bindings, may_wait=found["priority"] >= 0)
         yield from attempt.compare(step.expect)
-        yield from harness.compare(
-            step.expect, outcome=outcome, status=None, body=None, affinity=key, priority=priority
-        )
+        yield from harness.compare(step.expect, **found)
+        wanted, taken = sorted(step.expect.route), sorted(route.name for route in routes)
+        if "route" in step.expect.model_fields_set and wanted != taken:
+            yield Mismatch(("route",), _either(wanted, "no route"), _either(taken, "no route"))
+
+    def _choose(self, routes: Sequence[Route | None], bindings: Json, *, may_wait: bool) -> str:
+        """Chooses a pod on each route that the request could take, and returns the possible outcomes."""
+        attempt, outcomes, reasons = self._attempt, set(), []
+        otherwise = "queued" if may_wait and self._queues else "refused"
+        for route in routes or (None,):
+            choice = rank(self._rules, bindings, route, attempt.live, attempt.ties, attempt.tolerate)
+            attempt.chosen += [choice.backend.name] if choice.backend else []
+            attempt.results = {**attempt.results, **choice.results}
+            reasons.append(f"on the route {route.name}: {choice.reason}" if route else choice.reason)
+            outcomes.add("dispatched" if choice.backend else otherwise)
+        attempt.reason = "; ".join(reasons)
+        return _either(sorted(outcomes))
 
     def explain(self) -> Diagnosis:
         diagnosis = Diagnosis()
         for index, responder in enumerate(self._rules.responders):
             diagnosis.trace(f"requests.respond[{index}].when", responder.when, self._attempt.bindings)
+        for route in self._rules.routes:
+            diagnosis.trace(f"route {route.spec.name}", route.when, self._attempt.bindings)
+        diagnosis.trace("requests.fairness", self._rules.fairness, self._attempt.bindings)
         diagnosis.trace("requests.affinity", self._rules.affinity, self._attempt.bindings)
         diagnosis.trace("requests.priority", self._rules.priority, self._attempt.bindings)
         return self._attempt.explain(diagnosis)

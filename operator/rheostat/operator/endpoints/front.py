@@ -69,7 +69,12 @@ class Fronts:
             namespace, spec = self.request_fronts.get(queueing, ("", None))
             if spec is None or namespace != window.metadata.namespace:
                 continue
-            if spec.wake == window.metadata.name or any(spec.selector.matches(pod.labels) for pod in pods):
+            selected = [pod for pod in pods if spec.selector.matches(pod.labels)]
+            if any(
+                spec.wakes(route) == window.metadata.name
+                or any(route.selector.matches(pod.labels) for pod in selected)
+                for route in self.routers.queueing_routes(queueing, spec.all_routes)
+            ):
                 return True
         return tag(window.metadata.uid) in self.routers.queueing
 

@@ -12,6 +12,7 @@ from rheostat.api.explanation import Explanation
 from rheostat.api.status import Outcome, Problem, Ready, Waiting
 from rheostat.dispatch.backends import Backend
 from rheostat.dispatch.policy import CompiledDispatch
+from rheostat.dispatch.ranking import describe
 from rheostat.dispatch.requests import RequestRules
 from rheostat.kube.pods import Pod
 from rheostat.kube.routers import EJECTED_NAMED, tag
@@ -87,7 +88,7 @@ class RequestFront(Runner):
             sample = self._subscription.pod(pod.uid)
             targets.append(Backend(pod.name, pod.labels))
             targets[-1].measure(sample.metrics, sample.sets)
-        explanation = self._rules.describe(None, targets, self._fronts.clock.now())
+        explanation = describe(self._rules, None, targets, self._fronts.clock.now())
         summary = [f"{self._outcome.reason}: {self._outcome.message}."] if self._outcome else []
         summary += [*explanation.summary, "Loads and queues are in each router, and are left out here."]
         return Explanation(summary, explanation.tables)
@@ -115,7 +116,7 @@ class RequestFront(Runner):
     def _pass(self) -> None:
         front, resource, name = self._front, self._applied.resource, self._key.name
         front.follow(name)
-        self._windows.changes.subscribe(self._trigger, Key(self._key.namespace, self._spec.wake or ""))
+        self._windows.changes.subscribe(self._trigger, *self._woken())
         problem: Problem | None = None
         addresses = None
         if resource.spec.dry_run:
@@ -169,9 +170,13 @@ class RequestFront(Runner):
     def _has_picker(self) -> bool:
         return any(router.has_picker for router in self._fronts.routers.alive.values())
 
+    def _woken(self) -> list[Key]:
+        names = filter(None, map(self._spec.wakes, self._spec.all_routes))
+        return [Key(self._key.namespace, name) for name in dict.fromkeys(names)]
+
     def _missing_window(self) -> Waiting | None:
-        name = self._spec.wake
-        if name is None or self._windows.uid(Key(self._key.namespace, name)) is not None:
+        name = next((key.name for key in self._woken() if self._windows.uid(key) is None), None)
+        if name is None:
             return None
         return Waiting("WindowNotFound", f"this namespace has no ScalingWindow {name}, so nothing is woken")
 
@@ -202,8 +207,11 @@ class RequestFront(Runner):
             return Ready("MetricsPartial", f"metrics are unknown for {names}; such pods are chosen last")
         if self._applied.resource.spec.dry_run:
             return Ready("DryRun", "nothing is routed; `rheostat explain` shows how the pods would be ranked")
-        if not pods and not self._spec.wake:
-            return Ready("NoPods", "no Ready pod matches the selector, so requests wait")
+        for route in self._spec.all_routes:
+            is_served = self._spec.wakes(route) or any(route.selector.matches(pod.labels) for pod in pods)
+            if route.weight and not is_served:
+                what = f"the route {route.name}" if route.name else "the selector"
+                return Ready("NoPods", f"no Ready pod matches {what}, so requests wait")
         if not self._has_picker():
             return Ready("ProxyOnly", "there is no endpoint picker, since the routers lack rheostat[envoy]")
         return Ready("Routing", "routers take requests")

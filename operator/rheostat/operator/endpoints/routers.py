@@ -2,9 +2,10 @@
 
 import math
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from rheostat.api.base import Key
+from rheostat.api.dispatch_policy import Route
 from rheostat.kube.client import ApiError, Client
 from rheostat.kube.leases import Heartbeat, Lease, Liveness
 from rheostat.kube.resources import LEASES
@@ -45,6 +46,14 @@ class RouterRegistry:
         """Returns the pods that any router has ejected for the policy with this tag."""
         return {pod for _, router in self.informer.items.values() for pod in router.ejected.get(policy, ())}
 
+    def queueing_routes(self, policy: str, routes: Sequence[Route]) -> list[Route]:
+        """Returns those of a policy's routes whose work may wait for a pod in any router."""
+        names: set[str] = set()
+        for _, router in self.informer.items.values():
+            if policy in router.queueing:
+                names.update(router.queueing_routes.get(policy) or (route.name for route in routes))
+        return [route for route in routes if route.name in names]
+
     def restart_timers(self) -> None:
         """Gives every router a whole Lease duration, because none could renew during an outage."""
         for key, heartbeat in self._heartbeats.items():
@@ -80,7 +89,12 @@ class RouterRegistry:
             self._queue.add(key)
             # Queues come and go often, and are no reason to check every policy's EndpointSlices again.
             self.alive[key.name] = new[1].model_copy(
-                update={"queueing": frozenset(), "throttled": frozenset(), "ejected": {}}
+                update={
+                    "queueing": frozenset(),
+                    "queueing_routes": {},
+                    "throttled": frozenset(),
+                    "ejected": {},
+                }
             )
         announced = [router for _, router in self.informer.items.values()]
         self.queueing = frozenset(policy for router in announced for policy in router.queueing)

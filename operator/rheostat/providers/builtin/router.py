@@ -5,8 +5,8 @@ import math
 from typing import Annotated
 from urllib.parse import urlencode
 
-from rheostat.api.base import exactly_one
-from rheostat.api.fields import Between, Duration, ObjectName
+from rheostat.api.base import ValidationRule, exactly_one
+from rheostat.api.fields import Between, Duration, EntryName, ObjectName
 from rheostat.metrics.presets import Preset
 from rheostat.metrics.sampler import SampleTime, parse_json
 from rheostat.metrics.samples import FetchError, Sample
@@ -16,17 +16,24 @@ from rheostat.providers.http_client import JSON, HttpClient
 from rheostat.providers.interface import Provider, ProviderContext
 from rheostat.providers.poller import HttpPoll
 
+_ROUTE_NEEDS_POLICY = "only a dispatchPolicy has routes"
+
 
 class RouterProvider(Provider):
     """Gives waiting, inFlight, arrivals and late from Rheostat's routers, even while there are no pods."""
 
-    cel_rules = (exactly_one("dispatchPolicy", "scalingWindow"),)
+    cel_rules = (
+        exactly_one("dispatchPolicy", "scalingWindow"),
+        ValidationRule("!has(self.route) || has(self.dispatchPolicy)", _ROUTE_NEEDS_POLICY, field="route"),
+    )
     default_interval = 1.0
     built_in = Preset.of("waiting", "inFlight", counters=("arrivals", "late"))
     target_kind = "router"
 
     dispatch_policy: ObjectName | None = None
     """The name of a DispatchPolicy for requests, in this namespace. Its requests are measured."""
+    route: EntryName | None = None
+    """The name of one of that DispatchPolicy's routes. By default, all its requests are measured."""
     scaling_window: ObjectName | None = None
     """The name of a ScalingWindow with `wake`, in this namespace. Its connections are measured."""
     late_after: Annotated[Duration, Between("1ms", "1h")] = 1.0
@@ -39,6 +46,7 @@ class RouterProvider(Provider):
         name = self.dispatch_policy or self.scaling_window
         query = urlencode(
             {"kind": kind, "namespace": context.namespace, "name": name, "lateAfter": self.late_after}
+            | ({"route": self.route} if self.route else {})
         )
         targets = context.targets
         polls: dict[str, _RouterPoll] = {}

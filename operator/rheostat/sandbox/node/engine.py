@@ -2,13 +2,14 @@
 
 import asyncio
 import contextlib
+import math
 import re
 import time
 from bisect import bisect_left
 from collections import OrderedDict
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, takewhile
 from typing import Any, Self
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
@@ -16,6 +17,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from rheostat.api.units import parse_duration
 
 PREFIX = "sandbox.rheostat.dev/"
+BLOCK_TOKENS = 64
 _FIRST_TOKEN_BOUNDS = (0.01, 0.04, 0.1, 0.25, 0.5, 0.75, 1.0, 2.5, 5.0, 10.0, 20.0, 80.0)
 
 
@@ -31,6 +33,8 @@ class PodSettings:
     slots: int = 4
     kv_tokens: int = 4096
     token_time: float = 0.02
+    prefill_rate: float = math.inf
+    cache_tokens: int = 1_000_000
     metrics: str | None = None
     metrics_delay: float = 0.0
     fail: str | None = None
@@ -83,20 +87,47 @@ _READERS: dict[str, Callable[[str], Any]] = {
     "slots": _count,
     "kv-tokens": _count,
     "token-time": parse_duration,
+    "prefill-rate": _count,
+    "cache-tokens": _count,
     "metrics": str,
     "fail": _failure,
     "metrics-delay": parse_duration,
 }
 
 
+class PrefixCache:
+    """Keeps the most recently used whole blocks of prompts. Each block's key covers all that precedes it."""
+
+    def __init__(self) -> None:
+        self._blocks: OrderedDict[int, None] = OrderedDict()
+
+    def read(self, model: str, prompt: str, capacity: int) -> int:
+        """Returns how many tokens of the prompt were cached, and caches the others."""
+        blocks, size, key = self._blocks, 4 * BLOCK_TOKENS, hash(model)
+        keys = [key := hash((key, prompt[end - size : end])) for end in range(size, len(prompt) + 1, size)]
+        hits = sum(1 for _ in takewhile(blocks.__contains__, keys))
+        for key in reversed(keys):  # The end of a prompt is evicted first.
+            blocks[key] = None
+            blocks.move_to_end(key)
+        while len(blocks) * BLOCK_TOKENS > capacity:
+            blocks.popitem(last=False)
+        return hits * BLOCK_TOKENS
+
+
 class Engine:
-    """Queues requests until a slot is free and the KV cache has room for the prompt and the whole answer."""
+    """Queues requests until a slot is free and the KV cache has room for the prompt and the whole answer.
+
+    It then reads their prompts one at a time, except for what its prefix cache holds.
+    """
 
     def __init__(self, settings: PodSettings) -> None:
         self.settings = settings
         self.finished = 0
         self.prompt_tokens = 0
         self.generated_tokens = 0
+        self._hit_tokens = 0
+        self._prefixes = PrefixCache()
+        self._reading_until = 0.0
         self._first_tokens = [0] * (len(_FIRST_TOKEN_BOUNDS) + 1)
         self._first_token_seconds = 0.0
         self._waiting: OrderedDict[asyncio.Event, int] = OrderedDict()
@@ -112,19 +143,30 @@ class Engine:
     @contextlib.asynccontextmanager
     async def slot(self, tokens: int) -> AsyncIterator[None]:
         """Waits in the queue, and then holds a slot and `tokens` of the cache until the block ends."""
-        admitted, arrived = asyncio.Event(), time.monotonic()
+        admitted = asyncio.Event()
         self._waiting[admitted] = tokens
         try:
             self._admit()
             await admitted.wait()
-            first_token = time.monotonic() - arrived + self.settings.token_time
-            self._first_tokens[bisect_left(_FIRST_TOKEN_BOUNDS, first_token)] += 1
-            self._first_token_seconds += first_token
             yield
         finally:
             self._waiting.pop(admitted, None)
             self._cached_tokens -= self._running.pop(admitted, 0)
             self._admit()
+
+    async def prefill(self, model: str, prompt: str, tokens: int, arrived: float) -> int:
+        """Takes the time to read a prompt, and returns how many of its tokens were cached."""
+        settings, now = self.settings, time.monotonic()
+        cached = self._prefixes.read(model, prompt, settings.cache_tokens)
+        self.prompt_tokens += tokens
+        self._hit_tokens += cached
+        done = self._reading_until = max(self._reading_until, now) + (tokens - cached) / settings.prefill_rate
+        if done > now:
+            await asyncio.sleep(done - time.monotonic())
+        first_token = done - arrived + settings.token_time
+        self._first_tokens[bisect_left(_FIRST_TOKEN_BOUNDS, first_token)] += 1
+        self._first_token_seconds += first_token
+        return cached
 
     def collect(self) -> Iterator[Metric]:
         """Yields metrics with vLLM's names and labels, which makes the engine a Prometheus collector."""
@@ -142,11 +184,15 @@ class Engine:
         yield series(gauge, "num_requests_waiting", "Requests in the queue.", labels, len(self._waiting))
         yield series(gauge, "kv_cache_usage_perc", "Share of the KV cache in use, 0 to 1.", labels, usage)
         yield series(counter, "prompt_tokens", "Tokens read.", labels, self.prompt_tokens)
+        yield series(counter, "prefix_cache_queries", "Tokens looked up.", labels, self.prompt_tokens)
+        yield series(counter, "prefix_cache_hits", "Tokens found in the cache.", labels, self._hit_tokens)
+        size = {"engine": "0", "kv_cache_size_tokens": str(settings.cache_tokens)}
+        yield series(gauge, "cache_config_info", "The size of the prefix cache.", size, 1)
         yield series(counter, "generation_tokens", "Tokens written.", labels, self.generated_tokens)
         ended = {**labels, "finished_reason": "length"}
         yield series(counter, "request_success", "Requests answered in full.", ended, self.finished)
         latency = HistogramMetricFamily(
-            "vllm:time_to_first_token_seconds", "Time in the queue and for one token.", labels=list(labels)
+            "vllm:time_to_first_token_seconds", "Time until the first token.", labels=list(labels)
         )
         buckets = zip([*map(str, _FIRST_TOKEN_BOUNDS), "+Inf"], accumulate(self._first_tokens), strict=True)
         latency.add_metric(list(labels.values()), list(buckets), self._first_token_seconds)

@@ -5,7 +5,7 @@ import contextlib
 import json
 import secrets
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from aiohttp import web
@@ -27,11 +27,16 @@ class Completion:
 
     chat: bool
     model: str
-    prompt_tokens: int
+    prompt: str
     max_tokens: int
     stream: bool
     streams_usage: bool
+    cached_tokens: int = 0
     name: str = field(default_factory=lambda: secrets.token_hex(12))
+
+    @property
+    def prompt_tokens(self) -> int:
+        return len(self.prompt) // 4 + 1
 
     @classmethod
     def read(cls, data: bytes, *, chat: bool, default_model: str) -> Self:
@@ -51,7 +56,7 @@ class Completion:
         return cls(
             chat=chat,
             model=str(body.get("model") or default_model),
-            prompt_tokens=len(str(body[key])) // 4 + 1,
+            prompt=str(body[key]),
             max_tokens=max_tokens,
             stream=bool(body.get("stream")),
             streams_usage=isinstance(options, dict) and bool(options.get("include_usage")),
@@ -83,11 +88,12 @@ class Completion:
             "choices": choices,
         }
 
-    def _usage(self) -> dict[str, int]:
+    def _usage(self) -> dict[str, Any]:
         return {
             "prompt_tokens": self.prompt_tokens,
             "completion_tokens": self.max_tokens,
             "total_tokens": self.prompt_tokens + self.max_tokens,
+            "prompt_tokens_details": {"cached_tokens": self.cached_tokens},
         }
 
 
@@ -186,24 +192,32 @@ class ModelServer:
         except ValueError as error:
             problem = {"message": str(error), "type": "BadRequestError", "param": None, "code": 400}
             return web.json_response({"error": problem}, status=400, headers=self._headers)
+        arrived = time.monotonic()
         async with engine.slot(completion.prompt_tokens + completion.max_tokens):
-            engine.prompt_tokens += completion.prompt_tokens
             if completion.stream:
-                return await self._stream(request, completion)
+                return await self._stream(request, completion, arrived)
+            completion = await self._prefill(completion, arrived)
             await self._generate(completion.max_tokens)
             engine.finished += 1
         return web.json_response(completion.whole(), headers=self._headers)
 
-    async def _stream(self, request: web.Request, completion: Completion) -> web.StreamResponse:
+    async def _stream(
+        self, request: web.Request, completion: Completion, arrived: float
+    ) -> web.StreamResponse:
         response = web.StreamResponse(headers={**self._headers, "Content-Type": "text/event-stream"})
         with contextlib.suppress(ConnectionError):
-            await response.prepare(request)
+            await response.prepare(request)  # vLLM too sends its headers before it reads the prompt.
+            completion = await self._prefill(completion, arrived)
             for index in range(completion.max_tokens):
                 await self._generate(1)
                 await response.write(completion.event(index))
             self._engine.finished += 1
             await response.write_eof(completion.last_events())
         return response
+
+    async def _prefill(self, asked: Completion, arrived: float) -> Completion:
+        cached = await self._engine.prefill(asked.model, asked.prompt, asked.prompt_tokens, arrived)
+        return replace(asked, cached_tokens=cached)
 
     async def _generate(self, tokens: int) -> None:
         await asyncio.sleep(tokens * self._engine.settings.token_time)

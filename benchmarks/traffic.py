@@ -172,11 +172,14 @@ async def race(*contenders, load=saturate, rounds=3, seconds=2):
 
 
 @contextlib.contextmanager
-def front(kind, pods, *filters, **settings):
-    """A process that is a proxy, picker or empty-picker for these pods. `settings` are the policy's."""
+def front(kind, pods, *filters, news=None, **settings):
+    """A process that is a proxy, picker or empty-picker for these pods. `settings` are the policy's.
+
+    `news` holds the port on which it tells other routers of its prompts, and the ports of all routers.
+    """
     with tempfile.TemporaryDirectory() as folder, contextlib.closing(Reservations()) as reservations:
         port = reservations.port()
-        told = json.dumps([kind, port, pods, filters, settings])
+        told = json.dumps([kind, port, pods, filters, news, settings])
         process = Component(
             kind,
             [sys.executable, "-c", f"import {__name__} as traffic; traffic.run_front()", told],
@@ -196,15 +199,18 @@ def run_front():
     uvloop.run(_front(*json.loads(sys.argv[1])))
 
 
-async def _front(kind, port, pods, filters, settings):
+async def _front(kind, port, pods, filters, news, settings):
     from benchmarks.empty_picker import serve_empty_picker
     from rheostat.router.http_proxy import HttpProxy
     from rheostat.router.picker import EndpointPicker
-    from tests.support.routing import balancer
+    from tests.support.routing import balancer, tell_peers
 
     chooser = balancer(*filters, pods={address: address for address in pods}, **settings)
     for target in chooser.pool.live.values():
-        target.measure({"queue": 0.0, "kvCache": 0.5}, {})
+        target.measure({"queue": 0.0, "kvCache": 0.5}, {"adapters": []})
+    if news:
+        own, ports = news
+        await tell_peers(chooser, own, [other for other in ports if other != own])
     if kind == "proxy":
         _server = await asyncio.get_running_loop().create_server(
             HttpProxy(chooser).server, HOST, port, backlog=4096

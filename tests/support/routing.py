@@ -1,6 +1,7 @@
 """Builds the router's parts without a cluster, and the policies and calls for tests on a cluster."""
 
 import urllib3
+from aiohttp import web
 from prometheus_client import CollectorRegistry
 
 from rheostat.api.base import Key, Spec
@@ -14,6 +15,7 @@ from rheostat.router.capacity import Capacity
 from rheostat.router.limits import RouterLimits
 from rheostat.router.load import Load, RequestStats
 from rheostat.router.metrics import RouterMetrics
+from rheostat.router.peers import Peers
 from rheostat.router.tcp_proxy import HoldingProxy
 from rheostat.runtime.budget import CpuBudget
 from rheostat.runtime.clock import Clock
@@ -59,6 +61,18 @@ def join(balancer, name, address, **labels):
     """Adds a backend as the discovery of pods does, and returns it."""
     balancer.queue.notify()
     return balancer.pool.join(name, labels, address)
+
+
+async def tell_peers(balancer, port=0, others=()):
+    """Lets a balancer exchange news with others, as in a router. Returns its `Peers` and their server."""
+    peers, app = Peers(), web.Application()
+    app.router.add_get("/", peers.serve)
+    server = web.AppRunner(app, shutdown_timeout=0.1)
+    await server.setup()
+    await web.TCPSite(server, "127.0.0.1", port).start()
+    peers.join("uid", balancer)
+    peers.follow({str(other): f"http://127.0.0.1:{other}/" for other in others})
+    return peers, server
 
 
 def holding_proxy(wake, activity, addresses, share=None, **limits):

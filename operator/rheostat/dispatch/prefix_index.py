@@ -12,6 +12,7 @@ Routers exchange these hashes, also during an upgrade. A change to how they are 
 from bisect import bisect_left
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Mapping
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 from xxhash import xxh3_64_intdigest
@@ -37,16 +38,14 @@ class Blocks(NamedTuple):
 
     hashes: list[int]
     sizes: list[int]
-    """These are in characters."""
-    uncached: list[float]
-    """Entry `n` is the number of tokens that a pod must read if it lacks the last `n` blocks."""
+    uncached: list[int]
+    """Entry `n` is the number of characters that a pod must read if it lacks the last `n` blocks."""
 
 
 def cut(prompt: Prompt) -> Blocks:
     """Cuts a prompt into blocks. Where a block ends depends only on what comes before that point."""
     hashes: list[int] = []
     sizes: list[int] = []
-    uncached = [prompt.tokens]
     chain = xxh3_64_intdigest(prompt.cache_key.encode(errors="surrogatepass"))
     size, read = _SHORTEST, 0
     for role, text in prompt.parts:
@@ -59,20 +58,20 @@ def cut(prompt: Prompt) -> Blocks:
             read += (length := len(block))
             hashes.append(chain)
             sizes.append(length)
-            uncached.append(uncached[-1] - length / CHARACTERS_PER_TOKEN)
             if size < _LONGEST:
                 size = min(max(read // 4, _SHORTEST), _LONGEST)
-    return Blocks(hashes[::-1], sizes[::-1], uncached[::-1])
+    sizes.reverse()
+    unindexed = int(prompt.tokens * CHARACTERS_PER_TOKEN) - read
+    return Blocks(hashes[::-1], sizes, list(accumulate(sizes, initial=unindexed)))
 
 
 class _Cache:
     """Holds the size of each block that one pod probably has, by hash and with the least recent first."""
 
-    __slots__ = ("blocks", "characters", "has")
+    __slots__ = ("blocks", "characters")
 
     def __init__(self) -> None:
         self.blocks: OrderedDict[int, int] = OrderedDict()
-        self.has = self.blocks.__contains__
         self.characters = 0
 
     def evict(self) -> None:
@@ -102,11 +101,19 @@ class PrefixIndex(Signal[Blocks]):
 
     def show(self, prepared: Blocks, backends: Iterable[Backend]) -> None:
         hashes, _, uncached = prepared
-        caches = self._caches
+        caches, count = self._caches, len(hashes)
+        lacking = count
         for backend in backends:
-            cache = caches.get(backend.name)
-            lacking = len(hashes) if cache is None else bisect_left(hashes, True, key=cache.has)
-            backend.view["uncachedTokens"] = uncached[lacking]
+            if (cache := caches.get(backend.name)) is None:
+                backend.view["uncachedTokens"] = uncached[count] / CHARACTERS_PER_TOKEN
+                continue
+            # Most pods have the same part of a prompt, so the answer of the pod before is tried first.
+            blocks = cache.blocks
+            if (lacking < count and hashes[lacking] not in blocks) or (
+                lacking and hashes[lacking - 1] in blocks
+            ):
+                lacking = bisect_left(hashes, True, key=blocks.__contains__)
+            backend.view["uncachedTokens"] = uncached[lacking] / CHARACTERS_PER_TOKEN
 
     def learn(self, prepared: Blocks, backend: Backend) -> None:
         if prepared.hashes:

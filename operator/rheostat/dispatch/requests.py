@@ -32,6 +32,10 @@ REQUEST = cel.Struct(
 SCOPE: Mapping[str, cel.TypeLike] = {"request": REQUEST, "now": "timestamp"}
 
 _FROM_BODY = frozenset({"model", "prompt", "tokens", "body"})
+_BEFORE_VALUES = (b"[", b"{", b",", b":")
+_MOST_COUNTED = 1_500_000
+"""A body with this many values is refused anyway."""
+_UNICODE_ESCAPE = re.compile(rb"\\u")
 _SERVICE_NAME = r"[a-z][-a-z0-9]{0,62}"
 
 
@@ -65,8 +69,9 @@ def parsing_cost(body: bytes | bytearray) -> int:
 
     Each JSON value becomes a Python object, and one non-ASCII character makes its whole string wider.
     """
-    values = len(body) - len(body.translate(None, b"[{,:"))
-    is_wide = not body.isascii() or b"\\u" in body
+    # In prose, `replace` finds these several times faster than `count`, and the pattern is faster than `in`.
+    values = sum([len(body) - len(body.replace(mark, b"", _MOST_COUNTED)) for mark in _BEFORE_VALUES])
+    is_wide = not body.isascii() or _UNICODE_ESCAPE.search(body) is not None
     return 100 * values + 2 * len(body) * is_wide
 
 

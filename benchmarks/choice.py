@@ -145,7 +145,9 @@ async def measure_prompt(report, figure, turns, pause=0.0):
         json.loads(body), hashlib.sha256(body).digest()
         theirs.append(time.perf_counter() - began)
     ours, theirs = (1e6 * statistics.median(times) for times in (ours, theirs))
-    report.add(figure, ours, "µs", peer=("json.loads and SHA-256", theirs), ratio_at_most=None if pause else 3)
+    report.add(
+        figure, ours, "µs", peer=("json.loads and SHA-256", theirs), ratio_at_most=None if pause else 3
+    )
 
 
 if __name__ == "__main__":

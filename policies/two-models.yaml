@@ -1,6 +1,6 @@
 # Serves two models at http://models. Each scales and sleeps by itself, and a canary takes a tenth of one.
 # It expects three Deployments of vLLM servers, whose pods all have the label `serving: models`:
-#   chat         model: chat, track: stable
+#   chat-stable  model: chat, track: stable
 #   chat-canary  model: chat, track: canary
 #   code         model: code
 apiVersion: rheostat.dev/v1alpha1
@@ -15,12 +15,12 @@ spec:
     queue: {timeout: 5m}
     fairness: request.headers[?'x-tenant'].orValue('')
     routes:  # A request for any other model gets 404.
-    - name: chat
+    - name: chat-stable
       when: request.model == 'chat'
       selector: {matchLabels: {model: chat, track: stable}}
       weight: 90
-      wake: chat
-    - name: chat-canary  # To roll back, set the weight to 0. Its waiting requests then go to `chat`.
+      wake: chat-stable
+    - name: chat-canary  # To roll back, set the weight to 0. Its waiting requests then move.
       when: request.model == 'chat'
       selector: {matchLabels: {model: chat, track: canary}}
       weight: 10
@@ -45,17 +45,17 @@ spec:
 apiVersion: rheostat.dev/v1alpha1
 kind: MetricSource
 metadata:
-  name: chat
+  name: chat-stable
 spec:
-  router: {dispatchPolicy: models, route: chat}
+  router: {dispatchPolicy: models, route: chat-stable}
 ---
 apiVersion: rheostat.dev/v1alpha1
 kind: ScalingWindow
 metadata:
-  name: chat
+  name: chat-stable
 spec:
-  target: {name: chat}
-  sources: [chat]
+  target: {name: chat-stable}
+  sources: [chat-stable]
   maxReplicas: 8
   rules:
   - {name: steady, window: 60s, replicas: metrics.inFlight / 8.0}

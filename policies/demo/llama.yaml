@@ -13,6 +13,8 @@ spec:
       annotations:  # The sandbox's simulated node reads these.
         sandbox.rheostat.dev/slots: "4"
         sandbox.rheostat.dev/start-delay: 2s
+        sandbox.rheostat.dev/kv-tokens: "32768"
+        sandbox.rheostat.dev/prefill-rate: "8000"
     spec:
       containers:
       - name: server
@@ -84,4 +86,4 @@ spec:
   filters:
   - {name: has-slot, expression: target.load < 6}
   - {name: has-room, expression: target.metrics.kvCache < 0.95}
-  score: -(target.metrics.queue + target.load)
+  score: -(6.0 * target.uncachedTokens + target.pendingTokens + 100.0 * (target.metrics.queue + target.load))

@@ -240,3 +240,34 @@ def test_wake_all_leaves_no_service_leading_to_a_router(sandbox, namespace, new_
         consistently(bypassed, 1)
     finally:
         sandbox["operator"].restart()  # That ends the pause.
+
+
+def test_a_chat_keeps_its_pod_through_two_routers_and_when_one_stops(namespace, new_router):
+    score = "-(4.0 * target.uncachedTokens + target.pendingTokens)"
+    namespace.apply(deployment("llama", 4), policy(score=score))
+    first, second = new_router(), new_router()
+    namespace.wait_for_pods("app=llama", 4)
+    namespace.wait_for("DispatchPolicy", "llama")
+    port = {
+        entry["name"]: entry["port"] for entry in namespace.status("DispatchPolicy", "llama")["routerPorts"]
+    }
+    chats = itertools.count()
+
+    def pods(router, numbers):
+        host = directly(router, namespace, "DispatchPolicy", "llama").rpartition(":")[0]
+        bodies = ({"prompt": f"{number} " * 500, "max_tokens": 1} for number in numbers)
+        return [
+            call(f"{host}:{port['proxy']}", "/v1/completions", json=body).headers["X-Sandbox-Pod"]
+            for body in bodies
+        ]
+
+    def follows(teller, hearer):
+        numbers = list(itertools.islice(chats, 10))
+        chosen = pods(teller, numbers)
+        return len(set(chosen)) > 1 and pods(hearer, numbers) == chosen
+
+    eventually(lambda: follows(first, second) and follows(second, first))
+    numbers = range(-10, 0)
+    before = pods(first, numbers)
+    first.stop()
+    assert pods(second, numbers) == before

@@ -5,10 +5,8 @@ import json
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
 
 import pytest
-import yaml
 
 from rheostat.api.units import parse_duration
 from rheostat.sandbox.components import HOST
@@ -19,17 +17,14 @@ from tests.support.environments import DB, member, on_gpus
 from tests.support.json_server import serving
 from tests.support.kafka import MockCluster
 from tests.support.metrics_api import metrics_api
+from tests.support.policies import POLICIES, shipped
 from tests.support.waiting import consistently, eventually
 from tests.support.windows import LOAD, window
-from tests.support.workloads import deployment
+from tests.support.workloads import deployment, model_servers
 
-POLICIES = Path(__file__).parents[2] / "policies"
 BACKLOG = {"status": "success", "data": {"resultType": "scalar", "result": [0, "400"]}}
+LLAMA_CPP = "llamacpp:requests_deferred 0\nllamacpp:requests_processing 1\n"
 MODELS = {"llama": "llama-router", "shop": "shop-router"}
-
-
-def shipped(*names):
-    return [body for name in names for body in yaml.safe_load_all((POLICIES / name).read_text())]
 
 
 def hurried(body, servers):
@@ -73,6 +68,11 @@ def server(name, replicas=1, **settings):
     """Returns a Deployment whose pods go on serving briefly after their deletion, as the docs advise."""
     body = deployment(name, replicas, pre_stop=3, **settings)
     body["spec"]["template"]["spec"]["containers"][0]["resources"] = {"requests": {"cpu": "100m"}}
+    return body
+
+
+def with_named_port(body):
+    body["spec"]["template"]["spec"]["containers"][0]["ports"] = [{"name": "http", "containerPort": 8000}]
     return body
 
 
@@ -156,6 +156,7 @@ def test_all_run_together_through_overload_and_a_rollout(new_sandbox, tmp_path, 
             *(server(name) | {"kind": "StatefulSet"} for name in ("staging-db", "postgres")),
             *map(routing.service, ("coder", "postgres")),
         )
+        namespace.apply(*model_servers(1), with_named_port(server("smol", metrics=LLAMA_CPP)))
         beside_an_hpa(namespace)
         namespace.apply(*(on_gpus(server(name, 2)) for name in ("chat", "summarise")))
         preview = cluster.new_namespace()  # The environment selects a whole namespace.

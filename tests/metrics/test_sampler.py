@@ -3,9 +3,11 @@ from datetime import UTC, datetime
 
 import pytest
 
+from rheostat.metrics.presets import PRESETS
 from rheostat.metrics.sampler import FIRST_SAMPLE, JSON_LIMIT, Sampler
 from rheostat.metrics.samples import FetchError
-from tests.support.sources import policy
+from rheostat.providers.spec import METRIC_SOURCE, SOURCE_WITH_CACHE_SIZE
+from tests.support.sources import policy, source
 
 CODES = 'h{code="200"} 1\nh{code="500",path="/a.b"} 2\nh{code="503"} 4\nh{code="1500"} 8\nh 16\n'
 
@@ -248,3 +250,30 @@ def test_triton_counts_a_request_once_for_its_whole_pipeline(models):
         )
         sample = sampler.read_page(compiled, page.encode(), count)
     assert sample.metrics["requests"] == 1
+
+
+def test_llama_cpp_gives_its_deferred_and_its_running_requests():
+    page = "llamacpp:requests_processing 2\nllamacpp:requests_deferred 5\n"
+    assert read(page, preset="llamacpp").metrics == {"queue": 5, "running": 2}
+
+
+@pytest.mark.parametrize(
+    ("preset", "series", "tokens"),
+    [
+        ("vllm", ['{block_size="16",num_gpu_blocks="100"} 1'], 1600),
+        ("vllm", ['{block_size="16",kv_cache_size_tokens="None",num_gpu_blocks="100"} 1'], 1600),
+        ("vllm", [f'{{engine="{n}",kv_cache_size_tokens="900",num_gpu_blocks="1"}} 1' for n in "01"], 1800),
+        ("vllm", ['{block_size="16",num_gpu_blocks="None"} 1'], 0),
+        ("sglang", [f'{{dp_rank="{rank // 2}",tp_rank="{rank}"}} 500' for rank in range(4)], 1000),
+        ("sglang", [" +Inf"], 0),
+        ("triton", ['{kv_cache_block_type="max"} 10', '{kv_cache_block_type="tokens_per"} 64'], 640),
+        ("triton", [], 0),
+    ],
+)
+def test_a_router_reads_the_size_of_the_prefix_cache_and_the_operator_does_not(preset, series, tokens):
+    page = "".join(f"{PRESETS[preset].cache_size.series}{rest}\n" for rest in series).encode()
+    sizes = [
+        Sampler().read_page(kind.load(source("llama", preset=preset))[1], page, 0).cache_tokens
+        for kind in (SOURCE_WITH_CACHE_SIZE, METRIC_SOURCE)
+    ]
+    assert sizes == [tokens, 0]

@@ -61,6 +61,7 @@ def test_the_demo_runs_from_a_wheel_and_keeps_the_cluster(installed, tmp_path, m
     assert re.search(r"0 replicas, after \d+ requests answered and 0 failed", shown)
     assert re.search(r"no scale-down, and none of [1-9]\d* requests failed", shown)
     assert "woke the fleet" in shown
+    assert "on the next turn" in shown
     assert re.search(r"\d -> 0 +idle for .*REPLICA-HOURS.*Baseline: ", shown, re.DOTALL)
     assert "\x1b" not in shown
 

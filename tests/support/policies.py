@@ -1,4 +1,14 @@
-"""The simplest policy that acts, for tests of admission, status and leadership."""
+"""The shipped policies, and the simplest policy that acts, for tests of admission, status and leadership."""
+
+from pathlib import Path
+
+import yaml
+
+POLICIES = Path(__file__).parents[2] / "policies"
+
+
+def shipped(*names):
+    return [body for name in names for body in yaml.safe_load_all((POLICIES / name).read_text())]
 
 
 def fixed_count(name, replicas, **spec):

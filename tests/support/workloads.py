@@ -38,6 +38,18 @@ def deployment(name, replicas=1, labels=None, spec=None, pre_stop=0, **settings)
     }
 
 
+def model_servers(replicas):
+    """Returns the Deployments that policies/two-models.yaml expects."""
+    return [
+        deployment(name, replicas, {"serving": "models", "model": model, "track": track})
+        for name, model, track in (
+            ("chat-stable", "chat", "stable"),
+            ("chat-canary", "chat", "canary"),
+            ("code", "code", "stable"),
+        )
+    ]
+
+
 def configure(namespace, pod_name, **settings):
     """Changes the settings of a running pod."""
     namespace.patch("Pod", pod_name, {"metadata": {"annotations": annotations(**settings)}})

@@ -85,7 +85,7 @@ spec:
     {{- end }}
     {{- include "rheostat.healthIngress" . | nindent 4 }}
     {{- if $policy.monitoring }}
-    # The `router` provider asks each router for its load.
+    # The `router` provider asks each router for its load, and routers tell each other of their prompts.
     - ports: [{port: health, protocol: TCP}]
       from:
         {{- range list "operator" "router" }}

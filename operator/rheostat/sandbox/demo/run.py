@@ -4,7 +4,9 @@ Each step makes a change, waits until it sees the effect, and returns a sentence
 """
 
 import contextlib
+import itertools
 import json
+import statistics
 import subprocess
 import sys
 import textwrap
@@ -27,6 +29,7 @@ from rheostat.sandbox.sandbox import Sandbox, running, stay_up
 
 POLICIES = Path(__file__).with_name("policies")
 _PEAK_USERS = 24
+_CHATS, _DOCUMENT_TOKENS = 4, 4000
 _INTRODUCTION = f"""\
 Starting Kubernetes {KUBERNETES} on this machine.
 The control plane, its three schedulers, Rheostat and the requests are real.
@@ -136,6 +139,24 @@ def route(demo: Demo) -> str:
     return f"the pods answered {', '.join(map(str, shares))} requests, and one pod all 4 of a session"
 
 
+def keep_caches_warm(demo: Demo) -> str:
+    documents = (f"Document {number}. ".ljust(4 * _DOCUMENT_TOKENS, ".") for number in itertools.count())
+    waits: list[float] = []
+
+    def second_turns_are_cached(_: Snapshot) -> bool:
+        prompts = list(itertools.islice(documents, _CHATS))
+        first = [demo.traffic.first_token(prompt) for prompt in prompts]
+        second = [demo.traffic.first_token(f"{prompt} And then?") for prompt in prompts]
+        waits[:] = (statistics.median(seconds for seconds, _ in turns) for turns in (first, second))
+        return all(cached > 0.9 * _DOCUMENT_TOKENS for _, cached in second)
+
+    demo.until("each chat to find its cache", second_turns_are_cached)
+    return (
+        f"{_CHATS} chats about {_DOCUMENT_TOKENS:,} tokens each got their first token in {waits[0]:.2f}s, "
+        f"and in {waits[1]:.2f}s on the next turn"
+    )
+
+
 def roll_out(demo: Demo) -> str:
     traffic, before = demo.traffic, demo.until("the fleet", lambda now: now.servers)
     answered, failed = traffic.answered, traffic.failed
@@ -204,6 +225,7 @@ STEPS: tuple[tuple[str, Callable[[Demo], str]], ...] = (
     ("Apply a rule with a typo", refuse_a_typo),
     (f"{_PEAK_USERS} users arrive, and a replica answers 4 at a time", scale_up),
     ("Each request goes to the pod with the most room, or to its session's", route),
+    ("A chat's next turn goes to the pod that has it cached", keep_caches_warm),
     ("A new version rolls out under that load", roll_out),
     ("A Job's pods are dispatched over two schedulers", dispatch_a_job),
     ("The users leave", fall_to_zero),

@@ -1,7 +1,9 @@
 """Simulates users of the model. Each user sends a request, waits for the answer, and sends the next."""
 
 import threading
+import time
 from collections import Counter
+from collections.abc import Mapping
 
 import urllib3
 
@@ -41,17 +43,30 @@ class Traffic:
 
     def ask(self, session: str = "", tokens: int = 25) -> str | None:
         """Sends one request, and returns the name of the pod that answered, or None if the request failed."""
-        headers = {"x-session": session} if session else None
-        url, body = f"http://{self.proxy}/v1/completions", _REQUEST | {"max_tokens": tokens}
+        answer = self._post(_REQUEST | {"max_tokens": tokens}, {"x-session": session} if session else None)
+        return None if answer is None else answer.headers["X-Sandbox-Pod"]
+
+    def first_token(self, prompt: str) -> tuple[float, int]:
+        """Asks for one token. Returns the seconds that took, and the prompt's tokens that were cached."""
+        began, answer = time.monotonic(), self._post(_REQUEST | {"prompt": prompt, "max_tokens": 1})
+        cached = 0 if answer is None else answer.json()["usage"]["prompt_tokens_details"]["cached_tokens"]
+        return time.monotonic() - began, cached
+
+    def _post(
+        self, body: Mapping[str, object], headers: Mapping[str, str] | None = None
+    ) -> urllib3.BaseHTTPResponse | None:
         try:
-            answer = self._pool.request("POST", url, json=body, headers=headers)
-            pod = answer.headers["X-Sandbox-Pod"] if answer.status == 200 else None
+            answer = self._pool.request(
+                "POST", f"http://{self.proxy}/v1/completions", json=body, headers=headers
+            )
         except urllib3.exceptions.HTTPError:
-            pod = None
+            answer = None
         with self._lock:
-            self._answers.update([pod] if pod else [])
-            self.failed += pod is None
-        return pod
+            if answer is None or answer.status != 200:
+                self.failed += 1
+                return None
+            self._answers[answer.headers["X-Sandbox-Pod"]] += 1
+        return answer
 
     def _run_user(self, leaving: threading.Event) -> None:
         while not leaving.is_set():

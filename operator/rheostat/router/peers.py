@@ -71,6 +71,8 @@ class Peers:
         self._reconcile()
 
     def describe(self) -> str:
+        if not self._urls:
+            return "It is the only router."
         return f"It hears of the prompts of {len(self.heard)} of the {len(self._urls)} other routers."
 
     def close(self) -> None:

@@ -13,7 +13,8 @@ from hypothesis import strategies as st
 
 from rheostat.api.base import Key
 from rheostat.api.pod_resources import template_resources
-from rheostat.kube.history import NewerFormat, Owner, Unreadable, read_history, to_metadata
+from rheostat.kube.history import read_history, to_metadata
+from rheostat.kube.owned import NewerFormat, Owner, Unreadable
 from rheostat.oncall import savings
 from rheostat.oncall.history import Change, Note, Timeline
 from rheostat.operator.scaling.recorder import _extended

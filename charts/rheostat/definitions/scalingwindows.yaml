@@ -375,6 +375,38 @@ spec:
                       description: This CEL expression gives the count that the rule asks for, which is rounded
                         up. The highest count among the rules wins.
                       x-kubernetes-int-or-string: true
+                    objective:
+                      description: Takes the place of `replicas`. It forecasts the demand, and adjusts its own headroom.
+                      type: object
+                      properties:
+                        demand:
+                          description: This CEL expression gives the offered load, such as `metrics.arrivals`.
+                          x-kubernetes-int-or-string: true
+                        perReplica:
+                          description: This CEL expression gives a first estimate of the load that one replica serves.
+                          x-kubernetes-int-or-string: true
+                        late:
+                          description: This CEL expression gives the part of the load that has missed the latency
+                            goal, in the same unit.
+                          x-kubernetes-int-or-string: true
+                        allowed:
+                          description: This share of the load may be late, from 0.01% to 50%.
+                          type: string
+                          pattern: ^[0-9]{1,2}(\.[0-9]{1,4})?%$
+                          default: 1%
+                        startup:
+                          description: A new replica takes this long to be Ready. By default, it is measured from
+                            the target's own pods.
+                          type: string
+                          maxLength: 32
+                          pattern: "^(0|(([0-9]+(?:\\.[0-9]*)?|\\.[0-9]+)(ns|us|\xB5s|ms|s|m|h))+)$"
+                          x-kubernetes-validations:
+                          - message: must be from 0s to 1h
+                            rule: duration(self) >= duration('0s') && duration(self) <= duration('1h')
+                      required:
+                      - demand
+                      - perReplica
+                      - late
                     atMost:
                       description: This CEL expression caps the count that all rules ask for, but never below the
                         minimum.
@@ -382,8 +414,14 @@ spec:
                   required:
                   - name
                   x-kubernetes-validations:
-                  - message: give replicas, atMost or both
-                    rule: has(self.replicas) || has(self.atMost)
+                  - message: give replicas, atMost or both; an objective may take the place of replicas
+                    rule: has(self.replicas) || has(self.objective) || has(self.atMost)
+                  - fieldPath: .objective
+                    message: an objective takes the place of replicas; give only one of them
+                    rule: '!has(self.objective) || !has(self.replicas)'
+                  - fieldPath: .window
+                    message: an objective keeps its own history, so it takes no window
+                    rule: '!has(self.objective) || !has(self.window)'
                   - fieldPath: .keepFor
                     message: keepFor needs when
                     rule: '!has(self.keepFor) || has(self.when)'
@@ -467,9 +505,27 @@ spec:
                       - message: from and to go together; leave both out for whole days
                         rule: has(self.from) == has(self.to)
                     maxItems: 16
+                  learn:
+                    description: Learns from the gaps between the target's activity how long to stay awake, and
+                      when to wake ahead of a regular caller. `for` applies until there have been enough gaps.
+                    type: object
+                    properties:
+                      coldStartCost:
+                        description: One cold start is as bad as being awake for this long.
+                        type: string
+                        maxLength: 32
+                        pattern: "^(0|(([0-9]+(?:\\.[0-9]*)?|\\.[0-9]+)(ns|us|\xB5s|ms|s|m|h))+)$"
+                        x-kubernetes-validations:
+                        - message: must be from 1s to 168h
+                          rule: duration(self) >= duration('1s') && duration(self) <= duration('168h')
+                    required:
+                    - coldStartCost
                 x-kubernetes-validations:
                 - message: give exactly one of when, follows
                   rule: '!has(self.when) || !has(self.follows)'
+                - fieldPath: .learn
+                  message: a follower sleeps with its leader, so let that one learn
+                  rule: '!has(self.learn) || !has(self.follows)'
               wake:
                 description: Wakes the target on any TCP connection to its Service, and holds the connection until
                   a pod is Ready.
@@ -586,6 +642,47 @@ spec:
                     description: Limits scaling up. By default, the count rises at once.
                     type: object
                     properties:
+                      selectPolicy:
+                        description: Max uses the policy that allows the most change, Min uses the one that allows
+                          the least, and Disabled allows no change.
+                        type: string
+                        enum:
+                        - Max
+                        - Min
+                        - Disabled
+                        default: Max
+                      policies:
+                        description: These policies limit the rate of change. By default, there is no limit.
+                        type: array
+                        items:
+                          type: object
+                          properties:
+                            type:
+                              description: Says whether `value` is a number of pods, or a percentage of the count
+                                at the start of the period.
+                              type: string
+                              enum:
+                              - Pods
+                              - Percent
+                            value:
+                              description: The count may change by at most this much within the period.
+                              type: integer
+                              maximum: 2147483647
+                              minimum: 1
+                            periodSeconds:
+                              description: This is the length of the period.
+                              type: integer
+                              maximum: 1800
+                              minimum: 1
+                          required:
+                          - type
+                          - value
+                          - periodSeconds
+                        maxItems: 16
+                      tolerance:
+                        description: A rule that reads metrics asks for no change while it is within this fraction
+                          of the current count.
+                        x-kubernetes-preserve-unknown-fields: true
                       stabilizationWindowSeconds:
                         description: The count rises only to the lowest recommendation within a window of this many
                           seconds.
@@ -593,6 +690,11 @@ spec:
                         maximum: 3600
                         minimum: 0
                         default: 0
+                    default: {}
+                  scaleDown:
+                    description: Limits scaling down. By default, the count falls after a stabilization window.
+                    type: object
+                    properties:
                       selectPolicy:
                         description: Max uses the policy that allows the most change, Min uses the one that allows
                           the least, and Disabled allows no change.
@@ -634,59 +736,12 @@ spec:
                         description: A rule that reads metrics asks for no change while it is within this fraction
                           of the current count.
                         x-kubernetes-preserve-unknown-fields: true
-                    default: {}
-                  scaleDown:
-                    description: Limits scaling down. By default, the count falls after 300 seconds of stabilization.
-                    type: object
-                    properties:
                       stabilizationWindowSeconds:
                         description: The count falls only to the highest recommendation within a window of this
-                          many seconds.
+                          many seconds. Defaults to 300, or to 60 if a rule has an objective.
                         type: integer
                         maximum: 3600
                         minimum: 0
-                        default: 300
-                      selectPolicy:
-                        description: Max uses the policy that allows the most change, Min uses the one that allows
-                          the least, and Disabled allows no change.
-                        type: string
-                        enum:
-                        - Max
-                        - Min
-                        - Disabled
-                        default: Max
-                      policies:
-                        description: These policies limit the rate of change. By default, there is no limit.
-                        type: array
-                        items:
-                          type: object
-                          properties:
-                            type:
-                              description: Says whether `value` is a number of pods, or a percentage of the count
-                                at the start of the period.
-                              type: string
-                              enum:
-                              - Pods
-                              - Percent
-                            value:
-                              description: The count may change by at most this much within the period.
-                              type: integer
-                              maximum: 2147483647
-                              minimum: 1
-                            periodSeconds:
-                              description: This is the length of the period.
-                              type: integer
-                              maximum: 1800
-                              minimum: 1
-                          required:
-                          - type
-                          - value
-                          - periodSeconds
-                        maxItems: 16
-                      tolerance:
-                        description: A rule that reads metrics asks for no change while it is within this fraction
-                          of the current count.
-                        x-kubernetes-preserve-unknown-fields: true
                     default: {}
                 default: {}
               fallback:

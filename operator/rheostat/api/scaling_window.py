@@ -15,6 +15,7 @@ ServiceName = Annotated[str, Field(pattern=r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$", m
 _Path = Annotated[str, Field(pattern=r"^/[!-\"$->@-~]*$", max_length=256)]
 
 MAX_REPLICAS = 100_000
+MOST_OBJECTIVES = 4
 CRON_JOB = ("batch/v1", "CronJob")
 CONFLICT = "Conflict"
 """A policy is Stalled with this reason when its target has another owner."""
@@ -116,11 +117,39 @@ class Schedule(Model):
     """Times are read in this IANA time zone, such as Europe/Berlin."""
 
 
+class Objective(Model):
+    """Asks for the fewest replicas with which only a small share of the load is late."""
+
+    demand: Expression
+    """This CEL expression gives the offered load, such as `metrics.arrivals`."""
+    per_replica: Expression
+    """This CEL expression gives a first estimate of the load that one replica serves."""
+    late: Expression
+    """This CEL expression gives the part of the load that has missed the latency goal, in the same unit."""
+    allowed: Annotated[str, Field(pattern=r"^[0-9]{1,2}(\.[0-9]{1,4})?%$")] = "1%"
+    """This share of the load may be late, from 0.01% to 50%."""
+    startup: Annotated[Duration, Between("0s", "1h")] | None = None
+    """A new replica takes this long to be Ready. By default, it is measured from the target's own pods."""
+
+
 class ScalingRule(Model):
     """Asks for a replica count, or caps the count, while its conditions hold."""
 
     cel_rules = (
-        ValidationRule("has(self.replicas) || has(self.atMost)", "give replicas, atMost or both"),
+        ValidationRule(
+            "has(self.replicas) || has(self.objective) || has(self.atMost)",
+            "give replicas, atMost or both; an objective may take the place of replicas",
+        ),
+        ValidationRule(
+            "!has(self.objective) || !has(self.replicas)",
+            "an objective takes the place of replicas; give only one of them",
+            field="objective",
+        ),
+        ValidationRule(
+            "!has(self.objective) || !has(self.window)",
+            "an objective keeps its own history, so it takes no window",
+            field="window",
+        ),
         ValidationRule("!has(self.keepFor) || has(self.when)", "keepFor needs when", field="keepFor"),
     )
 
@@ -142,8 +171,17 @@ class ScalingRule(Model):
     replicas: Expression | None = None
     """This CEL expression gives the count that the rule asks for, which is rounded up. The highest count
     among the rules wins."""
+    objective: Objective | None = None
+    """Takes the place of `replicas`. It forecasts the demand, and adjusts its own headroom."""
     at_most: Expression | None = None
     """This CEL expression caps the count that all rules ask for, but never below the minimum."""
+
+
+class IdleLearning(Model):
+    """Says how to weigh time awake against cold starts."""
+
+    cold_start_cost: Annotated[Duration, Between("1s", "168h")]
+    """One cold start is as bad as being awake for this long."""
 
 
 class Idle(Model):
@@ -151,6 +189,11 @@ class Idle(Model):
 
     cel_rules = (
         ValidationRule("!has(self.when) || !has(self.follows)", "give exactly one of when, follows"),
+        ValidationRule(
+            "!has(self.learn) || !has(self.follows)",
+            "a follower sleeps with its leader, so let that one learn",
+            field="learn",
+        ),
     )
 
     when: Expression | None = None
@@ -164,6 +207,9 @@ class Idle(Model):
     """Names another ScalingWindow in this namespace. The target sleeps and wakes with that one's target."""
     awake: Annotated[tuple[Schedule, ...], Field(max_length=16)] = ()
     """The target wakes when one of these schedules opens, and stays awake while it is open."""
+    learn: IdleLearning | None = None
+    """Learns from the gaps between the target's activity how long to stay awake, and when to wake ahead of a
+    regular caller. `for` applies until there have been enough gaps."""
 
 
 class Wake(Model):
@@ -209,11 +255,9 @@ class RateLimit(Model):
     """This is the length of the period."""
 
 
-class ScaleUp(Model):
-    """Limits how fast the count rises."""
+class ScalingPace(Model):
+    """Holds what `scaleUp` and `scaleDown` have in common."""
 
-    stabilization_window_seconds: _Stabilization = 0
-    """The count rises only to the lowest recommendation within a window of this many seconds."""
     select_policy: Literal["Max", "Min", "Disabled"] = "Max"
     """Max uses the policy that allows the most change, Min uses the one that allows the least, and Disabled
     allows no change."""
@@ -223,11 +267,19 @@ class ScaleUp(Model):
     """A rule that reads metrics asks for no change while it is within this fraction of the current count."""
 
 
-class ScaleDown(ScaleUp):
+class ScaleUp(ScalingPace):
+    """Limits how fast the count rises."""
+
+    stabilization_window_seconds: _Stabilization = 0
+    """The count rises only to the lowest recommendation within a window of this many seconds."""
+
+
+class ScaleDown(ScalingPace):
     """Limits how fast the count falls."""
 
-    stabilization_window_seconds: _Stabilization = 300
-    """The count falls only to the highest recommendation within a window of this many seconds."""
+    stabilization_window_seconds: _Stabilization | None = None
+    """The count falls only to the highest recommendation within a window of this many seconds. Defaults to
+    300, or to 60 if a rule has an objective."""
 
 
 class Behavior(Model):
@@ -236,7 +288,7 @@ class Behavior(Model):
     scale_up: ScaleUp = ScaleUp()
     """Limits scaling up. By default, the count rises at once."""
     scale_down: ScaleDown = ScaleDown()
-    """Limits scaling down. By default, the count falls after 300 seconds of stabilization."""
+    """Limits scaling down. By default, the count falls after a stabilization window."""
 
 
 class Fallback(Model):
@@ -311,6 +363,12 @@ class ScalingWindowSpec(base.ActingSpec):
     scale_down_cost: Expression | None = None
     """This CEL expression gives the cost of removing one pod, which it reads as `target`. A scale-down
     removes the cheapest pods."""
+
+    @property
+    def scale_down_window(self) -> int:
+        """Returns the seconds of scale-down stabilization. An objective has its own patience too."""
+        given = self.behavior.scale_down.stabilization_window_seconds
+        return given if given is not None else 60 if any(rule.objective for rule in self.rules) else 300
 
     @property
     def makes_jobs(self) -> bool:

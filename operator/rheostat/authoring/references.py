@@ -167,7 +167,9 @@ class ReferenceChecker:
         manifest = loaded.manifest
         found = [self._find_valid(manifest, "MetricSource", name) for name in window.spec.sources]
         sources: list[MetricSourceSpec] = [source.policy.spec for source in found if source]
-        reads_metrics = any(rule.replicas and rule.replicas.metrics != () for rule in loaded.policy.rules)
+        reads_metrics = any(
+            rule.objective or (rule.replicas and rule.replicas.metrics != ()) for rule in loaded.policy.rules
+        )
         if len(sources) < len(found) or not reads_metrics or any(source.router for source in sources):
             return
         selectors = [provider.selector for source in sources if (provider := source.pods or source.resources)]

@@ -4,6 +4,7 @@ import math
 from collections import deque
 from collections.abc import Callable, Collection, Mapping
 from datetime import datetime
+from typing import Protocol
 
 from rheostat.api.pin import Pin
 from rheostat.metrics.coverage import NOT_READY
@@ -13,6 +14,14 @@ from rheostat.scaling.decision import Decision, TargetState, readings_of
 from rheostat.scaling.jobs import JobRecord
 from rheostat.scaling.policy import CompiledScaling
 from rheostat.scaling.scaler import Scaler
+
+
+class Decider(Protocol):
+    """Describes what sets a workload's count, which is a `Scaler` or a stand-in for another autoscaler."""
+
+    def decide(
+        self, at: float, now: datetime, readings: Mapping[str, Reading], target: TargetState, /
+    ) -> Decision: ...
 
 
 class Workload:
@@ -27,6 +36,7 @@ class Workload:
         sources: Collection[CompiledSource],
         replicas: int,
         startup: float = 0.0,
+        decider: Decider | None = None,
     ) -> None:
         self.policy = policy
         self.replicas = self.ready = replicas
@@ -40,12 +50,22 @@ class Workload:
             if metric.spec.across_pods == "sum" and metric.quantile is None
         ]
         self._sees_router = any(source.provider == "router" for source in sources)
-        self._scaler = Scaler(policy)
+        self._is_held_by_queue = not (policy.judges_queue and (self._sees_router or not sources))
+        self._scaler = decider or Scaler(policy)
         self.jobs = JobRecord()
         self.startup = startup
         self._starting: deque[tuple[float, int]] = deque()
         """Each entry holds the time at which a batch of pods becomes Ready, and the Ready count after
         that."""
+
+    @property
+    def next_ready(self) -> float:
+        """Returns when more pods become Ready."""
+        return self._starting[0][0] if self._starting else math.inf
+
+    def advance(self, at: float) -> None:
+        while self._starting and self._starting[0][0] <= at:
+            self.ready = self._starting.popleft()[1]
 
     def decide(
         self,
@@ -60,8 +80,7 @@ class Workload:
         limit: Callable[[Decision], Decision] | None = None,
     ) -> Decision:
         """Makes one decision and applies it. A value of None or NaN is unknown."""
-        while self._starting and self._starting[0][0] <= at:
-            self.ready = self._starting.popleft()[1]
+        self.advance(at)
         readings = readings_of(values, at)
         if not self.ready:
             for name in self.from_pods:
@@ -75,7 +94,7 @@ class Workload:
             self.ready,
             followed_asleep=followed_asleep,
             active=active,
-            queueing=queued,
+            queueing=queued and self._is_held_by_queue,
             pin=pin,
             jobs=self.jobs.results,
         )

@@ -11,30 +11,19 @@ The Lease is named for the policy's UID and owned by the policy, so it is delete
 A later format must keep the name and the label. This release neither reads nor overwrites it.
 """
 
-import base64
 import zlib
-from dataclasses import dataclass
 from datetime import date
 
 from pydantic import AwareDatetime, BaseModel, ConfigDict
 
-from rheostat.api.base import API_VERSION, GROUP, Json, Key
+from rheostat.api.base import GROUP, Json, Key
+from rheostat.kube.owned import Owner, Unreadable, check_format, owned_metadata, pack, unpack
 from rheostat.scaling.changelog import ChangeLog, Day, Usage
 
 LABEL = f"{GROUP}/history"
-_FORMAT, _CHANGES, _NOTES, _TOTALS = (f"{GROUP}/{name}" for name in ("format", "changes", "notes", "totals"))
-_THIS_FORMAT = "1"
+_CHANGES, _NOTES, _TOTALS = (f"{GROUP}/{name}" for name in ("changes", "notes", "totals"))
 _LARGEST = {_CHANGES: 200_000, _NOTES: 35_000}
 """An object's annotations may have 256 KiB in all. Past these sizes, the oldest entries are dropped."""
-_LARGEST_UNPACKED = 4 * 2**20
-
-
-class Unreadable(Exception):
-    """Says that a Lease's history is damaged."""
-
-
-class NewerFormat(Unreadable):
-    """Says that a later release wrote the history."""
 
 
 class _Totals(BaseModel):
@@ -45,26 +34,18 @@ class _Totals(BaseModel):
     days: dict[date, Day]
 
 
-@dataclass(frozen=True, slots=True)
-class Owner:
-    """Names the ScalingWindow that a history belongs to."""
-
-    key: Key
-    uid: str
-
-    @property
-    def lease(self) -> Key:
-        return Key(self.key.namespace, f"rheostat-history-{self.uid}")
+def lease_of(owner: Owner) -> Key:
+    return Key(owner.key.namespace, f"rheostat-history-{owner.uid}")
 
 
 def read_history(lease: Json, *, entries: bool = True) -> ChangeLog:
     """Returns the history in a Lease, or raises `Unreadable`. Without `entries`, it has only the totals."""
-    name, annotations = lease["metadata"]["name"], lease["metadata"].get("annotations", {})
-    if annotations.get(_FORMAT, _THIS_FORMAT) != _THIS_FORMAT:
-        raise NewerFormat(f"Lease {name} was written by a later Rheostat; upgrade, or delete it")
+    name, annotations = lease["metadata"]["name"], check_format(lease)
     try:
         totals = _Totals.model_validate_json(annotations[_TOTALS])
-        changes, notes = (_unpack(annotations[part]) if entries else [] for part in (_CHANGES, _NOTES))
+        changes, notes = (
+            unpack(annotations[part]).splitlines() if entries else [] for part in (_CHANGES, _NOTES)
+        )
     except (KeyError, ValueError, zlib.error) as error:
         raise Unreadable(f"Lease {name} is damaged; the next change starts a new history") from error
     return ChangeLog(changes, notes, totals.days, totals.until, totals.level)
@@ -72,30 +53,15 @@ def read_history(lease: Json, *, entries: bool = True) -> ChangeLog:
 
 def to_metadata(owner: Owner, log: ChangeLog) -> Json:
     totals = _Totals.model_construct(until=log.until, level=log.level, days=log.days)
-    return {
-        "name": owner.lease.name,
-        "labels": {LABEL: "true"},
-        "annotations": {
-            _FORMAT: _THIS_FORMAT,
-            _CHANGES: _pack(log.changes, _LARGEST[_CHANGES]),
-            _NOTES: _pack(log.notes, _LARGEST[_NOTES]),
-            _TOTALS: totals.model_dump_json(),
-        },
-        "ownerReferences": [
-            {"apiVersion": API_VERSION, "kind": "ScalingWindow", "name": owner.key.name, "uid": owner.uid}
-        ],
+    annotations = {
+        _CHANGES: _pack(log.changes, _LARGEST[_CHANGES]),
+        _NOTES: _pack(log.notes, _LARGEST[_NOTES]),
+        _TOTALS: totals.model_dump_json(),
     }
+    return owned_metadata(owner, lease_of(owner).name, LABEL, annotations)
 
 
 def _pack(lines: list[str], largest: int) -> str:
-    while len(packed := base64.b64encode(zlib.compress("\n".join(lines).encode(), 3))) > largest:
+    while len(packed := pack("\n".join(lines))) > largest:
         lines = lines[len(lines) // 10 + 1 :]
-    return packed.decode()
-
-
-def _unpack(text: str) -> list[str]:
-    unpacker = zlib.decompressobj()
-    data = unpacker.decompress(base64.b64decode(text), _LARGEST_UNPACKED)
-    if not unpacker.eof:
-        raise ValueError("the entries are cut short or too large")
-    return data.decode().splitlines()
+    return packed

@@ -86,6 +86,10 @@ class MergedSources:
         """Returns the longest interval of the sources. A new pod's counters are unknown for that long."""
         return max((source.policy.interval for source in self._sources.values()), default=0.0)
 
+    @property
+    def measures_routers(self) -> bool:
+        return any(source.policy.provider == "router" for source in self._sources.values())
+
     def changed(self, source: TargetSet, uid: str) -> None:
         """Takes the news from a source that one of its targets has changed, usually by a new sample."""
         if uid == SINGLE_TARGET or not source.policy.per_pod:

@@ -16,7 +16,8 @@ from rheostat.authoring.display import CHART_MARGIN, bar_chart, printable
 from rheostat.authoring.simulation.trace import Trace, peaks
 from rheostat.kube.client import ApiError, Client
 from rheostat.kube.cronjobs import list_jobs
-from rheostat.kube.history import Owner, Unreadable, read_history
+from rheostat.kube.history import lease_of, read_history
+from rheostat.kube.owned import Owner, Unreadable
 from rheostat.kube.resources import CRON_JOBS, LEASES, key_of
 from rheostat.kube.scale import Discovery, read_scale
 from rheostat.kube.sleep import Sleeper, find_lease
@@ -94,7 +95,7 @@ class Timeline:
 async def fetch(client: Client, key: Key) -> Timeline:
     policy = await get_window(client, key)
     try:
-        lease = await client.find(LEASES.path(*Owner(key, policy["metadata"]["uid"]).lease))
+        lease = await client.find(LEASES.path(*lease_of(Owner(key, policy["metadata"]["uid"]))))
         log = ChangeLog() if lease is None else read_history(lease)
         changes = list(map(Change.model_validate_json, log.changes))
         notes = list(map(Note.model_validate_json, log.notes))

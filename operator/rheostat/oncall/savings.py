@@ -13,6 +13,7 @@ from rheostat.api.explanation import Cell
 from rheostat.authoring.display import table
 from rheostat.kube import history
 from rheostat.kube.client import Client
+from rheostat.kube.owned import Owner, Unreadable
 from rheostat.kube.resources import LEASES, key_of
 from rheostat.kube.scale import Discovery
 from rheostat.oncall.history import reaches_the_present
@@ -102,14 +103,14 @@ async def fetch(client: Client, namespace: str, first_day: date, prices: Mapping
         for lease in page["items"]:
             try:
                 logs[key_of(lease)] = history.read_history(lease, entries=False)
-            except history.Unreadable as error:
+            except Unreadable as error:
                 warnings.append(f"namespace {key_of(lease).namespace}: {error}")
 
     now = datetime.now(UTC)
 
     async def row(policy: Json) -> Row:
         key, metadata = key_of(policy), policy["metadata"]
-        log = logs.get(history.Owner(key, metadata["uid"]).lease) or ChangeLog()
+        log = logs.get(history.lease_of(Owner(key, metadata["uid"]))) or ChangeLog()
         if await reaches_the_present(client, discovery, policy, log):
             log.advance(now)
         start = max(midnight(first_day), datetime.fromisoformat(metadata["creationTimestamp"]))

@@ -32,6 +32,7 @@ from rheostat.operator.nodes import AgentWatches, PluginStatusRunner
 from rheostat.operator.scaling.autoscaler import Autoscaler
 from rheostat.operator.scaling.dependencies import Dependencies
 from rheostat.operator.scaling.following import Following
+from rheostat.operator.scaling.memory import Memories
 from rheostat.operator.scaling.ownership import Ownership
 from rheostat.operator.scaling.quotas import Quotas
 from rheostat.operator.scaling.recorder import HistoryWriter
@@ -88,7 +89,7 @@ async def operate(options: Options, process: Process, client: Client) -> None:
         process.spawn("scope", operator.exit_on_new_scope())
 
     await process.stopping.wait()
-    await operator.history.flush(timeout=2)
+    await asyncio.gather(operator.history.flush(timeout=2), operator.memories.flush(timeout=2))
     leading.cancel()
     await asyncio.wait([leading])
     # The API server may not have seen yet that this pod is going.
@@ -108,6 +109,7 @@ class _Operator:
         self.events = Events(self.leader, "rheostat-operator", process.clock)
         self.status = StatusWriter(self.leader, self.events, process.clock)
         self.history = HistoryWriter(self.leader, process.registry)
+        self.memories = Memories(self.leader)
         self.policies = Policies(process, client, namespaces, self.status)
         self.pods, self.routers = Pods(client, namespaces), routers.watch(client, home)
         self.webhooks = web.Application(client_max_size=admission.REVIEW_LIMIT)
@@ -164,6 +166,7 @@ class _Operator:
             fronts=fronts,
             metrics=ScalingMetrics(process.registry, process.clock),
             history=self.history,
+            memories=self.memories,
             caches_filled=asyncio.Event(),
         )
         leadership.listen(ownership.changes.notify_all)
@@ -175,6 +178,8 @@ class _Operator:
             shared.caches_filled.set()
 
         process.spawn("history", self.history.run())
+        leadership.listen(self.memories.leadership_changed)
+        process.spawn("memories", self.memories.run())
         process.spawn("caches", fill_caches())
         process.spawn("sleep Leases", leases.run(self.policies.listed))
         return shared

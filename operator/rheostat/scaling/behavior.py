@@ -7,7 +7,7 @@ there is evidence about the whole workload.
 import math
 from collections.abc import Sequence
 
-from rheostat.api.scaling_window import Behavior, RateLimit, ScaleUp
+from rheostat.api.scaling_window import Behavior, RateLimit, ScalingPace, ScalingWindowSpec
 from rheostat.api.units import format_duration
 from rheostat.scaling.decision import NO_NEW_SAMPLE, DataQuality, Draft, RuleResult
 from rheostat.scaling.policy import CompiledScaling
@@ -60,13 +60,14 @@ class Stabilizer:
         oldest = at - max((limit.period_seconds for limit in limits), default=0)
         self._changes = [change for change in (*self._changes, (at, before)) if change[0] > oldest]
 
-    def apply(self, at: float, behavior: Behavior, draft: Draft) -> None:
+    def apply(self, at: float, spec: ScalingWindowSpec, draft: Draft) -> None:
         current, wanted = draft.target.replicas, draft.replicas
-        up, down = behavior.scale_up, behavior.scale_down
-        highest, high_for = self._highest.update(at, wanted, down.stabilization_window_seconds)
+        up, down = spec.behavior.scale_up, spec.behavior.scale_down
+        highest, high_for = self._highest.update(at, wanted, spec.scale_down_window)
         lowest, low_for = self._lowest.update(at, -wanted, up.stabilization_window_seconds)
         if wanted == current:
             return
+        rules: ScalingPace
         if wanted > current:
             way, rules, stable, lasts = "up", up, max(-lowest, current), low_for
         else:
@@ -85,7 +86,7 @@ class Stabilizer:
                 for limit in rules.policies:
                     draft.recheck(self._period_start(at, limit, current)[1])
 
-    def _rise(self, at: float, rules: ScaleUp, current: int) -> int:
+    def _rise(self, at: float, rules: ScalingPace, current: int) -> int:
         def most(limit: RateLimit) -> int:
             start, _ = self._period_start(at, limit, current)
             if limit.type == "Pods":
@@ -94,7 +95,7 @@ class Stabilizer:
 
         return max((max if rules.select_policy == "Max" else min)(map(most, rules.policies)), current)
 
-    def _fall(self, at: float, rules: ScaleUp, current: int) -> int:
+    def _fall(self, at: float, rules: ScalingPace, current: int) -> int:
         def least(limit: RateLimit) -> int:
             start, _ = self._period_start(at, limit, current)
             return start - limit.value if limit.type == "Pods" else start * (100 - limit.value) // 100
@@ -159,7 +160,7 @@ class HoldTimer:
         if asked >= current or draft.replicas < current:
             self._cause = draft.held = ""
             return
-        stabilization = policy.spec.behavior.scale_down.stabilization_window_seconds
+        stabilization = policy.spec.scale_down_window
         if draft.held:
             if not self._cause:
                 self._since, self._filling = at, 0.0

@@ -4,7 +4,14 @@ from dataclasses import dataclass
 
 from rheostat import cel
 from rheostat.api.rules import NUMBER, Declarations, PolicyCompiler
-from rheostat.api.scaling_window import ScalingRule, ScalingWindow, ScalingWindowSpec, Schedule
+from rheostat.api.scaling_window import (
+    MOST_OBJECTIVES,
+    Objective,
+    ScalingRule,
+    ScalingWindow,
+    ScalingWindowSpec,
+    Schedule,
+)
 from rheostat.scaling.schedule import BadSchedule, Calendar, compile_schedule
 
 SCOPE: Declarations = {
@@ -31,6 +38,17 @@ class MetricExpression:
 
 
 @dataclass(frozen=True, slots=True)
+class CompiledObjective:
+    """Holds a rule's objective, ready to be evaluated."""
+
+    demand: MetricExpression
+    per_replica: MetricExpression
+    late: MetricExpression
+    allowed: float
+    startup: float | None
+
+
+@dataclass(frozen=True, slots=True)
 class CompiledRule:
     """Holds one entry of `spec.rules`, ready to be evaluated."""
 
@@ -43,10 +61,13 @@ class CompiledRule:
     replicas: MetricExpression | None
     at_most: MetricExpression | None
     keep_for: float
+    objective: CompiledObjective | None = None
 
     @property
     def expressions(self) -> list[MetricExpression]:
-        return list(filter(None, (self.when, self.replicas, self.at_most)))
+        goal = self.objective
+        of_objective = (goal.demand, goal.per_replica, goal.late) if goal else ()
+        return list(filter(None, (self.when, self.replicas, self.at_most, *of_objective)))
 
     @property
     def reads_counts(self) -> bool:
@@ -77,6 +98,18 @@ class CompiledScaling:
         return self.spec.idle is not None or self.spec.wake is not None
 
     @property
+    def learns(self) -> bool:
+        return any(rule.objective for rule in self.rules) or bool(self.spec.idle and self.spec.idle.learn)
+
+    @property
+    def judges_queue(self) -> bool:
+        """If this is true and the policy measures the routers, their queue does not hold a scale-down.
+
+        Requests wait briefly all the time at an economical count, and an objective knows if they are late.
+        """
+        return any(rule.objective and not (rule.when or rule.calendar) for rule in self.rules)
+
+    @property
     def metric_names(self) -> list[str]:
         return sorted({path[1] for path in self.reads if path[0] == "metrics" and len(path) > 1})
 
@@ -94,6 +127,8 @@ def compile_policy(resource: ScalingWindow) -> CompiledScaling:
         awake = [_calendar(compiler, f"spec.idle.awake[{index}]", schedule) for index, schedule in schedules]
         cost = compiler.compile("spec.scaleDownCost", spec.scale_down_cost, _POD_SCOPE, NUMBER)
         _refuse_useless_fields(compiler, spec)
+        if sum(rule.objective is not None for rule in spec.rules) > MOST_OBJECTIVES:
+            compiler.refuse("spec.rules", f"at most {MOST_OBJECTIVES} rules may have an objective")
     expressions = [expression for rule in rules for expression in rule.expressions] + (
         [idle_when] if idle_when else []
     )
@@ -107,6 +142,7 @@ def _refuse_useless_fields(compiler: PolicyCompiler, spec: ScalingWindowSpec) ->
     if spec.makes_jobs:
         why = "Jobs are only created, and end by themselves; with `minReplicas: 0`, none runs without work"
         fields = of_rules | {"idle": spec.idle, "wake": spec.wake, "fallback": spec.fallback}
+        fields |= {f"rules[{index}].objective": rule.objective for index, rule in enumerate(spec.rules)}
     elif not spec.rules:
         why, fields = "it applies to the count that rules ask for, and there are no rules", dict(of_rules)
     elif spec.target is not None and (spec.target.api_version, spec.target.kind) == (
@@ -139,7 +175,25 @@ def _rule(compiler: PolicyCompiler, path: str, rule: ScalingRule) -> CompiledRul
         replicas=_expression(compiler.compile(f"{path}.replicas", rule.replicas, SCOPE, NUMBER)),
         at_most=_expression(compiler.compile(f"{path}.atMost", rule.at_most, SCOPE, NUMBER)),
         keep_for=rule.keep_for or 0.0,
+        objective=_objective(compiler, f"{path}.objective", rule.objective) if rule.objective else None,
     )
+
+
+def _objective(compiler: PolicyCompiler, path: str, spec: Objective) -> CompiledObjective:
+    def number(field: str, source: str) -> MetricExpression:
+        expression = _expression(compiler.compile(f"{path}.{field}", source, SCOPE, NUMBER))
+        assert expression is not None
+        return expression
+
+    percent = float(spec.allowed.removesuffix("%"))
+    if not 0.01 <= percent <= 50:
+        compiler.refuse(f"{path}.allowed", "must be from 0.01% to 50%; some load is always late by chance")
+    expressions = (
+        number("demand", spec.demand),
+        number("perReplica", spec.per_replica),
+        number("late", spec.late),
+    )
+    return CompiledObjective(*expressions, percent / 100, spec.startup)
 
 
 def _expression(program: cel.Program | None) -> MetricExpression | None:

@@ -9,7 +9,7 @@ then asks only for as much change as both evaluations agree on.
 import contextlib
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from rheostat import cel
 from rheostat.api.scaling_window import MAX_REPLICAS
@@ -17,8 +17,9 @@ from rheostat.api.units import format_duration
 from rheostat.metrics.coverage import SURGE
 from rheostat.metrics.samples import Reading
 from rheostat.scaling.behavior import Peak
-from rheostat.scaling.decision import NO_NEW_SAMPLE, DataQuality, RuleResult
+from rheostat.scaling.decision import NO_NEW_SAMPLE, DataQuality, RuleResult, TargetState
 from rheostat.scaling.history import History, Side
+from rheostat.scaling.objective import Goal, Load, Objective
 from rheostat.scaling.policy import CompiledRule, MetricExpression
 from rheostat.scaling.sleep import Evidence
 
@@ -40,10 +41,26 @@ _Scope = Mapping[str, Any]
 """A scope holds every CEL variable except `metrics`."""
 
 
+class _Plan(NamedTuple):
+    """Holds what an objective asks for at one decision, and the demand that it has seen."""
+
+    result: RuleResult
+    demand: float = 0.0
+
+
 class RuleState:
     """Evaluates one rule, and keeps what the rule must remember between decisions."""
 
-    __slots__ = ("_expressions", "_kept", "_kept_until", "_peaks", "_reads_counts", "_steady_at", "rule")
+    __slots__ = (
+        "_expressions",
+        "_kept",
+        "_kept_until",
+        "_peaks",
+        "_plan",
+        "_reads_counts",
+        "_steady_at",
+        "rule",
+    )
 
     def __init__(self, rule: CompiledRule) -> None:
         self.rule = rule
@@ -53,6 +70,7 @@ class RuleState:
         self._steady_at: tuple[float, float] | None = None
         """These are the counts, if all replicas are Ready and every sample is newer than the last change."""
         self._kept_until = -math.inf
+        self._plan: _Plan | None = None
         self._kept = 0.0
         """This is the highest count that the rule has asked for since `keepFor` began."""
 
@@ -66,6 +84,29 @@ class RuleState:
     def kept_for(self, at: float) -> float:
         """Returns the seconds until `keepFor` ends. It is infinite while `when` is true."""
         return self._kept_until - at
+
+    def learn(
+        self, objective: Objective, history: History, scope: _Scope, target: TargetState, goal: Goal
+    ) -> None:
+        """Gives the rule's objective the latest sample. It learns even while the rule does not apply."""
+        rule, fields = self.rule, self.rule.objective
+        assert fields is not None
+        result = RuleResult(rule.name, {**scope, "metrics": {}})
+        demand = _value("objective.demand", fields.demand, rule, history, result)
+        per_replica = _value("objective.perReplica", fields.per_replica, rule, history, result)
+        is_whole = result.quality == DataQuality.GOOD and not history.was_interrupted(fields.demand)
+        late = _value("objective.late", fields.late, rule, history, result)
+        if per_replica is not None and per_replica <= 0:
+            result.degrade(DataQuality.ERROR, f"objective.perReplica is {per_replica:g}, and must be above 0")
+        if demand is None or per_replica is None or per_replica <= 0:
+            objective.interrupt()
+        else:
+            late = late if result.quality == DataQuality.GOOD else None
+            objective.observe(
+                scope["now"].timestamp(), Load(demand, per_replica, late, is_whole), target, goal
+            )
+            result.replicas, result.note = objective.count, objective.note
+        self._plan = _Plan(result, demand or 0.0)
 
     def evaluate(self, at: float, history: History, scope: _Scope) -> RuleResult:
         """Returns the result of a rule whose schedule is open."""
@@ -89,9 +130,22 @@ class RuleState:
         if result.applies:
             if rule.replicas is not None:
                 result.replicas = _value("replicas", rule.replicas, rule, history, result, side)
+            elif self._plan is not None:
+                self._follow_plan(self._plan, history, result, side)
             if rule.at_most is not None:
                 result.at_most = _value("atMost", rule.at_most, rule, history, result, side)
         return result, bool(when)
+
+    def _follow_plan(self, plan: _Plan, history: History, result: RuleResult, side: Side | None) -> None:
+        """Copies an objective's count into the result. On an estimate, it changes with the demand."""
+        assert self.rule.objective is not None
+        planned = plan.result
+        result.bindings["metrics"].update(planned.bindings["metrics"])
+        result.degrade(planned.quality, planned.why)
+        result.replicas, result.note = planned.replicas, planned.note
+        if side is not None and planned.replicas and plan.demand > 0:
+            demand = _value("objective.demand", self.rule.objective.demand, self.rule, history, result, side)
+            result.replicas = planned.replicas * (demand or plan.demand) / plan.demand
 
     def _cross_check(
         self, at: float, history: History, scope: _Scope, result: RuleResult, why: str, *, kept: bool

@@ -14,14 +14,17 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
 
-from rheostat.api.scaling_window import MAX_REPLICAS
+from rheostat.api.scaling_window import MAX_REPLICAS, Idle
 from rheostat.api.units import format_duration
 from rheostat.cel.limits import StepLimit
 from rheostat.metrics.samples import Reading
+from rheostat.scaling import gaps
 from rheostat.scaling.behavior import HoldTimer, Stabilizer, hold_scale_down, why_no_scale_down
 from rheostat.scaling.decision import DataQuality, Decision, Draft, Phase, RuleResult, TargetState
 from rheostat.scaling.history import History
 from rheostat.scaling.jobs import limit_to_new_jobs
+from rheostat.scaling.learning import Learning
+from rheostat.scaling.objective import Goal
 from rheostat.scaling.pin import PinState
 from rheostat.scaling.policy import CompiledRule, CompiledScaling
 from rheostat.scaling.rules import RuleState, evaluate_idle, round_down, round_up
@@ -34,7 +37,9 @@ _CLOCK_TICK = 1.0
 class Scaler:
     """Keeps the state of one policy for one target, and makes its decisions."""
 
-    def __init__(self, policy: CompiledScaling, pin: PinState | None = None) -> None:
+    def __init__(
+        self, policy: CompiledScaling, pin: PinState | None = None, learning: Learning | None = None
+    ) -> None:
         self.policy = policy
         self.pin = pin or PinState()
         self._history = History()
@@ -46,7 +51,11 @@ class Scaler:
         self._at = -math.inf
         self._last: Decision | None = None
         self._unknown_since: float | None = None
-        self._scheduled_awake = False
+        self._stay_awake = ""
+        self._idle_for = 0.0
+        self.learning = learning
+        """This is None unless the policy has an objective or `idle.learn`."""
+        self._follow_learning()
 
     def edit(self, policy: CompiledScaling) -> None:
         """Switches to an edited policy, and keeps the history that still applies."""
@@ -59,6 +68,7 @@ class Scaler:
         ]
         self.policy = policy
         self._history.follow(policy)
+        self._follow_learning()
 
     def decide(
         self, at: float, now: datetime, readings: Mapping[str, Reading], target: TargetState
@@ -73,6 +83,9 @@ class Scaler:
             target = self.pin.observe(now, target, awake_count, has_rules=bool(self.policy.rules))
         self._record_count(at, target.replicas)
         self._sleep.observe(at, target)
+        if self.learning is not None:
+            self.learning.pass_time(at)
+            self.learning.startup.observe(at, target)
         self._history.record(at, readings)
         with StepLimit():
             draft = self._evaluate(at, now, target)
@@ -83,6 +96,8 @@ class Scaler:
             # When that ends, the stabilization window and the idle timer start from this count.
             self._stabilizer, self._hold = Stabilizer(draft.replicas), HoldTimer()
             self._sleep.restart_idle()
+            if self.learning is not None and self.learning.gaps is not None:
+                self.learning.gaps.interrupt()
         elif self.policy.sleeps and not target.replicas:
             self._stay_asleep_or_wake(floor, draft)
         else:
@@ -97,14 +112,24 @@ class Scaler:
         """Returns the count to store before the target sleeps, which is also the count to restore."""
         return wake_count(self.policy.spec, self._sleep.last_awake_count or target.before_sleep)
 
+    def _follow_learning(self) -> None:
+        self.learning = (self.learning or Learning()) if self.policy.learns else None
+        if self.learning is not None:
+            self.learning.follow(self.policy)
+
     def _record_count(self, at: float, replicas: int) -> None:
         """Tells the stabilizer of a changed count. After a wake it starts without any history."""
         last = self._last
-        if last is None or (replicas and not last.target.replicas and self.policy.sleeps):
+        if last is None:
             self._stabilizer = Stabilizer(replicas)
-        elif last.target.replicas != replicas:
+        elif (before := last.target.replicas) != replicas:
             changed_at = self._at if last.replicas == replicas else at
-            self._stabilizer.changed(changed_at, last.target.replicas, self.policy.spec.behavior)
+            if not before and self.policy.sleeps:
+                self._stabilizer = Stabilizer(replicas)
+            else:
+                self._stabilizer.changed(changed_at, before, self.policy.spec.behavior)
+            if self.learning is not None and replicas > before:
+                self.learning.startup.rose(changed_at, replicas)
 
     def _evaluate(self, at: float, now: datetime, target: TargetState) -> Draft:
         """Evaluates all of the policy's CEL, and returns a draft that leaves the count as it is."""
@@ -115,16 +140,9 @@ class Scaler:
             "now": now,
         }
         draft.rules = [self._evaluate_rule(at, state, scope, draft) for state in self._rules]
+        self._stay_awake = ""
         if policy.spec.idle is not None:
-            when = policy.idle_when
-            draft.idle, evidence = (
-                evaluate_idle(at, when, self._history, scope) if when else (None, Evidence(at))
-            )
-            self._sleep.watch(at, policy.spec.idle, target, evidence)
-        states = [calendar.state(now) for calendar in policy.awake]
-        self._scheduled_awake = any(is_open for is_open, _ in states)
-        for _, until in states:
-            draft.recheck((until - now).total_seconds())
+            self._evaluate_idle(at, policy.spec.idle, scope, draft)
         if ("now",) in policy.reads:
             draft.recheck(_CLOCK_TICK)
         draft.recheck(self._sleep.starting_until - at)
@@ -134,10 +152,38 @@ class Scaler:
                 draft.worst, worst = result, result.quality
         return draft
 
+    def _evaluate_idle(self, at: float, idle: Idle, scope: Mapping[str, Any], draft: Draft) -> None:
+        """Looks for work, and finds how long the target must be idle and what keeps it awake regardless."""
+        when, target, now, learning = self.policy.idle_when, draft.target, scope["now"], self.learning
+        draft.idle, evidence = evaluate_idle(at, when, self._history, scope) if when else (None, Evidence(at))
+        self._sleep.watch(at, idle, target, evidence)
+        self._idle_for = idle.for_
+        if learning is not None and learning.gaps is not None:
+            learning.gaps.observe(
+                now.timestamp(),
+                is_busy=target.active or evidence.busy or evidence.was_busy,
+                is_known=draft.idle is None
+                or not evidence.unknown
+                or self._is_expected(at, draft.idle, target),
+                shortest=gaps.shortest(idle.for_),
+            )
+            self._idle_for, is_expected = learning.idle_times(idle, now, draft)
+            if is_expected:
+                self._stay_awake = "a regular caller is expected"
+        for calendar in self.policy.awake:
+            is_open, until = calendar.state(now)
+            draft.recheck((until - now).total_seconds())
+            if is_open:
+                self._stay_awake = "a schedule of idle.awake is open"
+
     def _evaluate_rule(
         self, at: float, state: RuleState, scope: Mapping[str, Any], draft: Draft
     ) -> RuleResult:
         rule = state.rule
+        if rule.objective is not None and (learning := self.learning) is not None:
+            startup = learning.startup.seconds if rule.objective.startup is None else rule.objective.startup
+            goal = Goal(rule.objective.allowed, startup, self.policy.spec.max_replicas or MAX_REPLICAS)
+            state.learn(learning.objectives[rule.name], self._history, scope, draft.target, goal)
         if rule.calendar is not None:
             is_open, until = rule.calendar.state(scope["now"])
             draft.recheck((until - scope["now"]).total_seconds())
@@ -189,7 +235,7 @@ class Scaler:
                 if result.may_need is not None
             ]
             hold_scale_down(draft, needs)
-        self._stabilizer.apply(at, self.policy.spec.behavior, draft)
+        self._stabilizer.apply(at, self.policy.spec, draft)
         self._bound(draft)
         self._hold.update(at, self.policy, asked, draft)
 
@@ -242,7 +288,7 @@ class Scaler:
         idle = self.policy.spec.idle
         if idle is None:
             return
-        due = self._sleep.is_due(at, idle, draft)
+        due = self._sleep.is_due(at, self._idle_for, draft)
         kept_by = due and (
             draft.target.stay_awake or self._open_schedule(draft) or why_no_scale_down(draft)[0]
         )
@@ -251,7 +297,7 @@ class Scaler:
             draft.holds.append(f"idle, but kept awake: {kept_by}")
         if self._sleep.phase is not Phase.DIVERTING:
             return
-        why = f"{idle.follows} is asleep" if idle.follows else f"idle for {format_duration(idle.for_)}"
+        why = f"{idle.follows} is asleep" if idle.follows else f"idle for {format_duration(self._idle_for)}"
         draft.choose(0, "idle", why, draft.idle)
         draft.holds.clear()
         draft.held, draft.held_long = "", False
@@ -278,8 +324,8 @@ class Scaler:
 
     def _open_schedule(self, draft: Draft) -> str:
         """Names an open schedule that asks for replicas, or whose count is unknown, if there is one."""
-        if self._scheduled_awake:
-            return "a schedule of idle.awake is open"
+        if self._stay_awake:
+            return self._stay_awake
         for rule, result in zip(self.policy.rules, draft.rules, strict=True):
             scheduled = rule.calendar is not None and rule.replicas is not None and result.applies
             if scheduled and (result.replicas is None or round_up(result.replicas)):

@@ -148,18 +148,18 @@ class SleepMachine:
             self._fire(Event.WAKE_DUE)
         return cause
 
-    def is_due(self, at: float, idle: Idle, draft: Draft) -> bool:
+    def is_due(self, at: float, idle_for: float, draft: Draft) -> bool:
         """Returns whether the target has been idle for long enough. If not, it notes why in the draft."""
         if self._in_step and draft.target.followed_asleep:
             return True
         if self._idle_since is None:
             draft.holds.append(f"not idle: {self._not_idle}")
             return False
-        if self._seen_until - self._idle_since > idle.for_:
+        if self._seen_until - self._idle_since > idle_for:
             return True
-        so_far = format_duration(math.floor(min(at - self._idle_since, idle.for_)))
-        draft.holds.append(f"idle for {so_far} of {format_duration(idle.for_)}")
-        draft.recheck(self._idle_since + idle.for_ - at)
+        so_far = format_duration(math.floor(min(at - self._idle_since, idle_for)))
+        draft.holds.append(f"idle for {so_far} of {format_duration(idle_for)}")
+        draft.recheck(self._idle_since + idle_for - at)
         return False
 
     def sleep(self, *, allowed: bool) -> None:

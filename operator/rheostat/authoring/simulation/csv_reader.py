@@ -49,23 +49,30 @@ def read_trace(
 ) -> Trace:
     """Reads the columns of `metrics` as a trace. If `others` is true, it reads all other columns too."""
     table, notes = CsvTable(data, options.time_column, row_limit), list[str]()
-    places = {name: _column_index(table, name, options.columns.get(name, name)) for name in metrics}
+    places = {
+        name: table.column(
+            options.columns.get(name, name),
+            f"the policy reads metrics.{name}",
+            f"Rename one or give --column {name}=COLUMN. For a log of requests, give --arrivals.",
+        )
+        for name in metrics
+    }
     if others:
         taken = {*places.values(), *table.time_columns}
         places = {name: at for at, name in enumerate(table.header) if name and at not in taken} | places
     lines, time_cells, cells = table.read(list(places.values()))
-    with _located(lines, "time"):
+    with located(lines, "time"):
         times = read_times(time_cells, options.zone, options.day_first, notes)
     mark = options.decimal_mark or decimal_mark(chain(*cells), table.separator)
     columns = {}
     for name, column in zip(places, cells, strict=True):
-        with _located(lines, name):
+        with located(lines, name):
             columns[name] = read_numbers(column, mark, notes)
     if all(earlier < later for earlier, later in pairwise(times)):
         return Trace(times, columns, notes)
     order = _in_order(times, columns.values(), lines)
     return Trace(
-        _picked(times, order), {name: _picked(column, order) for name, column in columns.items()}, notes
+        picked(times, order), {name: picked(column, order) for name, column in columns.items()}, notes
     )
 
 
@@ -73,32 +80,16 @@ def read_arrivals(data: bytes, step: float, options: CsvOptions) -> Trace:
     """Reads a log that has one row for each request, and returns the request rate in each `step`."""
     lines, cells, _ = CsvTable(data, options.time_column).read([])
     notes: list[str] = []
-    with _located(lines, "time"):
+    with located(lines, "time"):
         return trace.count_arrivals(read_times(cells, options.zone, options.day_first, notes), step, notes)
 
 
 @contextlib.contextmanager
-def _located(lines: Sequence[int], column: str) -> Iterator[None]:
+def located(lines: Sequence[int], column: str) -> Iterator[None]:
     try:
         yield
     except BadCell as error:
         raise BadTrace(f"{column}: {error}", lines[error.index]) from None
-
-
-def _column_index(table: "CsvTable", metric: str, column: str) -> int:
-    names = {at: name for at, name in enumerate(table.header) if name and at not in table.time_columns}
-    found = [at for at, name in names.items() if name == column]
-    found = found or [at for at, name in names.items() if _normalized(name) == _normalized(column)]
-    if len(found) > 1:
-        raise BadTrace(f"{len(found)} columns are named {column!r}; keep one, or their sum", table.line)
-    if not found:
-        hint = suggestion(column, [name[:80] for name in names.values()][:50])
-        raise BadTrace(
-            f"the policy reads metrics.{metric}, and no column is named {column!r}; {hint}\n"
-            f"Rename one or give --column {metric}=COLUMN. For a log of requests, give --arrivals.",
-            table.line,
-        )
-    return found[0]
 
 
 def _in_order(
@@ -119,7 +110,7 @@ def _in_order(
     return order
 
 
-def _picked(values: Sequence[float], order: Sequence[int]) -> Sequence[float]:
+def picked(values: Sequence[float], order: Sequence[int]) -> Sequence[float]:
     return array("d", map(values.__getitem__, order))
 
 
@@ -149,6 +140,18 @@ class CsvTable:
             )
         _, _, self.separator, self.line, self.header = max(found, key=lambda header: header[:2])
         self.time_columns = self._time_columns(self.header)
+
+    def column(self, wanted: str, need: str, advice: str = "") -> int:
+        """Returns a column's index. If there is none, the error says what needs it and gives the advice."""
+        names = {at: name for at, name in enumerate(self.header) if name and at not in self.time_columns}
+        found = [at for at, name in names.items() if name == wanted]
+        found = found or [at for at, name in names.items() if _normalized(name) == _normalized(wanted)]
+        if len(found) > 1:
+            raise BadTrace(f"{len(found)} columns are named {wanted!r}; keep one, or their sum", self.line)
+        if not found:
+            hint = suggestion(wanted, [name[:80] for name in names.values()][:50])
+            raise BadTrace(f"{need}, and no column is named {wanted!r}; {hint}\n{advice}".strip(), self.line)
+        return found[0]
 
     def read(self, columns: Sequence[int]) -> tuple["array[int]", list[str], list[list[str]]]:
         """Returns each row's line number, each row's time, and the cells of each of `columns`."""

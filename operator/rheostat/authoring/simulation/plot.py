@@ -4,6 +4,7 @@ import contextlib
 import math
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime, timedelta
+from itertools import accumulate, compress
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +13,10 @@ from matplotlib import dates
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from rheostat.authoring.simulation.replay import ReplayResult
-from rheostat.authoring.simulation.report import CAVEAT, MAX_CHARTS
+from rheostat.authoring.simulation.report import MAX_CHARTS, caveat
+from rheostat.authoring.simulation.results import ReplayResult
+from rheostat.authoring.simulation.simulation import Outcome
+from rheostat.authoring.simulation.sweep import unbeaten
 from rheostat.authoring.simulation.trace import Trace, peaks
 
 _POINTS = 4_000
@@ -30,17 +33,25 @@ _STYLE: Any = {
 }
 
 
-def draw(trace: Trace, results: Sequence[ReplayResult], file: Path) -> None:
-    metrics = list(trace.columns.items())[:MAX_CHARTS]
-    with figure_in(file, height=2.4 + 1.6 * len(metrics)) as figure:
-        panels = figure.subplots(len(metrics) + 1, sharex=True, squeeze=False)[:, 0]
+def draw(outcome: Outcome, file: Path) -> None:
+    """Draws a sweep's cost against its lateness, or else the metrics and the replicas over time."""
+    if outcome.swept:
+        with figure_in(file, height=5) as figure:
+            _draw_sweep(figure.subplots(), outcome)
+        return
+    trace, results, _, _ = outcome
+    metrics, has_waits = list(trace.columns.items())[:MAX_CHARTS], results[0].waiting is not None
+    with figure_in(file, height=2.4 + 1.6 * (len(metrics) + has_waits)) as figure:
+        panels = figure.subplots(len(metrics) + has_waits + 1, sharex=True, squeeze=False)[:, 0]
+        if has_waits:
+            _draw_lateness(panels[-2], trace, results)
         for panel, (name, values) in zip(panels, metrics, strict=False):
             panel.fill_between(*_points(trace, values), step="post", color="#666666", linewidth=0.3)
             panel.set_ylabel("requests a second" if trace.of_arrivals else f"metrics.{name}")
             if not any(value < 0 for value in values):
                 panel.set_ylim(bottom=0)
         _draw_replicas(panels[-1], trace, results)
-        figure.supxlabel(CAVEAT, fontsize=8, color="#666666")
+        figure.supxlabel(caveat(outcome), fontsize=8, color="#666666")
 
 
 @contextlib.contextmanager
@@ -54,16 +65,48 @@ def figure_in(file: Path, height: float) -> Iterator[Any]:
 
 def _draw_replicas(panel: Any, trace: Trace, results: Sequence[ReplayResult]) -> None:
     for result, colour in zip(results, _COLOURS, strict=False):
-        label = (
-            f"{result.name}: {result.replica_seconds / 3600:,.2f} replica-hours, "
-            f"cold starts: {result.cold_starts}"
+        harm = (
+            f"{result.waiting.late_share:.2%} late"
+            if result.waiting
+            else f"cold starts: {result.cold_starts}"
         )
-        panel.step(*_points(trace, result.counts), where="post", color=colour, label=label)
+        label = f"{result.name}: {result.replica_seconds / 3600:,.2f} replica-hours, {harm}"
+        panel.step(*_points(trace, result.counts), where="post", color=colour, label=label, linewidth=1)
     if spans := [span for result in results for span in result.unknown]:
         bars = {(_moment(span.start), timedelta(seconds=span.end - span.start)) for span in spans}
         across = panel.get_xaxis_transform()
         panel.broken_barh(sorted(bars), (0, 1), transform=across, color="#f0e442", alpha=0.5, label="unknown")
     label_replicas(panel, max(result.peak for result in results))
+
+
+def _draw_lateness(panel: Any, trace: Trace, results: Sequence[ReplayResult]) -> None:
+    for result, colour in zip(results, _COLOURS, strict=False):
+        assert result.waiting is not None
+        totals = list(accumulate(result.waiting.late_rates))
+        shares = [total / (totals[-1] or 1) * 100 * result.waiting.late_share for total in totals]
+        panel.step(*_points(trace, shares), where="post", color=colour, linewidth=1)
+    panel.set_ylabel("late so far, % of all")
+    panel.set_ylim(bottom=0)
+
+
+def _draw_sweep(panel: Any, outcome: Outcome) -> None:
+    def point(result: ReplayResult) -> tuple[float, float]:
+        return result.replica_seconds / 3600, 100 * result.waiting.late_share if result.waiting else 0.0
+
+    results = [result for _, result in outcome.swept]
+    best = sorted(point(result) for result in compress(results, unbeaten(results)))
+    panel.scatter(*zip(*map(point, results), strict=True), color="#999999")
+    panel.plot(*zip(*best, strict=True), "o-", color=_COLOURS[0], label="no other is better on both")
+    labelled = [(", ".join(settings.values()), result) for settings, result in outcome.swept]
+    for result in outcome.results[1:]:
+        panel.scatter(*point(result), color=_COLOURS[1], marker="s")
+        labelled.append((result.name, result))
+    for label, result in labelled:
+        panel.annotate(label, point(result), xytext=(5, 5), textcoords="offset points")
+    panel.set(xlabel="replica-hours", ylabel="late requests, %", title=", ".join(outcome.swept[0][0]))
+    panel.set_ylim(bottom=0)
+    panel.margins(x=0.1)
+    panel.legend(frameon=False)
 
 
 def label_replicas(panel: Any, peak: float, columns: int = 1) -> None:

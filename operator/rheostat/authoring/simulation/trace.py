@@ -2,7 +2,7 @@
 
 import math
 from array import array
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
@@ -42,6 +42,25 @@ class Trace:
     notes: list[str] = field(default_factory=list)
     """These tell the user what was assumed when the trace was read."""
     of_arrivals: bool = False
+    step: float = 0.0
+    """In a trace of request rates for a replay, each is the mean over this many seconds."""
+    began: float | None = None
+    """In the queue model, the first step began at this time."""
+
+    @property
+    def start(self) -> float:
+        return self.times[0] if self.began is None else self.began
+
+
+def count_steps(seconds: float, step: float) -> int:
+    if (count := max(math.ceil(round(seconds / step, 6)), 1)) > ROW_LIMIT:
+        raise BadTrace(f"the load lasts for more than {ROW_LIMIT:,} steps; raise --step, or cut the file")
+    return count
+
+
+def step_ends(seconds: float, step: float) -> Iterator[float]:
+    """Yields the end of each step of a span that starts at 0. The last step may be shorter."""
+    return (min(number * step, seconds) for number in range(1, count_steps(seconds, step) + 1))
 
 
 def count_arrivals(arrivals: Sequence[float], step: float, notes: list[str]) -> Trace:
@@ -57,7 +76,8 @@ def count_arrivals(arrivals: Sequence[float], step: float, notes: list[str]) -> 
     for arrival in arrivals:
         counts[round(arrival * 1e6) // width - first] += 1
     times = array("d", (index * width / 1e6 for index in range(first + 1, last + 2)))
-    return Trace(times, {REQUESTS: array("d", (count / step for count in counts))}, notes, of_arrivals=True)
+    rates = array("d", (count / step for count in counts))
+    return Trace(times, {REQUESTS: rates}, notes, of_arrivals=True, step=step)
 
 
 def peaks(trace: Trace, values: Sequence[float], parts: int) -> list[float]:

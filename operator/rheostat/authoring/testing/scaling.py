@@ -123,6 +123,8 @@ class ScalingHarness(Harness[ScalingStep]):
             fields = {"when": rule.when} | (
                 {"replicas": rule.replicas, "atMost": rule.at_most} if result.applies else {}
             )
+            if goal := rule.objective:
+                fields |= {"demand": goal.demand, "perReplica": goal.per_replica, "late": goal.late}
             for name, expression in fields.items():
                 diagnosis.trace(
                     f"rule {rule.name}, {name}", expression.program if expression else None, result.bindings

@@ -21,6 +21,7 @@ from rheostat.operator.endpoints.wake import WakeGate
 from rheostat.operator.scaling import deletion_costs
 from rheostat.operator.scaling.actuator import Observation
 from rheostat.operator.scaling.dependencies import Dependencies
+from rheostat.operator.scaling.memory import Memory
 from rheostat.operator.scaling.ownership import target_of
 from rheostat.operator.scaling.quotas import Share, SharedQuota
 from rheostat.operator.scaling.recorder import Recorder
@@ -32,6 +33,7 @@ from rheostat.runtime.budget import THROTTLED
 from rheostat.runtime.runner import Applied, Runner
 from rheostat.scaling.decision import Decision, Phase, TargetState, explain
 from rheostat.scaling.deletion_cost import PodCost
+from rheostat.scaling.learning import Learning
 from rheostat.scaling.pin import PinState
 from rheostat.scaling.policy import CompiledScaling
 from rheostat.scaling.scaler import Scaler
@@ -64,6 +66,7 @@ class Autoscaler(Runner):
         self._problem: Problem | None = None
         self._sampled_at: float | None = None
         self._claimed = False
+        self._memory: Memory | None = None
         self._quota: SharedQuota | None = None
         self._sources = applied.resource.spec.sources
         self._subscription = shared.sources.subscribe(self._key.namespace, self._sources, self._sampled)
@@ -84,7 +87,9 @@ class Autoscaler(Runner):
         quota = spec.budget.quota if spec.budget and not spec.dry_run else None
         self._quota = shared.quotas.join(self._key, quota, self._trigger)
         shared.following.enter(self._key, spec.idle.follows if spec.idle else None, self._trigger)
+        learning = self._remember(self._applied.policy.learns)
         if self._scaler is not None:
+            self._scaler.learning = learning
             self._scaler.edit(self._applied.policy)
         self._status.report_again()
         self._trigger()
@@ -100,6 +105,7 @@ class Autoscaler(Runner):
     def close(self) -> None:
         self._subscription.close()
         self._gate.close()
+        self._remember(False)
         self._drop_target("the policy is suspended or invalid")
         self._shared.quotas.join(self._key, None, self._trigger)
         self._shared.following.leave(self._key, self._trigger)
@@ -120,6 +126,7 @@ class Autoscaler(Runner):
         }
         parts = [
             explain(self._scaler.policy, decision, self._readings, at),
+            *([self._memory.explain(self._shared.clock.now())] if self._memory else []),
             self._actuator.explain(),
             self._gate.state.explain(),
             *([self._quota.explain()] if self._quota else []),
@@ -209,7 +216,8 @@ class Autoscaler(Runner):
                 followed_asleep=shared.following.leader_is_asleep(self._key),
                 active=at < seen.active_until,
                 stay_awake=paused or seen.stay_awake or self._gate.state.stay_awake,
-                queueing=shared.fronts.queues_for(self._applied.resource, self._actuator.pods),
+                queueing=shared.fronts.queues_for(self._applied.resource, self._actuator.pods)
+                and not (scaler.policy.judges_queue and self._subscription.measures_routers),
                 pin=pin,
                 held_by=seen.held_by,
                 jobs=seen.jobs,
@@ -309,9 +317,20 @@ class Autoscaler(Runner):
         if self._scaler is None or self._target_uid != uid:
             stored = None if self._target_uid else self._applied.resource.status.pin
             pin = PinState(stored.replicas, stored.previous_replicas) if stored else None
-            self._scaler, self._target_uid = Scaler(self._applied.policy, pin), uid
+            learning = self._memory.learning if self._memory else None
+            self._scaler, self._target_uid = Scaler(self._applied.policy, pin, learning), uid
             self._subscription.take(at)
         return self._scaler
+
+    def _remember(self, learns: bool) -> Learning | None:
+        """Starts or stops keeping what the policy learns, and returns that."""
+        if learns and self._memory is None:
+            self._memory = Memory(self._applied, self._trigger)
+            self._shared.memories.add(self._memory)
+        elif self._memory is not None and not learns:
+            self._shared.memories.remove(self._memory)
+            self._memory = None
+        return self._memory.learning if self._memory else None
 
     def _lose_target(self, problem: Problem, *, briefly: bool) -> None:
         """Stops acting on a target that cannot be observed. One failed request changes nothing for others."""

@@ -12,6 +12,7 @@ from rheostat.operator.scaling.actuator import Actuator
 from rheostat.operator.scaling.environment import Environment
 from rheostat.operator.scaling.following import Following
 from rheostat.operator.scaling.jobs import JobTemplate
+from rheostat.operator.scaling.memory import Memories
 from rheostat.operator.scaling.ownership import Ownership, target_of
 from rheostat.operator.scaling.quotas import Quotas
 from rheostat.operator.scaling.recorder import HistoryWriter
@@ -45,6 +46,7 @@ class Dependencies:
     fronts: Fronts
     metrics: ScalingMetrics
     history: HistoryWriter
+    memories: Memories
     caches_filled: asyncio.Event
     """This is set once the HPAs and the Leases have been listed, or once listing them has failed."""
 

@@ -16,7 +16,7 @@ from rheostat.api.scaling_window import ScalingWindow
 from rheostat.api.status import shorten
 from rheostat.kube import history
 from rheostat.kube.client import ApiError, Client, NotLeader
-from rheostat.kube.history import Owner
+from rheostat.kube.owned import NewerFormat, Owner, Unreadable, write_lease
 from rheostat.kube.resources import LEASES
 from rheostat.operator.scaling.actuator import Actuator
 from rheostat.runtime.clock import Clock
@@ -76,7 +76,7 @@ class HistoryWriter:
             return True
         try:
             await self._write(owner, updates)
-        except (ApiError, history.NewerFormat) as error:
+        except (ApiError, NewerFormat) as error:
             log.warning("cannot write the history: %s", error, extra={"policy": str(owner.key)})
             if (
                 isinstance(error, ApiError)
@@ -92,24 +92,18 @@ class HistoryWriter:
         return True
 
     async def _write(self, owner: Owner, updates: list[Update]) -> None:
-        lease = await self._client.find(LEASES.path(*owner.lease))
+        lease = await self._client.find(LEASES.path(*history.lease_of(owner)))
         if lease is None and all(update.after is None for update in updates):
             return
         try:
             changes = _extended(ChangeLog() if lease is None else history.read_history(lease), updates)
-        except history.NewerFormat:
+        except NewerFormat:
             raise
-        except (history.Unreadable, ValueError, LookupError, TypeError, AttributeError):
+        except (Unreadable, ValueError, LookupError, TypeError, AttributeError):
             log.warning("the history is damaged, so a new one is started", extra={"policy": str(owner.key)})
             changes = _extended(ChangeLog(), updates)
-        if changes is None:
-            return
-        metadata = history.to_metadata(owner, changes)
-        if lease is None:
-            await self._client.create(LEASES.path(owner.key.namespace), {"metadata": metadata})
-        else:
-            metadata["resourceVersion"] = lease["metadata"]["resourceVersion"]
-            await self._client.patch(LEASES.path(*owner.lease), {"metadata": metadata})
+        if changes is not None:
+            await write_lease(self._client, owner, history.to_metadata(owner, changes), lease)
 
 
 def _extended(changes: ChangeLog, updates: list[Update]) -> ChangeLog | None:

@@ -5,12 +5,14 @@ The traces are in RHEOSTAT_TEST_DATA: servegen-large.csv (alibaba/ServeGen, Apac
 requests a second, for replicas of 8 slots and a service time of 1 s. The policy is policies/objective.yaml,
 as it is. Only the second half of each trace is scored.
 
-The HPA's target is found by bisection, so that it is as late as the objective. Its cost is interpolated between
-the two nearest runs. The oracle knows the counts in advance, but not the chance within an interval.
+The HPA's target is found by bisection, so that it is as late as the objective. Its cost is interpolated
+between the two nearest runs. The oracle knows each interval's count, but not its requests' times. It
+has the fewest spare replicas that keep it within 1%.
 """
 
 import bisect
 import csv
+import itertools
 import math
 import os
 import statistics
@@ -41,15 +43,15 @@ class Score(NamedTuple):
 class Oracle:
     """Has enough replicas for the highest rate until its next decision can take effect."""
 
-    def __init__(self, load, startup):
-        self._load, self._ahead = load, startup + STEP
+    def __init__(self, load, startup, spare):
+        self._load, self._ahead, self._spare = load, startup + STEP, spare
 
     def decide(self, at, now, readings, target):
         times, counts = self._load.times, self._load.counts
         first, last = (bisect.bisect_right(times, times[0] + at + ahead) - 1 for ahead in (0, self._ahead))
         rows = range(min(first, len(counts) - 1), min(last + 1, len(counts)))
         peak = max(counts[row] / (times[row + 1] - times[row]) for row in rows)
-        return Draft(max(math.ceil(peak / SLOTS + 0.1), 1), target).freeze(Phase.AWAKE)
+        return Draft(max(math.ceil(peak / SLOTS + self._spare), 1), target).freeze(Phase.AWAKE)
 
 
 def scaled_load(name, days=math.inf):
@@ -106,8 +108,9 @@ def tuned_hpa(load, startup, late):
 def measure(name, startup):
     load = scaled_load(name)
     ours = score(load, startup)
-    peers = score(load, startup, hpa(0.7)), score(load, startup, Oracle(load, startup))
-    return ours, tuned_hpa(load, startup, ours.late), *peers
+    oracles = (score(load, startup, Oracle(load, startup, spare / 5)) for spare in itertools.count())
+    oracle = next(run for run in oracles if run.late <= 1)
+    return ours, tuned_hpa(load, startup, ours.late), score(load, startup, hpa(0.7)), oracle
 
 
 def main():

@@ -2,7 +2,7 @@
 
 That simulator shares only the policy with the model. It has pods with slots of their own, and its own random
 numbers. Both run the policy in a closed loop, on two days of a trace as benchmarks/objective.py scales it.
-The speed is that of the whole command on two weeks of load, beside the other simulator's for as many requests.
+The speed is that of the whole command on two weeks of load, beside the other simulator's for as much.
 """
 
 import heapq

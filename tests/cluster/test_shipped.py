@@ -150,7 +150,7 @@ def test_all_run_together_through_overload_and_a_rollout(new_sandbox, tmp_path, 
         servers = stack.enter_context(backlogs(namespace, tmp_path, free_port()))
         stack.enter_context(contextlib.closing(Agent(namespace, tmp_path, free_port()))).process.start()
         namespace.apply(
-            *(server(name, 2, start_delay="1s", slots=8) for name in ("llama", "shop", "coder")),
+            *(server(name, 2, start_delay="1s", slots=8) for name in ("llama", "shop", "coder", "api")),
             *(server(name, 2) for name in ("web", "orders-worker", "staging", "assistant")),
             *map(server, ("thumbnail-worker", "order-consumer")),
             *(server(name) | {"kind": "StatefulSet"} for name in ("staging-db", "postgres")),

@@ -19,13 +19,14 @@ from typing import Annotated, NamedTuple
 
 from pydantic import Field
 
-_AIM = 0.8
+_AIM = 0.7
 """The feedback aims at this part of the allowed late share, since lateness comes in bursts."""
-_PERIOD = 5760
-"""One period's budget moves the level of the headroom by 1. At 15 s a tick, a period is a day."""
+_PERIOD = 4000
+"""One period's budget moves the level of the headroom by 1. At 15 s a tick, a period is 17 hours."""
 _LEARNING_TICKS = 2000
 """The feedback is stronger at first, and this says for roughly how long."""
-_HIGHEST_LEVEL = 4.5
+_MOST_AMPLIFIED = 0.3
+_FIRST_LEVEL, _HIGHEST_LEVEL = 1.4, 8.0
 _EFFICIENCY = (0.02, 50.0)
 _PROOF_TICKS = 4
 """A demand that is served on time for this many ticks shows that the capacity is at least that."""
@@ -43,8 +44,8 @@ _SAME_USAGE = 1.2
 class FeedbackState:
     """Holds all that the feedback has learned. Its fields are part of a stored format."""
 
-    level: Annotated[float, Field(ge=0, le=_HIGHEST_LEVEL)] = 1.3
-    """The headroom is the hyperbolic sine of this, so it moves in larger steps when it is large."""
+    level: Annotated[float, Field(ge=0, le=_HIGHEST_LEVEL)] = _FIRST_LEVEL
+    """The headroom grows with the square of this, so it moves in larger steps when it is large."""
     efficiency: Annotated[float, Field(ge=_EFFICIENCY[0], le=_EFFICIENCY[1])] = 1.0
     """One replica serves this many times the policy's `perReplica`."""
     ticks_seen: Annotated[int, Field(ge=0, le=10**12)] = 0
@@ -76,8 +77,9 @@ class _Episode:
     """This is the demand over the capacity when the lateness began."""
     is_void: bool
     seconds: float = 0.0
+    explained: float = 0.0
     unexplained: float = 0.0
-    """This is the part of a period's budget that was spent although the capacity seemed to suffice."""
+    """These parts of a period's budget were spent with too little capacity, and with seemingly enough."""
     unexplained_for: float = 0.0
     relieved_at: float = -math.inf
     reliefs: int = 0
@@ -102,7 +104,7 @@ class Feedback:
     @property
     def headroom(self) -> float:
         """Returns how many typical errors are added to the forecast."""
-        return math.sinh(self.state.level)
+        return self.state.level * (1 + self.state.level) / 2
 
     @property
     def late_share(self) -> float:
@@ -114,6 +116,10 @@ class Feedback:
         if self._episode is not None:
             self._episode.is_void = True
 
+    def forgive(self) -> None:
+        """Drops the headroom that was added for a forecast which has just been replaced by a better one."""
+        self.state.level = min(self.state.level, _FIRST_LEVEL)
+
     def add(self, tick: Tick, allowed: float, usual: float, startup: float) -> None:
         """Takes a tick. `usual` is the usual demand, and `startup` includes the time to react."""
         state, capacity = self.state, tick.nominal * self.state.efficiency
@@ -124,8 +130,7 @@ class Feedback:
         self.is_late, had_backlog = tick.late > allowed * tick.demand, self.backlog > 0
         most = tick.demand * (2 * startup if self.is_late else tick.seconds)
         self.backlog = min(max(self.backlog + (tick.demand - capacity) * tick.seconds, 0.0), most)
-        gain = 1 + _LEARNING_TICKS / (state.ticks_seen + _LEARNING_TICKS / 10)
-        spent = gain * tick.ticks * (tick.late - _AIM * allowed * tick.demand) / (allowed * usual * _PERIOD)
+        spent = tick.ticks * (tick.late - _AIM * allowed * tick.demand) / (allowed * usual * _PERIOD)
         if self.is_late:
             self._served.clear()
             self._follow(tick, spent, startup, is_explained=had_backlog or self.backlog > 0)
@@ -133,7 +138,7 @@ class Feedback:
             self._calm(tick, startup)
             self._prove(tick)
             if not (tick.is_ample or tick.is_short or self._episode or self.relief > 1):
-                self._credit(spent)
+                self._credit(self._amplified(spent))
         self._is_blind = False
 
     def _follow(self, tick: Tick, spent: float, startup: float, *, is_explained: bool) -> None:
@@ -146,7 +151,7 @@ class Feedback:
         episode.seconds, episode.calm_for = episode.seconds + tick.seconds, 0.0
         episode.is_void |= tick.is_short
         if is_explained:
-            self._move_level(0.0 if episode.is_void else spent)
+            episode.explained += spent
             return
         episode.unexplained += spent
         episode.unexplained_for += tick.seconds
@@ -175,11 +180,20 @@ class Feedback:
         if episode.reliefs and episode.calm_for < startup:
             return
         self._episode = None
-        if not episode.is_void and episode.reliefs < 2 and episode.unexplained > 0:
-            cut = min(episode.unexplained, _LARGEST_CUT)
+        if episode.is_void:
+            return
+        self._move_level(self._amplified(episode.explained))
+        if episode.reliefs < 2:
+            unexplained = self._amplified(episode.unexplained)
+            cut = min(unexplained, _LARGEST_CUT)
             self._scale_efficiency(math.exp(-cut))
             if episode.usage >= _NEARLY_FULL:
-                self._move_level(episode.unexplained - cut)
+                self._move_level(unexplained - cut)
+
+    def _amplified(self, spent: float) -> float:
+        """Returns how far this part of a budget moves the level, which is further at first."""
+        more = spent * _LEARNING_TICKS / (self.state.ticks_seen + _LEARNING_TICKS / 10)
+        return spent + min(more, _MOST_AMPLIFIED)
 
     def _prove(self, tick: Tick) -> None:
         """Raises the efficiency to what the replicas have just been seen to serve."""

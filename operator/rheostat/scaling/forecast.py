@@ -25,12 +25,12 @@ UNSEEN = -1.0
 _SLOT = 86_400 / DAY_SLOTS
 _LEVEL_TICKS = (4, 20, 100, 3000)
 """Each level is a moving average over about this many ticks."""
-_ERROR_TICKS = (80, 2000)
+_ERROR_TICKS = (240, 4000)
 _PEAK_TICKS = 40
 _DAY_WEIGHT = 0.3
 _FORGETTING = 0.999
 _TRAINED_EVERY = 3
-"""Neighbouring examples are nearly the same, so once the recent ticks are full only some are trained on."""
+"""Neighbouring examples are nearly the same, so after the first few hundred only some are trained on."""
 _PRIOR = 2.0
 _LARGEST_FEATURE = 20.0
 _SHORTEST_CYCLE, _LONGEST_CYCLE = 8, RECENT_TICKS // 2
@@ -57,11 +57,27 @@ class Regression:
     covariance: Annotated[list[_Vector], Field(min_length=FEATURES, max_length=FEATURES)] = field(
         default_factory=lambda: [[_PRIOR * (i == j) for j in range(FEATURES)] for i in range(FEATURES)]
     )
+    errors: Annotated[list[_Size], Field(min_length=2, max_length=2)] = field(
+        default_factory=lambda: [0.1] * len(_ERROR_TICKS)
+    )
+    """These are moving averages of the size of the model's errors."""
+    examples: _Count = 0
+
+    def check(self, features: list[float], actual: float) -> None:
+        """Compares a prediction with what has happened, and learns from that."""
+        error = actual - self.predict(features)
+        self.examples += 1
+        self.errors = [
+            old + (abs(error) - old) / min(span, self.examples + 10)
+            for old, span in zip(self.errors, _ERROR_TICKS, strict=True)
+        ]
+        if self.examples < RECENT_TICKS or not self.examples % _TRAINED_EVERY:
+            self._train(features, error)
 
     def predict(self, features: list[float]) -> float:
         return sum(map(mul, self.weights, features), 0.0)
 
-    def train(self, features: list[float], error: float) -> None:
+    def _train(self, features: list[float], error: float) -> None:
         gains = [sum(map(mul, row, features)) for row in self.covariance]
         scale = 1 / (1 + max(sum(map(mul, gains, features)), 0.0))
         weights = [weight + gain * scale * error for weight, gain in zip(self.weights, gains, strict=True)]
@@ -91,10 +107,6 @@ class ForecastState:
     levels: Annotated[list[_Size], Field(min_length=4, max_length=4)] = field(
         default_factory=lambda: [0.0] * len(_LEVEL_TICKS)
     )
-    errors: Annotated[list[_Size], Field(min_length=2, max_length=2)] = field(
-        default_factory=lambda: [0.1] * len(_ERROR_TICKS)
-    )
-    """These are moving averages of the forecast's relative error."""
     day_means: _Day = field(default_factory=lambda: [UNSEEN] * DAY_SLOTS)
     day_peaks: _Day = field(default_factory=lambda: [UNSEEN] * DAY_SLOTS)
     cycle: Annotated[int, Field(ge=0, le=_LONGEST_CYCLE)] = 0
@@ -127,7 +139,6 @@ class Forecaster:
     def __init__(self, state: ForecastState) -> None:
         self.state = state
         self._unchecked: deque[_Prediction] = deque()
-        self._checked = 0
         self._slot, self._in_slot = -1, list[float]()
         self._misfits = [math.inf] * (_LONGEST_CYCLE + 1)
         self._lag = _SHORTEST_CYCLE // 2
@@ -159,7 +170,7 @@ class Forecaster:
         prediction = self._predict(ahead, floor)
         self._unchecked.append(prediction)
         peak = prediction.base + prediction.unit * prediction.model.predict(prediction.features)
-        return Forecast(max(peak, 0.0), _mean(state.errors) * prediction.unit)
+        return Forecast(max(peak, 0.0), _mean(prediction.model.errors) * prediction.unit)
 
     def _skip(self, missed: int) -> None:
         """Passes over ticks with no data. Nothing is learned from them, but a cycle keeps its phase."""
@@ -209,6 +220,7 @@ class Forecaster:
         then, coming = state.day_means[slots[0] % DAY_SLOTS], [state.day_peaks[n % DAY_SLOTS] for n in slots]
         has_days = then != UNSEEN and UNSEEN not in coming
         lag = state.cycle
+        model = state.cyclic if lag else state.plain
         differences = [
             unit,
             last - base,
@@ -216,28 +228,19 @@ class Forecaster:
             slow - base,
             max(recent[-_PEAK_TICKS:]) - base,
             usual - base,
-            state.errors[0] * unit,
+            model.errors[0] * unit,
             max(coming) - then if has_days else 0.0,
             max(coming) - base if has_days else 0.0,
             max(recent[-lag - 1 : min(ahead - lag + 1, 0) or None]) - base if lag else 0.0,
         ]
         features = [min(max(value / unit, -_LARGEST_FEATURE), _LARGEST_FEATURE) for value in differences]
-        model = state.cyclic if lag else state.plain
         return _Prediction(state.last_tick, state.last_tick + ahead, model, features, base, unit)
 
     def _check(self, prediction: _Prediction) -> None:
         state = self.state
         made, due, model, features, base, unit = prediction
-        if not (happened := state.recent[made - state.last_tick : due - state.last_tick or None]):
-            return
-        error = min((max(happened) - base) / unit, _LARGEST_FEATURE) - model.predict(features)
-        if state.ticks_seen < RECENT_TICKS or not self._checked % _TRAINED_EVERY:
-            model.train(features, error)
-        self._checked += 1
-        state.errors = [
-            old + (abs(error) - old) / min(span, state.ticks_seen + 10)
-            for old, span in zip(state.errors, _ERROR_TICKS, strict=True)
-        ]
+        if happened := state.recent[made - state.last_tick : due - state.last_tick or None]:
+            model.check(features, min((max(happened) - base) / unit, _LARGEST_FEATURE))
 
 
 def _mean(values: list[float]) -> float:

@@ -197,6 +197,8 @@ class Objective:
             feedback.add(happened, allowed, self._forecaster.usual + floor, reaction)
         else:
             feedback.interrupt()
+        if self.state.forecast.cycle and not self.state.forecast.cyclic.examples:
+            feedback.forgive()
         capacity = per_replica * self.state.feedback.efficiency
         planned = (forecast.peak + feedback.headroom * forecast.error) / capacity
         planned += _QUEUEING * math.sqrt(forecast.peak / capacity)

@@ -43,13 +43,15 @@ class Hpa:
         self, at: float, _: datetime, readings: Mapping[str, Reading], target: TargetState
     ) -> Decision:
         current, draft = target.replicas, Draft(target.replicas, target, "hpa", "")
-        stabilizer = self._stabilizer = self._stabilizer or Stabilizer(current)
+        if self._stabilizer is None:
+            self._stabilizer, self._ready = Stabilizer(current), target.ready_replicas
+        stabilizer = self._stabilizer
         self._busy_seconds += (readings[BUSY_SLOTS].value or 0.0) * (at - self._at)
         self._at = at
         if round(at - self._synced_at, 6) >= _SYNC_PERIOD:
             wanted = self._busy_seconds / (at - self._synced_at) / self._per_replica
             # Pods that are not Ready count as idle in a scale-up, and must not turn it into a scale-down.
-            is_reversed = 0 <= self._ready < wanted < current or not self._ready
+            is_reversed = self._ready < wanted < current or not self._ready
             count = current if is_reversed or abs(wanted - current) <= _TOLERANCE * current else wanted
             draft.choose(math.ceil(count), "hpa", f"its utilisation asks for {math.ceil(count)}")
             stabilizer.apply(at, _DEFAULTS, draft)

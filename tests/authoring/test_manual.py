@@ -29,7 +29,9 @@ def test_the_tutorial_prints_what_it_says(tmp_path):
     """All but its first block, which installs, and the shell block that needs a sandbox."""
     folder = tmp_path / "policies"
     folder.mkdir()
-    for name, text in zip(("chat.yaml", "chat.test", "../api.yaml"), blocks("tutorial.md", "yaml"), strict=True):
+    for name, text in zip(
+        ("chat.yaml", "chat.test", "../api.yaml"), blocks("tutorial.md", "yaml"), strict=True
+    ):
         (folder / name).write_text(text)
     (tmp_path / ".gitconfig").write_text("[user]\nname = Test\nemail = test@example.com\n")
     environment = {"HOME": str(tmp_path), "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}

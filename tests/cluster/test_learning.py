@@ -5,31 +5,13 @@ import subprocess
 import sys
 import time
 
-import pytest
-
 from rheostat.kube.learned import LABEL, read_learned
 from tests.support import routing
 from tests.support.callers import calling
 from tests.support.policies import shipped
-from tests.support.private import private_sandbox
 from tests.support.waiting import eventually
 from tests.support.windows import serving_dial, window
 from tests.support.workloads import deployment
-
-pytestmark = pytest.mark.xdist_group("learning")
-
-
-@pytest.fixture(scope="module")
-def sandbox():
-    with private_sandbox(schedulers=["default-scheduler"]) as started:
-        yield started
-
-
-@pytest.fixture
-def namespace(sandbox):
-    scoped = sandbox.cluster.new_namespace()
-    yield scoped
-    sandbox.cluster.discard("Namespace", scoped.name)
 
 
 def explanation(namespace, name):
@@ -53,7 +35,9 @@ def stored(namespace):
     return lease["metadata"]["name"], read_learned(lease)
 
 
-def test_an_objective_falls_past_a_short_queue_and_goes_on_after_a_restart_or_damage(sandbox, namespace):
+def test_an_objective_falls_past_a_short_queue_and_goes_on_after_a_restart_or_damage(new_sandbox):
+    sandbox = new_sandbox(schedulers=["default-scheduler"])
+    namespace = sandbox.cluster.new_namespace()
     *routing_policies, scaling = shipped("objective.yaml")
     scaling["spec"]["rules"][0]["objective"] |= {"startup": "2s", "perReplica": 100}
     routing_policies[0]["spec"]["filters"][0]["expression"] = "target.load < 1"

@@ -1,9 +1,11 @@
 """Tests objectives in a closed loop with a simple fluid queue, on a made-up clock."""
 
 import copy
+import json
 import math
 from datetime import UTC, datetime, timedelta
 from itertools import pairwise
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
@@ -192,6 +194,18 @@ def test_an_edit_keeps_what_still_applies(warm):
 
 def test_a_restart_changes_no_count(warm):
     assert set(restored(warm).run(HOUR)[1]) == {11}
+
+
+def test_a_lease_of_format_1_opens_whole_and_still_belongs_to_its_policy():
+    lease = json.loads(Path(__file__).with_name("learned-1.json").read_text())
+    idle = {"when": "metrics.arrivals == 0", "for": "1m", "learn": {"coldStartCost": "10m"}}
+    learning = Scaler(policy(spec() | {"idle": idle})).learning
+    learning.restore(learned.read_learned(lease))
+    before, after = (
+        json.loads(unpack(metadata["annotations"][learned.LABEL]))
+        for metadata in (lease["metadata"], learned.to_metadata(OWNER, learning.learned))
+    )
+    assert (after, len(learning.gaps.state.gaps)) == (before, 5)
 
 
 def test_a_damaged_or_newer_state_is_named(warm):

@@ -196,6 +196,21 @@ def test_rules_that_cannot_see_a_router_s_queue_get_a_warning():
     assert validate(*routed("web", filters="[]")) == (0, [])
 
 
+def test_an_objective_on_a_router_that_never_queues_gets_a_warning():
+    text = (ROOT / "policies/objective.yaml").read_text()
+    assert validate(text) == (0, [])
+    code, [finding] = validate(text.replace("target.load < 8}", "target.load < 8, soft: true}"))
+    assert (code, "nothing waits in the router" in finding["message"]) == (0, True)
+
+
+def test_a_routes_source_and_wake_must_exist():
+    text = (ROOT / "policies/two-models.yaml").read_text()
+    code, [finding] = validate(text.replace("route: code}", "route: cod}"))
+    assert (code, "has no route cod; did you mean code" in finding["message"]) == (1, True)
+    code, [finding] = validate(text.replace("wake: code", "wake: cod"))
+    assert (code, finding["field"]) == (0, "spec.requests.routes[2].wake")
+
+
 def test_a_router_source_must_name_a_policy_that_routers_serve():
     measuring = document("MetricSource", "queue", "router: {scalingWindow: web}")
     code, [finding] = validate(measuring)

@@ -256,3 +256,17 @@ def test_any_samples_give_a_count_and_a_small_state_that_can_be_stored(samples):
 def test_a_mistake_is_refused(settings, message):
     with pytest.raises(Invalid, match=message):
         policy(settings)
+
+
+def test_a_tolerance_applies_to_an_objective():
+    harness = Harness(spec(behavior={"scaleUp": {"tolerance": 0.2}}), 12)
+    assert [harness.step(arrivals=rate, late=0) for rate in (80, 160)] == [12, 25]
+
+
+def test_a_long_history_is_kept_when_pods_start_faster(warm):
+    service = restored(warm)
+    service.run(HOUR)
+    service.scaler.edit(policy(spec(startup="1s")))
+    service.step = 1
+    service.run(300)
+    assert (service.state.forecast.tick, service.state.forecast.ticks_seen > 700) == (15, True)

@@ -72,6 +72,7 @@ class ReferenceChecker:
                 yield from _rules_that_cannot_wake(manifest, loaded.policy)
                 yield from self._check_queues(loaded, resource)
                 yield from self._check_front(manifest, resource)
+                yield from self._check_lateness(loaded, resource)
             if isinstance(resource, MetricSource) and resource.spec.router:
                 yield from self._check_router(manifest, resource.spec.router)
             if isinstance(resource, DispatchPolicy) and resource.spec.requests:
@@ -162,14 +163,30 @@ class ReferenceChecker:
             message = "without a front, the `router` source reads 0 however busy the pods are; add wake.front"
             yield manifest.finding(("spec", "wake"), message, warning=True)
 
+    def _check_lateness(self, loaded: LoadedPolicy, window: ScalingWindow) -> Iterator[Finding]:
+        """Warns if an objective relies on a router in which no request waits, however full the pods are."""
+        manifest = loaded.manifest
+        queueing = {routing.key.name for routing, _ in self._routing.get(manifest.key.namespace, ())}
+        sources = (self._find_valid(manifest, "MetricSource", name) for name in window.spec.sources)
+        for router in filter(None, (source and source.policy.spec.router for source in sources)):
+            name = router.dispatch_policy
+            if name and (name in queueing or not self._find_valid(manifest, "DispatchPolicy", name)):
+                continue
+            for index, rule in enumerate(loaded.policy.rules):
+                if rule.objective and rule.objective.late.metrics == ("late",):
+                    yield manifest.finding(
+                        ("spec", "rules", index, "objective", "late"),
+                        "nothing waits in the router while any pod is Ready, so the count would keep "
+                        "falling; measure a DispatchPolicy with a filter such as `target.load < 8`",
+                        warning=True,
+                    )
+
     def _check_queues(self, loaded: LoadedPolicy, window: ScalingWindow) -> Iterator[Finding]:
         """Warns if a window's rules read its pods but not the router's queue in front of them."""
         manifest = loaded.manifest
         found = [self._find_valid(manifest, "MetricSource", name) for name in window.spec.sources]
         sources: list[MetricSourceSpec] = [source.policy.spec for source in found if source]
-        reads_metrics = any(
-            rule.objective or (rule.replicas and rule.replicas.metrics != ()) for rule in loaded.policy.rules
-        )
+        reads_metrics = any(rule.follows_metrics for rule in loaded.policy.rules)
         if len(sources) < len(found) or not reads_metrics or any(source.router for source in sources):
             return
         selectors = [provider.selector for source in sources if (provider := source.pods or source.resources)]

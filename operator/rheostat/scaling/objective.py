@@ -20,7 +20,14 @@ from rheostat.api.units import format_duration
 from rheostat.scaling.behavior import Peak
 from rheostat.scaling.decision import TargetState
 from rheostat.scaling.feedback import Feedback, FeedbackState, Tick
-from rheostat.scaling.forecast import LONGEST_TICK, SHORTEST_TICK, Forecast, Forecaster, ForecastState
+from rheostat.scaling.forecast import (
+    LONGEST_TICK,
+    RECENT_TICKS,
+    SHORTEST_TICK,
+    Forecast,
+    Forecaster,
+    ForecastState,
+)
 
 _TICK_TOLERANCE = 2.5
 """A tick should be a quarter of the start-up time. It is changed only when it is off by this factor."""
@@ -125,9 +132,7 @@ class Objective:
         capacity = per_replica * self.state.feedback.efficiency
         if self.forecast is not None:
             self._meet(seconds, demand, capacity)
-        elif (
-            self.state.forecast.ticks_seen
-        ):  # The plan of the process before this one lasts for one more tick.
+        elif self.state.forecast.ticks_seen:  # After a restart, the count stays until the first tick.
             self.count = max(target.replicas, _whole(demand / capacity))
         else:
             self.count = _whole(_FIRST_HEADROOM * demand / capacity)
@@ -170,9 +175,13 @@ class Objective:
         self._spacing += (seconds - self._spacing) * (0.02 if self._spacing else 1.0)
 
     def _fit_tick(self, time: float, startup: float) -> None:
-        """Starts a new forecast with another tick if the start-up time calls for it. The days are kept."""
+        """Starts a new forecast with another tick if the start-up time calls for it. The days are kept.
+
+        A tick that is too long still works, so a forecast with much history is not given up for that.
+        """
         old, ideal = self.state.forecast, min(max(startup / 4, self._spacing, SHORTEST_TICK), LONGEST_TICK)
-        if not 1 / _TICK_TOLERANCE < ideal / old.tick < _TICK_TOLERANCE:
+        is_too_long = old.tick >= ideal * _TICK_TOLERANCE and old.ticks_seen < RECENT_TICKS
+        if is_too_long or ideal >= old.tick * _TICK_TOLERANCE:
             new = ForecastState(float(round(ideal)), day_means=old.day_means, day_peaks=old.day_peaks)
             self.state.forecast, self._forecaster = new, Forecaster(new)
             self._tick = int(time // new.tick) - 1

@@ -70,6 +70,11 @@ class CompiledRule:
         return list(filter(None, (self.when, self.replicas, self.at_most, *of_objective)))
 
     @property
+    def follows_metrics(self) -> bool:
+        """Returns whether the count that the rule asks for depends on metrics."""
+        return self.objective is not None or (self.replicas is not None and self.replicas.metrics != ())
+
+    @property
     def reads_counts(self) -> bool:
         reads = {path for expression in self.expressions for path in expression.program.reads}
         return ("replicas",) in reads or ("readyReplicas",) in reads

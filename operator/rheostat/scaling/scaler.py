@@ -256,7 +256,7 @@ class Scaler:
     def _count(self, rule: CompiledRule, asked: float, draft: Draft) -> int:
         """Rounds a rule's count up. As in an HPA, the tolerance applies only if the rule reads metrics."""
         count, current = round_up(asked), draft.target.replicas
-        if count == current or rule.replicas is None or rule.replicas.metrics == ():
+        if count == current or not rule.follows_metrics:
             return count
         behavior = self.policy.spec.behavior
         tolerance = (behavior.scale_up if count > current else behavior.scale_down).tolerance

@@ -203,6 +203,14 @@ def test_an_objective_on_a_router_that_never_queues_gets_a_warning():
     assert (code, "nothing waits in the router" in finding["message"]) == (0, True)
 
 
+def test_a_default_window_that_an_objective_shortens_gets_a_warning():
+    text = (ROOT / "policies/objective.yaml").read_text()
+    text += "  behavior: {scaleDown: {stabilizationWindowSeconds: 300}}\n"
+    code, [finding] = validate(text)
+    assert (code, "stands for 60; write 301" in finding["message"]) == (0, True)
+    assert validate(text.replace("300", "301")) == (0, [])
+
+
 def test_a_routes_source_and_wake_must_exist():
     text = (ROOT / "policies/two-models.yaml").read_text()
     code, [finding] = validate(text.replace("route: code}", "route: cod}"))

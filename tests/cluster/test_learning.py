@@ -40,19 +40,13 @@ def test_an_objective_falls_past_a_short_queue_and_goes_on_after_a_restart_or_da
     namespace = sandbox.cluster.new_namespace()
     *routing_policies, scaling = shipped("objective.yaml")
     scaling["spec"]["rules"][0]["objective"] |= {"startup": "2s", "perReplica": 100}
+    scaling["spec"]["behavior"] = {"scaleDown": {"stabilizationWindowSeconds": 8}}
     routing_policies[0]["spec"]["filters"][0]["expression"] = "target.load < 1"
     namespace.apply(deployment("api", 3, pre_stop=1), *routing_policies)
     namespace.wait_for_pods("app=api", 3)
     with calling(routing.address(namespace, "DispatchPolicy", "api", "proxy"), 5, tokens=5) as statuses:
         eventually(lambda: namespace.metric("rheostat_router_requests_queued", "router"))
         namespace.apply(scaling)
-        assert (
-            "stabilizationWindowSeconds"
-            not in namespace.get("ScalingWindow", "api")["spec"]["behavior"]["scaleDown"]
-        )
-        namespace.patch(
-            "ScalingWindow", "api", {"spec": {"behavior": {"scaleDown": {"stabilizationWindowSeconds": 8}}}}
-        )
         namespace.wait_for_replicas("api", 1)
     assert statuses.keys() == {200}
     [row] = explanation(namespace, "api")["tables"]["Objectives"]

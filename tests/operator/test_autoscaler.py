@@ -127,6 +127,7 @@ class Operator:
             fronts=self.fronts,
             metrics=ScalingMetrics(CollectorRegistry(), clock),
             history=SimpleNamespace(may_write=True, add=lambda _, update: self.updates.append(update)),
+            memories=None,
             caches_filled=filled,
         )
         metadata = {"name": "app", "namespace": "team", "uid": "policy-uid", "generation": 1}

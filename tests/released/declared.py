@@ -14,7 +14,6 @@ import yaml
 from pydantic import BaseModel
 
 import rheostat.authoring
-from rheostat.api.scaling_window import ScalingWindowSpec
 from rheostat.cli import build
 from tests.released import REQUIRES
 
@@ -45,9 +44,6 @@ def crds():
             if version["served"]:
                 schema = version["schema"]["openAPIV3Schema"]
                 yield from _schema_facts(f"{kind}/{version['name']}", schema, schema)
-    # The operator applies this default, and not the API server, because an objective changes it.
-    field = "ScalingWindow/v1alpha1.spec.behavior.scaleDown.stabilizationWindowSeconds"
-    yield f"{field} has default {ScalingWindowSpec().scale_down_window}"
 
 
 def chart():

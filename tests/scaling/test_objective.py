@@ -170,7 +170,7 @@ def test_it_does_not_fall_while_either_value_is_unknown_or_partial(unknown):
     assert min(harness.step(15, arrivals=8, late=0) for _ in range(20)) < 5
 
 
-@pytest.mark.parametrize(("given", "window"), [(None, 60), (300, 300), (0, 0)])
+@pytest.mark.parametrize(("given", "window"), [(None, 60), (301, 301), (0, 0)])
 def test_the_default_stabilization_is_shorter_and_a_given_one_is_kept(given, window):
     behavior = {} if given is None else {"scaleDown": {"stabilizationWindowSeconds": given}}
     assert policy(spec(behavior=behavior)).spec.scale_down_window == window

@@ -642,47 +642,6 @@ spec:
                     description: Limits scaling up. By default, the count rises at once.
                     type: object
                     properties:
-                      selectPolicy:
-                        description: Max uses the policy that allows the most change, Min uses the one that allows
-                          the least, and Disabled allows no change.
-                        type: string
-                        enum:
-                        - Max
-                        - Min
-                        - Disabled
-                        default: Max
-                      policies:
-                        description: These policies limit the rate of change. By default, there is no limit.
-                        type: array
-                        items:
-                          type: object
-                          properties:
-                            type:
-                              description: Says whether `value` is a number of pods, or a percentage of the count
-                                at the start of the period.
-                              type: string
-                              enum:
-                              - Pods
-                              - Percent
-                            value:
-                              description: The count may change by at most this much within the period.
-                              type: integer
-                              maximum: 2147483647
-                              minimum: 1
-                            periodSeconds:
-                              description: This is the length of the period.
-                              type: integer
-                              maximum: 1800
-                              minimum: 1
-                          required:
-                          - type
-                          - value
-                          - periodSeconds
-                        maxItems: 16
-                      tolerance:
-                        description: A rule that reads metrics asks for no change while it is within this fraction
-                          of the current count.
-                        x-kubernetes-preserve-unknown-fields: true
                       stabilizationWindowSeconds:
                         description: The count rises only to the lowest recommendation within a window of this many
                           seconds.
@@ -690,11 +649,6 @@ spec:
                         maximum: 3600
                         minimum: 0
                         default: 0
-                    default: {}
-                  scaleDown:
-                    description: Limits scaling down. By default, the count falls after a stabilization window.
-                    type: object
-                    properties:
                       selectPolicy:
                         description: Max uses the policy that allows the most change, Min uses the one that allows
                           the least, and Disabled allows no change.
@@ -736,12 +690,59 @@ spec:
                         description: A rule that reads metrics asks for no change while it is within this fraction
                           of the current count.
                         x-kubernetes-preserve-unknown-fields: true
+                    default: {}
+                  scaleDown:
+                    description: Limits scaling down. By default, the count falls after a stabilization window.
+                    type: object
+                    properties:
                       stabilizationWindowSeconds:
                         description: The count falls only to the highest recommendation within a window of this
-                          many seconds. Defaults to 300, or to 60 if a rule has an objective.
+                          many seconds. If a rule has an objective, the default of 300 stands for 60.
                         type: integer
                         maximum: 3600
                         minimum: 0
+                        default: 300
+                      selectPolicy:
+                        description: Max uses the policy that allows the most change, Min uses the one that allows
+                          the least, and Disabled allows no change.
+                        type: string
+                        enum:
+                        - Max
+                        - Min
+                        - Disabled
+                        default: Max
+                      policies:
+                        description: These policies limit the rate of change. By default, there is no limit.
+                        type: array
+                        items:
+                          type: object
+                          properties:
+                            type:
+                              description: Says whether `value` is a number of pods, or a percentage of the count
+                                at the start of the period.
+                              type: string
+                              enum:
+                              - Pods
+                              - Percent
+                            value:
+                              description: The count may change by at most this much within the period.
+                              type: integer
+                              maximum: 2147483647
+                              minimum: 1
+                            periodSeconds:
+                              description: This is the length of the period.
+                              type: integer
+                              maximum: 1800
+                              minimum: 1
+                          required:
+                          - type
+                          - value
+                          - periodSeconds
+                        maxItems: 16
+                      tolerance:
+                        description: A rule that reads metrics asks for no change while it is within this fraction
+                          of the current count.
+                        x-kubernetes-preserve-unknown-fields: true
                     default: {}
                 default: {}
               fallback:

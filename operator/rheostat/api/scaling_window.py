@@ -16,6 +16,7 @@ _Path = Annotated[str, Field(pattern=r"^/[!-\"$->@-~]*$", max_length=256)]
 
 MAX_REPLICAS = 100_000
 MOST_OBJECTIVES = 4
+DEFAULT_WINDOW, _OBJECTIVE_WINDOW = 300, 60
 CRON_JOB = ("batch/v1", "CronJob")
 CONFLICT = "Conflict"
 """A policy is Stalled with this reason when its target has another owner."""
@@ -255,9 +256,11 @@ class RateLimit(Model):
     """This is the length of the period."""
 
 
-class ScalingPace(Model):
-    """Holds what `scaleUp` and `scaleDown` have in common."""
+class ScaleUp(Model):
+    """Limits how fast the count rises."""
 
+    stabilization_window_seconds: _Stabilization = 0
+    """The count rises only to the lowest recommendation within a window of this many seconds."""
     select_policy: Literal["Max", "Min", "Disabled"] = "Max"
     """Max uses the policy that allows the most change, Min uses the one that allows the least, and Disabled
     allows no change."""
@@ -267,19 +270,12 @@ class ScalingPace(Model):
     """A rule that reads metrics asks for no change while it is within this fraction of the current count."""
 
 
-class ScaleUp(ScalingPace):
-    """Limits how fast the count rises."""
-
-    stabilization_window_seconds: _Stabilization = 0
-    """The count rises only to the lowest recommendation within a window of this many seconds."""
-
-
-class ScaleDown(ScalingPace):
+class ScaleDown(ScaleUp):
     """Limits how fast the count falls."""
 
-    stabilization_window_seconds: _Stabilization | None = None
-    """The count falls only to the highest recommendation within a window of this many seconds. Defaults to
-    300, or to 60 if a rule has an objective."""
+    stabilization_window_seconds: _Stabilization = DEFAULT_WINDOW
+    """The count falls only to the highest recommendation within a window of this many seconds. If a rule has
+    an objective, the default of 300 stands for 60."""
 
 
 class Behavior(Model):
@@ -366,9 +362,13 @@ class ScalingWindowSpec(base.ActingSpec):
 
     @property
     def scale_down_window(self) -> int:
-        """Returns the seconds of scale-down stabilization. An objective has its own patience too."""
+        """Returns the seconds of scale-down stabilization. An objective has a shorter default.
+
+        The API server fills the default in, so it cannot be told from the same value written by a user.
+        """
         given = self.behavior.scale_down.stabilization_window_seconds
-        return given if given is not None else 60 if any(rule.objective for rule in self.rules) else 300
+        is_shortened = given == DEFAULT_WINDOW and any(rule.objective for rule in self.rules)
+        return _OBJECTIVE_WINDOW if is_shortened else given
 
     @property
     def makes_jobs(self) -> bool:

@@ -73,6 +73,7 @@ class ReferenceChecker:
                 yield from self._check_queues(loaded, resource)
                 yield from self._check_front(manifest, resource)
                 yield from self._check_lateness(loaded, resource)
+                yield from _default_window_written_out(manifest, resource)
             if isinstance(resource, MetricSource) and resource.spec.router:
                 yield from self._check_router(manifest, resource.spec.router)
             if isinstance(resource, DispatchPolicy) and resource.spec.requests:
@@ -168,7 +169,7 @@ class ReferenceChecker:
         manifest = loaded.manifest
         queueing = {routing.key.name for routing, _ in self._routing.get(manifest.key.namespace, ())}
         sources = (self._find_valid(manifest, "MetricSource", name) for name in window.spec.sources)
-        for router in filter(None, (source and source.policy.spec.router for source in sources)):
+        for router in filter(None, (source.policy.spec.router for source in sources if source)):
             name = router.dispatch_policy
             if name and (name in queueing or not self._find_valid(manifest, "DispatchPolicy", name)):
                 continue
@@ -238,6 +239,15 @@ def _check_kinds(manifest: Manifest, window: ScalingWindow) -> Iterator[Finding]
     for index, extra in enumerate(spec.targets.kinds if spec.targets else ()):
         if extra.kind != "CronJob" and (problem := why_not_scalable(extra.api_version, extra.kind)):
             yield manifest.finding(("spec", "targets", "kinds", index), problem)
+
+
+def _default_window_written_out(manifest: Manifest, window: ScalingWindow) -> Iterator[Finding]:
+    match manifest.body["spec"]:
+        case {"behavior": {"scaleDown": {"stabilizationWindowSeconds": int(given)}}}:
+            if (used := window.spec.scale_down_window) != given:
+                message = f"with an objective, {given} stands for {used}; write {given + 1} to keep it"
+                path = ("spec", "behavior", "scaleDown", "stabilizationWindowSeconds")
+                yield manifest.finding(path, message, warning=True)
 
 
 def _rules_that_cannot_wake(manifest: Manifest, policy: CompiledScaling) -> Iterator[Finding]:

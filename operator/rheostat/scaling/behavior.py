@@ -7,7 +7,7 @@ there is evidence about the whole workload.
 import math
 from collections.abc import Sequence
 
-from rheostat.api.scaling_window import Behavior, RateLimit, ScalingPace, ScalingWindowSpec
+from rheostat.api.scaling_window import Behavior, RateLimit, ScaleUp, ScalingWindowSpec
 from rheostat.api.units import format_duration
 from rheostat.scaling.decision import NO_NEW_SAMPLE, DataQuality, Draft, RuleResult
 from rheostat.scaling.policy import CompiledScaling
@@ -67,7 +67,6 @@ class Stabilizer:
         lowest, low_for = self._lowest.update(at, -wanted, up.stabilization_window_seconds)
         if wanted == current:
             return
-        rules: ScalingPace
         if wanted > current:
             way, rules, stable, lasts = "up", up, max(-lowest, current), low_for
         else:
@@ -86,7 +85,7 @@ class Stabilizer:
                 for limit in rules.policies:
                     draft.recheck(self._period_start(at, limit, current)[1])
 
-    def _rise(self, at: float, rules: ScalingPace, current: int) -> int:
+    def _rise(self, at: float, rules: ScaleUp, current: int) -> int:
         def most(limit: RateLimit) -> int:
             start, _ = self._period_start(at, limit, current)
             if limit.type == "Pods":
@@ -95,7 +94,7 @@ class Stabilizer:
 
         return max((max if rules.select_policy == "Max" else min)(map(most, rules.policies)), current)
 
-    def _fall(self, at: float, rules: ScalingPace, current: int) -> int:
+    def _fall(self, at: float, rules: ScaleUp, current: int) -> int:
         def least(limit: RateLimit) -> int:
             start, _ = self._period_start(at, limit, current)
             return start - limit.value if limit.type == "Pods" else start * (100 - limit.value) // 100

@@ -16,12 +16,11 @@ from rheostat.router.activator import Activity
 from rheostat.router.limits import Refused
 from rheostat.router.metrics import RequestCounts, RouterMetrics
 from rheostat.runtime.clock import Clock
+from rheostat.scaling.behavior import QUEUEING_FOR
 
 THRESHOLD_LIMIT = 16
 """Sources may measure one policy with this many different values of `lateAfter`."""
 _THRESHOLD_KEPT = 600.0
-_QUEUEING_FOR = 5.0
-"""A policy counts as queueing for this long afterwards, so that a queue that comes and goes is not missed."""
 
 
 class Load:
@@ -52,7 +51,7 @@ class Load:
     @property
     def queueing(self) -> bool:
         """Returns whether work waits for a pod, or has recently waited or been refused for lack of room."""
-        return bool(self._waiting_since) or self._monotonic() - self._queued_at < _QUEUEING_FOR
+        return bool(self._waiting_since) or self._monotonic() - self._queued_at < QUEUEING_FOR
 
     def begin_wait(self, work: Hashable) -> None:
         self.mark_queueing()

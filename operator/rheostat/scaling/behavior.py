@@ -13,6 +13,8 @@ from rheostat.scaling.decision import NO_NEW_SAMPLE, DataQuality, Draft, RuleRes
 from rheostat.scaling.policy import CompiledScaling
 
 ROUTER_QUEUES = "requests for the target wait in a router"
+QUEUEING_FOR = 5.0
+"""A policy counts as queueing for this long afterwards, so that a queue that comes and goes is not missed."""
 _LONG_HOLD = 30.0
 """A hold counts as long only after at least this many seconds."""
 

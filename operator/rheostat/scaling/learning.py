@@ -18,11 +18,9 @@ from rheostat.api.units import format_duration
 from rheostat.scaling import gaps, startup
 from rheostat.scaling.decision import Draft
 from rheostat.scaling.gaps import GapLearner, GapState
-from rheostat.scaling.objective import Objective, ObjectiveState
+from rheostat.scaling.objective import LONGEST_GAP, Objective, ObjectiveState
 from rheostat.scaling.policy import CompiledScaling
 from rheostat.scaling.startup import StartupMeter
-
-_LONGEST_STEP = 900.0
 
 
 @dataclass(slots=True)
@@ -78,7 +76,7 @@ class Learning:
             self.follow(self._policy)
 
     def pass_time(self, at: float) -> None:
-        self.learned.seconds += 0.0 if self._at is None else min(max(at - self._at, 0.0), _LONGEST_STEP)
+        self.learned.seconds += 0.0 if self._at is None else min(max(at - self._at, 0.0), LONGEST_GAP)
         self._at = at
 
     def idle_times(self, idle: Idle, now: datetime, draft: Draft) -> tuple[float, bool]:

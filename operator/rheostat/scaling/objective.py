@@ -31,7 +31,7 @@ from rheostat.scaling.forecast import (
 
 _TICK_TOLERANCE = 2.5
 """A tick should be a quarter of the start-up time. It is changed only when it is off by this factor."""
-_LONGEST_GAP = 900.0
+LONGEST_GAP = 900.0
 """A sample describes the time since the one before, unless that is longer than this."""
 _FIRST_HEADROOM = 1.25
 _QUEUEING = 0.18
@@ -119,7 +119,7 @@ class Objective:
         per_replica = min(max(load.per_replica, 1 / _LARGEST), _LARGEST)
         self._latest = per_replica, goal
         seconds, self._time = time - self._time, time
-        if not load.is_whole or not 0 <= seconds <= _LONGEST_GAP:
+        if not load.is_whole or not 0 <= seconds <= LONGEST_GAP:
             self._open, self._tick = _OpenTick(), int(time // self.state.forecast.tick)
             self._feedback.interrupt()
             self._smooth, seconds = demand, 0.0

@@ -48,7 +48,7 @@ def read_trace(
     row_limit: int = ROW_LIMIT,
 ) -> Trace:
     """Reads the columns of `metrics` as a trace. If `others` is true, it reads all other columns too."""
-    table, notes = CsvTable(data, options.time_column, row_limit), list[str]()
+    table = CsvTable(data, options.time_column, row_limit)
     places = {
         name: table.column(
             options.columns.get(name, name),
@@ -60,14 +60,28 @@ def read_trace(
     if others:
         taken = {*places.values(), *table.time_columns}
         places = {name: at for at, name in enumerate(table.header) if name and at not in taken} | places
+    return trace_of(table, places, options)
+
+
+def read_rows(
+    table: "CsvTable", places: Mapping[str, int], options: CsvOptions
+) -> tuple[Sequence[int], Sequence[float], dict[str, Sequence[float]], list[str]]:
+    """Returns the rows in the file's order: their lines, their times, the named columns, and any notes."""
     lines, time_cells, cells = table.read(list(places.values()))
-    with located(lines, "time"):
+    notes: list[str] = []
+    with _located(lines, "time"):
         times = read_times(time_cells, options.zone, options.day_first, notes)
     mark = options.decimal_mark or decimal_mark(chain(*cells), table.separator)
-    columns = {}
+    columns: dict[str, Sequence[float]] = {}
     for name, column in zip(places, cells, strict=True):
-        with located(lines, name):
+        with _located(lines, name):
             columns[name] = read_numbers(column, mark, notes)
+    return lines, times, columns, notes
+
+
+def trace_of(table: "CsvTable", places: Mapping[str, int], options: CsvOptions) -> Trace:
+    """Reads the columns at these places as a trace, in order of time."""
+    lines, times, columns, notes = read_rows(table, places, options)
     if all(earlier < later for earlier, later in pairwise(times)):
         return Trace(times, columns, notes)
     order = _in_order(times, columns.values(), lines)
@@ -78,14 +92,12 @@ def read_trace(
 
 def read_arrivals(data: bytes, step: float, options: CsvOptions) -> Trace:
     """Reads a log that has one row for each request, and returns the request rate in each `step`."""
-    lines, cells, _ = CsvTable(data, options.time_column).read([])
-    notes: list[str] = []
-    with located(lines, "time"):
-        return trace.count_arrivals(read_times(cells, options.zone, options.day_first, notes), step, notes)
+    _, times, _, notes = read_rows(CsvTable(data, options.time_column), {}, options)
+    return trace.count_arrivals(times, step, notes)
 
 
 @contextlib.contextmanager
-def located(lines: Sequence[int], column: str) -> Iterator[None]:
+def _located(lines: Sequence[int], column: str) -> Iterator[None]:
     try:
         yield
     except BadCell as error:

@@ -3,13 +3,11 @@
 import math
 from array import array
 from collections.abc import Sequence
-from dataclasses import replace
 from datetime import timedelta
-from itertools import chain, pairwise
+from itertools import pairwise
 
 from rheostat import cel
-from rheostat.authoring.simulation.cells import decimal_mark, read_numbers, read_times
-from rheostat.authoring.simulation.csv_reader import CsvOptions, CsvTable, located, picked, read_trace
+from rheostat.authoring.simulation.csv_reader import CsvOptions, CsvTable, picked, read_rows, trace_of
 from rheostat.authoring.simulation.load import CountedLoad, RequestLog
 from rheostat.authoring.simulation.trace import BadTrace, rfc3339
 
@@ -28,25 +26,18 @@ def compile_service_time(source: str) -> cel.Program:
 
 def read_log(data: bytes, options: CsvOptions, service: float | cel.Program) -> RequestLog:
     """Reads a log that has one row for each request."""
-    table, notes = CsvTable(data, options.time_column), list[str]()
+    table = CsvTable(data, options.time_column)
     reads = service.reads if isinstance(service, cel.Program) else ()
     if ("row",) in reads:
         raise BadTrace("--service-time must name its columns, as in row.tokens or row['output tokens']")
     names = sorted({path[1] for path in reads})
-    lines, time_cells, cells = table.read(
-        [table.column(name, f"--service-time reads row.{name}") for name in names]
-    )
-    with located(lines, "time"):
-        times = read_times(time_cells, options.zone, options.day_first, notes)
+    places = {name: table.column(name, f"--service-time reads row.{name}") for name in names}
+    lines, times, columns, notes = read_rows(table, places, options)
     if not isinstance(service, cel.Program):
         return RequestLog(array("d", sorted(times)), service, notes)
-    mark, columns = options.decimal_mark or decimal_mark(chain(*cells), table.separator), []
-    for name, column in zip(names, cells, strict=True):
-        with located(lines, name):
-            columns.append(read_numbers(column, mark, notes))
     seconds = [
         _service_time(service, dict(zip(names, row, strict=True)), line)
-        for line, *row in zip(lines, *columns, strict=True)
+        for line, *row in zip(lines, *columns.values(), strict=True)
     ]
     order = sorted(range(len(times)), key=times.__getitem__)
     return RequestLog(picked(times, order), picked(seconds, order), notes)
@@ -56,9 +47,11 @@ def read_counts(data: bytes, options: CsvOptions, service: float) -> CountedLoad
     """Reads the number of requests in each interval. The last interval is as long as the one before it."""
     if others := options.columns.keys() - {COUNT}:
         raise BadTrace(f"--column: a load has only the column {COUNT}, and no {min(others)}")
-    column = options.columns.get(COUNT, COUNT)
-    CsvTable(data, options.time_column).column(column, "--load reads a count", "Give --column count=COLUMN.")
-    trace = read_trace(data, [COUNT], replace(options, columns={COUNT: column}))
+    table = CsvTable(data, options.time_column)
+    place = table.column(
+        options.columns.get(COUNT, COUNT), "--load reads a count", "Give --column count=COLUMN."
+    )
+    trace = trace_of(table, {COUNT: place}, options)
     times, counts = trace.times, trace.columns[COUNT]
     if len(times) < 2:
         raise BadTrace("one row does not say how long its interval is; add a row for the time after it")

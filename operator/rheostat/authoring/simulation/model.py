@@ -17,12 +17,11 @@ from rheostat.authoring.simulation.results import ReplayResult, Waiting
 from rheostat.authoring.simulation.trace import ARRIVALS, REQUESTS, BadTrace, Trace, step_ends
 from rheostat.authoring.workload import Workload
 from rheostat.metrics.policy import CompiledSource
+from rheostat.scaling.behavior import QUEUEING_FOR
 from rheostat.scaling.policy import CompiledScaling
 
 OF_ROUTERS = ("waiting", "inFlight", ARRIVALS, "late")
 OF_PODS = ("queue", "running", REQUESTS)
-_QUEUEING_FOR = 5.0
-"""A router reports that it queues for this long after a request has waited."""
 
 
 @dataclass(frozen=True)
@@ -171,7 +170,7 @@ class ModelRun:
             self._now(),
             values,
             active=has_work and (self._is_fronted or not workload.ready) and workload.policy.sleeps,
-            queued=self._has_router and feed.totals.queued_at > feed.now - _QUEUEING_FOR,
+            queued=self._has_router and feed.totals.queued_at > feed.now - QUEUEING_FOR,
         )
         self._result.record(self._model.load.start + feed.now, decision)
 

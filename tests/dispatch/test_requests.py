@@ -39,12 +39,17 @@ def test_header_names_are_lower_case_repeats_are_joined_and_the_query_is_left_ou
         ({"prompt": "one"}, "one"),
         ({"prompt": ["one", "two"]}, "one\ntwo"),
         ({"prompt": [1, 2]}, ""),
+        ({"input": ["one", "two"]}, "one\ntwo"),
+        (
+            {"instructions": "one", "input": [{"content": [{"type": "input_text", "text": "two"}]}]},
+            "one\ntwo",
+        ),
         ({"messages": [{"content": "one"}, {"content": [{"text": "two"}, {"image_url": {}}]}]}, "one\ntwo"),
         (b'\xef\xbb\xbf{"prompt": "marked"}', "marked"),
         (b"[" * 100_000, ""),
         (b"\xff", ""),
     ],
-    ids=range(7),
+    ids=range(9),
 )
 def test_the_prompt_is_a_completions_or_a_chats_text(body, prompt):
     assert posted(body)["prompt"] == prompt

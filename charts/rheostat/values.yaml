@@ -49,7 +49,12 @@ sources:
   serviceAccountAnnotations: {}
 
 operator:
+  # Each shard has this many replicas: a leader, and standbys.
   replicas: 2
+  # Namespaces are divided between this many shards. Plan one for every 3,000 ScalingWindows.
+  shards: 1
+  # These shards, which count from 0, take only the namespaces whose label rheostat.dev/shard names them.
+  reservedShards: []
   # If the leader crashes, the standby takes over after this time.
   leaseDuration: 15s
   # Run on the nodes' network, for an API server that cannot reach pods, as on EKS with an overlay network.

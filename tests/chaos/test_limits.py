@@ -17,7 +17,7 @@ from rheostat.api.base import Invalid
 from rheostat.kinds import KINDS
 from rheostat.metrics.samples import FetchError
 from rheostat.node.plugin import ForecastRequest
-from rheostat.operator.endpoints.routers import PortAllocator
+from rheostat.operator.endpoints.ports import PortAllocator
 from rheostat.providers.auth import ANONYMOUS
 from rheostat.providers.http_client import HttpClient
 from rheostat.runtime.budget import CpuBudget

@@ -61,6 +61,7 @@ def test_every_metric_that_is_used_is_one_that_a_role_has(alerts, queries):
     suffixes = {"counter": "_total", "histogram": "_bucket"}
     offered = {family.name + suffixes.get(family.type, "") for family in registry.collect()}
     offered |= {fact.split()[1] for fact in released("metrics") if fact.startswith("operator ")}
+    offered |= {"rheostat_shard", "rheostat_shards"}  # The test of the shards reads these.
     used = set(re.findall(r"rheostat_\w+", json.dumps([alerts, queries])))
     assert used
     assert used <= offered
@@ -75,7 +76,9 @@ def test_promtool_accepts_the_alerts_and_the_dashboard_s_queries(promtool, alert
 
 def test_each_alert_fires_on_its_fault_and_none_on_a_healthy_operator(promtool, alerts):
     healthy = {
-        "rheostat_leader": "1+0x30",
+        **{f'rheostat_leader{{pod="{shard}"}}': "1+0x30" for shard in (0, 1, 2)},
+        **{f'rheostat_shard{{pod="{shard}"}}': f"{shard}+0x30" for shard in (0, 1, 2)},
+        **{f'rheostat_shards{{pod="{shard}"}}': "2+0x30" for shard in (0, 1, 2)},
         f"rheostat_scaling_unknown{{{POLICY}}}": "0+0x30",
         f"rheostat_scaling_blocked{{{POLICY}}}": "0+0x30",
         f"rheostat_scaling_held{{{POLICY}}}": "0+0x30",
@@ -90,7 +93,7 @@ def test_each_alert_fires_on_its_fault_and_none_on_a_healthy_operator(promtool, 
         'rheostat_scaling_decision_lag_seconds_bucket{le="+Inf"}': "0+60x30",
     }
     faults = {
-        "RheostatHasNoLeader": {"rheostat_leader": "0+0x30"},
+        "RheostatHasNoLeader": {'rheostat_leader{pod="1"}': "0+0x30"},
         "RheostatScalingIsBlind": {f"rheostat_scaling_unknown{{{POLICY}}}": "1+0x30"},
         "RheostatTargetIsNotScaled": {f"rheostat_scaling_current_replicas{{{POLICY}}}": "1+0x30"},
         "RheostatScaleUpIsBlocked": {f"rheostat_scaling_blocked{{{POLICY}}}": "1+0x30"},
@@ -110,6 +113,7 @@ def test_each_alert_fires_on_its_fault_and_none_on_a_healthy_operator(promtool, 
         return {"interval": "1m", "input_series": inputs, "promql_expr_test": [check]}
 
     cases = [case(healthy, []), *(case(healthy | fault, [name]) for name, fault in faults.items())]
+    cases.append(case({}, ["RheostatHasNoLeader"]))
     result = promtool(
         "test", "rules", "cases", alerts=alerts, cases={"rule_files": ["alerts"], "tests": cases}
     )

@@ -25,6 +25,7 @@ def switched_on(values):
 
 EVERYTHING = switched_on(DEFAULTS) | {
     "watchNamespaces": ["shop", "123"],
+    "operator": {"shards": 3, "reservedShards": [2]},
     "sources": {"allowAddresses": ["192.0.2.0/24"], "denyAddresses": ["::/0"]},
 }
 
@@ -204,4 +205,28 @@ def test_the_network_policy_narrows_each_port_to_its_callers():
     roles = [
         peer["podSelector"]["matchLabels"]["app.kubernetes.io/component"] for peer in asks_for_load["from"]
     ]
-    assert (asks_for_load["ports"][0]["port"], roles) == ("health", ["operator", "router"])
+    assert (asks_for_load["ports"][0]["port"], roles) == ("health", ["operator", "router", "operator-shard"])
+
+
+def test_each_shard_has_pods_of_its_own_and_only_the_first_gets_webhooks():
+    objects = render(EVERYTHING)
+    names = ["rheostat-operator", "rheostat-operator-1", "rheostat-operator-2"]
+    pods = {name: only(objects, "Deployment", name)["spec"]["template"] for name in names}
+
+    def selected(labels):
+        return [name for name, pod in pods.items() if labels.items() <= pod["metadata"]["labels"].items()]
+
+    for name in names:
+        for kind in ("Deployment", "PodDisruptionBudget"):
+            assert selected(only(objects, kind, name)["spec"]["selector"]["matchLabels"]) == [name]
+    assert selected(only(objects, "Service", "rheostat-webhook")["spec"]["selector"]) == names[:1]
+    flags = [
+        [flag for flag in pod["spec"]["containers"][0]["args"] if "shard" in flag] for pod in pods.values()
+    ]
+    assert flags == [["--shards=3", "--reserved-shard=2"], ["--shard=1"], ["--shard=2"]]
+
+
+@pytest.mark.parametrize("reserved", [[2], [0, 1]])
+def test_reserved_shards_must_exist_and_leave_one(reserved):
+    result = template({"operator": {"shards": 2, "reservedShards": reserved}}, check=False)
+    assert "operator.reservedShards" in result.stderr

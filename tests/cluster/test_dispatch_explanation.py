@@ -25,7 +25,7 @@ async def test_it_shows_its_own_waiting_pods_and_each_schedulers_verdict(new_nam
             start(team, policy(schedulers=idle.entries(), filters=only(a)))
             other.create(pod("secret", schedulerName=a))
             watched, clock, reports = [team.name, other.name], Clock(), []
-            standby, pods = client.gated(lambda: 0), Pods(client, watched).informer
+            standby, pods = client.gated(lambda _: 0), Pods(client, watched).informer
             dispatcher = Dispatcher(standby, pods.watch, watched, clock, CollectorRegistry())
             dependencies = PodRunnerDependencies(
                 dispatcher=dispatcher,

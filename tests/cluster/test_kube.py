@@ -74,7 +74,7 @@ async def test_a_collection_is_counted_without_being_listed(client, namespace):
 
 
 async def test_a_gated_client_reads_but_sends_no_write(client, proxy, namespace):
-    standby = client.gated(lambda: 0)
+    standby = client.gated(lambda _: 0)
     with pytest.raises(NotLeader):
         await standby.create(CONFIG_MAPS.path(namespace.name), config_map("a", "1"))
     assert await standby.find(CONFIG_MAPS.path(namespace.name, "a")) is None

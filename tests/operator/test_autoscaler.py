@@ -18,6 +18,8 @@ from rheostat.kube.resources import LEASES
 from rheostat.kube.services import Service, ServicePort
 from rheostat.metrics.coverage import Replicas
 from rheostat.operator.endpoints.front import Fronts
+from rheostat.operator.endpoints.ports import PortAllocator
+from rheostat.operator.endpoints.routers import RouterRegistry
 from rheostat.operator.scaling.actuator import Actuator, Observation, Outdated
 from rheostat.operator.scaling.autoscaler import Autoscaler
 from rheostat.operator.scaling.dependencies import Dependencies
@@ -42,7 +44,7 @@ KUBE_PROXY_DELAY = 7
 class Workload(Actuator):
     """Keeps a count in memory, and logs each write with the second at which it was made."""
 
-    name, client, pods = "Deployment app", SimpleNamespace(may_write=True), ()
+    name, client, pods = "Deployment app", SimpleNamespace(may_write_in=bool), ()
 
     def __init__(self, seconds):
         self.count, self.stored, self.active_until = 3, None, -math.inf
@@ -104,8 +106,9 @@ class Operator:
         self.clock, self.began = clock, clock.monotonic()
         self.workload, self.load, self.reports = Workload(self.seconds), Load(load), []
         self.updates = []
-        client = SimpleNamespace(may_write=True, unqueued=lambda: None)
-        self.fronts = Fronts(client, (), Pods(client), routers.watch(client, "home"), clock, KUBE_PROXY_DELAY)
+        client = SimpleNamespace(may_write_in=bool, unqueued=lambda: None)
+        registry = RouterRegistry(client, routers.watch(client, "home"), clock)
+        self.fronts = Fronts(client, (), Pods(client), registry, PortAllocator(), clock, KUBE_PROXY_DELAY)
         ownership, filled = Ownership(client, ()), asyncio.Event()
         for informer in (ownership.hpas, self.fronts.services.informer, self.fronts.pods.informer):
             informer.start = lambda informer=informer: informer
@@ -115,7 +118,6 @@ class Operator:
         shared = Dependencies(
             clock=clock,
             budget=CpuBudget(clock),
-            leadership=SimpleNamespace(leading=True),
             sources=self.load,
             targets=self.workload,
             jobs=None,
@@ -126,7 +128,7 @@ class Operator:
             pause=SleepPause(ListWatch(client, LEASES), clock),
             fronts=self.fronts,
             metrics=ScalingMetrics(CollectorRegistry(), clock),
-            history=SimpleNamespace(may_write=True, add=lambda _, update: self.updates.append(update)),
+            history=SimpleNamespace(owns=bool, add=lambda _, update: self.updates.append(update)),
             memories=None,
             caches_filled=filled,
         )

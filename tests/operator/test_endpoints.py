@@ -5,7 +5,7 @@ from rheostat.api.base import Key
 from rheostat.kube.routers import PORTS, Announcement, PodReference, tag
 from rheostat.kube.services import ServicePort
 from rheostat.operator.endpoints.objects import DesiredObjects, Endpoint, Slice
-from rheostat.operator.endpoints.routers import REUSE_AFTER, PortAllocator
+from rheostat.operator.endpoints.ports import REUSE_AFTER, PortAllocator
 from rheostat.runtime.events import Subject
 
 ONE = range(20000, 20001)

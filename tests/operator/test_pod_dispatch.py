@@ -23,7 +23,8 @@ pytestmark = pytest.mark.looptime
 class FakeApiServer:
     """Stands in for the client. It keeps objects by plural and name, and ignores namespaces."""
 
-    may_write = True
+    def may_write_in(self, namespace):
+        return True
 
     def __init__(self):
         self.objects = defaultdict(dict)

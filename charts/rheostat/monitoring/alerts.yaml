@@ -2,12 +2,12 @@ groups:
   - name: rheostat
     rules:
       - alert: RheostatHasNoLeader
-        expr: absent(rheostat_leader == 1)
+        expr: absent(rheostat_leader == 1) or count(rheostat_leader == 1 and rheostat_shard < rheostat_shards) < max(rheostat_shards)
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: No operator replica holds the leader Lease.
-          description: Nothing is scaled and no status is written. Look at the operator's pods and logs.
+          summary: An operator shard has no leader.
+          description: In its namespaces, nothing is scaled and no status is written. Look at the operator's pods and logs.
       - alert: RheostatScalingIsBlind
         expr: min by (namespace, policy) (rheostat_scaling_unknown) == 1
         for: 15m
@@ -51,4 +51,4 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Scaling decisions come more than a second after their samples.
-          description: The operator is short of CPU. Give it more, or lengthen the sources' intervals.
+          description: The operator is short of CPU. Give it more, add shards, or lengthen the sources' intervals.

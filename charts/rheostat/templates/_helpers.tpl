@@ -20,6 +20,10 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{ merge (dict) (.Values.operator.hostPorts | default dict) (dict "webhook" 19443 "health" 19681) | toJson }}
 {{- end }}
 
+{{- define "rheostat.shards" -}}
+{{ .Values.operator.shards | default 1 | int }}
+{{- end }}
+
 {{- define "rheostat.selector" -}}
 app.kubernetes.io/name: rheostat
 app.kubernetes.io/component: {{ last . }}

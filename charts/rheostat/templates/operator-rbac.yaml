@@ -47,7 +47,11 @@ cluster:
   - {apiGroups: [""], resources: [events], verbs: [create, patch]}
   {{- end }}
 own:
-  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [rheostat-operator], verbs: [update]}
+  {{- /* Every possible shard is named, so that one that is being removed can still release its Lease. */}}
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [rheostat-operator{{ range untilStep 1 32 1 }}, rheostat-operator-{{ . }}{{ end }}]
+    verbs: [update]
   {{- if not .Values.webhook.certManager.enabled }}
   - {apiGroups: [""], resources: [secrets], verbs: [create]}
   - {apiGroups: [""], resources: [secrets], resourceNames: [rheostat-webhook], verbs: [list, watch, update]}

@@ -2,6 +2,13 @@
 {{- $onHost := .Values.operator.hostNetwork }}
 {{- $ports := dict "webhook" 9443 "health" 8080 }}
 {{- if $onHost }}{{ $ports = include "rheostat.hostPorts" . | fromJson }}{{ end }}
+{{- $shards := include "rheostat.shards" . | int }}
+{{- $reserved := .Values.operator.reservedShards | default list }}
+{{- range $reserved }}
+{{- if or (ge (int .) $shards) (ge (len $reserved) $shards) }}
+{{- fail "operator.reservedShards: each must be below operator.shards, and one shard must be left for the other namespaces" }}
+{{- end }}
+{{- end }}
 {{- if eq (int $ports.webhook) (int $ports.health) }}{{ fail "operator.hostPorts: give webhook and health different ports" }}{{ end -}}
 apiVersion: apps/v1
 kind: Deployment
@@ -42,6 +49,12 @@ spec:
             - --health-port={{ int $ports.health }}
             {{- end }}
             - --lease-duration={{ .Values.operator.leaseDuration }}
+            {{- if gt $shards 1 }}
+            - --shards={{ $shards }}
+            {{- end }}
+            {{- range $reserved }}
+            - --reserved-shard={{ int . }}
+            {{- end }}
             - --shutdown-delay=5s
             - --kube-proxy-delay={{ int .Values.router.kubeProxyDelaySeconds }}s
             {{- if .Values.webhook.certManager.enabled }}

@@ -88,7 +88,7 @@ spec:
     # The `router` provider asks each router for its load, and routers tell each other of their prompts.
     - ports: [{port: health, protocol: TCP}]
       from:
-        {{- range list "operator" "router" }}
+        {{- range list "operator" "router" "operator-shard" }}
         - podSelector:
             matchLabels:
               {{- include "rheostat.selector" (list $ .) | nindent 14 }}

@@ -17,6 +17,7 @@ from yarl import URL
 
 from rheostat.api.base import Json
 from rheostat.kube.credentials import Credentials
+from rheostat.kube.resources import namespace_in
 
 FIELD_MANAGER = "rheostat"
 TIMEOUT = 15.0
@@ -52,7 +53,7 @@ class ApiError(Exception):
 
 
 class NotLeader(ApiError):
-    """Reports a write that was not sent, because this replica is a standby."""
+    """Reports a write that was not sent, because this replica is a standby or of another shard."""
 
     def __init__(self) -> None:
         super().__init__(0, "this replica is not the leader")
@@ -95,7 +96,7 @@ class Client:
         self._session = credentials.session()
         self._traffic = _Traffic()
         self._turn: Callable[[], contextlib.AbstractAsyncContextManager[None]] = self._traffic.urgent
-        self._may_write_for: Callable[[], float] = lambda: math.inf
+        self._may_write_for: Callable[[str], float] = lambda namespace: math.inf
 
     async def __aenter__(self) -> "Client":
         return self
@@ -103,15 +104,17 @@ class Client:
     async def __aexit__(self, *_: object) -> None:
         await self._session.close()
 
-    def gated(self, may_write_for: Callable[[], float]) -> "Client":
-        """Returns a view whose writes fail, with `NotLeader` or a timeout, once these seconds run out."""
+    def gated(self, may_write_for: Callable[[str], float]) -> "Client":
+        """Returns a view whose writes fail, with `NotLeader` or a timeout, once these seconds run out.
+
+        The function is given the namespace of the write, which is empty for a cluster-scoped object.
+        """
         view = copy.copy(self)
         view._may_write_for = may_write_for
         return view
 
-    @property
-    def may_write(self) -> bool:
-        return self._may_write_for() > 0
+    def may_write_in(self, namespace: str) -> bool:
+        return self._may_write_for(namespace) > 0
 
     def in_background(self) -> "Client":
         """Returns a view whose requests let all others go first. Its user must limit their number."""
@@ -238,7 +241,7 @@ class Client:
 
     async def _send(self, method: str, url: URL, data: bytes | None, headers: Params, timeout: float) -> Json:
         if method != "GET":
-            if (left := self._may_write_for()) <= 0:
+            if (left := self._may_write_for(namespace_in(url.raw_path))) <= 0:
                 raise NotLeader
             timeout = min(timeout, left)
         try:

@@ -14,13 +14,15 @@ from typing import Any, Generic, Self, TypeVar
 from rheostat.api.base import Json, Key
 from rheostat.kube.client import ApiError, Client, Params
 from rheostat.kube.resources import Collection, key_of
-from rheostat.kube.waiting import Backoff, KeyedNotifier
+from rheostat.kube.waiting import Backoff, KeyedNotifier, Trigger
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
+Keeps = Callable[[str], bool]
 
 _EXPIRED = 410
+_REFUSED = (403, 404)
 
 
 class ListWatch:
@@ -44,6 +46,8 @@ class ListWatch:
         self.errors: dict[str, ApiError] = {}
         self._informers: tuple[Informer[Any], ...] = ()
         self._tasks: list[asyncio.Task[None]] = []
+        self._listing: set[str] = set()
+        self._progress = Trigger()
 
     def feeds(self, informer: "Informer[Any]") -> bool:
         return informer in self._informers
@@ -54,14 +58,29 @@ class ListWatch:
             self._informers += (informer,)
             if self.errors:
                 informer.state_changed()
-            self._cancel()
-            name = f"watch {self.collection.plural}"
-            self._tasks = [asyncio.create_task(self._follow(scope), name=name) for scope in self.namespaces]
+            self._restart()
+
+    async def list_again(self) -> None:
+        """Lists the collection again, for an informer that now keeps other objects than before.
+
+        It returns when that is done, or when the collection is forbidden, gone or no longer watched.
+        """
+        if self._informers:
+            self._restart()
+            self._listing = set(self.namespaces)
+            while self._listing and self._informers:
+                await self._progress.wait()
 
     def detach(self, informer: "Informer[Any]") -> None:
         self._informers = tuple(other for other in self._informers if other is not informer)
         if not self._informers:
             self._cancel()
+            self._progress()
+
+    def _restart(self) -> None:
+        self._cancel()
+        name = f"watch {self.collection.plural}"
+        self._tasks = [asyncio.create_task(self._follow(scope), name=name) for scope in self.namespaces]
 
     def _cancel(self) -> None:
         for task in self._tasks:
@@ -112,6 +131,9 @@ class ListWatch:
         return str(page["metadata"]["resourceVersion"])
 
     def _set_error(self, namespace: str, error: ApiError | None) -> None:
+        if error is None or error.status in _REFUSED:
+            self._listing.discard(namespace)
+            self._progress()
         before = self.errors.pop(namespace, None)
         if error is not None:
             self.errors[namespace] = error
@@ -124,10 +146,12 @@ class Informer(Generic[T]):
     """Keeps one value in `items` for each object of a `ListWatch`.
 
     `project` takes what is needed from an object, or returns None to leave the object out. Listeners are
-    called only when that value changes.
+    called only when that value changes. If `keeps` is given, only the namespaces that it accepts are kept.
     """
 
-    def __init__(self, watch: ListWatch, project: Callable[[Json], T | None]) -> None:
+    def __init__(
+        self, watch: ListWatch, project: Callable[[Json], T | None], keeps: Keeps | None = None
+    ) -> None:
         self.watch = watch
         self.items: dict[Key, T] = {}
         self.synced = asyncio.Event()
@@ -140,6 +164,7 @@ class Informer(Generic[T]):
         without a name is notified of every change in its namespace."""
         self._names: dict[str, set[str]] | None = None
         self._project = project
+        self._keeps = keeps
         self._unlisted = set(watch.namespaces)
         self._listeners: dict[object, Callable[[Key, T | None, T | None], object]] = {}
 
@@ -174,6 +199,8 @@ class Informer(Generic[T]):
 
     def observe(self, key: Key, body: Json | None) -> None:
         """Takes an object as the API server has it now, or None if it was deleted."""
+        if self._keeps is not None and not self._keeps(key.namespace):
+            body = None
         try:
             new = None if body is None else self._project(body)
         except Exception:

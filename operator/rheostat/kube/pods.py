@@ -16,7 +16,7 @@ from rheostat.api.pod_resources import Amounts, pod_resources
 from rheostat.api.selectors import LabelSelector
 from rheostat.api.units import parse_quantity
 from rheostat.kube.client import Client
-from rheostat.kube.informer import Informer, ListWatch
+from rheostat.kube.informer import Informer, Keeps, ListWatch
 from rheostat.kube.resources import PODS
 from rheostat.kube.waiting import KeyedNotifier, Listener
 
@@ -187,8 +187,9 @@ class Selection:
 class Pods:
     """Creates selections. Pods and selections are both indexed by label, so no change needs a full scan."""
 
-    def __init__(self, client: Client, namespaces: Sequence[str] = ()) -> None:
-        self.informer = Informer(ListWatch(client, PODS, namespaces=namespaces, fields=_NOT_ENDED), read_pod)
+    def __init__(self, client: Client, namespaces: Sequence[str] = (), keeps: Keeps | None = None) -> None:
+        watch = ListWatch(client, PODS, namespaces=namespaces, fields=_NOT_ENDED)
+        self.informer = Informer(watch, read_pod, keeps)
         self.informer.listen(self._changed)
         self.informer.changes.subscribe(self._watch_changed, None)
         self._awaiting_sync: KeyedNotifier[None] = KeyedNotifier()

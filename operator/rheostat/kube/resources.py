@@ -1,9 +1,12 @@
 """Builds the API paths of each kind of object."""
 
+import re
 from dataclasses import dataclass
 from urllib.parse import quote
 
 from rheostat.api.base import API_VERSION, Json, Key, Resource
+
+_NAMESPACED = re.compile(r"/(?:api|apis/[^/]+)/[^/]+/namespaces/([^/]+)/")
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,12 @@ class Collection:
 def group_path(api_version: str) -> str:
     """Returns the path of an API group and version, which is also that of its discovery document."""
     return f"/{'apis' if '/' in api_version else 'api'}/{quote(api_version)}"
+
+
+def namespace_in(path: str) -> str:
+    """Returns the namespace of the objects at a URL's path, or "" if they have none."""
+    found = _NAMESPACED.search(path)
+    return found[1] if found else ""
 
 
 def key_of(body: Json) -> Key:

@@ -8,7 +8,7 @@ from enum import StrEnum
 from functools import partial
 from typing import NamedTuple
 
-from rheostat.api.base import API_VERSION, Json, Key, pin_of
+from rheostat.api.base import API_VERSION, GROUP, Json, Key, pin_of
 from rheostat.api.units import format_duration
 from rheostat.kube.client import ApiError, Client
 from rheostat.kube.informer import Informer, ListWatch
@@ -107,24 +107,52 @@ def _pin(policy: Json) -> str:
     return str(pin_in_force(text, datetime.now(UTC)) or "")
 
 
-async def read_operator(client: Client, home: str) -> Entry | None:
-    """Judges the leader's Lease by this machine's clock. Returns None if it may not be read."""
+async def read_operator(client: Client, home: str, namespace: str = "") -> Entry | None:
+    """Judges the shard of a namespace, or all shards. Returns None if a Lease may not be read."""
     entry = partial(Entry, "operator", Key(home, LEADER_LEASE))
     try:
-        body = await client.find(LEASES.path(home, LEADER_LEASE))
+        first = await client.find(LEASES.path(home, LEADER_LEASE))
+        if first is None:
+            message = f"none has run in namespace {home}; --operator-namespace names another"
+            return entry(State.FAILING, "OperatorDown", message)
+        leases = await _shard_leases(client, first, namespace)
     except ApiError as error:
         if error.status == 403:
             return None
         return entry(State.FAILING, "OperatorDown", f"its Lease cannot be read: {error}")
+    leaders = []
+    for of_shard, body in leases.items():
+        if why := _why_leaderless(body, of_shard):
+            return entry(State.FAILING, "OperatorDown", f"{why}, so all that follows may be stale")
+        leaders.append(f"{Lease.read(body or first).host} is the leader{of_shard}")
+    return entry(State.READY, "Leading", "; ".join(leaders))
+
+
+async def _shard_leases(client: Client, first: Json, namespace: str) -> dict[str, Json | None]:
+    """Returns the Leases to judge, each under the words that name its shard."""
+    if f"{GROUP}/layout" not in first["metadata"].get("annotations", {}):
+        return {"": first}
+    from rheostat.kube.layout import Layout, lease_name
+
+    try:
+        division = Layout.read(first).division
+    except ValueError:
+        return {"": first}
+    shards = [division.shard_of(namespace)] if namespace else range(division.shards)
+    home = first["metadata"]["namespace"]
+    found = await asyncio.gather(*(client.find(LEASES.path(home, lease_name(shard))) for shard in shards))
+    return {f" of shard {shard}": lease for shard, lease in zip(shards, found, strict=True)}
+
+
+def _why_leaderless(body: Json | None, of_shard: str) -> str:
+    """Judges a Lease by this machine's clock."""
     if body is None:
-        message = f"none has run in namespace {home}; --operator-namespace names another"
-        return entry(State.FAILING, "OperatorDown", message)
+        return f"there has never been a leader{of_shard}"
     lease = Lease.read(body)
     age = (datetime.now(UTC) - datetime.fromisoformat(lease.renewed)).total_seconds() if lease.renewed else 0
     if lease.holder and age < lease.duration + _CLOCK_SKEW:
-        return entry(State.READY, "Leading", f"{lease.host} is the leader")
-    message = f"there has been no leader for {format_duration(round(age))}, so all that follows may be stale"
-    return entry(State.FAILING, "OperatorDown", message)
+        return ""
+    return f"there has been no leader{of_shard} for {format_duration(round(age))}"
 
 
 def _collections(namespace: str) -> dict[str, Collection]:
@@ -149,7 +177,7 @@ async def fetch(client: Client, namespace: str, home: str) -> Overview:
         return [entry_of(kind, policy) for policy in listed["items"]]
 
     lists = asyncio.gather(*(entries(*kind) for kind in _collections(namespace).items()))
-    found, operator = await asyncio.gather(lists, read_operator(client, home))
+    found, operator = await asyncio.gather(lists, read_operator(client, home, namespace))
     return Overview([entry for entries in found for entry in entries], operator, unreadable)
 
 
@@ -169,7 +197,7 @@ async def follow(client: Client, namespace: str, home: str) -> AsyncIterator[Ove
             errors = [
                 f"Cannot watch {kind}: {found.error}" for kind, found in informers.items() if found.error
             ]
-            yield Overview(policies, await read_operator(client, home), errors)
+            yield Overview(policies, await read_operator(client, home, namespace), errors)
             await asyncio.sleep(0.5)
             await changed.wait(3)
     finally:

@@ -76,6 +76,9 @@ class SourceRegistry(Collector):
 
     def _why_missing(self, key: Key) -> Waiting:
         outcome = self.controller.outcome(key)
+        if key in self.controller.elsewhere:
+            why = "a policy for pods can read it only if its namespace is on shard 0"
+            return Waiting("SourceNotFound", f"another shard measures the MetricSource {key.name}; {why}")
         if outcome is None:
             return Waiting("SourceNotFound", f"this namespace has no MetricSource {key.name}")
         if isinstance(outcome, Problem):

@@ -12,6 +12,7 @@ from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from sys import intern
 from typing import Generic, TypeVar
 
 from pydantic import ValidationError
@@ -36,25 +37,44 @@ _LARGE = 2048
 """A spec that is longer than this as JSON may block the event loop noticeably while it is compiled."""
 
 
+class Scope:
+    """Says which policies a process runs. This one runs them all and writes no status, as a router does."""
+
+    async def until_known(self) -> None:
+        """Returns once the other methods can be called."""
+
+    def runs(self, body: Json) -> bool:
+        """Returns whether a policy runs here. It may read the kind, the namespace and the spec's keys."""
+        return True
+
+    def status_writer(self, body: Json) -> StatusWriter | None:
+        return None
+
+    def note_elsewhere(self, uid: str, status: Json) -> None:
+        """Takes the status of a policy that another process runs. It is empty when that has ended."""
+
+
 @dataclass(slots=True)
 class _Entry(Generic[R, P]):
     """Holds what the controller knows about one policy."""
 
     record: StatusRecord
+    spec_keys: tuple[str, ...] = ()
+    status: StatusWriter | None = None
     generation: int = -1
     applied: Applied[R, P] | None = None
     task: asyncio.Task[None] | None = None
 
 
 class Controller(Generic[R, P, N]):
-    """Keeps a runner for each valid policy of one kind. It writes status only if it has a `StatusWriter`."""
+    """Keeps a runner for each valid policy of one kind. Its `Scope` says which policies those are."""
 
     def __init__(
         self,
         kind: Kind[R, P],
         start: Callable[[Applied[R, P]], N],
         listed: asyncio.Event,
-        status: StatusWriter | None,
+        scope: Scope,
         clock: Clock,
     ) -> None:
         self.changes: KeyedNotifier[Key | None] = KeyedNotifier()
@@ -65,7 +85,9 @@ class Controller(Generic[R, P, N]):
         self.runners: dict[Key, N] = {}
         self._start = start
         self._listed = listed
-        self._status = status
+        self.elsewhere: dict[Key, str] = {}
+        """These are the UIDs of the policies that another process runs."""
+        self._scope = scope
         self._entries: dict[Key, _Entry[R, P]] = {}
         self._deleted: OrderedDict[str, None] = OrderedDict()
 
@@ -79,16 +101,15 @@ class Controller(Generic[R, P, N]):
         return entry.record.subject.uid if entry else None
 
     def uids(self, namespace: str = "") -> dict[Key, str]:
-        """Returns the UIDs of the policies in one namespace, or in all."""
-        entries = self._entries.items()
-        return {key: entry.record.subject.uid for key, entry in entries if namespace in ("", key.namespace)}
+        """Returns the UIDs of the policies in one namespace, or in all, wherever they run."""
+        uids = self.elsewhere | {key: entry.record.subject.uid for key, entry in self._entries.items()}
+        return {key: uid for key, uid in uids.items() if key.namespace == namespace} if namespace else uids
 
     def needs_compiling(self, body: Json) -> bool:
         entry, metadata = self._entries.get(key_of(body)), body["metadata"]
-        return entry is None or (entry.record.subject.uid, entry.generation) != (
-            metadata["uid"],
-            metadata["generation"],
-        )
+        if entry is None:
+            return self._scope.runs(body)
+        return (entry.record.subject.uid, entry.generation) != (metadata["uid"], metadata["generation"])
 
     def apply(self, body: Json, load: Callable[[], tuple[R, P]] | None = None) -> None:
         """Takes a policy as it is now. If the caller has compiled it, `load` returns or raises the result."""
@@ -97,32 +118,64 @@ class Controller(Generic[R, P, N]):
             return
         if key in self._entries and self._entries[key].record.subject.uid != metadata["uid"]:
             self.forget(key, self._entries[key].record.subject.uid)
+        if (other := self.elsewhere.pop(key, None)) and (other != metadata["uid"] or self._scope.runs(body)):
+            self._scope.note_elsewhere(other, {})
+        # A runner sees the edit that takes its policy away, so that it can remove what it has made.
+        if key in self._entries or self._scope.runs(body):
+            self._run(key, body, load)
+        if not self._scope.runs(body):
+            self._give_up(key, metadata["uid"], body.get("status", {}))
+
+    def release(self) -> None:
+        """Stops the policies that the scope no longer has."""
+        for key, entry in tuple(self._entries.items()):
+            spec = dict.fromkeys(entry.spec_keys)
+            if not self._scope.runs({"kind": self.kind.name, "metadata": key._asdict(), "spec": spec}):
+                self._give_up(key, entry.record.subject.uid, entry.record.stored)
+
+    def _give_up(self, key: Key, uid: str, status: Json) -> None:
+        self.elsewhere[key] = uid
+        self._remove(key)
+        self._scope.note_elsewhere(uid, status)
+
+    def _run(self, key: Key, body: Json, load: Callable[[], tuple[R, P]] | None) -> None:
+        metadata = body["metadata"]
         if key not in self._entries:
             subject = Subject(API_VERSION, self.kind.name, key, metadata["uid"])
             self._entries[key] = _Entry(StatusRecord(subject, self.collection))
         entry = self._entries[key]
         entry.record.read(body)
         if entry.generation != metadata["generation"]:
-            entry.generation = metadata["generation"]
+            entry.generation, entry.spec_keys = (
+                metadata["generation"],
+                tuple(map(intern, body.get("spec", ()))),
+            )
+            if entry.status is not None:
+                entry.status.forget(entry.record)
+            entry.status = self._scope.status_writer(body)
             self._reconcile(key, entry, body, load or partial(self.kind.load, body))
             self._announce(key)
         elif entry.applied is not None:
             entry.applied.resource = _with_status(entry.applied.resource, body)
             self.runners[key].observed()
-        if self._status is not None:
-            self._status.sync(entry.record)
+        if entry.status is not None:
+            entry.status.sync(entry.record)
 
     def forget(self, key: Key, uid: str) -> None:
         self._deleted[uid] = None  # kopf may still deliver older events for this object.
         if len(self._deleted) > _TOMBSTONES:
             self._deleted.popitem(last=False)
-        entry = self._entries.get(key)
-        if entry is None or entry.record.subject.uid != uid:
-            return
-        del self._entries[key]
-        self._stop(key, entry)
-        if self._status is not None:
-            self._status.forget(entry.record)
+        if self.elsewhere.get(key) == uid:
+            self._scope.note_elsewhere(self.elsewhere.pop(key), {})
+            self._announce(key)
+        elif self.uid(key) == uid:
+            self._remove(key)
+
+    def _remove(self, key: Key) -> None:
+        if (entry := self._entries.pop(key, None)) is not None:
+            self._stop(key, entry)
+            if entry.status is not None:
+                entry.status.forget(entry.record)
         self._announce(key)
 
     def _reconcile(self, key: Key, entry: _Entry[R, P], body: Json, load: Callable[[], tuple[R, P]]) -> None:
@@ -153,7 +206,7 @@ class Controller(Generic[R, P, N]):
             self.runners[key].edited()
             return
         entry.record.report = None
-        applied = Applied(resource, policy, lambda report: None, partial(self._post, entry.record.subject))
+        applied = Applied(resource, policy, lambda report: None, partial(_post, entry))
         # A runner that was stopped may still report while it is being cancelled. That is ignored.
         applied._report = lambda report: self._report(entry, report) if entry.applied is applied else None
         entry.applied = applied
@@ -194,12 +247,8 @@ class Controller(Generic[R, P, N]):
             report = Report(report.outcome, record.report.status)
         if (report, entry.generation) != (record.report, record.generation):
             record.report, record.generation = report, entry.generation
-            if self._status is not None:
-                self._status.sync(record)
-
-    def _post(self, subject: Subject, reason: str, message: str, *, warning: bool = False) -> None:
-        if self._status is not None:
-            self._status.events.post(subject, reason, message, warning=warning)
+            if entry.status is not None:
+                entry.status.sync(record)
 
     def _announce(self, key: Key) -> None:
         self.changes.notify(key)
@@ -209,6 +258,11 @@ class Controller(Generic[R, P, N]):
         """Logs an error and returns a message for status. The error's own text could contain a Secret."""
         log.error("internal error", exc_info=error, extra={"kind": self.kind.name, "policy": str(key)})
         return f"Rheostat failed with {type(error).__name__}; its log has the details"
+
+
+def _post(entry: _Entry[R, P], reason: str, message: str, *, warning: bool = False) -> None:
+    if entry.status is not None:
+        entry.status.events.post(entry.record.subject, reason, message, warning=warning)
 
 
 def _with_status(resource: R, body: Json) -> R:

@@ -91,7 +91,7 @@ class Events:
         self._queue: asyncio.Queue[tuple[Event, _Series]] = asyncio.Queue(_QUEUED)
 
     def post(self, subject: Subject, reason: str, message: str, *, warning: bool = False) -> None:
-        if self._queue.full() or not self._client.may_write:
+        if self._queue.full() or not self._client.may_write_in(subject.key.namespace):
             return
         event = Event(subject, reason, shorten(message, 1024), warning)
         if series := self._deduplicator.admit(event, self._clock.monotonic()):

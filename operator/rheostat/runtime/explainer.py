@@ -63,7 +63,9 @@ class Explainer:
     async def _serve_namespace(self, namespace: str) -> bool:
         """Handles one request and then lets other namespaces go first, so that none is crowded out."""
         pending = [key for key in self._seen_at if key.namespace == namespace]
-        if self._client.may_write and (key := next(filter(self._is_due, reversed(pending)), None)):
+        if self._client.may_write_in(namespace) and (
+            key := next(filter(self._is_due, reversed(pending)), None)
+        ):
             try:
                 await self._attend(key)
             except ApiError as error:

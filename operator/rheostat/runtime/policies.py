@@ -7,7 +7,7 @@ import asyncio
 import contextvars
 import itertools
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, cast
 
@@ -17,10 +17,9 @@ from rheostat.api.base import API_VERSION, GROUP, VERSION, Json, Key, Kind, P, R
 from rheostat.kube.client import METADATA_LIST, TIMEOUT, WATCH_SECONDS, WATCH_TIMEOUT, ApiError, Client
 from rheostat.kube.resources import group_path, key_of
 from rheostat.kube.waiting import Backoff, Trigger
-from rheostat.runtime.controller import Controller, N, compile_policy, is_large
+from rheostat.runtime.controller import Controller, N, Scope, compile_policy, is_large
 from rheostat.runtime.process import Process
 from rheostat.runtime.runner import Applied
-from rheostat.runtime.status import StatusWriter
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +36,7 @@ class Policies:
         process: Process,
         client: Client,
         namespaces: Sequence[str] = (),
-        status: StatusWriter | None = None,
+        scope: Scope | None = None,
     ) -> None:
         self.controllers: dict[str, Controller[Any, Any, Any]] = {}
         self.listed = asyncio.Event()
@@ -45,13 +44,13 @@ class Policies:
         self._process = process
         self._client = client
         self._namespaces = tuple(namespaces)
-        self._status = status
+        self._scope = scope or Scope()
         self._relisted = Trigger()
         self._compiling = asyncio.Lock()
 
     def add(self, kind: Kind[R, P], start: Callable[[Applied[R, P]], N]) -> Controller[R, P, N]:
         controller = self.controllers[kind.name] = Controller(
-            kind, start, self.listed, self._status, self._process.clock
+            kind, start, self.listed, self._scope, self._process.clock
         )
         return controller
 
@@ -60,8 +59,46 @@ class Policies:
         self._process.spawn("kopf", self._keep_kopf_running())
         self._process.spawn("pruning", self._keep_pruning())
 
+    def release(self) -> None:
+        """Stops the policies that the scope no longer has."""
+        for controller in self.controllers.values():
+            controller.release()
+
+    async def take_over(self) -> None:
+        """Starts the policies that the scope has gained. Those of one namespace start together."""
+        backoff = Backoff(longest=5)
+        while True:
+            try:
+                gained = await self._list_gained()
+                break
+            except ApiError as error:
+                log.warning("cannot list policies: %s", error)
+                await asyncio.sleep(backoff.delay())
+        while gained:
+            for body in gained.popitem()[1]:
+                controller = self.controllers[body["kind"]]
+                if controller.uid(key_of(body)) is None:  # Otherwise kopf has delivered it meanwhile.
+                    controller.apply(body)
+            await asyncio.sleep(0)
+
+    async def _list_gained(self) -> dict[str, list[Json]]:
+        gained: dict[str, list[Json]] = {}
+        for controller, namespace in self._collections():
+            async for page in self._client.unqueued().pages(controller.collection.path(namespace)):
+                for body in page["items"]:
+                    if self._scope.runs(body) and controller.uid(key := key_of(body)) is None:
+                        gained.setdefault(key.namespace, []).append(body)
+        return gained
+
+    def _collections(self) -> Iterator[tuple[Controller[Any, Any, Any], str]]:
+        """Yields each controller with each namespace in which its policies are listed."""
+        for controller in self.controllers.values():
+            for namespace in (self._namespaces if controller.kind.model.names.namespaced else ()) or ("",):
+                yield controller, namespace
+
     async def _keep_kopf_running(self) -> None:
         """Restarts kopf, which gives up on errors such as a deleted CRD. The runners go on meanwhile."""
+        await self._scope.until_known()
         backoff = Backoff(longest=5)
         while True:
             try:
@@ -150,17 +187,16 @@ class Policies:
 
     async def _keep_pruning(self) -> None:
         """Finds deleted policies. After a broken watch, kopf lists again but reports no deletions."""
+        await self._scope.until_known()
         while True:
             complete = True
-            for controller in self.controllers.values():
-                namespaced = controller.kind.model.names.namespaced
-                for namespace in (self._namespaces if namespaced else ()) or ("",):
-                    try:
-                        complete &= await self._prune(controller, namespace)
-                    except ApiError as error:  # A namespace that is gone must not hold up the others.
-                        complete = False
-                        level = logging.DEBUG if error.not_found else logging.WARNING
-                        log.log(level, "cannot list policies: %s", error)
+            for controller, namespace in self._collections():
+                try:
+                    complete &= await self._prune(controller, namespace)
+                except ApiError as error:  # A namespace that is gone must not hold up the others.
+                    complete = False
+                    level = logging.DEBUG if error.not_found else logging.WARNING
+                    log.log(level, "cannot list policies: %s", error)
             if complete:
                 self.listed.set()
             await asyncio.sleep(1 if self.listed.is_set() else 0.25)

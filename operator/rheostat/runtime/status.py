@@ -64,7 +64,8 @@ class StatusWriter:
     def sync(self, record: StatusRecord) -> None:
         """Queues a write if one is needed. The caller calls this after every change to `record`."""
         self._records.add(record)
-        if record not in self._queue and self._client.may_write and record.change(self._clock.now()):
+        may_write = self._client.may_write_in(record.subject.key.namespace)
+        if may_write and record not in self._queue and record.change(self._clock.now()):
             self._queue.add(record, self._delay(record))
 
     def forget(self, record: StatusRecord) -> None:

@@ -30,6 +30,7 @@ class SandboxOptions:
     """Selects the components that a sandbox runs, and changes their configuration."""
 
     roles: Sequence[str] = ("operator", "router")
+    shards: int = 1
     node: bool = True
     schedulers: Sequence[str] = SCHEDULERS
     scheduler_config: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
@@ -102,7 +103,12 @@ class Sandbox:
     def _start(self) -> None:
         self._start_cluster()
         for role in self.options.roles:
-            self._launch_role(role, role)
+            if role == "operator" and self.options.shards > 1:
+                self._launch_role(role, role, [f"--shards={self.options.shards}"])
+                for shard in range(1, self.options.shards):
+                    self._launch_role(role, f"{role}-{shard}", [f"--shard={shard}"])
+            else:
+                self._launch_role(role, role)
         for component in self.components.values():
             component.wait_until_ready()
 
@@ -124,7 +130,7 @@ class Sandbox:
 
 
 @contextlib.contextmanager
-def running(directory: Path | None) -> Iterator[Sandbox]:
+def running(directory: Path | None, options: SandboxOptions | None = None) -> Iterator[Sandbox]:
     """Runs a sandbox for a command, in a temporary folder if `directory` is None.
 
     SIGINT, SIGTERM and SIGHUP all raise KeyboardInterrupt. After a SandboxError, the process prints the
@@ -137,7 +143,7 @@ def running(directory: Path | None) -> Iterator[Sandbox]:
         with contextlib.ExitStack() as cleanup:
             if directory is None:
                 directory = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="rheostat-")))
-            yield cleanup.enter_context(Sandbox(directory))
+            yield cleanup.enter_context(Sandbox(directory, options))
     except SandboxError as error:
         print(f"error: {error}", file=sys.stderr)
         raise SystemExit(1) from None

@@ -81,6 +81,11 @@ class RuleState:
         self._steady_at = None
         return RuleResult(self.rule.name, applies=False)
 
+    def resume(self, at: float, count: int) -> None:
+        """Starts `keepFor` anew at this count, because the process that timed it has gone."""
+        if self.rule.keep_for:
+            self._kept_until, self._kept = at + self.rule.keep_for, count
+
     def kept_for(self, at: float) -> float:
         """Returns the seconds until `keepFor` ends. It is infinite while `when` is true."""
         return self._kept_until - at

@@ -70,6 +70,12 @@ class Scaler:
         self._history.follow(policy)
         self._follow_learning()
 
+    def resume(self, at: float, rule: str, count: int) -> None:
+        """Takes the rule that set the present count in another process, which may still be keeping it."""
+        for state in self._rules:
+            if state.rule.name == rule:
+                state.resume(at, count)
+
     def decide(
         self, at: float, now: datetime, readings: Mapping[str, Reading], target: TargetState
     ) -> Decision:

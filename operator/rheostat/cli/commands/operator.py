@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
+from rheostat import MOST_SHARDS
 from rheostat.cli import options as shared
 from rheostat.cli.options import duration_option
 
@@ -34,6 +35,14 @@ def command(
     kube_proxy_delay: Annotated[
         float, duration_option("How long every node may take to act on a changed EndpointSlice.", "3s")
     ],
+    shard: Annotated[int, Option(min=0, max=MOST_SHARDS - 1, help="The shard that this replica is of.")] = 0,
+    shards: Annotated[
+        int, Option(min=1, max=MOST_SHARDS, help="The number of shards. Only shard 0 takes this.")
+    ] = 1,
+    reserved: Annotated[
+        list[int] | None,
+        Option("--reserved-shard", min=0, help="A shard that takes only labelled namespaces. Repeatable."),
+    ] = None,
     allowed: shared.AllowedAddresses = None,
     denied: shared.DeniedAddresses = None,
     cloud_identity_namespaces: shared.CloudIdentityNamespaces = None,
@@ -42,8 +51,13 @@ def command(
     """Run the operator: metric sources, autoscalers, pod dispatch, validation and status."""
     if cert_dir is not None and webhook_secret is not None:
         raise typer.BadParameter("give --cert-dir or --webhook-secret, not both")
+    if shard and (shards > 1 or reserved):
+        raise typer.BadParameter("give --shards and --reserved-shard only to shard 0; the others follow it")
+    if not set(reserved or ()) < set(range(shards)):
+        raise typer.BadParameter(f"--reserved-shard must be below --shards ({shards}), and leave one shard")
 
     from rheostat.operator.main import Options, operate
+    from rheostat.operator.sharding.coordinator import Settings
     from rheostat.providers.address_filter import AddressFilter
     from rheostat.runtime.process import run
 
@@ -63,5 +77,7 @@ def command(
         kube_proxy_delay=kube_proxy_delay,
         address_filter=AddressFilter(allowed or (), denied or ()),
         cloud_identity_namespaces=cloud_identity_namespaces or (),
+        shard=shard,
+        sharding=Settings(shards, reserved or ()),
     )
     raise typer.Exit(run(partial(operate, options), log_level))

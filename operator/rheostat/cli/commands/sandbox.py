@@ -4,6 +4,8 @@ from typing import Annotated
 
 import typer
 
+from rheostat import MOST_SHARDS
+
 Directory = Annotated[
     Path | None,
     typer.Option(
@@ -15,10 +17,13 @@ Directory = Annotated[
 ]
 
 
-def command(directory: Directory = None) -> None:
+def command(
+    directory: Directory = None,
+    shards: Annotated[int, typer.Option(min=1, max=MOST_SHARDS, help="How many operator shards to run.")] = 1,
+) -> None:
     """Run a real control plane with Rheostat and a simulated node on this machine, until Ctrl-C."""
-    from rheostat.sandbox.sandbox import running, stay_up
+    from rheostat.sandbox.sandbox import SandboxOptions, running, stay_up
 
     typer.echo("starting the sandbox", err=True)
-    with contextlib.suppress(KeyboardInterrupt), running(directory) as sandbox:
+    with contextlib.suppress(KeyboardInterrupt), running(directory, SandboxOptions(shards=shards)) as sandbox:
         stay_up(sandbox)

@@ -43,6 +43,8 @@ class PolicyRunner(Protocol):
 
     @property
     def policy(self) -> CompiledPodDispatch: ...
+    @property
+    def has_sources(self) -> bool: ...
     def match(self, pod: IncomingPod) -> PolicyMatch | None: ...
     def place(self, match: PolicyMatch, pod: IncomingPod) -> Placement: ...
     def admitted(self, pod: IncomingPod, placement: Placement) -> None: ...
@@ -134,6 +136,10 @@ class Dispatcher:
             or any(self.leases.is_settling(lease, now) for lease in policy.pods.leases.values())
             or (self.pods.error is None and any(map(self.pods.under_review, self.served_by(policy))))
         )
+
+    def measured_namespaces(self) -> set[str]:
+        """Returns the namespaces whose MetricSources some policy for pods reads."""
+        return {key.namespace for key, runner in self.runners.items() if runner.has_sources}
 
     def is_watched(self, namespace: str) -> bool:
         return not self._watched or namespace in self._watched

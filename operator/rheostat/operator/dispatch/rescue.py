@@ -61,7 +61,7 @@ class Rescuer:
 
     async def _rescue_some(self, policy: CompiledPodDispatch, after: float, now: float) -> None:
         """Deletes one batch of the pods that have waited on a dead scheduler for at least `after` seconds."""
-        if not self._client.may_write:
+        if not self._client.may_write_in(""):
             return
         self._failed_at = {uid: at for uid, at in self._failed_at.items() if now - at < _RETRY_SECONDS}
         due = (

@@ -78,6 +78,10 @@ class PodRunner(Runner):
         self.rescuer = Rescuer(self._dispatcher, dependencies.client, self._clock, applied.event)
         self._start_generation()
 
+    @property
+    def has_sources(self) -> bool:
+        return bool(self._applied.resource.spec.sources)
+
     def _start_generation(self) -> None:
         """Resets the state that belongs to one generation of the spec, and registers the new policy."""
         self.policy, sources = self._applied.policy, self._applied.resource.spec.sources
@@ -178,7 +182,7 @@ class PodRunner(Runner):
             lease = self.policy.pods.leases[scheduler.name]
             if leases.state(lease, now) is Liveness.LIVE:
                 live.append(target := Backend(scheduler.name, scheduler.labels, backlog.load(scheduler.name)))
-                if self._applied.resource.spec.sources and (held := leases.heartbeat(lease).lease):
+                if self.has_sources and (held := leases.heartbeat(lease).lease):
                     # Sources measure only the pods of the policy's namespace, so the holder must be there.
                     holder = self._pods.get(Key(self.policy.key.namespace, held.host))
                     sample = self._subscription.pod(holder.uid if holder else "")

@@ -8,12 +8,13 @@ from rheostat.api.dispatch_policy import Requests
 from rheostat.api.status import Problem, Stalled, Waiting
 from rheostat.kube.client import Client
 from rheostat.kube.pods import Pod, Pods, host_port
-from rheostat.kube.routers import PORTS, Announcement, RouterLeases, tag
+from rheostat.kube.routers import PORTS, Announcement, tag
 from rheostat.kube.services import ServicePort, Services
 from rheostat.kube.waiting import Listener
 from rheostat.operator.endpoints.objects import DesiredObjects
+from rheostat.operator.endpoints.ports import PortAllocator
 from rheostat.operator.endpoints.publisher import Publisher
-from rheostat.operator.endpoints.routers import PortAllocator, RouterRegistry
+from rheostat.operator.endpoints.routers import RouterRegistry
 from rheostat.runtime.clock import Clock
 from rheostat.runtime.events import Subject
 
@@ -30,7 +31,8 @@ class Fronts:
         client: Client,
         namespaces: Sequence[str],
         pods: Pods,
-        router_leases: RouterLeases,
+        routers: RouterRegistry,
+        ports: PortAllocator,
         clock: Clock,
         kube_proxy_delay: float,
     ) -> None:
@@ -38,22 +40,21 @@ class Fronts:
         self.clock = clock
         self.kube_proxy_delay = kube_proxy_delay
         self.services = Services(client, namespaces)
-        self.routers = RouterRegistry(client, router_leases, clock)
+        self.routers = routers
         self.publisher = Publisher(client, namespaces, self.services)
-        self.ports = PortAllocator()
+        self.ports = ports
         self.synced = False
         self.request_fronts: dict[str, tuple[str, Requests]] = {}
         """This maps the tag of each DispatchPolicy for requests to its namespace and its settings."""
         self.waking: dict[Key, set[str]] = {}
         """This maps each Service that some `wake.service` names to the names of those policies."""
         self._client = client
-        self._informers = (self.services.informer, router_leases, self.publisher.slices)
+        self._informers = (self.services.informer, routers.informer, self.publisher.slices)
         for informer in self._informers:
             informer.changes.subscribe(self.routers.changes.notify_all, None)
 
-    @property
-    def leading(self) -> bool:
-        return self._client.may_write
+    def leads(self, namespace: str) -> bool:
+        return self._client.may_write_in(namespace)
 
     @property
     def problem(self) -> Waiting | None:
@@ -79,7 +80,6 @@ class Fronts:
         return tag(window.metadata.uid) in self.routers.queueing
 
     def leadership_changed(self) -> None:
-        self.routers.restart_timers()
         self.publisher.reconcile_all()
         self.routers.changes.notify_all()
 
@@ -128,7 +128,7 @@ class Front:
         self._fronts.services.follow(self._changed, keys)
 
     def need_ports(self, names: Iterable[str], stored: Sequence[RouterPort] | None) -> None:
-        self.ports = self._assign(names, stored, leading=self._fronts.leading)
+        self.ports = self._assign(names, stored, leading=self._fronts.leads(self._namespace))
 
     def routers(self, name: str) -> list[Announcement]:
         return self._fronts.routers.serving(self.ports.get(name, 0), self.owner.uid)
@@ -160,7 +160,9 @@ class Front:
             return Waiting(
                 "NoRouter", "no router is running; enable it in the chart, or run `rheostat router`"
             )
-        if name not in self.ports and not self._fronts.leading:
+        if name not in self.ports and (
+            self._fronts.ports.awaits_offer or not self._fronts.leads(self._namespace)
+        ):
             return Waiting("NotListening", "waiting for the leader to choose a router port")
         if name not in self.ports:
             return Waiting("NoPort", f"all router ports from {PORTS[0]} to {PORTS[-1]} are taken")

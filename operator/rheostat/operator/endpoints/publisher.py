@@ -111,7 +111,7 @@ class Publisher:
     async def _handle(self, owner: _Owner) -> bool:
         claim, finished, error = self._claims.get(owner), True, ""
         try:
-            if self._client.may_write:
+            if self._client.may_write_in(owner.namespace):
                 finished = await self._reconcile(owner, claim)
         except NotLeader:
             pass

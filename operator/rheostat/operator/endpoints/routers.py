@@ -1,21 +1,16 @@
-"""Keeps the routers that are alive, and which policy has which router port."""
+"""Keeps the routers that are alive."""
 
-import math
-import zlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 
 from rheostat.api.base import Key
 from rheostat.api.dispatch_policy import Route
 from rheostat.kube.client import ApiError, Client
 from rheostat.kube.leases import Heartbeat, Lease, Liveness
 from rheostat.kube.resources import LEASES
-from rheostat.kube.routers import PORTS, Announcement, RouterLeases, tag
+from rheostat.kube.routers import Announcement, RouterLeases, tag
 from rheostat.kube.waiting import KeyedNotifier
 from rheostat.runtime.clock import Clock
 from rheostat.runtime.workqueue import WorkQueue
-
-REUSE_AFTER = 600.0
-"""A freed port stays unused for this many seconds, because some kube-proxy may still send traffic to it."""
 
 
 class RouterRegistry:
@@ -65,7 +60,7 @@ class RouterRegistry:
 
     async def _remove_if_dead(self, key: Key) -> bool:
         heartbeat, now = self._heartbeats.get(key), self._clock.monotonic()
-        if heartbeat is None or self.informer.error or not self._client.may_write:
+        if heartbeat is None or self.informer.error or not self._client.may_write_in(key.namespace):
             return True
         if heartbeat.state(now) is not Liveness.DEAD:
             self._queue.add(key, heartbeat.expires_at - now)
@@ -103,47 +98,3 @@ class RouterRegistry:
             self.changes.notify_all()
         for policy in was_throttled ^ self.throttled:
             self.changes.notify(policy)
-
-
-class PortAllocator:
-    """Assigns router ports to policies. A port that a policy's status has stored always comes first."""
-
-    def __init__(self, ports: range = PORTS) -> None:
-        self._range = ports
-        self._held: dict[str, dict[str, int]] = {}
-        self._holder: dict[int, str] = {}
-        self._freed_at: dict[int, float] = {}
-
-    def assign(
-        self, uid: str, names: Iterable[str], stored: Mapping[str, int], now: float, *, leading: bool
-    ) -> dict[str, int]:
-        """Returns the policy's ports from now on. Only the leader assigns new ones, while any are left."""
-        before = self._held.pop(uid, {})
-        for port in before.values():
-            del self._holder[port]
-        held: dict[str, int] = {}
-        names = list(names)
-        for source in (stored, before if leading else {}):
-            for name in names:
-                if (
-                    name not in held
-                    and source.get(name, 0) in self._range
-                    and source[name] not in self._holder
-                ):
-                    held[name], self._holder[source[name]] = source[name], uid
-        self._freed_at.update((port, now) for port in before.values() if port not in self._holder)
-        for name in names:
-            if leading and name not in held and (free := self._free(f"{uid}/{name}", now)):
-                held[name], self._holder[free] = free, uid
-        if held:
-            self._held[uid] = held
-        return {name: held[name] for name in names if name in held}
-
-    def _free(self, seed: str, now: float) -> int | None:
-        """Finds a free port. A restart forgets the freed ports, so the search starts at a hashed place."""
-        start, size = zlib.crc32(seed.encode()), len(self._range)
-        for step in range(size):
-            port = self._range[(start + step) % size]
-            if port not in self._holder and now - self._freed_at.get(port, -math.inf) >= REUSE_AFTER:
-                return port
-        return None

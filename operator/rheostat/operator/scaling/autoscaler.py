@@ -13,6 +13,7 @@ from collections.abc import Mapping
 
 from rheostat.api.explanation import Explanation
 from rheostat.api.pin import BadPin, Pin, read_pin
+from rheostat.api.scaling_status import ScalingWindowStatus
 from rheostat.api.scaling_window import ScalingWindow
 from rheostat.api.status import Outcome, Problem, ProblemError, Stalled, Waiting
 from rheostat.kube.waiting import Trigger
@@ -96,7 +97,7 @@ class Autoscaler(Runner):
 
     def observed(self) -> None:
         self._shared.ownership.status_changed(self._name)
-        if not self._shared.leadership.leading:
+        if not self._actuator.client.may_write_in(self._key.namespace):
             self._status.adopt_stored()
             self._trigger()
         elif self._applied.resource.metadata.pin_text != self._pin_text:
@@ -154,7 +155,7 @@ class Autoscaler(Runner):
             self._sampled_at = None
             return _LONGEST_WAIT
         at = self._shared.clock.monotonic()
-        scaler = self._scaler_for(at, seen.uid)
+        scaler = self._scaler_for(at, seen)
         pin, pin_problem = self._pin(at)
         conflict = self._conflict()
         acting = self._claimed and conflict is None
@@ -312,13 +313,15 @@ class Autoscaler(Runner):
     def _awaits_routers(self, decision: Decision) -> bool:
         return decision.phase is Phase.DIVERTING and not self._gate.state.may_sleep
 
-    def _scaler_for(self, at: float, uid: str) -> Scaler:
+    def _scaler_for(self, at: float, seen: Observation) -> Scaler:
         """Returns the target's scaler. A target that was deleted and created again gets a new one."""
-        if self._scaler is None or self._target_uid != uid:
-            stored = None if self._target_uid else self._applied.resource.status.pin
-            pin = PinState(stored.replicas, stored.previous_replicas) if stored else None
+        if self._scaler is None or self._target_uid != seen.uid:
+            stored = ScalingWindowStatus() if self._target_uid else self._applied.resource.status
+            pin = PinState(stored.pin.replicas, stored.pin.previous_replicas) if stored.pin else None
             learning = self._memory.learning if self._memory else None
-            self._scaler, self._target_uid = Scaler(self._applied.policy, pin, learning), uid
+            self._scaler, self._target_uid = Scaler(self._applied.policy, pin, learning), seen.uid
+            if (last := stored.last_decision) and last.replicas == seen.replicas.wanted:
+                self._scaler.resume(at, last.rule, last.replicas)
             self._subscription.take(at)
         return self._scaler
 

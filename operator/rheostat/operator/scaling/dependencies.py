@@ -23,7 +23,6 @@ from rheostat.operator.uninstall import SleepPause
 from rheostat.providers.registry import SourceRegistry
 from rheostat.runtime.budget import CpuBudget
 from rheostat.runtime.clock import Clock
-from rheostat.runtime.leadership import Leadership
 from rheostat.runtime.runner import Applied
 from rheostat.scaling.policy import CompiledScaling
 
@@ -34,7 +33,6 @@ class Dependencies:
 
     clock: Clock
     budget: CpuBudget
-    leadership: Leadership
     sources: SourceRegistry
     targets: ScaleTargets
     jobs: Informer[Job]

@@ -2,7 +2,8 @@
 
 Every replica reads the Lease when the policy starts, and then learns by itself. A replica reads it again when
 it becomes the leader, and keeps the version that has been watching for longer. Only the leader writes: after
-half a minute, then each time that the policy's age has doubled, then hourly, and just before it exits.
+half a minute, then each time that the policy's age has doubled, then hourly, and just before it exits
+or the namespace moves to another shard.
 """
 
 import asyncio
@@ -35,6 +36,7 @@ class Memory:
 
     def __init__(self, applied: Applied[ScalingWindow, CompiledScaling], restored: Listener) -> None:
         self.learning = Learning()
+        self.namespace = applied.resource.metadata.namespace
         self._note = "What it had learned before has not been read yet."
         self._applied = applied
         self._restored = restored
@@ -62,13 +64,13 @@ class Memory:
         if stored.seconds > own.seconds + _AHEAD:
             self.learning.restore(stored)
             self._restored()
-        elif client.may_write and (is_last or _is_worth_writing(own, stored)):
+        elif client.may_write_in(self.namespace) and (is_last or _is_worth_writing(own, stored)):
             await write_lease(client, self._owner, learned.to_metadata(self._owner, own), lease)
 
     def _report(self, client: Client, problem: str) -> None:
         self._note = f"{problem[0].upper()}{problem[1:]}."
         log.warning(problem, extra={"policy": str(self._owner.key)})
-        if client.may_write:
+        if client.may_write_in(self.namespace):
             self._applied.event("LearningLost", problem, warning=True)
 
 
@@ -93,18 +95,19 @@ class Memories:
         self._queue.add(memory)  # This cancels its timer, which would keep it in memory.
 
     def leadership_changed(self) -> None:
-        for memory in self._memories if self._client.may_write else ():
-            self._queue.add(memory)
+        for memory in self._memories:
+            if self._client.may_write_in(memory.namespace):
+                self._queue.add(memory)
 
     async def run(self) -> None:
         await self._queue.run()
 
-    async def flush(self, timeout: float) -> None:
-        """Writes as much as it can, before the operator gives up its leadership."""
-        memories = list(self._memories) if self._client.may_write else []
+    async def flush(self, client: Client, timeout: float) -> None:
+        """Writes as much as it can for the namespaces in which `client` may write."""
+        memories = [memory for memory in self._memories if client.may_write_in(memory.namespace)]
         with contextlib.suppress(TimeoutError, ApiError):
             async with asyncio.timeout(timeout):
-                await gather_all([memory.sync(self._client, is_last=True) for memory in memories])
+                await gather_all([memory.sync(client, is_last=True) for memory in memories])
 
     async def _sync(self, memory: Memory) -> bool:
         if memory not in self._memories:
@@ -116,6 +119,6 @@ class Memories:
         except ApiError as error:
             log.warning("cannot read or store what a policy has learned: %s", error)
             return False
-        if self._client.may_write:
+        if self._client.may_write_in(memory.namespace):
             self._queue.add(memory, min(max(memory.learning.learned.seconds, _FIRST_WRITE), _LONGEST_WAIT))
         return True

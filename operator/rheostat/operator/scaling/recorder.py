@@ -7,6 +7,7 @@ the policy's Lease, adds to it and writes it back, after all scaling writes. No 
 import asyncio
 import contextlib
 import logging
+from collections.abc import Callable
 from datetime import datetime
 
 from prometheus_client import CollectorRegistry, Counter
@@ -37,19 +38,19 @@ _REFUSALS = (400, 403, 404, 413, 422)
 
 
 class HistoryWriter:
-    """Adds updates to the policies' Leases in the background. An update that is lost leaves a gap."""
+    """Adds updates to the policies' Leases in the background. An update that is lost leaves a gap.
 
-    def __init__(self, client: Client, registry: CollectorRegistry) -> None:
+    Updates are made while this replica `owns` their namespace, and are still stored after that has moved.
+    """
+
+    def __init__(self, client: Client, owns: Callable[[str], bool], registry: CollectorRegistry) -> None:
+        self.owns = owns
         self._client = client.in_background()
         self._waiting: dict[Owner, list[Update]] = {}
         self._count = 0
         self._queue = WorkQueue(self._store, workers=4, longest_delay=30)
         description = "Changes and notes that could not be added to a policy's history."
         self._dropped = Counter("rheostat_history_dropped", description, registry=registry)
-
-    @property
-    def may_write(self) -> bool:
-        return self._client.may_write
 
     def add(self, owner: Owner, update: Update) -> None:
         if self._count >= _MOST_WAITING or len(self._waiting.get(owner, ())) >= _MOST_WAITING_EACH:
@@ -138,9 +139,10 @@ class Recorder:
         elif self._level.replicas != target.replicas:
             why = actuator.changes_by_itself or self._who_changed(decision, self._level)
             self._record(actuator.usage(target.replicas), why, EXTERNAL)
-        if self._writer.may_write and not self._leading:
+        leading = actuator.client.may_write_in(self._applied.resource.metadata.namespace)
+        if leading and not self._leading:
             self._take_over(decision)
-        self._leading = self._writer.may_write
+        self._leading = leading
         if target.pin != self._pin:
             self._pin = target.pin
             self._note_pin()
@@ -194,7 +196,7 @@ class Recorder:
         if (before := self._level) is None:
             return
         now, resource = self._clock.now(), self._applied.resource
-        if self._leading and self._writer.may_write:
+        if self._leading and self._writer.owns(resource.metadata.namespace):
             reason = shorten(reason, _REASON_LIMIT)
             update = Update(now, before, self._since, after, reason, rule, inputs, reported)
             self._writer.add(Owner(resource.key, resource.metadata.uid), update)

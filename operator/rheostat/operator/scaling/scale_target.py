@@ -12,7 +12,7 @@ from rheostat.api.pod_resources import Amounts
 from rheostat.api.status import ProblemError, Waiting
 from rheostat.kube.client import ApiError, Client
 from rheostat.kube.cronjobs import read_cron_job
-from rheostat.kube.informer import Informer, ListWatch
+from rheostat.kube.informer import Informer, Keeps, ListWatch
 from rheostat.kube.pods import Pod, Pods, Selection
 from rheostat.kube.resources import CRON_JOBS, is_older
 from rheostat.kube.scale import Scalable, Scale, parse_selector, read_scale, write_scale
@@ -33,22 +33,33 @@ _UNEXPLAINED_AFTER = 30.0
 class ScaleTargets:
     """Creates the actuators, and keeps the watch of each kind that they share."""
 
-    def __init__(self, client: Client, namespaces: Sequence[str], pods: Pods, leases: SleepLeases) -> None:
+    def __init__(
+        self, client: Client, namespaces: Sequence[str], keeps: Keeps, pods: Pods, leases: SleepLeases
+    ) -> None:
         self.client = client
         self.pods = pods
         self.leases = leases
         self.cron_jobs = Informer(ListWatch(client, CRON_JOBS, namespaces=namespaces), read_cron_job)
         self._namespaces = namespaces
+        self._keeps = keeps
         self._kinds: dict[tuple[str, str], KindWatch] = {}
 
     def kind(self, api_version: str, kind: str) -> KindWatch:
         """Returns the watch of a kind. It is stopped when it has no listener left."""
         if (api_version, kind) not in self._kinds:
-            self._kinds[api_version, kind] = KindWatch(self.client, self._namespaces, api_version, kind)
+            self._kinds[api_version, kind] = KindWatch(
+                self.client, self._namespaces, self._keeps, api_version, kind
+            )
         return self._kinds[api_version, kind]
 
     def watch(self, name: TargetName, api_version: str, listener: Listener) -> "ScaleTarget":
         return ScaleTarget(self, self.kind(api_version, name.kind), name, listener)
+
+    async def list_again(self) -> None:
+        """Lists the pods and the workloads again, after the namespaces that are kept have changed."""
+        await self.pods.informer.watch.list_again()
+        for kind in tuple(self._kinds.values()):
+            await kind.list_again()
 
     def stop_unused_watches(self) -> None:
         for kind in [kind for kind, watch in self._kinds.items() if not watch.changes]:

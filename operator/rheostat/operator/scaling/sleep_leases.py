@@ -128,7 +128,7 @@ class SleepLeases:
         return self._clock.monotonic() - max(age.total_seconds(), 0.0)
 
     def _abandoned(self, name: TargetName) -> list[SleepLease]:
-        if self._ownership.is_claimed(name) or not self._client.may_write:
+        if self._ownership.is_claimed(name) or not self._client.may_write_in(name.key.namespace):
             return []
         return [lease for lease, _ in self._leases.get(name, {}).values() if lease.understood]
 

@@ -10,7 +10,7 @@ from rheostat.api.pod_resources import Amounts, template_resources
 from rheostat.api.selectors import LabelSelector
 from rheostat.api.status import Problem, ProblemError
 from rheostat.kube.client import ApiError, Client
-from rheostat.kube.informer import Informer, ListWatch
+from rheostat.kube.informer import Informer, Keeps, ListWatch
 from rheostat.kube.pods import shared_labels
 from rheostat.kube.scale import Scalable, discover
 from rheostat.kube.waiting import KeyedNotifier, Trigger
@@ -42,16 +42,24 @@ class Workload(NamedTuple):
 class KindWatch:
     """Finds one kind and watches it. It starts again when the kind's CRD is deleted or created."""
 
-    def __init__(self, client: Client, namespaces: Sequence[str], api_version: str, kind: str) -> None:
+    def __init__(
+        self, client: Client, namespaces: Sequence[str], keeps: Keeps, api_version: str, kind: str
+    ) -> None:
         self.changes: KeyedNotifier[Key] = KeyedNotifier()
         """A key without a name is notified when an object of its namespace comes, goes or is relabelled."""
         self.mirror: tuple[Scalable, Informer[Workload]] | None = None
         self.problem: Problem | None = None
         self._client = client
         self._namespaces = namespaces
+        self._keeps = keeps
+        self._watch: ListWatch | None = None
         self._api_version = api_version
         self._kind = kind
         self.task = asyncio.create_task(self._run(), name=f"targets {kind}")
+
+    async def list_again(self) -> None:
+        if self._watch is not None:
+            await self._watch.list_again()
 
     async def _run(self) -> None:
         while True:
@@ -65,8 +73,8 @@ class KindWatch:
 
     async def _follow(self, scalable: Scalable) -> None:
         """Returns when the kind is gone. Watch errors are tolerated, as every write has a resourceVersion."""
-        watch = ListWatch(self._client, scalable.collection, namespaces=self._namespaces)
-        informer, changed = Informer(watch, self._project).start(), Trigger()
+        self._watch = ListWatch(self._client, scalable.collection, namespaces=self._namespaces)
+        informer, changed = Informer(self._watch, self._project, self._keeps).start(), Trigger()
         informer.listen(self._changed)
         informer.changes.subscribe(changed, None)
         try:

@@ -75,7 +75,8 @@ class Writer:
 
     def write(self, at: float, seen: Observation, decision: Decision, before_sleep: int) -> None:
         """Starts the write that the decision needs, unless one is running or has just failed."""
-        current, busy = seen.replicas.wanted, self._task is not None or not self._actuator.client.may_write
+        current, namespace = seen.replicas.wanted, self._applied.resource.metadata.namespace
+        busy = self._task is not None or not self._actuator.client.may_write_in(namespace)
         if self._count is not None and current not in (self._count, self._wanted):
             woken_by_router = self._applied.policy.sleeps and not self._count
             expected = busy or woken_by_router or self._actuator.changes_by_itself or seen.held_by

@@ -3,6 +3,7 @@
 import argparse
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 _FOLDER = Path(__file__).parent
@@ -21,11 +22,12 @@ def main() -> int:
     names = parser.parse_args().names or known
     if unknown := [name for name in names if name not in known]:
         parser.error(f"no benchmark named {', '.join(unknown)}; there are {', '.join(known)}")
-    failed = [
-        name
-        for name in names
-        if subprocess.call([sys.executable, "-m", f"benchmarks.{name}"], cwd=_FOLDER.parent)
-    ]
+    failed = []
+    for name in names:
+        began = time.monotonic()
+        if subprocess.call([sys.executable, "-m", f"benchmarks.{name}"], cwd=_FOLDER.parent):
+            failed.append(name)
+        print(f"{name} took {time.monotonic() - began:.0f} s", flush=True)
     print(f"missed a target or failed: {', '.join(failed)}" if failed else "every target was met")
     return 1 if failed else 0
 

@@ -79,15 +79,13 @@ async def until_settled(namespace, count, reason):
     await eventually_async(settled, f"{count} policies to be {reason}", timeout=PATIENCE)
 
 
-def cpu_seconds(component):
-    fields = Path(f"/proc/{component.pid}/stat").read_text().rpartition(")")[2].split()
+def cpu_seconds(pid):
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
     return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
-def peak_megabytes(component):
-    return (
-        int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{component.pid}/status").read_text())[1]) * 1024 / 1e6
-    )
+def peak_megabytes(pid):
+    return int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) * 1024 / 1e6
 
 
 def buckets(page, histogram):

@@ -5,6 +5,7 @@ One scheduler at its default rate limit needs a minute for 3,000 pods. Give a sm
 
 import asyncio
 import contextlib
+import itertools
 import statistics
 import sys
 import time
@@ -104,7 +105,7 @@ class Contestant:
         return self.cpu[component] / self.pods * 1000
 
     def _cpu_seconds(self):
-        return {name: crowd.cpu_seconds(component) for name, component in self.sandbox.components.items()}
+        return {name: crowd.cpu_seconds(component.pid) for name, component in self.sandbox.components.items()}
 
 
 def measure_creation(report, count):
@@ -153,40 +154,59 @@ def sharded(name):
     return UPSTREAM_LIMIT | {"profiles": [{"schedulerName": name, "pluginConfig": [plugin]}]}
 
 
-def binding_rate(schedulers, count):
-    """From the first creation to the last binding, in a fresh cluster. Several schedulers are dispatched."""
+@contextlib.contextmanager
+def scheduled_cluster(schedulers):
+    """Yields a namespace in a fresh cluster with these schedulers. If there are several, it is dispatched."""
     dispatched = len(schedulers) > 1
-    roles = ["operator"] if dispatched else []
-    with private_sandbox(
-        roles=roles, node=False, schedulers=list(schedulers), scheduler_config=schedulers
-    ) as sandbox:
+    options = {
+        "roles": ["operator"] * dispatched,
+        "schedulers": list(schedulers),
+        "scheduler_config": schedulers,
+    }
+    with private_sandbox(node=False, **options) as sandbox:
         team = sandbox.cluster.new_namespace("team", ENABLED)
         room = {"cpu": "64", "memory": "256Gi", "pods": "110"}
-        for shard in SHARDS:
-            for index in range(NODES_A_SHARD):
-                metadata = {"name": f"{shard}-{index}", "labels": {"shard": shard}}
-                team.create(
-                    {"apiVersion": "v1", "kind": "Node", "metadata": metadata, "status": {"capacity": room}}
-                )
+        for shard, index in itertools.product(SHARDS, range(NODES_A_SHARD)):
+            metadata = {"name": f"{shard}-{index}", "labels": {"shard": shard}}
+            team.create(
+                {"apiVersion": "v1", "kind": "Node", "metadata": metadata, "status": {"capacity": room}}
+            )
         if dispatched:
             start(team, policy(schedulers=schedulers))
-        began = time.perf_counter()
-        assert create_pods(team, count)[2] == set(schedulers)
-        unbound = {"fieldSelector": "spec.nodeName=", "limit": "1"}
-        eventually(lambda: not team.request("GET", team.path("Pod"), query=unbound)["items"], timeout=600)
-        return count / (time.perf_counter() - began)
+        yield team
+
+
+def binding_seconds(team, schedulers, count):
+    """Returns the seconds from the first creation to the last binding."""
+    began = time.perf_counter()
+    assert create_pods(team, count)[2] == set(schedulers)
+    unbound = {"fieldSelector": "spec.nodeName=", "limit": "1"}
+    eventually(lambda: not team.request("GET", team.path("Pod"), query=unbound)["items"], timeout=600)
+    return time.perf_counter() - began
+
+
+def measure_binding(report, count):
+    """Each cluster binds its pods in two turns."""
+    setups = (
+        {name: sharded(name) for name in SHARDS},
+        {"default-scheduler": UPSTREAM_LIMIT},
+        {"default-scheduler": NO_LIMIT},
+    )
+    with contextlib.ExitStack() as stack:
+        teams = [stack.enter_context(scheduled_cluster(schedulers)) for schedulers in setups]
+        turns = [
+            [binding_seconds(*pair, count // 2) for pair in zip(teams, setups, strict=True)] for _ in range(2)
+        ]
+    three, one, unlimited = (count / sum(seconds) for seconds in zip(*turns, strict=True))
+    figure = f"{count:,} pods bound by three schedulers"
+    report.add(figure, three, "/s", peer=("one", one), ratio_at_least=2.5)
+    report.add(figure, three, "/s", peer=("one, no rate limit", unlimited))
 
 
 def main(count=3000):
     report = Report("Dispatching pods")
     measure_creation(report, count)
-    three = binding_rate({name: sharded(name) for name in SHARDS}, count)
-    one = binding_rate({"default-scheduler": UPSTREAM_LIMIT}, count)
-    figure = f"{count:,} pods bound by three schedulers"
-    report.add(figure, three, "/s", peer=("one", one), ratio_at_least=2.5)
-    report.add(
-        figure, three, "/s", peer=("one, no rate limit", binding_rate({"default-scheduler": NO_LIMIT}, count))
-    )
+    measure_binding(report, count)
     return report.finish()
 
 

@@ -1,5 +1,6 @@
 """On a real kubelet: a service beside CPU hogs under the shipped policy, and what the agent costs."""
 
+import itertools
 import os
 import statistics
 import subprocess
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import urllib3
 
+from benchmarks.crowd import cpu_seconds, peak_megabytes
 from benchmarks.report import Report
 from rheostat.agent.cgroups import Cgroups
 from tests.e2e import harness
@@ -18,6 +20,7 @@ from tests.support.cluster import Cluster
 from tests.support.waiting import eventually
 
 SECONDS = 15
+TURNS = 3
 PODS = 110
 POLICY = harness.PROJECT / "policies" / "colocation.yaml"
 
@@ -83,23 +86,33 @@ def beside_hogs(report, cluster):
             startupProbe=probe,
         )
     )
-    url = f"http://{cluster.wait_for_pods('app=service', 1)[0]['status']['podIP']}:8000/{SECONDS}"
+    url = f"http://{cluster.wait_for_pods('app=service', 1)[0]['status']['podIP']}:8000/{SECONDS // TURNS}"
 
-    def p99():
-        return statistics.quantiles(urllib3.request("GET", url, timeout=120).json(), n=100)[-1]
+    def latencies():
+        return urllib3.request("GET", url, timeout=120).json()
 
-    alone = p99()
+    def summary(turns):
+        cores, found = zip(*turns, strict=True)
+        return statistics.mean(cores), statistics.quantiles(itertools.chain(*found), n=100)[-1]
+
+    _, alone = summary([(0, latencies())])
     spin = ["sh", "-c", f"for n in $(seq {cpus}); do (while :; do :; done) & done; wait"]
     labels = {"app": "hog", "rheostat.dev/qos": "reclaimed"}
     for index in range(4):
         resources = {"requests": {"cpu": f"{150 * cpus}m"}}
         cluster.create(pod(f"hog-{index}", os.environ[harness.BUSYBOX], spin, labels, resources=resources))
     hogs = cluster.wait_for_pods("app=hog", 4)
-    unmanaged_cores, unmanaged = cores_during(hogs, p99)
-    cluster.apply(POLICY)
-    cluster.wait_for("ResourcePlugin", "protect-services")
-    time.sleep(5)
-    cores, managed = cores_during(hogs, p99)
+    without, under = [], []
+    for turn in range(TURNS):
+        if turn:
+            cluster.kubectl("delete", "--filename", POLICY)
+            time.sleep(3)
+        without.append(cores_during(hogs, latencies))
+        cluster.apply(POLICY)
+        cluster.wait_for("ResourcePlugin", "protect-services")
+        time.sleep(5)
+        under.append(cores_during(hogs, latencies))
+    (unmanaged_cores, unmanaged), (cores, managed) = summary(without), summary(under)
     cluster.kubectl("delete", "pods", "--selector=app=hog")
 
     report.add("p99 of a 2 ms task, alone", alone, "ms")
@@ -121,14 +134,14 @@ def on_a_full_node(report, cluster, release):
     eventually(lambda: time.sleep(2) or len(cluster.ready_pods("app=filler")) == count, timeout=600)
     time.sleep(3)
     (agent,) = release.pods("agent")
-    kubelet = next(entry for entry in Path("/proc").glob("[0-9]*") if _name(entry) == "kubelet")
-    before = _cpu_seconds(kubelet)
+    kubelet = next(entry.name for entry in Path("/proc").glob("[0-9]*") if _name(entry) == "kubelet")
+    before = cpu_seconds(kubelet)
     cores, _ = cores_during([agent], lambda: time.sleep(SECONDS))
-    peer = ("the kubelet", 100 * (_cpu_seconds(kubelet) - before) / SECONDS)
-    report.add(f"agent CPU, {PODS} pods, every 1 s", 100 * cores, "% of a core", peer=peer, at_most=5)
-    own = Path("/proc", cgroup_file(agent, "cpu", "cgroup.procs").read_text().strip())
-    peer = ("the kubelet", _peak_megabytes(kubelet))
-    report.add(f"agent peak memory, {PODS} pods", _peak_megabytes(own), "MB", peer=peer, at_most=120)
+    peer = ("the kubelet", 100 * (cpu_seconds(kubelet) - before) / SECONDS)
+    report.add(f"agent CPU, {PODS} pods, every 1 s", 100 * cores, "% of a core", peer=peer, ratio_at_most=0.9)
+    own = cgroup_file(agent, "cpu", "cgroup.procs").read_text().strip()
+    peer = ("the kubelet", peak_megabytes(kubelet))
+    report.add(f"agent peak memory, {PODS} pods", peak_megabytes(own), "MB", peer=peer, at_most=120)
 
 
 def _name(process):
@@ -136,15 +149,6 @@ def _name(process):
         return (process / "comm").read_text().strip()
     except OSError:
         return ""
-
-
-def _cpu_seconds(process):
-    fields = (process / "stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
-
-
-def _peak_megabytes(process):
-    return int((process / "status").read_text().partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
 
 
 def main():

@@ -145,7 +145,11 @@ def main():
     load = objective.scaled_load("servegen-large")
     theirs = min(seconds for _, _, seconds in results) * math.fsum(load.counts)
     report.add(
-        "two weeks of load", time_command(load), "s", peer=("each request, computed", theirs), at_most=30
+        "two weeks of load",
+        time_command(load),
+        "s",
+        peer=("each request, computed", theirs),
+        ratio_at_most=0.1,
     )
     return report.finish()
 

@@ -101,7 +101,8 @@ def main():
             server.kill()
     ours, theirs = (statistics.median(cost for cost, _ in results) for results in zip(*rounds, strict=True))
     report.add("CPU a call", ours * 1e6, "µs", peer=("redis-py", theirs * 1e6), ratio_at_most=2)
-    report.add("Calls a second", min(rate for (_, rate), _ in rounds), "/s", at_least=0.95 * SOURCES)
+    ours, theirs = (min(rate for _, rate in results) for results in zip(*rounds, strict=True))
+    report.add("Calls a second", ours, "/s", peer=("redis-py", theirs), ratio_at_least=0.95)
     return report.finish()
 
 

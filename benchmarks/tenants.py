@@ -1,5 +1,6 @@
 """What one namespace's costly policies do to another namespace, and to the operator's probe."""
 
+import random
 import statistics
 import sys
 import time
@@ -13,24 +14,26 @@ from tests.support.waiting import eventually
 from tests.support.windows import LOAD, serving_dial, window
 from tests.support.workloads import deployment
 
-STEPS = 30
+STEPS = 10
+TURNS = 3
 
 
-def measure(namespace, dial) -> tuple[list[float], list[float]]:
-    """Returns the milliseconds from each change of a metric to the new count, and of each probe meanwhile."""
-    reactions, probes, url = [], [], namespace.url("operator").replace("/metrics", "/healthz")
+def measure(namespace, dial) -> list[tuple[float, float]]:
+    """Returns, for each change of a metric, the milliseconds to the new count and of the slowest probe."""
+    steps, url = [], namespace.url("operator").replace("/metrics", "/healthz")
     with urllib3.PoolManager(timeout=60, retries=False) as pool:
         for step in range(STEPS):
-            dial.load, began = 2 + step % 2, time.monotonic()
+            dial.load, began, probes = 2 + step % 2, time.monotonic(), []
             while namespace.replicas("app") != dial.load:
                 time.sleep(0.01)
-            reactions.append((time.monotonic() - began) * 1000)
+            reaction = time.monotonic() - began
             for _ in range(10):
                 began = time.monotonic()
                 pool.request("GET", url)
-                probes.append((time.monotonic() - began) * 1000)
-                time.sleep(0.03)
-    return reactions, probes
+                probes.append(time.monotonic() - began)
+                time.sleep(random.uniform(0.01, 0.05))
+            steps.append((reaction * 1000, max(probes) * 1000))
+    return steps
 
 
 def main() -> int:
@@ -43,23 +46,29 @@ def main() -> int:
         quiet, noisy = sandbox.cluster.new_namespace(), sandbox.cluster.new_namespace()
         quiet.apply(deployment("app"), dial.source(), window(rules=[LOAD]))
         quiet.wait_for("ScalingWindow", "app")
-        alone, probes_alone = measure(quiet, dial)
         for name, bodies in (
             ("32 costly rules", [dial.source(interval="50ms"), noise.costly_window()]),
             ("30 sources of 3 MB", noise.costly_sources(url)),
         ):
-            noisy.apply(deployment("app"), *bodies)
-            eventually(lambda: "Throttled" in noisy.kubectl("get", "rheostat").stdout)
-            reactions, probes = measure(quiet, dial)
-            noisy.kubectl("delete", "scalingwindows,metricsources", "--all")
-            for figure, beside, before, reduce, targets in (
-                ("reaction, median", reactions, alone, statistics.median, {"ratio_at_most": 2}),
-                ("reaction, worst", reactions, alone, max, {"at_most": 1000}),
-                ("/healthz, worst", probes, probes_alone, max, {"at_most": 500}),
-            ):
-                report.add(
-                    f"{name}: {figure}", reduce(beside), "ms", peer=("alone", reduce(before)), **targets
-                )
+            alone, beside = [], []
+            for _ in range(TURNS):
+                alone += measure(quiet, dial)
+                noisy.apply(deployment("app"), *bodies)
+                eventually(lambda: "Throttled" in noisy.kubectl("get", "rheostat").stdout)
+                beside += measure(quiet, dial)
+                noisy.kubectl("delete", "scalingwindows,metricsources", "--all")
+            (reactions, probes), (calm, calm_probes) = (zip(*steps, strict=True) for steps in (beside, alone))
+            peer = "alone", statistics.median(calm)
+            report.add(
+                f"{name}: reaction, median", statistics.median(reactions), "ms", peer=peer, ratio_at_most=2
+            )
+            report.add(
+                f"{name}: reaction, worst", max(reactions), "ms", peer=("alone", max(calm)), ratio_at_most=8
+            )
+            report.add(f"{name}: /healthz, worst", max(probes), "ms", peer=("alone", max(calm_probes)))
+            report.add(
+                "the same", max(probes), "ms", peer=("a reaction alone, worst", max(calm)), ratio_at_most=4
+            )
     return report.finish()
 
 

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import json
-import os
 import re
 import sys
 import tempfile
@@ -14,6 +13,7 @@ from typing import ClassVar
 
 import uvloop
 
+from benchmarks.crowd import cpu_seconds
 from rheostat.runtime import memory
 from rheostat.sandbox.components import HOST, Component, Reservations
 from tests.support.envoy import listens
@@ -123,11 +123,6 @@ async def serve(protocol):
 
 def port_of(component):
     return int(component.urls["http"].rpartition(":")[2])
-
-
-def cpu_seconds(pid):
-    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
 async def saturate(port, pid, seconds, connections=32):

@@ -32,7 +32,7 @@ class Bug(NamedTuple):
 BUGS = {
     "falls-while-unknown": Bug(
         "scaling/behavior.py",
-        "        if result.quality < DataQuality.GOOD:\n",
+        "        if result.why:\n",
         "        if False:\n",
         checks.no_scale_down_without_evidence,
         faults.hang_sources,

@@ -83,7 +83,7 @@ class Workload(Actuator):
 class Load:
     """Stands for the policy's sources. Every pass finds a fresh sample of `value`."""
 
-    tried, throttled_for, longest_interval = True, 0.0, 1.0
+    tried, throttled_for, longest_interval, comes_in_batches = True, 0.0, 1.0, False
 
     def __init__(self, value):
         self.value = value
@@ -92,7 +92,7 @@ class Load:
         self.sampled = listener
         return self
 
-    def take(self, now, replicas=None):
+    def take(self, now, replicas=None, names=None):
         return readings_of({"load": self.value}, now)
 
     def problem(self, reads):

@@ -115,7 +115,7 @@ async def test_a_page_past_the_limit_harms_only_its_pod(harness, server):
 
 
 async def test_a_page_that_is_costly_to_read_leaves_the_event_loop_turning(harness):
-    blank_lines = response(gzip.compress(b"\n" * (PAGE_LIMIT // 8)), content_encoding="gzip")
+    blank_lines = response(gzip.compress(b"\n" * (PAGE_LIMIT // 2)), content_encoding="gzip")
     async with Exporter(blank_lines) as server:
         harness.set_pod("a", server)
         harness.apply(web())

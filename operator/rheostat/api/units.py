@@ -27,6 +27,7 @@ def parse_duration(text: str) -> float:
     return seconds
 
 
+@lru_cache(maxsize=1024)
 def format_duration(seconds: float) -> str:
     """Formats seconds to the millisecond and leaves out parts that are zero: `3m10s`, `72h`, `500ms`."""
     milliseconds = round(seconds * 1000)

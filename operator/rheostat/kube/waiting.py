@@ -51,6 +51,26 @@ class Trigger:
         self._pending = False
 
 
+class SharedTimer:
+    """Calls many listeners after about the same delay, with one timer. Each waits for at most that delay."""
+
+    __slots__ = ("_delay", "_listeners")
+
+    def __init__(self, delay: float) -> None:
+        self._delay = delay
+        self._listeners: dict[Listener, None] | None = None
+
+    def add(self, listener: Listener) -> None:
+        if self._listeners is None:
+            self._listeners = {}
+            asyncio.get_running_loop().call_later(self._delay, self._fire)
+        self._listeners[listener] = None
+
+    def _fire(self) -> None:
+        listeners, self._listeners = self._listeners or {}, None
+        _call(listeners)
+
+
 class KeyedNotifier(Generic[K]):
     """Keeps listeners by key, so that a change to one object reaches only the policies that depend on it."""
 

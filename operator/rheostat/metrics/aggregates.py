@@ -8,8 +8,6 @@ from rheostat.metrics.samples import Period
 
 NO_OBSERVATIONS = "its histogram has no observations in the period `over`"
 _SCALE = 2**40
-_SHIFT = 1074
-"""Every double is a whole multiple of 2**-1074."""
 
 
 class Aggregate:
@@ -18,7 +16,7 @@ class Aggregate:
     Sums are kept as exact integers. A running float would drift, and idle pods would never add up to 0 again.
     """
 
-    __slots__ = ("_count", "_ordered", "_reduction", "_total", "value")
+    __slots__ = ("_count", "_ordered", "_reduction", "_scale", "_total", "value")
 
     why = "the sum is too large"
     """This says why there is no value although pods give data."""
@@ -28,6 +26,8 @@ class Aggregate:
         """This is None if there are no values, or if the sum is too large for a double."""
         self._reduction = reduction
         self._count = self._total = 0
+        self._scale = 1
+        """The total counts in this fraction of one. It is the finest power of two that a value has needed."""
         self._ordered: list[float] | None = [] if reduction in ("min", "max") else None
 
     def replace(self, old: float | None, new: float | None) -> None:
@@ -40,19 +40,17 @@ class Aggregate:
             self.value = self._ordered[0 if self._reduction == "min" else -1] if self._ordered else None
             return
         self._count += (new is not None) - (old is not None)
-        self._total += _exact(new) - _exact(old)
+        for value in (new, old and -old):
+            if value:
+                numerator, denominator = value.as_integer_ratio()
+                if denominator > self._scale:
+                    self._total, self._scale = self._total * (denominator // self._scale), denominator
+                self._total += numerator * (self._scale // denominator)
         divisor = self._count if self._reduction == "avg" else 1
         try:
-            self.value = self._total / (divisor << _SHIFT) if self._count else None
+            self.value = self._total / (divisor * self._scale) if self._count else None
         except OverflowError:
             self.value = None
-
-
-def _exact(value: float | None) -> int:
-    if not value:
-        return 0
-    numerator, denominator = value.as_integer_ratio()
-    return numerator << (_SHIFT + 1 - denominator.bit_length())
 
 
 class MergedQuantile:

@@ -1,8 +1,8 @@
 """Finds the wanted series in a page in Prometheus' text format or OpenMetrics, while the page arrives.
 
-One regular expression skips all lines that are not wanted. A page therefore costs little more than a search
-through it, and only the series that were found are kept. If a wanted line cannot be read, only the metrics
-that use its name become unknown.
+RE2 skips all lines that are not wanted. A page therefore costs little more than a search through it, and
+only the series that were found are kept. If a wanted line cannot be read, only the metrics that use its name
+become unknown.
 """
 
 import math
@@ -11,6 +11,8 @@ from codecs import BOM_UTF8
 from collections import Counter
 from collections.abc import Mapping
 from functools import lru_cache
+
+import re2
 
 from rheostat.metrics.samples import FetchError
 from rheostat.metrics.series import NAME, UNREADABLE, Labels, Series
@@ -23,7 +25,7 @@ WANTED_BYTES_LIMIT = 2 * 2**20
 Page = dict[str, Series]
 
 _STRING = r'"((?:[^"\\]++|\\.)*+)"'
-_BRACES = rb'\{((?:[^"}]++|"(?:[^"\\]++|\\.)*+")*+)\}'
+_BRACES = rb'(\{(?:[^"}]++|"(?:[^"\\]++|\\.)*+")*+\})'
 _NUMBER = rb"([-+]?+(?:(?:\d++\.?+\d*+|\.\d++)(?:[eE][-+]?+\d++)?+|(?i:inf(?:inity)?+|nan)))"
 _AFTER_NAME = re.compile(
     rb"[ \t]*+(?:%b[ \t]*+)?+%b(?:[ \t]++[-+.\deE]++)?+(?:[ \t]++#.*+)?+[ \t\r]*+" % (_BRACES, _NUMBER)
@@ -31,9 +33,12 @@ _AFTER_NAME = re.compile(
 """This matches the rest of a line: the labels, the value, a timestamp and an exemplar."""
 _LABEL = re.compile(rf"[ \t]*+(?:({NAME})|{_STRING})[ \t]*+(?:=[ \t]*+{_STRING}[ \t]*+)?+(?:,|$)")
 _ESCAPE = re.compile(r'\\([\\"n])')
-_LEADING_NAME = re.compile(rb"(?:%b)?+" % NAME.encode())
+_SAMPLE = re.compile(rb"(?:%b)?+%b" % (NAME.encode(), _AFTER_NAME.pattern))
 _FIRST_SAMPLE = re.compile(rb"\n[ \t]*+([^#\s][^\n]*+)")
 _CACHED_LENGTH = 512
+_USUAL = rb"(\{[^\n}]*+\}|) (-?+\d++(?:\.\d++)?+(?:e[-+]?+\d++)?+)"
+"""This matches the rest of nearly every line, and is much faster than `_AFTER_NAME`."""
+_NEVER = rb"[^\s\S]"
 
 
 class WantedSeries:
@@ -41,11 +46,18 @@ class WantedSeries:
 
     def __init__(self, uses: Mapping[str, int]) -> None:
         self.uses = uses
-        plain = b"|".join(name.encode() for name in uses if re.fullmatch(NAME, name)) or b"(?!)"
-        quoted = b"|".join(re.escape(_escaped(name)) for name in uses) or b"(?!)"
-        self.lines = re.compile(
-            rb'\n[ \t]*+(?:(%b)(?![\w:.-])|(?=\{[^\n]*?"(%b)"))([^\n]*+)' % (plain, quoted)
+        plain = b"|".join(name.encode() for name in uses if re.fullmatch(NAME, name)) or _NEVER
+        quoted = b"|".join(re2.escape(_escaped(name)) for name in uses) or _NEVER
+        self.line = re.compile(
+            rb'\n[ \t]*+(?:(%b)(?![\w:.-])|(?=\{[^\n]*?"(%b)"))(?:%b(?=\n|\Z)|([^\n]*+))'
+            % (plain, quoted, _USUAL)
         )
+        options = re2.Options()
+        options.encoding, options.log_errors = re2.Options.Encoding.LATIN1, False
+        self.next_line = re2.compile(
+            rb'\n[ \t]*(?:(?:%b)(?:[^\w:.-]|$)|\{[^\n]*?"(?:%b)")' % (plain, quoted), options
+        )
+        """This finds the same lines as `line`, in half the time. It is slower at taking them apart."""
 
 
 @lru_cache(maxsize=256)
@@ -74,15 +86,17 @@ class Scanner:
         if first < 0:
             self._rest += chunk
         else:
-            self._rest += chunk[:first]
-            self._scan_rest()
+            if self._rest != b"\n" or not chunk.startswith(b"#"):
+                self._rest += chunk[:first]
+                self._scan_rest()
             self._scan(chunk, first, last)
             self._rest = bytearray(chunk[last:])
         if len(self._rest) > WANTED_BYTES_LIMIT:
             raise FetchError(f"a line is longer than the limit of {WANTED_BYTES_LIMIT // 2**20} MiB")
 
     def finish(self) -> Page:
-        self._scan_rest()
+        if self._rest != b"\n":
+            self._scan_rest()
         return self._page
 
     def _scan_rest(self) -> None:
@@ -95,31 +109,39 @@ class Scanner:
         if not self._checked and (first := _FIRST_SAMPLE.search(text, start, end)):
             _check_format(first[1])
             self._checked = True
-        for line in self._wanted.lines.finditer(text, start, end):
-            self._add(*line.groups())
+        search, match = self._wanted.next_line.search, self._wanted.line.match
+        while start < end and (found := search(text, start, end + 1)):  # RE2 must see the newline.
+            start = found.start()
+            while line := match(text, start, end):
+                self._add(line)
+                start = line.end()
+            start += 1
 
-    def _add(self, plain: bytes | None, quoted: bytes | None, rest: bytes) -> None:
-        name = plain.decode() if plain else _unescaped((quoted or b"").decode())
+    def _add(self, line: re.Match[bytes]) -> None:
+        """Keeps one line. If it has the usual form, it has `braces` and `number` in place of `rest`."""
+        plain, quoted, braces, number, rest = line.groups()
+        name = plain.decode() if plain else _unescaped(quoted.decode())
         self._series += self._wanted.uses[name]
-        self._kept += len(rest)
+        self._kept += len(braces) + len(number) + 1 if rest is None else len(rest)
         if self._series > SERIES_LIMIT or self._kept > WANTED_BYTES_LIMIT:
             raise FetchError(
                 f"the series that are asked for exceed the limit of {SERIES_LIMIT:,} series "
                 f"or {WANTED_BYTES_LIMIT // 2**20} MiB"
             )
-        labels, value = UNREADABLE, math.nan
-        if parts := _AFTER_NAME.fullmatch(rest):
-            inside = parts[1] or b""
-            inner_name, labels = (_cached_labels if len(inside) <= _CACHED_LENGTH else _labels)(inside)
-            if not plain and inner_name and inner_name != name:
-                name = inner_name  # The match was a label's value, and not the series' name.
-                if name not in self._wanted.uses:
-                    return
-            if labels is not UNREADABLE:
-                value = float(parts[2])
-        series = self._page.setdefault(name, {})
+        if rest is not None and (parts := _AFTER_NAME.fullmatch(rest)):
+            braces, number = parts.groups(b"")
+        inner_name, labels = "", UNREADABLE
+        if braces is not None:
+            inner_name, labels = (_cached_labels if len(braces) <= _CACHED_LENGTH else _labels)(braces)
+        if not plain and inner_name and inner_name != name:
+            name = inner_name  # The match was a label's value, and not the series' name.
+            if name not in self._wanted.uses:
+                return
+        value = math.nan if labels is UNREADABLE else float(number)
+        if (series := self._page.get(name)) is None:
+            self._page[name] = {labels: value}
         # If a series is repeated, the greater value counts, so that the order of lines cannot hide work.
-        if labels not in series or value > series[labels] or math.isnan(value):
+        elif series.setdefault(labels, value) < value or math.isnan(value):
             series[labels] = value
 
 
@@ -134,14 +156,14 @@ def _check_format(line: bytes) -> None:
 
     Otherwise a login page would look like a metrics page that lacks a series, and `ifAbsent` would apply.
     """
-    if not _AFTER_NAME.fullmatch(_LEADING_NAME.sub(b"", line, count=1)) or line[:1] in b"+-.0123456789":
+    if not _SAMPLE.fullmatch(line) or line[:1] in b"+-.0123456789":
         message = "the answer is not in Prometheus' text format or OpenMetrics; check the port and path"
         raise FetchError(message)
 
 
-def _labels(inside: bytes) -> tuple[str, Labels]:
-    """Parses the text between the braces. Returns the series' name, if it is there, and the labels."""
-    text = inside.decode(errors="replace").rstrip(" \t")
+def _labels(braces: bytes) -> tuple[str, Labels]:
+    """Parses the braces and their content. Returns the series' name, if it is there, and the labels."""
+    text = braces[1:-1].decode(errors="replace").rstrip(" \t")
     labels: dict[str, str] = {}
     position = 0
     while position < len(text):

@@ -4,7 +4,7 @@ A ScalingWindow calls `take` for values across pods, and a DispatchPolicy calls 
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from rheostat.api.status import Waiting
@@ -13,6 +13,8 @@ from rheostat.metrics.coverage import COMPLETE, Coverage, Replicas
 from rheostat.metrics.policy import CompiledSource
 from rheostat.metrics.samples import NO_SAMPLE, Reading, Sample
 from rheostat.metrics.targets import SINGLE_TARGET, Row, TargetSet
+
+_SLOW = 2.0
 
 Path = Sequence[str]
 """This is the path of one name that a CEL program reads, as in `cel.Program.reads`."""
@@ -53,7 +55,7 @@ class MergedSources:
         self._merged: dict[str, Sample] = {}
         self._extremes: dict[str, _Extremes] = {}
         self._coverage: dict[TargetSet, tuple[int, Replicas, Coverage]] = {}
-        self._checked: tuple[frozenset[Path], Waiting | None] | None = None
+        self._checked: tuple[Collection[Path], Waiting | None] | None = None
 
     def bind(self, sources: Mapping[str, TargetSet], missing: Waiting | None = None) -> None:
         """Subscribes to these sources in place of the earlier ones. `missing` says why another is absent."""
@@ -87,6 +89,13 @@ class MergedSources:
         return max((source.policy.interval for source in self._sources.values()), default=0.0)
 
     @property
+    def comes_in_batches(self) -> bool:
+        """Returns whether more samples follow one within moments, and then none for a long time."""
+        return all(
+            len(source.active) > 1 and source.policy.interval >= _SLOW for source in self._sources.values()
+        )
+
+    @property
     def measures_routers(self) -> bool:
         return any(source.policy.provider == "router" for source in self._sources.values())
 
@@ -100,21 +109,23 @@ class MergedSources:
             incomplete = source.incomplete
             for name, aggregate in source.aggregates.items():
                 if (extremes := self._extremes.get(name)) is not None:
-                    extremes.note(aggregate.value, bool(incomplete) or source.is_partial(name))
+                    is_partial = incomplete or (source.lacking[name] and source.is_partial(name))
+                    extremes.note(aggregate.value, bool(is_partial))
         self._listener()
 
-    def problem(self, reads: Iterable[Path] = ()) -> Waiting | None:
+    def problem(self, reads: Collection[Path] = ()) -> Waiting | None:
         """Returns what is wrong with the sources, or with the names that the policy reads from them."""
         if self._missing is not None:
             return self._missing
-        paths = frozenset(reads)
-        if self._checked is None or self._checked[0] != paths:
+        if self._checked is None or self._checked[0] != reads:
             policies = {name: source.policy for name, source in self._sources.items()}
-            self._checked = paths, check_names(policies, paths)
+            self._checked = reads, check_names(policies, reads)
         return self._checked[1]
 
-    def take(self, now: float, replicas: Replicas | None = None) -> dict[str, Reading]:
-        """Returns a reading of every metric, and then resets `lowest`, `highest` and `interrupted`.
+    def take(
+        self, now: float, replicas: Replicas | None = None, names: Container[str] | None = None
+    ) -> dict[str, Reading]:
+        """Returns a reading of every metric, or of `names`. That resets their extremes and `interrupted`.
 
         `replicas` describes the scaled workload, so that the metrics of its pods can be estimated.
         """
@@ -123,7 +134,8 @@ class MergedSources:
             source.expire(now)
             coverage = self._cover(source, replicas) if replicas and source.policy.per_pod else COMPLETE
             for name in source.aggregates:
-                readings[name] = source.reading(name, now, coverage)
+                if names is None or name in names:
+                    readings[name] = source.reading(name, now, coverage)
         for root, name in self._clashes:
             if root == "metrics":
                 readings[name] = Reading(why="two sources define it", interrupted=True)
@@ -193,7 +205,7 @@ class MergedSources:
 def _mark_unwatched(source: TargetSet, readings: Mapping[str, Reading]) -> None:
     """Makes a source's readings partial, because the load may have moved to targets that it cannot see."""
     for name in source.aggregates:
-        if not (reading := readings[name]).why:
+        if (reading := readings.get(name)) and not reading.why:
             reading.partial = reading.interrupted = True
             reading.why = f"the {source.policy.target_kind}s cannot be watched, so there may be more of them"
 

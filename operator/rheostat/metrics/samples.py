@@ -21,9 +21,9 @@ class Period(NamedTuple):
     whole: bool
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, eq=False)
 class Sample:
-    """Holds the values from one answer of one target. CEL reads its dicts directly."""
+    """Holds the values from one answer of one target. It is never changed, as CEL reads its dicts."""
 
     metrics: Mapping[str, float] = field(default_factory=dict)
     """This holds only the metrics that are known."""
@@ -79,6 +79,11 @@ class Reading:
     """These are the extremes since the last reading, so that activity between two decisions is not lost."""
     interrupted: bool = False
     """This is true if the value was unknown or partial at any moment since the last reading."""
+
+    @property
+    def is_steady(self) -> bool:
+        """This is true if the metric has had no other value since the last reading."""
+        return self.lowest == self.highest and (self.lowest is None or self.lowest == self.value)
 
 
 class FetchError(Exception):

@@ -110,6 +110,7 @@ class TargetSet:
         self.watch: Watch | None = None
         self.fetches = self.failed_fetches = 0
         """Polls count their fetches here, for Rheostat's own metrics."""
+        self._none_stale_before = -math.inf
         self._on_revision = revised
         self._recount()
 
@@ -223,18 +224,21 @@ class TargetSet:
 
     def expire(self, now: float) -> None:
         """Drops the samples that are stale at `now`."""
+        if now < self._none_stale_before:
+            return
         while self.stale_at <= now:
             target = next(iter(self.fresh))
             self._set(target, NO_SAMPLE)
             self._classify(target)
             self._revised(target.uid)
+        self._none_stale_before = self.stale_at if self.fresh else -math.inf
 
     def redefine(self, policy: CompiledSource) -> None:
         """Applies an edit of the source. A metric with the same definition keeps its values and counters."""
         origins = {metric.origin for metric in policy.metrics.values()}
         kept = frozenset(name for name, metric in self.policy.metrics.items() if metric.origin in origins)
         same_sets = {name for name, spec in policy.sets.items() if self.policy.sets.get(name) == spec}
-        self.policy = policy
+        self.policy, self._none_stale_before = policy, -math.inf
         for target in (*self.active.values(), *self.draining.values()):
             if target.new or target.seen_from_start:
                 target.seen_from_start = kept if target.new else kept & target.seen_from_start
@@ -272,7 +276,8 @@ class TargetSet:
         elif coverage.unready and self._are_all_new(now):
             reading.partial, reading.why = True, "only pods that have just become Ready are measured"
         if self.fresh:
-            reading.taken_at, reading.stale_at = next(iter(self.fresh)).sample.taken_at, self.stale_at
+            reading.taken_at = next(iter(self.fresh)).sample.taken_at
+            reading.stale_at = reading.taken_at + self.policy.stale_after
         # A partial value already blocks a scale-down, so it gets no estimate. Every source is partial when it
         # starts, and estimates take memory in each of a policy's windows.
         undercounted = (lacking and not reading.partial) or awaited or coverage.unready

@@ -11,7 +11,6 @@ import math
 from abc import ABC, abstractmethod
 from array import array
 from bisect import bisect_left
-from collections.abc import Callable
 
 SLICES = 600
 _DISTINCT_VALUES = 128
@@ -21,10 +20,12 @@ _DISTINCT_VALUES = 128
 class Window(ABC):
     """Cuts time into slices for a subclass, which aggregates them. Times must not run backwards."""
 
-    __slots__ = ("_at", "_ends", "_length", "_open_since", "_value", "_whole_since")
+    __slots__ = ("_at", "_ends", "_length", "_open_since", "_value", "_whole_since", "missing")
 
     def __init__(self, length: float) -> None:
         self._length = max(round(length * 1e6), 1)
+        self.missing = self._length / 1e6
+        """These seconds must pass, with no value unknown, until the whole window has been observed."""
         self._at = 0
         self._value: float | None = None
         self._whole_since: int | None = None
@@ -32,45 +33,51 @@ class Window(ABC):
         self._ends = array("q")
         """It holds each closed slice's start and end, oldest first. Tuples would take 5 times the memory."""
 
-    def add(self, at: float, value: float | None, *, partial: bool = False) -> None:
+    def add(self, at: float, value: float | None, partial: bool = False) -> None:
         """Moves the window's end to `at`. `value` holds from then on, and None means unknown."""
-        now = round(at * 1e6)
-        if self._value is not None:
-            self._hold(self._value, now)
-        if self._open_since is not None and (now - self._open_since) * SLICES >= self._length:
-            self._end_slice(self._at if self._value is None else now)
-        while self._ends and self._ends[1] <= now - self._length:
-            del self._ends[:2]
+        now, last, held, length, ends = round(at * 1e6), self._at, self._value, self._length, self._ends
+        if held is None:
+            if self._open_since is not None and (now - self._open_since) * SLICES >= length:
+                self._end_slice(last)
+        elif (
+            now - last
+        ) * SLICES >= length:  # A long sample gets a slice to itself, which can be cut exactly.
+            if self._open_since is not None:
+                self._end_slice(last)
+            self._append(held, now - last)
+            ends.append(last)
+            ends.append(now)
+        else:
+            if self._open_since is None:
+                self._open_since = last
+            self._extend(held, now - last)
+            if (now - self._open_since) * SLICES >= length:
+                self._end_slice(now)
+        while ends and ends[1] <= now - length:
+            del ends[:2]
             self._drop()
         if value is None or partial:
             self._whole_since = None
-        elif self._whole_since is None:
-            self._whole_since = now
+            self.missing = length / 1e6
+        else:
+            if self._whole_since is None:
+                self._whole_since = now
+            left = length - now + self._whole_since
+            self.missing = left / 1e6 if left > 0 else 0.0
         self._at, self._value = now, value
-
-    @property
-    def missing(self) -> float:
-        """Returns the seconds until the whole window has been observed, if no value is unknown meanwhile."""
-        observed = 0 if self._whole_since is None else self._at - self._whole_since
-        return max(self._length - observed, 0) / 1e6
 
     def read(self) -> float | None:
         """Returns the aggregate of the known values, or None while the latest sample is unknown."""
         if self._value is None:
             return None
-        inside = 1.0
-        if self._ends:
-            start, end = self._ends[:2]
-            if start < self._at - self._length:
-                inside = (end - self._at + self._length) / (end - start)
+        ends, since = self._ends, self._at - self._length
+        inside = (ends[1] - since) / (ends[1] - ends[0]) if ends and ends[0] < since else 1.0
         return self._aggregate(self._value, inside)
 
-    def _hold(self, value: float, until: int) -> None:
-        if self._open_since is not None and (until - self._at) * SLICES >= self._length:
-            self._end_slice(self._at)  # A long sample gets a slice to itself, which can be cut exactly.
-        if self._open_since is None:
-            self._open_since = self._at
-        self._extend(value, until - self._at)
+    def _append(self, value: float, weight: int) -> None:
+        """Adds a closed slice with a single value. No slice is open."""
+        self._extend(value, weight)
+        self._close()
 
     def _end_slice(self, end: int) -> None:
         assert self._open_since is not None
@@ -97,77 +104,122 @@ class Window(ABC):
 
 def new_window(length: float, aggregate: str) -> Window:
     """Returns a window for `aggregate`, which is avg, min, max or a percentile such as p95."""
-    if aggregate in _FOLDS:
-        return _Folded(length, _FOLDS[aggregate])
+    if aggregate == "avg":
+        return _Mean(length)
+    if aggregate in ("min", "max"):
+        return _Extreme(length, 1 if aggregate == "max" else -1)
     return _Percentile(length, int(aggregate.removeprefix("p")))
 
 
-_Part = tuple[float, float]
-"""A part is a value together with its weight."""
-_Fold = Callable[[_Part, _Part], _Part]
+class _Mean(Window):
+    """Computes an average, with a queue of slices that is made of two stacks.
 
-
-def _mean(first: _Part, second: _Part) -> _Part:
-    weight = first[1] + second[1]
-    if first[0] == second[0] or not weight:  # A constant must average to exactly itself.
-        return second[0], weight
-    return first[0] * (first[1] / weight) + second[0] * (second[1] / weight), weight
-
-
-_FOLDS: dict[str, _Fold] = {"avg": _mean, "min": min, "max": max}
-
-
-class _Folded(Window):
-    """Computes an average, a minimum or a maximum, with a queue that is made of two stacks.
-
-    It never subtracts, so a huge value causes no rounding error after it has left the window.
+    It never subtracts a value, so a huge one causes no rounding error after it has left the window. An area
+    is a value times its weight, scaled by `_share` so that the sum for a window cannot overflow.
     """
 
-    __slots__ = ("_fold", "_newer", "_newer_total", "_older", "_open")
+    __slots__ = (
+        "_area",
+        "_newer",
+        "_older",
+        "_open_area",
+        "_open_weight",
+        "_same",
+        "_same_for",
+        "_share",
+        "_weight",
+    )
 
-    def __init__(self, length: float, fold: _Fold) -> None:
+    def __init__(self, length: float) -> None:
         super().__init__(length)
-        self._fold = fold
-        self._open: _Part | None = None
+        self._share = 0.5 / self._length
+        self._open_area, self._open_weight = 0.0, 0
         self._newer = array("d")
-        """This holds the value and the weight of each slice, oldest first."""
-        self._newer_total: _Part | None = None
+        """This holds the mean and the weight of each newer slice, oldest first."""
         self._older = array("d")
-        """This holds four numbers for each slice, oldest last: its own value and weight, and then those of
-        the slice combined with the newer slices in this array."""
-
-    def _join(self, first: _Part | None, second: _Part) -> _Part:
-        return second if first is None else self._fold(first, second)
+        """This holds three numbers for each older slice, oldest last: the area of the newer slices in this
+        array, and its own mean and weight."""
+        self._area = 0.0
+        """This is the area of the slices in `_newer`."""
+        self._weight = 0.0
+        """This is the weight of all closed slices, which is a whole number and so exact."""
+        self._same, self._same_for = 0.0, 0
+        """The latest values, of this much weight, are equal. A constant must average to exactly itself."""
 
     def _extend(self, value: float, weight: int) -> None:
-        self._open = self._join(self._open, (value, weight))
+        if weight:
+            self._same, self._same_for = value, self._same_for + weight if value == self._same else weight
+            self._open_area += value * (weight * self._share)
+            self._open_weight += weight
 
     def _close(self) -> None:
-        assert self._open is not None
-        self._newer.extend(self._open)
-        self._newer_total = self._join(self._newer_total, self._open)
-        self._open = None
-        self._refill()
+        weight = self._open_weight
+        self._newer.extend((self._open_area / (weight * self._share) if weight else 0.0, weight))
+        self._area += self._open_area
+        self._weight += weight
+        self._open_area, self._open_weight = 0.0, 0
+
+    def _append(self, value: float, weight: int) -> None:
+        self._same, self._same_for = value, self._same_for + weight if value == self._same else weight
+        self._newer.append(value)
+        self._newer.append(weight)
+        self._area += value * (weight * self._share)
+        self._weight += weight
 
     def _drop(self) -> None:
-        del self._older[-4:]
-        self._refill()
+        older = self._older or self._refill()
+        self._weight -= older[-1]
+        del older[-3:]
 
-    def _refill(self) -> None:
-        if not self._older:
-            total = None
-            for part in zip(self._newer[-2::-2], self._newer[::-2], strict=True):
-                total = self._join(total, part)
-                self._older.extend(part + total)
-            self._newer, self._newer_total = array("d"), None
+    def _refill(self) -> "array[float]":
+        newer, area, numbers = self._newer, 0.0, list[float]()
+        while newer:
+            weight, mean = newer.pop(), newer.pop()
+            numbers += area, mean, weight
+            area += mean * (weight * self._share)
+        self._older, self._area = array("d", numbers), 0.0
+        return self._older
 
     def _aggregate(self, latest: float, inside: float) -> float:
-        total, older = self._join(self._newer_total, self._join(self._open, (latest, 0))), self._older
-        if len(older) > 4:
-            total = self._fold((older[-6], older[-5]), total)
-        if older:
-            total = self._fold((older[-4], older[-3] * inside), total)
-        return total[0]
+        area, weight = self._open_area, self._weight + self._open_weight
+        if older := self._older or self._refill():
+            weight -= older[-1] * (1 - inside)
+            area += self._area + older[-3] + older[-2] * (older[-1] * inside * self._share)
+        if not weight:
+            return latest
+        return self._same if self._same_for >= weight - 0.5 else area / (weight * self._share)
+
+
+class _Extreme(Window):
+    """Computes a maximum, or a minimum if `sign` is -1. It keeps the slices that no newer one exceeds."""
+
+    __slots__ = ("_closed", "_dropped", "_numbers", "_open", "_peaks", "_sign")
+
+    def __init__(self, length: float, sign: int) -> None:
+        super().__init__(length)
+        self._sign = sign
+        self._open = -math.inf
+        self._peaks, self._numbers = array("d"), array("q")
+        """These hold the peak and the serial number of each such slice, oldest and highest first."""
+        self._closed = self._dropped = 0
+
+    def _extend(self, value: float, weight: int) -> None:
+        self._open = max(self._open, self._sign * value)
+
+    def _close(self) -> None:
+        while self._peaks and self._peaks[-1] <= self._open:
+            del self._peaks[-1], self._numbers[-1]
+        self._peaks.append(self._open)
+        self._numbers.append(self._closed)
+        self._open, self._closed = -math.inf, self._closed + 1
+
+    def _drop(self) -> None:
+        if self._numbers[0] == self._dropped:
+            del self._peaks[0], self._numbers[0]
+        self._dropped += 1
+
+    def _aggregate(self, latest: float, inside: float) -> float:
+        return self._sign * max(self._sign * latest, self._open, *self._peaks[:1])
 
 
 class _Percentile(Window):

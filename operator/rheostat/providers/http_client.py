@@ -8,18 +8,16 @@ large page is never held whole. It charges that work to the source's CPU account
 """
 
 import asyncio
-import contextlib
 import re
 import zlib
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from importlib.metadata import version
-from typing import TypeVar, cast
+from typing import cast
 
 import httptools
 from yarl import URL
 
-from rheostat.kube.waiting import Trigger
 from rheostat.metrics.exposition import PAGE_LIMIT
 from rheostat.metrics.sampler import JSON_LIMIT
 from rheostat.metrics.samples import FetchError
@@ -27,8 +25,6 @@ from rheostat.providers.address_filter import AddressFilter
 from rheostat.providers.auth import SourceCredentials
 from rheostat.providers.server import connection_error, dial
 from rheostat.runtime.budget import Account
-
-T = TypeVar("T")
 
 JSON = "application/json"
 FORM = "application/x-www-form-urlencoded"
@@ -95,7 +91,17 @@ class _UnansweredError(FetchError):
 class HttpClient:
     """Fetches one URL. Leave out the address filter only for an IP address that Kubernetes gave."""
 
-    __slots__ = ("_accept", "_connection", "_credentials", "_filter", "_large", "_path", "_secure", "address")
+    __slots__ = (
+        "_accept",
+        "_connection",
+        "_credentials",
+        "_filter",
+        "_large",
+        "_path",
+        "_secure",
+        "_usual",
+        "address",
+    )
 
     def __init__(
         self,
@@ -108,7 +114,10 @@ class HttpClient:
     ) -> None:
         self.address, self._path, self._accept = address, path, accept
         self._secure, self._filter = secure, address_filter
-        self._connection: _Connection | None = None
+        self._connection = _Connection()
+        """A connection that is closed, or was never opened, leaves a request unanswered."""
+        self._usual = b""
+        """This is the request for the client's own URL, once it has been encoded."""
         self._credentials: SourceCredentials | None = None
         self._large = True
 
@@ -124,9 +133,18 @@ class HttpClient:
         self, credentials: SourceCredentials, sink: Sink, account: Account, request: Request | None = None
     ) -> None:
         """Passes the body to `sink` in pieces, or raises FetchError. The caller sets the time limit."""
-        message = self._encode(credentials.headers, request)
-        size = await self._use(credentials, lambda connection: connection.get(message, sink, account))
-        self._large = size > _WORTH_COMPRESSING
+        self._use(credentials)
+        if request is not None:
+            message = self._encode(credentials.headers, request)
+        elif not (message := self._usual):
+            message = self._usual = self._encode(credentials.headers, None)
+        try:
+            size = await self._connection.get(message, sink, account)
+        except _UnansweredError:
+            self._connection = await self._connect(credentials)
+            size = await self._connection.get(message, sink, account)
+        if self._large != (size > _WORTH_COMPRESSING):
+            self._large, self._usual = not self._large, b""
 
     async def read(
         self, credentials: SourceCredentials, account: Account, request: Request | None = None
@@ -144,23 +162,22 @@ class HttpClient:
 
     async def exchange(self, credentials: SourceCredentials, request: Request) -> Answer:
         """Returns an answer of up to 64 KiB. Of `credentials`, only the TLS settings are used."""
+        self._use(credentials)
         self._large = False
         message = self._encode({}, request)
-        return await self._use(credentials, lambda connection: connection.exchange(message))
+        try:
+            return await self._connection.exchange(message)
+        except _UnansweredError:
+            self._connection = await self._connect(credentials)
+            return await self._connection.exchange(message)
 
     def close(self) -> None:
-        if self._connection is not None:
-            self._connection.close()
+        self._connection.close()
 
-    async def _use(self, credentials: SourceCredentials, ask: Callable[["_Connection"], Awaitable[T]]) -> T:
+    def _use(self, credentials: SourceCredentials) -> None:
         if credentials is not self._credentials:
             self.close()  # The connection was made with other certificates.
-            self._credentials = credentials
-        if self._connection is not None:
-            with contextlib.suppress(_UnansweredError):
-                return await ask(self._connection)
-        self._connection = await self._connect(credentials)
-        return await ask(self._connection)
+            self._credentials, self._usual = credentials, b""
 
     def _encode(self, given: Mapping[str, str], request: Request | None) -> bytes:
         headers = {
@@ -203,12 +220,12 @@ class HttpClient:
 class _Connection(asyncio.Protocol):
     """Carries one request at a time over a socket, and applies backpressure to the server."""
 
-    __slots__ = ("_arrived", "_broken", "_expecting", "_transport", "_unread")
+    __slots__ = ("_broken", "_expecting", "_transport", "_unread", "_waiter")
 
     def __init__(self) -> None:
         self._transport: asyncio.Transport | None = None
         self._unread: list[bytes] = []
-        self._arrived = Trigger()
+        self._waiter: asyncio.Future[None] | None = None
         self._expecting = self._broken = False
 
     async def get(self, request: bytes, sink: Sink, account: Account) -> int:
@@ -216,8 +233,12 @@ class _Connection(asyncio.Protocol):
         response, worked = self._send(request, any_status=False), 0.0
         try:
             while not response.complete:
-                pieces = await self._receive(response)
-                while _take_piece(pieces, sink, account):
+                while not self._unread and self._transport is not None:
+                    await self._arrival()
+                pieces, has_more = self._take_read(response), True
+                while has_more:
+                    with account:
+                        has_more = _take_piece(pieces, sink) and response.is_compressed
                     if (worked := worked + account.last_charge) > _WORK_PER_TURN:
                         await account.turn()
                         worked = 0.0
@@ -231,7 +252,9 @@ class _Connection(asyncio.Protocol):
         response, body = self._send(request, any_status=True), b""
         try:
             while not response.complete:
-                for piece in await self._receive(response):
+                while not self._unread and self._transport is not None:
+                    await self._arrival()
+                for piece in self._take_read(response):
                     if len(body := body + piece) > _EXCHANGE_LIMIT:
                         break
                 if len(body) > _EXCHANGE_LIMIT or response.received > _HEAD_LIMIT + 2 * _EXCHANGE_LIMIT:
@@ -278,10 +301,18 @@ class _Connection(asyncio.Protocol):
         if not (response.finished and response.keep_alive) or self._unread:
             self.close()
 
-    async def _receive(self, response: "_Response") -> Iterator[bytes]:
-        """Waits for the next read, and returns its pieces, which are decoded as they are taken."""
-        while not self._unread and self._transport is not None:
-            await self._arrived.wait()
+    def _arrival(self) -> asyncio.Future[None]:
+        """Returns a future that is done at the next read, or when the connection is lost."""
+        self._waiter = asyncio.get_running_loop().create_future()
+        return self._waiter
+
+    def _arrived(self) -> None:
+        waiter, self._waiter = self._waiter, None
+        if waiter is not None and not waiter.done():
+            waiter.set_result(None)
+
+    def _take_read(self, response: "_Response") -> Iterator[bytes]:
+        """Returns the pieces of the next read, which are decoded as they are taken."""
         if not self._unread:
             if not response.received:
                 raise _UnansweredError
@@ -293,12 +324,11 @@ class _Connection(asyncio.Protocol):
         return response.feed(data)
 
 
-def _take_piece(pieces: Iterator[bytes], sink: Sink, account: Account) -> bool:
+def _take_piece(pieces: Iterator[bytes], sink: Sink) -> bool:
     """Decodes the next piece and passes it to the sink. Returns whether there was one."""
-    with account:
-        for piece in pieces:
-            sink(piece)
-            return True
+    for piece in pieces:
+        sink(piece)
+        return True
     return False
 
 
@@ -318,6 +348,11 @@ class _Response:
         self._gzip: zlib._Decompress | None = None
         self._tail = b""
 
+    @property
+    def is_compressed(self) -> bool:
+        """If this is false, each read is a single piece."""
+        return self._gzip is not None
+
     def feed(self, data: bytes) -> Iterator[bytes]:
         """Parses one read and yields its part of the body in small pieces, however well it was compressed."""
         self.received += len(data)
@@ -331,7 +366,7 @@ class _Response:
             raise HttpError(self.status)
         body = b"".join(self._chunks)
         self._chunks.clear()
-        for piece in self._decoded(body):
+        for piece in self._decoded(body) if b"content-encoding" in self.headers else (body,):
             self.size += len(piece)
             self._tail = (self._tail + piece[-16:])[-16:]
             yield piece
@@ -370,7 +405,7 @@ class _Response:
         self.complete = bool(self.status)
 
     def _decoded(self, data: bytes) -> Iterator[bytes]:
-        encoding = self.headers.get(b"content-encoding", b"identity").strip().lower()
+        encoding = self.headers[b"content-encoding"].strip().lower()
         if encoding == b"identity":
             yield data
             return

@@ -42,9 +42,38 @@ TOO_MANY_SERIES = (
 )
 _INCOMPLETE = "the server warns that its answer may be incomplete; run the query there to see why"
 _START_GAP = 0.001
-_STARTS_PER_LOOP_TURN = 32
-_COARSEST_GRID = 0.05
+_STARTS_PER_LOOP_TURN = 64
+_GRID, _COARSEST_GRID = 0.05, 0.25
 CONCURRENT_QUERIES = 8
+
+
+class Deadline:
+    """Cancels the fetches that started together and take too long. A timer for each would cost too much."""
+
+    __slots__ = ("_fetches", "_timer", "passed")
+
+    def __init__(self, loop: asyncio.AbstractEventLoop, timeout: float) -> None:
+        self.passed = False
+        self._fetches: set[asyncio.Task[None]] = set()
+        self._timer = loop.call_later(timeout, self._pass)
+
+    def add(self, fetch: asyncio.Task[None]) -> None:
+        self._fetches.add(fetch)
+
+    def discard(self, fetch: asyncio.Task[None]) -> None:
+        self._fetches.discard(fetch)
+        if not self._fetches:
+            self._timer.cancel()
+
+    def _pass(self) -> None:
+        self.passed = True
+        for fetch in self._fetches:
+            # A task that has not begun would never see its cancellation, so it gets one turn first.
+            fetch.get_loop().call_soon(self._cancel, fetch)
+
+    def _cancel(self, fetch: asyncio.Task[None]) -> None:
+        if fetch in self._fetches:
+            fetch.cancel()
 
 
 class ScrapeScheduler:
@@ -97,13 +126,16 @@ class ScrapeScheduler:
         When CPU is short, fetches then start late. Otherwise they would all start, and time out while they
         wait for each other. Only starts are limited, so a fetch that hangs delays no other.
         """
-        polls = list(islice(self._due, _STARTS_PER_LOOP_TURN))
+        polls, loop = list(islice(self._due, _STARTS_PER_LOOP_TURN)), asyncio.get_running_loop()
+        deadlines: dict[float, Deadline] = {}
         for poll in polls:
             del self._due[poll]
-            poll.start()
+            if (timeout := poll.context.policy.timeout) not in deadlines:
+                deadlines[timeout] = Deadline(loop, timeout)
+            poll.start(loop, deadlines[timeout])
         self._starting = bool(polls)
         if polls:
-            asyncio.get_running_loop().call_soon(self._start_some)
+            loop.call_soon(self._start_some)
 
 
 def next_due(due: float, now: float, interval: float, phase: float) -> float:
@@ -149,8 +181,9 @@ class Poll(ABC, Generic[A]):
         with contextlib.closing(self):
             await asyncio.Future()
 
-    def start(self) -> None:
-        self._task = asyncio.create_task(self._run())
+    def start(self, loop: asyncio.AbstractEventLoop, deadline: Deadline) -> None:
+        self._task = loop.create_task(self._run(deadline))
+        deadline.add(self._task)
 
     def close(self) -> None:
         self.context.scheduler.remove(self, self._slot)
@@ -158,8 +191,8 @@ class Poll(ABC, Generic[A]):
             self._task.cancel()
             self._task = None
 
-    async def _run(self) -> None:
-        succeeded = await self._attempt()
+    async def _run(self, deadline: Deadline) -> None:
+        succeeded = await self._attempt(deadline)
         if self._task is None:
             return  # The attempt itself caused the poll to be closed.
         self._task, now = None, self.context.clock.monotonic()
@@ -169,17 +202,24 @@ class Poll(ABC, Generic[A]):
         else:
             self._backoff = self._backoff or _backoff(interval)
             self._due = now + self._backoff.delay()
-        # Waking the event loop costs more than a scrape, so times are rounded up and fetches share a wake-up.
-        step = min(interval / 5, _COARSEST_GRID)
+        # A scrape after a pause finds the processor's caches cold, so times are rounded up to form batches.
+        step = max(min(interval / 5, _GRID), min(interval / 60, _COARSEST_GRID))
         self._slot = math.ceil(self._due / step) * step
         self.context.scheduler.add(self, self._slot)
 
-    async def _attempt(self) -> bool:
+    async def _attempt(self, deadline: Deadline) -> bool:
         """Fetches once, and returns whether that succeeded."""
-        context, policy = self.context, self.context.policy
+        context, policy, task = self.context, self.context.policy, self._task
+        assert task is not None
         try:
-            async with asyncio.timeout(policy.timeout):
+            try:
                 answer = await self.fetch()
+            except asyncio.CancelledError:
+                if deadline.passed and not task.uncancel() and self._task is task:
+                    raise TimeoutError from None
+                raise
+            finally:
+                deadline.discard(task)
             await self._record(answer)
             return True
         except TimeoutError:
@@ -205,7 +245,8 @@ class Poll(ABC, Generic[A]):
         context, policy, targets = self.context, self.context.policy, self.context.targets
         time = SampleTime(context.clock.monotonic(), context.clock.now() if policy.has_rules else None)
         for target in tuple(self.targets):
-            await context.account.turn()
+            if context.account.must_wait:
+                await context.account.turn()
             if targets.policy is not policy:  # The source was edited, and this task is not cancelled yet.
                 return
             if target in self.targets:

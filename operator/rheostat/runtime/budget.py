@@ -36,6 +36,8 @@ BURST = 0.25
 OVERDRAFT = 2.0
 """Past this debt, work that cannot wait is refused."""
 
+_CREDIT = 0.002
+"""After an account's first charge, small ones are added up to this much, because booking one has a cost."""
 _LONG_WORK = 0.01
 _LONG_WORK_PRICE = 4
 """Work that holds the event loop for longer delays everyone, so the excess is charged this many times."""
@@ -184,7 +186,17 @@ class CpuBudget:
 class Account:
     """Charges one policy's work to its namespace. As a context manager, it charges the work of a block."""
 
-    __slots__ = ("_began", "_budget", "_delayed", "_first_delay", "_last_delay", "_namespace", "last_charge")
+    __slots__ = (
+        "_began",
+        "_budget",
+        "_credit",
+        "_delayed",
+        "_first_delay",
+        "_last_delay",
+        "_lent",
+        "_namespace",
+        "last_charge",
+    )
 
     def __init__(self, budget: CpuBudget, namespace: _Namespace, delayed: Callable[[], object]) -> None:
         self.last_charge = 0.0
@@ -192,7 +204,7 @@ class Account:
         self._budget = budget
         self._namespace = namespace
         self._delayed = delayed
-        self._began = 0.0
+        self._began = self._credit = self._lent = 0.0
         self._first_delay = self._last_delay = -math.inf
 
     def __enter__(self) -> None:
@@ -200,7 +212,11 @@ class Account:
 
     def __exit__(self, *_: object) -> None:
         self.last_charge = self._budget.cpu_clock() - self._began
-        self.charge(self.last_charge)
+        self._budget.count_on_loop(self.last_charge)
+        self._credit -= self.last_charge
+        if self._credit < 0:
+            self._budget.charge(self._namespace, self._lent - self._credit)
+            self._credit = self._lent = _CREDIT
 
     def charge(self, seconds: float) -> None:
         """Charges work on the event loop that its caller has timed."""

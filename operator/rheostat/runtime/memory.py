@@ -8,6 +8,8 @@ import math
 from rheostat.runtime.clock import Clock
 
 _YOUNG_EVERY = 2.0
+_GROWTH = 5000
+"""Young objects are collected only once their number has grown by this much."""
 _ALL_EVERY = 30.0
 
 
@@ -28,7 +30,8 @@ async def keep_collecting(clock: Clock) -> None:
     while True:
         for _ in range(math.ceil(max(_ALL_EVERY, 1000 * took) / _YOUNG_EVERY)):
             await asyncio.sleep(_YOUNG_EVERY)
-            gc.collect(0)
+            if gc.get_count()[0] > _GROWTH:
+                gc.collect(0)
         began = clock.cpu()
         gc.collect()
         if trim is not None:

@@ -7,14 +7,12 @@ import resource
 import signal
 import ssl
 from collections.abc import Awaitable, Callable, Coroutine
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import prometheus_client
 import uvloop
 from aiohttp import web
-from prometheus_client.registry import Collector
 from pythonjsonlogger.core import RESERVED_ATTRS
 from pythonjsonlogger.json import JsonFormatter
 
@@ -24,11 +22,9 @@ from rheostat.kube.credentials import Credentials, NoCluster
 from rheostat.runtime import memory
 from rheostat.runtime.budget import CpuBudget
 from rheostat.runtime.clock import Clock
+from rheostat.runtime.metrics_page import serve_metrics
 
 log = logging.getLogger(__name__)
-
-_SAMPLES_AT_ONCE = 500
-_RENDERING_PAUSE = 0.002
 
 
 class CannotStart(Exception):
@@ -54,7 +50,7 @@ class Process:
             [
                 web.get("/healthz", _alive),
                 web.get("/readyz", self._ready),
-                web.get("/metrics", partial(_metrics, registry)),
+                web.get("/metrics", partial(serve_metrics, registry)),
             ]
         )
         self._failed = False
@@ -160,28 +156,6 @@ def run(role: Role, log_level: str) -> int:
 async def _alive(_: web.Request) -> web.Response:
     """Answers while the event loop runs. An unreachable API server is no reason to restart the process."""
     return web.Response(text="ok\n")
-
-
-@dataclass(frozen=True)
-class _Family(Collector):
-    """Lets one metric family be rendered by itself."""
-
-    family: prometheus_client.Metric
-
-    def collect(self) -> list[prometheus_client.Metric]:
-        return [self.family]
-
-
-async def _metrics(registry: Collector, _: web.Request) -> web.Response:
-    """Renders /metrics. Other work runs between large families, so a collector must not yield in a loop."""
-    parts = []
-    for family in registry.collect():
-        parts.append(prometheus_client.generate_latest(_Family(family)))
-        if len(family.samples) > _SAMPLES_AT_ONCE:
-            await asyncio.sleep(_RENDERING_PAUSE)
-    return web.Response(
-        body=b"".join(parts), headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}
-    )
 
 
 def _configure_logs(level: str) -> None:

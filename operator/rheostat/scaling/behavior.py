@@ -7,7 +7,7 @@ there is evidence about the whole workload.
 import math
 from collections.abc import Sequence
 
-from rheostat.api.scaling_window import Behavior, RateLimit, ScaleUp, ScalingWindowSpec
+from rheostat.api.scaling_window import Behavior, RateLimit, ScaleUp
 from rheostat.api.units import format_duration
 from rheostat.scaling.decision import NO_NEW_SAMPLE, DataQuality, Draft, RuleResult
 from rheostat.scaling.policy import CompiledScaling
@@ -62,10 +62,10 @@ class Stabilizer:
         oldest = at - max((limit.period_seconds for limit in limits), default=0)
         self._changes = [change for change in (*self._changes, (at, before)) if change[0] > oldest]
 
-    def apply(self, at: float, spec: ScalingWindowSpec, draft: Draft) -> None:
+    def apply(self, at: float, behavior: Behavior, scale_down_window: int, draft: Draft) -> None:
         current, wanted = draft.target.replicas, draft.replicas
-        up, down = spec.behavior.scale_up, spec.behavior.scale_down
-        highest, high_for = self._highest.update(at, wanted, spec.scale_down_window)
+        up, down = behavior.scale_up, behavior.scale_down
+        highest, high_for = self._highest.update(at, wanted, scale_down_window)
         lowest, low_for = self._lowest.update(at, -wanted, up.stabilization_window_seconds)
         if wanted == current:
             return
@@ -117,7 +117,7 @@ def why_no_scale_down(draft: Draft) -> tuple[str, str]:
         draft.recheck(1.0)
         return ROUTER_QUEUES, ROUTER_QUEUES
     for result in draft.rules:
-        if result.quality < DataQuality.GOOD:
+        if result.why:
             why = lasting = f"rule {result.name} allows no fall while {result.why}"
             if result.quality == DataQuality.FILLING:
                 draft.recheck(result.fills_in)
@@ -161,7 +161,7 @@ class HoldTimer:
         if asked >= current or draft.replicas < current:
             self._cause = draft.held = ""
             return
-        stabilization = policy.spec.scale_down_window
+        stabilization = policy.scale_down_window
         if draft.held:
             if not self._cause:
                 self._since, self._filling = at, 0.0

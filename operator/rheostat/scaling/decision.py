@@ -184,9 +184,21 @@ class Draft:
             self.recheck_in = seconds
 
     def freeze(self, phase: Phase) -> Decision:
-        results = self.rules, self.idle, self.winner, self.worst
-        waits = tuple(self.holds), self.held, self.held_long, self.recheck_in
-        return Decision(self.replicas, self.rule, self.reason, phase, self.target, *results, *waits)
+        return Decision(
+            self.replicas,
+            self.rule,
+            self.reason,
+            phase,
+            self.target,
+            self.rules,
+            self.idle,
+            self.winner,
+            self.worst,
+            tuple(self.holds),
+            self.held,
+            self.held_long,
+            self.recheck_in,
+        )
 
 
 def explain(

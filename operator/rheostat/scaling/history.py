@@ -51,18 +51,24 @@ class _Track:
     def record(self, at: float, last_at: float, reading: Reading) -> None:
         if reading.value is not None and reading.stale_at < at:
             reading = Reading(why="its last sample is stale", origin=reading.origin)
-        redefined = reading.origin != self.origin
-        self.interrupted = redefined or reading.interrupted or self.stale_at < at
-        if redefined:
+        value, gap = reading.value, None
+        self.interrupted = reading.interrupted or self.stale_at < at
+        if reading.origin != self.origin:
+            self.origin, self.interrupted = reading.origin, True
             self.windows, self.estimates = {shape: new_window(*shape) for shape in self.windows}, {}
-        # The gap began between two decisions, when a sample went stale or an unknown one was replaced.
-        gap = max(min(self.stale_at, at), last_at) if self.interrupted and not redefined else None
+        elif self.interrupted:
+            # The gap began between two decisions, when a sample went stale or an unknown one was replaced.
+            gap = max(min(self.stale_at, at), last_at)
         if reading.estimate or self.estimates:
             self._record_estimates(at, gap, reading)
-        for shape, window in self.windows.items():
-            _add(window, shape, at, gap, reading, reading.value)
-        self.reading, self.origin = reading, reading.origin
-        self.stale_at = math.inf if reading.value is None else reading.stale_at
+        if gap is None and (not self.windows or reading.is_steady):
+            for window in self.windows.values():
+                window.add(at, value, reading.partial)
+        else:
+            for shape, window in self.windows.items():
+                _add(window, shape, at, gap, reading, value)
+        self.reading = reading
+        self.stale_at = math.inf if value is None else reading.stale_at
 
     def _record_estimates(self, at: float, gap: float | None, reading: Reading) -> None:
         estimate = reading.estimate
@@ -100,12 +106,13 @@ class History:
         self._tracks: dict[str, _Track] = {}
         self._of_any: set[_Shape] | None = None
         """These are the shapes of the rules that may read any metric. It is None if there are none."""
-        self._is_estimated = False
+        self.is_estimated = False
+        """This is true if any metric has estimates that differ from its measured values."""
         self._at = -math.inf
 
     def follow(self, policy: CompiledScaling) -> None:
         """Keeps the windows that the policy still reads, and starts the others empty."""
-        uses = [((rule.window, rule.aggregate), used) for rule in policy.rules for used in rule.expressions]
+        uses = [(rule.shape, used) for rule in policy.rules for used in rule.expressions]
         uses += [((0.0, ""), policy.idle_when)] if policy.idle_when else []
         of_any = {shape for shape, expression in uses if expression.metrics is None}
         self._of_any = of_any or None
@@ -120,11 +127,11 @@ class History:
         if self._of_any is not None:
             for name in readings.keys() - self._tracks.keys():
                 self._tracks[name] = self._track(name, self._of_any)
-        self._is_estimated = False
+        self.is_estimated = False
         for name, track in self._tracks.items():
             track.record(at, self._at, readings.get(name, ABSENT))
             if track.estimates or track.reading.estimate:
-                self._is_estimated = True
+                self.is_estimated = True
         self._at = at
 
     def read(
@@ -135,10 +142,10 @@ class History:
         side: Side | None = None,
     ) -> None:
         """Puts the metrics that `expression` reads into the result, and degrades it for missing data."""
-        metrics = result.bindings["metrics"]
-        if expression.metrics is None and not self._tracks:
+        metrics, names = result.bindings["metrics"], expression.metrics
+        if names is None and not self._tracks:
             result.degrade(DataQuality.UNKNOWN, "no source gives any metric")
-        for name in self._names(expression):
+        for name in self._tracks if names is None else names:
             track = self._tracks[name]
             reading = track.reading
             if reading.value is None:
@@ -151,7 +158,7 @@ class History:
                 estimate = None if side is None else reading.estimate
                 metrics[name] = (estimate.high if side else estimate.low) if estimate else reading.value
                 continue
-            shape = rule.window, rule.aggregate
+            shape = rule.shape
             estimated = side is not None and shape in track.estimates
             window = track.estimates[shape][bool(side)] if estimated else track.windows[shape]
             metrics[name] = window.read()
@@ -161,16 +168,31 @@ class History:
 
     def why_estimated(self, expressions: Iterable[MetricExpression], rule: CompiledRule | None) -> str:
         """Returns why the estimates for these expressions differ from the measured values, or ""."""
-        if self._is_estimated:
+        if self.is_estimated:
             for track in (
                 self._tracks[name] for expression in expressions for name in self._names(expression)
             ):
-                if track.reading.estimate or (rule and (rule.window, rule.aggregate) in track.estimates):
+                if track.reading.estimate or (rule and rule.shape in track.estimates):
                     return track.why_estimated
         return ""
 
     def latest(self, expression: MetricExpression) -> dict[str, Reading]:
         return {name: self._tracks[name].reading for name in self._names(expression)}
+
+    def since_last(self, expression: MetricExpression) -> tuple[float, bool, bool]:
+        """Describes the samples that an expression reads, since the previous decision.
+
+        Returns when the oldest one in use was taken, whether one was missed, and whether a value has varied.
+        """
+        oldest, interrupted, varied = math.inf, False, False
+        for name in self._names(expression):
+            track = self._tracks[name]
+            reading = track.reading
+            if reading.taken_at < oldest:
+                oldest = reading.taken_at
+            interrupted = interrupted or track.interrupted
+            varied = varied or not reading.is_steady
+        return oldest, interrupted, varied
 
     def was_interrupted(self, expression: MetricExpression) -> bool:
         return any(self._tracks[name].interrupted for name in self._names(expression))

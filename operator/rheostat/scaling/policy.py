@@ -1,6 +1,6 @@
 """Compiles the CEL and the schedules of a ScalingWindow."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from rheostat import cel
 from rheostat.api.rules import NUMBER, Declarations, PolicyCompiler
@@ -48,7 +48,7 @@ class CompiledObjective:
     startup: float | None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class CompiledRule:
     """Holds one entry of `spec.rules`, ready to be evaluated."""
 
@@ -62,6 +62,14 @@ class CompiledRule:
     at_most: MetricExpression | None
     keep_for: float
     objective: CompiledObjective | None = None
+    shape: tuple[float, str] = field(init=False)
+    """Rules with the same window and aggregate share their windows."""
+    follows_metrics: bool = field(init=False)
+    """This is true if the count that the rule asks for depends on metrics."""
+
+    def __post_init__(self) -> None:
+        self.shape = self.window, self.aggregate
+        self.follows_metrics = bool(self.objective or (self.replicas and self.replicas.metrics != ()))
 
     @property
     def expressions(self) -> list[MetricExpression]:
@@ -70,17 +78,12 @@ class CompiledRule:
         return list(filter(None, (self.when, self.replicas, self.at_most, *of_objective)))
 
     @property
-    def follows_metrics(self) -> bool:
-        """Returns whether the count that the rule asks for depends on metrics."""
-        return self.objective is not None or (self.replicas is not None and self.replicas.metrics != ())
-
-    @property
     def reads_counts(self) -> bool:
         reads = {path for expression in self.expressions for path in expression.program.reads}
         return ("replicas",) in reads or ("readyReplicas",) in reads
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class CompiledScaling:
     """Holds a valid ScalingWindow, ready to be evaluated."""
 
@@ -91,16 +94,27 @@ class CompiledScaling:
     """These are the paths that the policy's CEL reads, such as ("metrics", "queue")."""
     awake: tuple[Calendar, ...] = ()
     scale_down_cost: cel.Program | None = None
+    sleeps: bool = field(init=False)
+    """If this is true, the rules keep at least one replica and only idleness scales to zero."""
+    makes_jobs: bool = field(init=False)
+    reads_now: bool = field(init=False)
+    scale_down_window: int = field(init=False)
+    metrics_read: tuple[str, ...] | None = field(init=False)
+    """This is None if the policy may read any metric."""
+
+    def __post_init__(self) -> None:
+        """Works out what every decision reads."""
+        spec = self.spec
+        self.sleeps, self.makes_jobs = spec.idle is not None or spec.wake is not None, spec.makes_jobs
+        self.reads_now, self.scale_down_window = ("now",) in self.reads, spec.scale_down_window
+        self.metrics_read = (
+            None if ("metrics",) in self.reads or self.makes_jobs else tuple(self.metric_names)
+        )
 
     @property
     def group_timeout(self) -> float:
         targets, wake = self.spec.targets, self.spec.wake
         return (targets and targets.group_timeout) or (wake.timeout if wake else _GROUP_TIMEOUT)
-
-    @property
-    def sleeps(self) -> bool:
-        """If this is true, the rules keep at least one replica and only idleness scales to zero."""
-        return self.spec.idle is not None or self.spec.wake is not None
 
     @property
     def learns(self) -> bool:

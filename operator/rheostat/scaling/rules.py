@@ -25,16 +25,18 @@ from rheostat.scaling.sleep import Evidence
 
 _UNREADY = "replicas that are not Ready yet still count"
 _COUNTS = ("replicas", "readyReplicas")
-_DIGITS = 9
-"""Digits after these are floating-point noise: 14.0 / 50.0 * 25.0 is 7.000000000000001."""
+NOISE = 5e-10
+"""A smaller difference is floating-point noise: 14.0 / 50.0 * 25.0 is 7.000000000000001."""
 
 
 def round_up(value: float) -> int:
-    return math.ceil(round(min(max(value, 0.0), MAX_REPLICAS), _DIGITS))
+    if not 0 < value < MAX_REPLICAS:
+        return MAX_REPLICAS if value > 0 else 0
+    return math.ceil(value - NOISE)
 
 
 def round_down(value: float) -> int:
-    return math.floor(round(min(max(value, 0.0), MAX_REPLICAS), _DIGITS))
+    return math.floor(min(max(value, 0.0), MAX_REPLICAS) + NOISE)
 
 
 _Scope = Mapping[str, Any]
@@ -117,7 +119,7 @@ class RuleState:
         """Returns the result of a rule whose schedule is open."""
         kept = at < self._kept_until
         result, is_true = self._evaluate_on(history, scope, None, kept=kept)
-        why = history.why_estimated(self._expressions, self.rule)
+        why = history.why_estimated(self._expressions, self.rule) if history.is_estimated else ""
         if why or (self._reads_counts and self._steady_at != (scope["replicas"], scope["readyReplicas"])):
             self._cross_check(at, history, scope, result, why, kept=kept)
         if self.rule.keep_for and result.applies:
@@ -232,10 +234,9 @@ def evaluate_idle(
         estimated = RuleResult("idle", {**scope, "metrics": {}}, note=why)
         estimated.applies = _value("idle.when", when, None, history, estimated, Side.HIGH)
         result = result if estimated.applies else estimated
-    readings, busy = history.latest(when), result.applies is False
-    seen_until = min([at, *(reading.taken_at for reading in readings.values())])
-    was_busy = not busy and _was_false(when, readings, result)
-    return result, Evidence(seen_until, busy, result.why, history.was_interrupted(when), was_busy)
+    busy, (oldest, interrupted, varied) = result.applies is False, history.since_last(when)
+    was_busy = varied and not busy and _was_false(when, history.latest(when), result)
+    return result, Evidence(min(at, oldest), busy, result.why, interrupted, was_busy)
 
 
 def _was_false(when: MetricExpression, readings: Mapping[str, Reading], result: RuleResult) -> bool:

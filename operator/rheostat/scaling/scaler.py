@@ -27,7 +27,7 @@ from rheostat.scaling.learning import Learning
 from rheostat.scaling.objective import Goal
 from rheostat.scaling.pin import PinState
 from rheostat.scaling.policy import CompiledRule, CompiledScaling
-from rheostat.scaling.rules import RuleState, evaluate_idle, round_down, round_up
+from rheostat.scaling.rules import NOISE, RuleState, evaluate_idle, round_down, round_up
 from rheostat.scaling.sleep import Evidence, SleepMachine, wake_count
 
 _CLOCK_TICK = 1.0
@@ -109,7 +109,7 @@ class Scaler:
         else:
             self._scale(at, floor, draft)
             self._sleep_if_idle(at, draft)
-        if self.policy.spec.makes_jobs:
+        if self.policy.makes_jobs:
             limit_to_new_jobs(at, readings, draft)
         self._at, self._last = at, draft.freeze(self._sleep.phase)
         return self._last
@@ -149,13 +149,13 @@ class Scaler:
         self._stay_awake = ""
         if policy.spec.idle is not None:
             self._evaluate_idle(at, policy.spec.idle, scope, draft)
-        if ("now",) in policy.reads:
+        if policy.reads_now:
             draft.recheck(_CLOCK_TICK)
         draft.recheck(self._sleep.starting_until - at)
-        worst = DataQuality.FILLING
         for result in (*draft.rules, draft.idle):
-            if result is not None and result.quality < worst and not self._is_expected(at, result, target):
-                draft.worst, worst = result, result.quality
+            if result is not None and result.why and not self._is_expected(at, result, target):
+                worst = draft.worst.quality if draft.worst else DataQuality.FILLING
+                draft.worst = result if result.quality < worst else draft.worst
         return draft
 
     def _evaluate_idle(self, at: float, idle: Idle, scope: Mapping[str, Any], draft: Draft) -> None:
@@ -233,16 +233,17 @@ class Scaler:
         if not self.policy.rules:
             return
         self._ask_rules(floor, draft)
-        asked = max(draft.replicas, self._minimum(draft))
-        if draft.replicas < current and not self.policy.spec.makes_jobs:
+        least = self._minimum(draft)
+        asked = max(draft.replicas, least)
+        if draft.replicas < current and not self.policy.makes_jobs:
             needs = [
                 (self._count(rule, result.may_need, draft), result)
                 for rule, result in zip(self.policy.rules, draft.rules, strict=True)
                 if result.may_need is not None
             ]
             hold_scale_down(draft, needs)
-        self._stabilizer.apply(at, self.policy.spec, draft)
-        self._bound(draft)
+        self._stabilizer.apply(at, self.policy.spec.behavior, self.policy.scale_down_window, draft)
+        self._bound(draft, least)
         self._hold.update(at, self.policy, asked, draft)
 
     def _ask_rules(self, floor: int, draft: Draft) -> None:
@@ -266,16 +267,16 @@ class Scaler:
             return count
         behavior = self.policy.spec.behavior
         tolerance = (behavior.scale_up if count > current else behavior.scale_down).tolerance
-        if tolerance and round(abs(asked - current) - tolerance * current, 9) <= 0:
+        if tolerance and abs(asked - current) - tolerance * current <= NOISE:
             draft.holds.append(f"rule {rule.name} comes to {asked:.4g}, within the tolerance of {current}")
             return current
         return count
 
     def _minimum(self, draft: Draft) -> int:
         keeps_one = self.policy.sleeps or draft.target.active or bool(draft.target.stay_awake)
-        return max(self.policy.spec.min_replicas, int(keeps_one and not self.policy.spec.makes_jobs))
+        return max(self.policy.spec.min_replicas, int(keeps_one and not self.policy.makes_jobs))
 
-    def _bound(self, draft: Draft) -> None:
+    def _bound(self, draft: Draft, least: int) -> None:
         for result in draft.rules:
             if result.at_most is not None:
                 cap = round_down(result.at_most)
@@ -284,7 +285,7 @@ class Scaler:
                 if cap < draft.replicas:
                     draft.limit(cap, f"rule {result.name} allows at most {cap}")
                     draft.rule = result.name
-        least, most = self._minimum(draft), self.policy.spec.max_replicas or MAX_REPLICAS
+        most = self.policy.spec.max_replicas or MAX_REPLICAS
         if draft.replicas > most:
             draft.limit(most, f"maxReplicas is {most}")
         elif draft.replicas < least:
@@ -322,7 +323,7 @@ class Scaler:
             return
         if self.policy.rules:
             self._ask_rules(floor, draft)
-            self._bound(draft)
+            self._bound(draft, self._minimum(draft))
         else:
             count = max(self.count_before_sleep(draft.target), floor)
             draft.choose(count, "idle" if cause else "fallback", f"back to {count}", draft.idle)

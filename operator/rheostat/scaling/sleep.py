@@ -18,7 +18,7 @@ The machine does no I/O and reads no clock. It learns that a write succeeded onl
 """
 
 import math
-from enum import Enum, auto
+from enum import IntEnum, auto
 from typing import NamedTuple
 
 from rheostat.api.scaling_window import Idle, ScalingWindowSpec
@@ -30,7 +30,7 @@ LONGEST_WAKING = 600.0
 _ROUTER_HAS_WORK = "a router has work for it"
 
 
-class Event(Enum):
+class Event(IntEnum):
     """Names what a decision has found out about the target."""
 
     AT_ZERO = auto()

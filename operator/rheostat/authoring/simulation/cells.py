@@ -22,6 +22,8 @@ _UNITS = {"%": 0.01, "K": 1e3, "k": 1e3, "Mil": 1e6, "Bil": 1e9, "kB": 1e3, "MB"
 _UNITS |= dict.fromkeys(("", "B", "req/s", "ops/s", "c/s"), 1.0)
 _UNITS |= {f"{prefix}iB": 1024.0**power for power, prefix in enumerate("KMGT", 1)}
 _PLAIN = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
+_SHORT = r"-?+[0-9]{1,20}+(?:\.[0-9]{1,20}+)?+"
+_PLAIN_COLUMN = re.compile(rf"{_SHORT}(?:\n{_SHORT})*+")
 _FORMATTED = re.compile(r"([-+]?[0-9.,](?:[0-9.,]|[ '][0-9]{3})*(?:[eE][-+]?[0-9]+)?) ?(.*)")
 _NUMBER_FORMS = {
     ".": re.compile(r"[-+]?([0-9]*|[1-9][0-9]{0,2}(,[0-9]{2,3})*,[0-9]{3})(\.[0-9]*)?([eE].*)?"),
@@ -61,6 +63,8 @@ def decimal_mark(cells: Iterable[str], separator: str) -> str | None:
 
 def read_numbers(cells: Sequence[str], mark: str | None, notes: list[str]) -> "array[float]":
     """Returns the numbers of one column, with NaN for each unknown value."""
+    if mark == "." and _PLAIN_COLUMN.fullmatch(text := "\n".join(cells)) and text.count("\n") < len(cells):
+        return array("d", map(float, cells))
     numbers, percent = array("d"), False
     for index, cell in enumerate(cells):
         if len(cell) <= _CELL_LENGTH_LIMIT and _PLAIN.fullmatch(cell) and (mark == "." or "." not in cell):

@@ -172,14 +172,16 @@ class CsvTable:
         if self._data.count(b"\n") + self._data.count(b"\r") > most:  # Count the rows before storing any.
             for line, _ in islice(self._body(), most, None):
                 raise BadTrace(f"the trace has more than {most:,} rows; cut it, or keep fewer samples", line)
+        places = list(zip(cells, columns, strict=True))
         for line, row in self._body():
-            if any(row[width:]):
-                message = f"more cells than the header's {width}; quote any that holds {self.separator!r}"
-                raise BadTrace(message, line)
-            row.extend([""] * (width - len(row)))
+            if len(row) != width:
+                if any(row[width:]):
+                    message = f"more cells than the header's {width}; quote any that holds {self.separator!r}"
+                    raise BadTrace(message, line)
+                row.extend([""] * (width - len(row)))
             lines.append(line)
             times.append(_time(row, self.time_columns))
-            for kept, column in zip(cells, columns, strict=True):
+            for kept, column in places:
                 kept.append(row[column])
         if not lines:
             raise BadTrace("there is no row below the header", self.line)
@@ -221,11 +223,11 @@ class CsvTable:
         line = 1
         try:
             for row in reader:
-                if row == [_END]:
-                    return
                 if row and row[-1].endswith(_END):
+                    if row == [_END]:
+                        return
                     raise BadTrace("a quote is opened here and never closed", line)
-                if any(cells := [cell.strip() for cell in row]):
+                if any(cells := list(map(str.strip, row))):
                     yield line, cells
                 line = reader.line_num + 1
         except csv.Error as error:

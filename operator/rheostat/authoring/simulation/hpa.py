@@ -54,7 +54,7 @@ class Hpa:
             is_reversed = self._ready < wanted < current or not self._ready
             count = current if is_reversed or abs(wanted - current) <= _TOLERANCE * current else wanted
             draft.choose(math.ceil(count), "hpa", f"its utilisation asks for {math.ceil(count)}")
-            stabilizer.apply(at, _DEFAULTS, draft)
+            stabilizer.apply(at, _DEFAULTS.behavior, _DEFAULTS.scale_down_window, draft)
             draft.limit(min(max(draft.replicas, self._least), self._most), "within the policy's bounds")
             if draft.replicas != current:
                 stabilizer.changed(at, current, _DEFAULTS.behavior)

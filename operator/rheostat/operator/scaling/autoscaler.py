@@ -21,7 +21,7 @@ from rheostat.metrics.samples import Reading
 from rheostat.operator.endpoints.wake import WakeGate
 from rheostat.operator.scaling import deletion_costs
 from rheostat.operator.scaling.actuator import Observation
-from rheostat.operator.scaling.dependencies import Dependencies
+from rheostat.operator.scaling.dependencies import LEAST_GAP, Dependencies
 from rheostat.operator.scaling.memory import Memory
 from rheostat.operator.scaling.ownership import target_of
 from rheostat.operator.scaling.quotas import Share, SharedQuota
@@ -39,8 +39,6 @@ from rheostat.scaling.pin import PinState
 from rheostat.scaling.policy import CompiledScaling
 from rheostat.scaling.scaler import Scaler
 
-_LEAST_GAP = 0.02
-"""Samples that arrive within this many seconds share one decision. Their extremes are not lost."""
 _LONGEST_WAIT = 30.0
 """A pass is made at least this often, so that a step of the wall clock is noticed."""
 _RETRY = 1.0
@@ -146,7 +144,7 @@ class Autoscaler(Runner):
             wait = await self._pass()
             passed_at = monotonic()
             await self._trigger.wait(min(wait, _LONGEST_WAIT))
-            if (early := passed_at + _LEAST_GAP - monotonic()) > 0.001:
+            if (early := passed_at + LEAST_GAP - monotonic()) > 0.001:
                 await asyncio.sleep(early)
 
     async def _pass(self) -> float:
@@ -223,7 +221,7 @@ class Autoscaler(Runner):
                 held_by=seen.held_by,
                 jobs=seen.jobs,
             )
-            self._readings = self._subscription.take(at, replicas)
+            self._readings = self._subscription.take(at, replicas, scaler.policy.metrics_read)
             decision = scaler.decide(at, shared.clock.now(), self._readings, target)
         self._trigger.schedule(seen.active_until - at)
         if self._sampled_at is not None:
@@ -350,9 +348,13 @@ class Autoscaler(Runner):
         self._status.report_without_target(problem, self._gate.state.status)
 
     def _sampled(self) -> None:
+        """Asks for a pass, unless an earlier sample has done so and is still waiting for it."""
         if self._sampled_at is None:
             self._sampled_at = self._shared.clock.monotonic()
-        self._trigger()
+            if self._subscription.comes_in_batches:
+                self._shared.after_batch.add(self._trigger)
+            else:
+                self._trigger()
 
     def _watch_target(self) -> None:
         shared, resource = self._shared, self._applied.resource

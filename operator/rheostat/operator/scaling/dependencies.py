@@ -1,12 +1,12 @@
 """Holds the objects that all autoscalers of one operator share, and chooses each one's actuator."""
 
 import asyncio
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from rheostat.api.scaling_window import ScalingWindow
 from rheostat.kube.cronjobs import Job
 from rheostat.kube.informer import Informer
-from rheostat.kube.waiting import Trigger
+from rheostat.kube.waiting import SharedTimer, Trigger
 from rheostat.operator.endpoints.front import Fronts
 from rheostat.operator.scaling.actuator import Actuator
 from rheostat.operator.scaling.environment import Environment
@@ -25,6 +25,9 @@ from rheostat.runtime.budget import CpuBudget
 from rheostat.runtime.clock import Clock
 from rheostat.runtime.runner import Applied
 from rheostat.scaling.policy import CompiledScaling
+
+LEAST_GAP = 0.02
+"""Samples that arrive within this many seconds share one decision. Their extremes are not lost."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,7 @@ class Dependencies:
     memories: Memories
     caches_filled: asyncio.Event
     """This is set once the HPAs and the Leases have been listed, or once listing them has failed."""
+    after_batch: SharedTimer = field(default_factory=lambda: SharedTimer(LEAST_GAP))
 
     def actuator(self, applied: Applied[ScalingWindow, CompiledScaling], trigger: Trigger) -> Actuator:
         """Starts to watch a policy's target. `trigger` is called whenever that may have changed."""

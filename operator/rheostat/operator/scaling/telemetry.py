@@ -1,6 +1,6 @@
 """The autoscalers' Prometheus metrics. A policy's series are built at each scrape, so they end with it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from prometheus_client import CollectorRegistry, Counter, Histogram
@@ -34,6 +34,30 @@ class PolicyMetrics:
         return self._saved + self._saving * (at - self._at)
 
 
+_GAUGES: tuple[tuple[str, str, Callable[[PolicyMetrics, Decision], float]], ...] = (
+    (
+        "current_replicas",
+        "The count that the target is set to.",
+        lambda _, decision: decision.target.replicas,
+    ),
+    (
+        "unknown",
+        "1 while a metric that the policy needs is unknown or partial, or a rule fails.",
+        lambda _, decision: decision.worst is not None,
+    ),
+    (
+        "blocked",
+        "1 while a quota or the scheduler keeps the target from having all its pods.",
+        lambda values, _: values.blocked,
+    ),
+    (
+        "held",
+        "1 while a scale-down has long been held back for lack of evidence.",
+        lambda _, decision: decision.held_long,
+    ),
+)
+
+
 class ScalingMetrics(Collector):
     """Registers the metrics of all autoscalers. Each autoscaler keeps its own entry in `policies`."""
 
@@ -51,33 +75,23 @@ class ScalingMetrics(Collector):
         registry.register(self)
 
     def collect(self) -> Iterator[Metric]:
-        labels = ("namespace", "policy")
-        current, unknown, blocked, held = (
-            GaugeMetricFamily(f"rheostat_scaling_{name}", description, labels=labels)
-            for name, description in (
-                ("current_replicas", "The count that the target is set to."),
-                ("unknown", "1 while a metric that the policy needs is unknown or partial, or a rule fails."),
-                ("blocked", "1 while a quota or the scheduler keeps the target from having all its pods."),
-                ("held", "1 while a scale-down has long been held back for lack of evidence."),
-            )
+        """Yields one family at a time, so that the samples of only one are in memory."""
+        at, labels = self._clock.monotonic(), ("namespace", "policy")
+        rows = [(key, values, values.decision) for key, values in self.policies.items() if values.decision]
+        for name, description, read in _GAUGES:
+            gauge = GaugeMetricFamily(f"rheostat_scaling_{name}", description, labels=labels)
+            for key, values, decision in rows:
+                gauge.add_metric(key, read(values, decision))
+            yield gauge
+        description = "The count that the policy wants."
+        gauge = GaugeMetricFamily(
+            "rheostat_scaling_desired_replicas", description, labels=(*labels, "acting")
         )
-        desired = GaugeMetricFamily(
-            "rheostat_scaling_desired_replicas",
-            "The count that the policy wants.",
-            labels=(*labels, "acting"),
-        )
-        saved = CounterMetricFamily(
-            "rheostat_scaling_asleep_replica_seconds",
-            "Time asleep, multiplied by the count before sleep.",
-            labels=labels,
-        )
-        at = self._clock.monotonic()
-        for key, values in self.policies.items():
-            if (decision := values.decision) is not None:
-                current.add_metric(key, decision.target.replicas)
-                desired.add_metric((*key, str(values.acting).lower()), decision.replicas)
-                unknown.add_metric(key, decision.worst is not None)
-                blocked.add_metric(key, values.blocked)
-                held.add_metric(key, decision.held_long)
-                saved.add_metric(key, values.saved(at))
-        yield from (current, desired, unknown, blocked, held, saved)
+        for key, values, decision in rows:
+            gauge.add_metric((*key, "true" if values.acting else "false"), decision.replicas)
+        yield gauge
+        description = "Time asleep, multiplied by the count before sleep."
+        saved = CounterMetricFamily("rheostat_scaling_asleep_replica_seconds", description, labels=labels)
+        for key, values, _ in rows:
+            saved.add_metric(key, values.saved(at))
+        yield saved

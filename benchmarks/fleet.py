@@ -145,21 +145,22 @@ async def measure(operator):
             await get("/healthz")
             waits.append(time.monotonic() - began)
 
-        first = await get("/metrics")
-        began, used = time.monotonic(), crowd.cpu_seconds(operator.pid)
+        began, first = time.monotonic(), await get("/metrics")
+        timed_from, used = time.monotonic(), crowd.cpu_seconds(operator.pid)
         async with asyncio.TaskGroup() as tasks:
             for end in range(INTERVAL, SECONDS + 1, INTERVAL):
                 while time.monotonic() < began + end:
                     await asyncio.sleep(random.uniform(0, 0.2))
                     tasks.create_task(time_one())  # It is not awaited, or a long stall would count only once.
+                asked_at = time.monotonic()
                 page = tasks.create_task(get("/metrics"))
-    seconds, last = time.monotonic() - began, page.result()
+    seconds, last = time.monotonic() - timed_from, page.result()
     return Use(
         megabytes=crowd.peak_megabytes(operator.pid),
         cores=(crowd.cpu_seconds(operator.pid) - used) / seconds,
         lag=_lag_p95(first, last) * 1e3,
         wait=statistics.quantiles(waits, n=20)[-1] * 1e3,
-        scrapes=(_good_scrapes(last) - _good_scrapes(first)) / seconds,
+        scrapes=(_good_scrapes(last) - _good_scrapes(first)) / (asked_at - began),
     )
 
 

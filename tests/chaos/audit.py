@@ -15,6 +15,7 @@ class Entry:
     user: str
     verb: str
     resource: str
+    namespace: str
     name: str
     version: int = 0
     replicas: int | None = None
@@ -73,6 +74,7 @@ def _entry(line):
         event["user"]["username"],
         event["verb"],
         "/".join(filter(None, (subject["resource"], subject.get("subresource")))),
+        subject.get("namespace", ""),
         subject.get("name", ""),
         *((int(scale["metadata"]["resourceVersion"]), scale["spec"].get("replicas", 0)) if scale else ()),
     )

@@ -14,9 +14,10 @@ import time
 import urllib3
 
 from rheostat.agent.checkpoint import COPIES
+from rheostat.kube.layout import lease_name
 from tests.chaos.load import FLAKY_CALLERS, FLAKY_FRONT
 from tests.chaos.metric_server import LEVEL
-from tests.chaos.sandbox import LEASE, OPERATORS, ROLES, ROUTERS
+from tests.chaos.sandbox import LEASE, OPERATORS, ROLES, ROUTERS, SHARDS
 from tests.chaos.scenario import (
     CAPS,
     ESTATE,
@@ -39,6 +40,14 @@ _EVIDENCE_LASTS = STALE_AFTER + LEASE
 """A sample counts until it is stale, and a write based on it may be in flight for one more Lease period."""
 _POD_LAG = PATIENCE
 """A simulated pod learns through a watch that it is to stop failing."""
+_OF_ONE_SHARD = (
+    "deployments/scale",
+    "scalingwindows/status",
+    "metricsources/status",
+    "jobs",
+    "cronjobs",
+    "services",
+)
 _LOADS = (
     "rheostat_router_requests_in_flight",
     "rheostat_router_requests_queued",
@@ -71,17 +80,44 @@ def no_scale_down_without_evidence(scenario, _):
 
 
 def one_writer_at_a_time(scenario, _):
-    """Checks that an operator writes only while it holds the Lease, and a router only scales from zero."""
-    holder = None
-    for entry in scenario.sandbox.audit.entries():
-        if entry.user in OPERATORS and entry.verb != "get":
-            if entry.name == "rheostat-operator":
-                holder = entry.user
-            elif entry.user != holder:
-                yield f"{_describe(entry)} while {holder} held the Lease"
+    """Checks that an operator writes only while it holds its Lease, and a router only scales from zero."""
+    for shard, replicas in enumerate(SHARDS):
+        holder = None
+        for entry in scenario.sandbox.audit.entries():
+            if entry.user in replicas and entry.verb != "get":
+                if entry.name == lease_name(shard):
+                    holder = entry.user
+                elif entry.user != holder:
+                    yield f"{_describe(entry)} while {holder} held the Lease"
     for write, before in scenario.sandbox.audit.scalings():
         if write.user in ROUTERS and (before or not write.replicas):
             yield f"{_describe(write)} from {before} to {write.replicas}"
+
+
+def one_shard_at_a_time(scenario, _):
+    """Checks that one shard has stopped writing in the namespace well before the other starts."""
+    writes = [
+        entry
+        for entry in scenario.sandbox.audit.entries()
+        if entry.user in OPERATORS and entry.verb != "get"
+        if entry.namespace == scenario.cluster.name and entry.resource in _OF_ONE_SHARD
+    ]
+    for last, write in itertools.pairwise(writes):
+        if (last.user in SHARDS[0]) != (write.user in SHARDS[0]) and write.at - last.at < LEASE / 6:
+            yield f"{_describe(last)}, and {_describe(write)}"
+
+
+def no_sleeper_woken(scenario, _):
+    for write, _ in scenario.sandbox.audit.scalings():
+        if write.name == "napper" and write.replicas:
+            yield f"{_describe(write)} to {write.replicas}"
+
+
+def learning_is_kept(scenario, _):
+    """Checks that no leader stores a state that has seen much less than the stored one."""
+    for before, after in itertools.pairwise(scenario.learned):
+        if after < before - 5:
+            yield f"a state of {before:.0f} s was replaced by one of {after:.0f} s"
 
 
 def no_job_made_twice(scenario, _):
@@ -106,9 +142,9 @@ def quota_never_overasked(scenario, _):
 
 
 def noise_costs_no_lease(scenario, _):
-    """Checks that the leader renews its Lease in time when a noisy namespace is the only fault."""
-    renewals = [entry for entry in scenario.sandbox.audit.entries() if entry.name == "rheostat-operator"]
-    for began, ended in scenario.lone_noise:
+    """Checks that each leader renews its Lease in time when a noisy namespace is the only fault."""
+    for (began, ended), shard in itertools.product(scenario.lone_noise, range(len(SHARDS))):
+        renewals = [entry for entry in scenario.sandbox.audit.entries() if entry.name == lease_name(shard)]
         times = [began, *(entry.at for entry in renewals if began <= entry.at <= ended), ended]
         for last, at in itertools.pairwise(times):
             if at - last > LEASE * 2 / 3:  # The leader stops writing then.
@@ -156,6 +192,8 @@ def no_target_stranded(scenario):
         assert cluster.replicas("wave") > 0, "wave is at zero, and has no policy"
     elif "MetricSource/server" in exists:
         assert cluster.replicas("wave") == scenario.server.wave, f"wave is not at {scenario.server.wave}"
+    if "MetricSource/server" in exists:
+        assert cluster.replicas("learner") > 0, "learner is at zero, and has work"
     if "ScalingWindow/sleeper" not in exists:
         assert cluster.replicas("sleeper") > 0, "sleeper is at zero, and has no policy"
 
@@ -181,14 +219,14 @@ def jobs_and_quota_in_use(scenario):
 def loads_back_at_zero(scenario):
     """Checks that no load is left over, both in the metrics and in the routers' own decisions."""
     sandbox = scenario.sandbox
-    if port := scenario.ports.get("DispatchPolicy/steady"):
-        for router in ROUTERS:
-            for pod in scenario.steady_pods:
-                answer = None
-                with contextlib.suppress(urllib3.exceptions.ReadTimeoutError):
-                    answer = routing.call(f"{sandbox.host(router)}:{port}", headers={PROBE: pod}, timeout=2)
-                assert answer, f"{router} does not take {pod} for idle"
-                assert answer.headers.get("X-Sandbox-Pod") == pod, f"{router} answers {answer.status}"
+    ports = filter(None, (scenario.ports.get(f"DispatchPolicy/{name}") for name in ("steady", "models")))
+    for port, router, pod in itertools.product(ports, ROUTERS, scenario.steady_pods):
+        answer, body = None, {"model": "steady", "prompt": "Hello", "max_tokens": 1}
+        with contextlib.suppress(urllib3.exceptions.ReadTimeoutError):
+            address = f"{sandbox.host(router)}:{port}"
+            answer = routing.call(address, "/v1/completions", json=body, headers={PROBE: pod}, timeout=2)
+        assert answer, f"{router} does not take {pod} for idle"
+        assert answer.headers.get("X-Sandbox-Pod") == pod, f"{router} answers {answer.status}"
     for role in (*OPERATORS, *ROUTERS):
         left = [sample for sample in sandbox.samples(role) if sample.name in _LOADS and sample.value]
         assert not left, f"{role} reports {left}"
@@ -211,7 +249,7 @@ def originals_restored(scenario):
 
 def idle_targets_sleep(scenario):
     """Checks that idle targets sleep. Without this, an operator that does nothing would pass the rest."""
-    for name in ("wave", "sleeper", *ESTATE):
+    for name in ("wave", "sleeper", "napper", *ESTATE):
         assert scenario.cluster.replicas(name) == 0, f"{name} is awake"
 
 
@@ -261,6 +299,9 @@ def check_record(scenario, load):
     for check in (
         no_role_exits,
         one_writer_at_a_time,
+        one_shard_at_a_time,
+        no_sleeper_woken,
+        learning_is_kept,
         no_scale_down_without_evidence,
         no_job_made_twice,
         quota_never_overasked,

@@ -8,8 +8,9 @@ import contextlib
 import resource
 import time
 
+from rheostat.kube.layout import lease_name
 from tests.chaos.metric_server import GARBLED, HANG
-from tests.chaos.sandbox import LEASE, OPERATORS, ROUTERS
+from tests.chaos.sandbox import LEASE, OPERATORS, ROUTERS, SHARDS
 from tests.chaos.scenario import FLAKY, SHARERS, STALE_AFTER
 from tests.support import noise, workloads
 from tests.support.sources import source
@@ -25,12 +26,12 @@ _BAD_PAGES = (
 
 
 def kill_leader(scenario, rng):
-    _kill(scenario.sandbox[_leader(scenario)], rng.uniform(0, 2))
+    _kill(scenario.sandbox[_leader(scenario, rng)], rng.uniform(0, 2))
 
 
 def freeze_leader(scenario, rng):
     """Freezes the leader for so long that it has lost its Lease when it resumes."""
-    _freeze(scenario.sandbox[_leader(scenario)], LEASE + rng.uniform(1, 3))
+    _freeze(scenario.sandbox[_leader(scenario, rng)], LEASE + rng.uniform(1, 3))
 
 
 def kill_operators(scenario, rng):
@@ -42,6 +43,28 @@ def kill_operators(scenario, rng):
         operator.launch()
     for operator in operators:
         operator.wait_until_ready()
+
+
+def change_shard_count(scenario, rng):
+    """Restarts shard 0 for one shard, and then for two. Shard 1 runs throughout, or is frozen for a while."""
+    sandbox = scenario.sandbox
+    for count in (1, 2):
+        frozen = [sandbox[name] for name in SHARDS[1]] if count == 1 and rng.random() < 0.5 else []
+        for operator in frozen:
+            operator.freeze()
+        for name in SHARDS[0]:
+            sandbox[name].command.append(f"--shards={count}")
+            sandbox[name].restart()
+        time.sleep(rng.uniform(1, LEASE + 2))
+        for operator in frozen:
+            operator.thaw()
+
+
+def move_namespace(scenario, rng):
+    """Moves the namespace to the other shard, and back either during that move or after it."""
+    for pause in (rng.choice((2, LEASE + 3, LEASE + 3)), LEASE):
+        eventually(lambda: scenario.sandbox.move(scenario.cluster) + 1)
+        time.sleep(pause)
 
 
 def kill_router(scenario, rng):
@@ -169,7 +192,8 @@ def noisy_namespace(scenario, rng):
 
 
 GROUPS = (
-    (kill_leader, freeze_leader, kill_operators),
+    (kill_leader, freeze_leader, kill_operators, change_shard_count),
+    (move_namespace,),
     (kill_router, freeze_router),
     (kill_agent, freeze_agent, fill_state_folder),
     (restart_api_server, restart_etcd, break_watches),
@@ -191,8 +215,9 @@ def deal(rng, rounds=4):
     return dealt
 
 
-def _leader(scenario):
-    renewals = [entry for entry in scenario.sandbox.audit.entries() if entry.name == "rheostat-operator"]
+def _leader(scenario, rng):
+    lease = lease_name(rng.randrange(len(SHARDS)))
+    renewals = [entry for entry in scenario.sandbox.audit.entries() if entry.name == lease]
     return renewals[-1].user
 
 

@@ -9,9 +9,11 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
+from rheostat.kube.learned import LABEL as LEARNED
+from rheostat.kube.learned import read_learned
 from rheostat.sandbox.client import ApiError
 from tests.chaos.sandbox import ROUTERS
-from tests.chaos.scenario import TENANTS
+from tests.chaos.scenario import MODELS, TENANTS
 from tests.support import workloads
 from tests.support.waiting import TIMEOUT
 
@@ -35,15 +37,22 @@ class Load:
 
     def __init__(self, scenario):
         self.calls = []
-        self._scene = scenario
+        self._scenario = scenario
         self._stopped = threading.Event()
 
     @contextlib.contextmanager
     def running(self, seed):
         """Runs the load during the block. All calls have ended when the block returns."""
-        steps = [(self._move_wave,), (self._relabel,), (self._run_pod,), (self._end_job,)]
+        steps = [
+            (self._move_wave,),
+            (self._relabel,),
+            (self._run_pod,),
+            (self._end_job,),
+            (self._read_learned,),
+        ]
         for router in ROUTERS:
             steps += [(self._call_sleeper, router), (self._call_proxy, router), (self._hang_up, router)]
+            steps += [(self._call_model, router)] * 2
             steps += [(self._call_flaky, router)] * FLAKY_CALLERS
         self._stopped.clear()
         with ThreadPoolExecutor(len(steps)) as threads:
@@ -68,16 +77,16 @@ class Load:
                 pause = 0.5
 
     def _move_wave(self, rng):
-        self._scene.server.wave = rng.choice((0, 0, 1, 2, 3, 4))
+        self._scenario.server.wave = rng.choice((0, 0, 1, 2, 3, 4))
         return rng.uniform(0.5, 2.5)
 
     def _relabel(self, rng):
         labels = {"capped": rng.choice(("yes", None))}
-        self._scene.cluster.patch("Pod", rng.choice(TENANTS), {"metadata": {"labels": labels}})
+        self._scenario.cluster.patch("Pod", rng.choice(TENANTS), {"metadata": {"labels": labels}})
         return 0.4
 
     def _run_pod(self, rng):
-        cluster, name = self._scene.cluster, f"batch-{rng.randrange(4)}"
+        cluster, name = self._scenario.cluster, f"batch-{rng.randrange(4)}"
         if cluster.find("Pod", name):
             cluster.delete("Pod", name)
         else:
@@ -85,7 +94,7 @@ class Load:
         return 0.5
 
     def _end_job(self, rng):
-        scenario = self._scene
+        scenario = self._scenario
         for pod in scenario.cluster.ready_pods("app=render")[:1]:
             scenario.jobs_ended.append((time.time(), pod["metadata"]["labels"]["job-name"]))
             workloads.configure(scenario.cluster, pod["metadata"]["name"], run_for="0s")
@@ -99,28 +108,40 @@ class Load:
         self._call(router, "DispatchPolicy/steady", rng.randint(1, 15))
         return 0.05
 
+    def _read_learned(self, rng):
+        scenario = self._scenario
+        scenario.learned += [read_learned(lease).seconds for lease in scenario.cluster.list("Lease", LEARNED)]
+        return 0.5
+
+    def _call_model(self, rng, router):
+        prompt = f"Chat {rng.randrange(50)}. " * rng.randint(10, 200)
+        fields = {"model": rng.choice(MODELS), "prompt": prompt, "user": f"tenant-{rng.randrange(3)}"}
+        self._call(router, "DispatchPolicy/models", rng.randint(1, 15), fields)
+        return 0.1
+
     def _call_flaky(self, rng, router):
         self._call(router, FLAKY_FRONT, rng.randint(5, 10))
         return 0.02
 
     def _hang_up(self, rng, router):
-        with self._dial(router, "DispatchPolicy/steady") as connection, contextlib.suppress(OSError):
+        front = rng.choice(("DispatchPolicy/steady", "DispatchPolicy/models"))
+        with self._dial(router, front) as connection, contextlib.suppress(OSError):
             if connection:
-                _ask(connection, 500)
+                _ask(connection, 500, model="steady", prompt=f"{rng.random()} " * 100)
                 time.sleep(rng.uniform(0, 0.2))  # The caller hangs up at a random point of the answer.
         return 0.3
 
-    def _call(self, router, front, tokens):
+    def _call(self, router, front, tokens, fields=None):
         began = time.time()
         with self._dial(router, front) as connection:
             if connection:
-                loss = _loss(connection, tokens)
+                loss = _loss(connection, tokens, fields or {})
                 self.calls.append(Call(router, front, began, time.time(), loss))
 
     @contextlib.contextmanager
     def _dial(self, router, front):
         """Yields a connection, or None if nothing accepts it."""
-        scenario, connection = self._scene, None
+        scenario, connection = self._scenario, None
         if port := scenario.ports.get(front):
             connection = http.client.HTTPConnection(scenario.sandbox.host(router), port, timeout=TIMEOUT)
             try:
@@ -131,18 +152,21 @@ class Load:
             yield connection
 
 
-def _ask(connection, tokens):
-    body = json.dumps({"prompt": "Hello", "max_tokens": tokens, "stream": True})
-    connection.request("POST", "/v1/completions", body, {"Content-Type": "application/json"})
+def _ask(connection, tokens, **fields):
+    body = json.dumps({"prompt": "Hello", "max_tokens": tokens, "stream": True, **fields})
+    headers = {"Content-Type": "application/json", "X-Tenant": fields.get("user", "")}
+    connection.request("POST", "/v1/completions", body, headers)
 
 
-def _loss(connection, tokens):
-    """Sends a request. Returns what went wrong, or None if the whole answer arrived."""
+def _loss(connection, tokens, fields):
+    """Sends a request. Returns what went wrong, or None if a pod of its model gave the whole answer."""
     try:
-        _ask(connection, tokens)
+        _ask(connection, tokens, **fields)
         answer = connection.getresponse()
         body = answer.read()
     except (OSError, http.client.HTTPException) as error:
         return repr(error)
     whole = answer.status == 200 and body.count(b"data: ") == tokens + 1
+    if whole and not (pod := answer.headers["X-Sandbox-Pod"]).startswith(fields.get("model", "")):
+        return f"pod {pod} answered for the model {fields['model']}"
     return None if whole else f"{answer.status} {body[-200:]!r}"

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import itertools
 import random
 import shutil
 import tempfile
@@ -13,7 +14,7 @@ from tests.chaos import checks
 from tests.chaos.faults import noisy_namespace, restart_api_server, restart_etcd
 from tests.chaos.load import Load
 from tests.chaos.metric_server import MetricServer
-from tests.chaos.sandbox import OPERATORS, ROUTERS, ChaosSandbox
+from tests.chaos.sandbox import OPERATORS, ROUTERS, SHARDS, ChaosSandbox
 from tests.chaos.scenario import Scenario
 
 LOGS = Path("build/chaos")
@@ -95,5 +96,9 @@ def _summary(scenario, load):
     )
     for write, before in scenario.sandbox.audit.scalings():
         seen["sleeps" if not write.replicas else "wakes" if not before else "other scalings"] += 1
+    owners = [
+        write.user in SHARDS[0] for write, _ in scenario.sandbox.audit.scalings() if write.user in OPERATORS
+    ]
+    seen["moves between shards"] = sum(last != owner for last, owner in itertools.pairwise(owners))
     seen["Jobs"] = sum(entry.resource == "jobs" for entry in scenario.sandbox.audit.entries())
     return "every check held, through " + ", ".join(f"{count} {what}" for what, count in sorted(seen.items()))

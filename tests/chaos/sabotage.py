@@ -70,6 +70,27 @@ BUGS = {
         checks.one_writer_at_a_time,
         faults.freeze_leader,
     ),
+    "writes-where-it-measures": Bug(
+        "kube/layout.py",
+        "return shard if self.previous is None or self.previous.shard_of(namespace) == shard else NO_SHARD",
+        "return shard",
+        checks.one_shard_at_a_time,
+        faults.move_namespace,
+    ),
+    "writes-before-it-has-the-policies": Bug(
+        "operator/sharding/shard.py",
+        "                await take_over()\n",
+        "",
+        checks.no_sleeper_woken,
+        faults.move_namespace,
+    ),
+    "forgets-what-it-learned": Bug(
+        "operator/scaling/memory.py",
+        "if stored.seconds > own.seconds + _AHEAD:",
+        "if False:",
+        checks.learning_is_kept,
+        faults.move_namespace,
+    ),
     "router-scales-the-awake": Bug(
         "router/activator.py",
         "            and not scale.replicas\n",
@@ -125,6 +146,20 @@ BUGS = {
         "        self._is_over, self._assignment = True, None\n",
         checks.loads_back_at_zero,
         faults.freeze_router,
+    ),
+    "keeps-pending-tokens": Bug(
+        "dispatch/signals.py",
+        "return lambda: add(-tokens)",
+        "return lambda: add(-tokens if tokens < 200 else 0)",
+        checks.loads_back_at_zero,
+        faults.freeze_agent,
+    ),
+    "ignores-the-routes-pods": Bug(
+        "router/routes.py",
+        "self.spec.selector.matches",
+        "bool",
+        checks.no_connection_lost,
+        faults.freeze_agent,
     ),
     "keeps-a-failing-pod": Bug(
         "dispatch/ejection.py",

@@ -1,4 +1,4 @@
-"""A private sandbox with two operators, two routers and an agent, each signed in under its own name."""
+"""A private sandbox with two operator shards, two routers and an agent. Each process has its own user."""
 
 import contextlib
 import urllib.parse
@@ -6,6 +6,7 @@ import urllib.parse
 import urllib3
 from prometheus_client.parser import text_string_to_metric_families
 
+from rheostat.kube.layout import LABEL, Layout, lease_name
 from rheostat.sandbox import roles
 from rheostat.sandbox.sandbox import Sandbox, SandboxOptions
 from rheostat.sandbox.workspace import create_user
@@ -15,7 +16,8 @@ from tests.support.api_proxy import ApiProxy
 from tests.support.cluster import Cluster
 from tests.support.dispatching import ENABLED
 
-OPERATORS = ("operator-a", "operator-b")
+SHARDS = (("operator-0a", "operator-0b"), ("operator-1a", "operator-1b"))
+OPERATORS = (*SHARDS[0], *SHARDS[1])
 ROUTERS = ("router-a", "router-b")
 ROLES = (*OPERATORS, *ROUTERS, "agent")
 LEASE = 4
@@ -31,7 +33,11 @@ class ChaosSandbox(Sandbox):
             roles=(),
             schedulers=["default-scheduler"],
             scheduler_config={"default-scheduler": patient},  # Otherwise it exits during an outage.
-            flags={name: [f"--lease-duration={LEASE}s"] for name in OPERATORS},
+            flags={
+                name: [f"--lease-duration={LEASE}s", "--shard=1" if shard else "--shards=2"]
+                for shard, names in enumerate(SHARDS)
+                for name in names
+            },
         )
         super().__init__(directory, options)
         self.audit = Audit(directory, ROLES)
@@ -63,6 +69,15 @@ class ChaosSandbox(Sandbox):
         self["kube-controller-manager"].start()
         self["default-scheduler"].restart()
 
+    def layout(self):
+        return Layout.read(self.cluster.get("Lease", lease_name(0), namespace=roles.NAMESPACE))
+
+    def move(self, namespace):
+        """Labels a namespace for the other shard, and returns the number of that."""
+        shard = 1 - self.layout().division.shard_of(namespace.name)
+        namespace.label_namespace({LABEL: str(shard)})
+        return shard
+
     def host(self, role):
         return urllib.parse.urlsplit(self[role].urls["metrics"]).hostname
 
@@ -74,7 +89,7 @@ class ChaosSandbox(Sandbox):
     def _start(self):
         super()._start()
         cluster = self._cleanup.enter_context(contextlib.closing(Cluster(self.workspace.kubeconfig)))
-        self.cluster = cluster.new_namespace("chaos", ENABLED)
+        self.cluster = cluster.new_namespace("chaos", ENABLED | {LABEL: "1"})
         self.agent = Agent(self.cluster, self.workspace.state, self.reservations.port())
         self.agent.process.log = self.workspace.log("agent")
         self.agent.process.urls["metrics"] = f"{self.agent.url}/metrics"

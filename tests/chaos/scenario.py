@@ -5,7 +5,10 @@ rolling  has four full pods and is scaled by their sum, so a rollout that remove
 level    follows a constant metric, so any bad answer that is believed would scale it down.
 wave     follows a changing metric, down to zero.
 flaky    has four pods behind a proxy, of which one may fail every request at once.
+models   has a route to the pods of `steady` and one to those of `level`, with fairness and a prefix index.
 sleeper  is woken by connections, and sleeps between them.
+napper   goes to sleep at the start, and nothing ever has a reason to wake it.
+learner  follows the changing metric with an objective, and learns its idle time.
 estate   is an environment with a database, a workload at zero and two CronJobs. It sleeps with `wave`.
 render   has as many unfinished Jobs as the constant metric says, and the load ends them.
 urgent   follows the changing metric, and takes its GPUs from `spare`, which wants all of their quota.
@@ -28,14 +31,17 @@ QUOTA = 170_000
 """A tenant pod's original CPU quota. It differs from the pod's spec, so only the checkpoint knows it."""
 CAPS = (50_000, 70_000)
 """The CPU quota that each variant of the policy sets."""
-FRONTS = {"DispatchPolicy/steady": "proxy", "DispatchPolicy/flaky": "proxy", "ScalingWindow/sleeper": "80"}
+FRONTS = {f"DispatchPolicy/{name}": "proxy" for name in ("steady", "flaky", "models")} | {
+    "ScalingWindow/sleeper": "80"
+}
 """The policies that callers reach, each with the name of its router port."""
+MODELS = ("steady", "level")
 ESTATE = {"estate-db": 1, "estate-web": 2, "estate-off": 0}
 SUSPENDED = {"estate-report": False, "estate-paused": True}
 GPUS = 5
 SHARERS = ("urgent", "spare")
 PROBE = "x-idle-pod"
-"""A request with this header is passed only to the pod that it names, and only while that has no load."""
+"""A request with this header is passed only to the pod that it names, and only while that is idle."""
 
 
 class Scenario:
@@ -55,6 +61,8 @@ class Scenario:
         """The start and the end of each round in which a noisy namespace was the only fault."""
         self.jobs_ended = []
         """The time at which the load began to end each Job, with the Job's name."""
+        self.learned = []
+        """The seconds for which `learner` had been watched, at each reading of its Lease."""
         self._deploy()
         self.originals = sandbox.agent.tree.contents()
         self.complete()
@@ -85,7 +93,20 @@ class Scenario:
         span = ({}, {"window": "1s", "aggregate": "max"})[variant]
         read = [{"name": name, "value": f"body.{name}"} for name in ("level", "wave")]
         probe = f"!('{PROBE}' in request.headers) || request.headers['{PROBE}'] == target.name"
-        idle = f"!('{PROBE}' in request.headers) || target.load == 0"
+        idle = f"!('{PROBE}' in request.headers) || target.load == 0 && target.pendingTokens == 0"
+        probes = [{"name": "probe", "expression": probe}, {"name": "idle", "expression": idle}]
+        models = {
+            "selector": {"matchExpressions": [{"key": "app", "operator": "In", "values": MODELS}]},
+            "fairness": "request.headers[?'x-tenant'].orValue('')",
+            "routes": [
+                {
+                    "name": name,
+                    "when": f"request.model == '{name}'",
+                    "selector": {"matchLabels": {"app": name}},
+                }
+                for name in MODELS[:: 1 - 2 * variant]
+            ],
+        }
 
         def scaled(name, by, metric, **spec):
             rule = {"name": "load", "replicas": f"metrics.{metric}", **span}
@@ -118,8 +139,14 @@ class Scenario:
             routing.policy(
                 "steady",
                 sources=["steady"],
-                filters=[{"name": "probe", "expression": probe}, {"name": "idle", "expression": idle}],
+                filters=probes,
                 score=("-(target.metrics.queue + target.load)", "-target.load")[variant],
+            ),
+            routing.policy(
+                "models",
+                requests=models,
+                filters=[*probes, {"name": "room", "expression": "target.load < 2"}],
+                score=f"-({4 + variant}.0 * target.uncachedTokens + target.pendingTokens)",
             ),
             routing.policy("flaky", requests={"stallTimeout": ("60s", "90s")[variant]}),
             dispatching.policy("batch", ["default-scheduler"], priority=variant),
@@ -138,10 +165,21 @@ class Scenario:
     def _deploy(self):
         sleeper = workloads.deployment("sleeper", 2, pre_stop=1, start_delay="300ms")
         estate = {"estate": "yes"}
+        goal = {"demand": "metrics.wave", "perReplica": 4, "late": "0.0", "allowed": "1%", "startup": "1s"}
+        learn = {"when": "metrics.wave == 0", "for": "500ms", "learn": {"coldStartCost": "1s"}}
         self.cluster.apply(
             workloads.deployment("steady", STEADY, metrics=workloads.vllm_page(queue=1), slots=64),
             workloads.deployment("rolling", ROLLING, metrics=workloads.vllm_page(queue=1)),
-            workloads.deployment("level", LEVEL),
+            workloads.deployment("level", LEVEL, slots=64),
+            *map(workloads.deployment, ("napper", "learner")),
+            window("napper", sources=[], idle={"when": "true", "for": "500ms"}),
+            window(
+                "learner",
+                sources=["server"],
+                maxReplicas=3,
+                rules=[{"name": "goal", "objective": goal}],
+                idle=learn,
+            ),
             workloads.deployment("wave"),
             sleeper,
             *(workloads.pod(name, {"app": "flaky"}, slots=64) for name in FLAKY),

@@ -8,6 +8,7 @@ import sys
 import time
 from pathlib import Path
 
+from rheostat.kube.layout import LABEL
 from tests.chaos import checks
 from tests.chaos.load import Load
 from tests.chaos.runner import LOGS, running_scenario
@@ -28,18 +29,22 @@ def soak(minutes, logs=LOGS / "soak", environment=None):
     history = []
     with running_scenario(logs, environment=environment) as scenario:
         load, deadline = Load(scenario), time.monotonic() + minutes * 60
+        wanderer, number = scenario.cluster.new_namespace("wanderer"), 0
+        wanderer.apply(*_bodies("wanderer"))
         with load.running("soak"):
             while len(history) < 4 or time.monotonic() < deadline:
-                number, due = len(history) + 1, time.monotonic() + CYCLE
+                number, due = number + 1, time.monotonic() + CYCLE
+                wanderer.label_namespace({LABEL: str(number % 2)})
                 _churn(scenario, f"churn-{number}")
                 edited = sorted(scenario.variants)[number % len(scenario.variants)]
                 scenario.apply(edited, 1 - scenario.variants[edited])
                 time.sleep(max(due - time.monotonic(), 1))  # This sets the rate of the churn.
-                history.append({role: _measure(scenario.sandbox, role) for role in ROLES})
-                if number % 10 == 0:
+                if number % 2 == 0:  # The wanderer is then on the same shard each time.
+                    history.append({role: _measure(scenario.sandbox, role) for role in ROLES})
+                if number % 20 == 0:
                     print(f"cycle {number}:", *(_line(*pair) for pair in history[-1].items()), flush=True)
         checks.check_record(scenario, load)
-    print(f"{len(history)} cycles, {len(load.calls)} calls")
+    print(f"{number} cycles, {len(load.calls)} calls")
     if grown := list(stays_flat(history)):
         raise checks.Violation(stays_flat, "; ".join(grown))
 
@@ -57,17 +62,31 @@ def stays_flat(history):
             yield f"{role} grew from {early:.1f} to {late:.1f} {what}"
 
 
-def _churn(scenario, name):
-    """Creates, uses and deletes a policy of every kind and their pods, under a name that is used once."""
-    cluster, agent = scenario.cluster, scenario.sandbox.agent
-    mine = f"pod.metadata.name == '{name}-tenant'"
-    rule = {"name": "load", "replicas": "metrics.queue + 3.0", "window": "1m"}
-    bodies = [
+def _bodies(name):
+    """Returns a workload with the namespaced policies that scale it and route to it."""
+    goal = {"demand": "metrics.requests", "perReplica": 100, "late": "0.0", "allowed": "1%"}
+    rules = [
+        {"name": "load", "replicas": "metrics.queue + 3.0", "window": "1m"},
+        {"name": "goal", "objective": goal},
+    ]
+    idle = {"when": "false", "learn": {"coldStartCost": "1m"}}
+    requests = {"routes": [{"name": name, "selector": {}}], "fairness": "request.path"}
+    score = "-(target.metrics.queue + target.uncachedTokens + target.pendingTokens)"
+    return [
         workloads.deployment(name),
         routing.service(name),
         source(name, preset="vllm", interval="500ms"),
-        window(name, sources=[name], rules=[rule], wake={"service": name}, idle={"when": "false"}),
-        routing.policy(f"{name}-proxy", name, sources=[name], score="-target.metrics.queue"),
+        window(name, sources=[name], maxReplicas=3, rules=rules, wake={"service": name}, idle=idle),
+        routing.policy(f"{name}-proxy", name, requests, sources=[name], score=score),
+    ]
+
+
+def _churn(scenario, name):
+    """Creates, uses and deletes a policy of every kind and their pods, under a name that is used once."""
+    cluster, agent = scenario.cluster, scenario.sandbox.agent
+    mine, chat = f"pod.metadata.name == '{name}-tenant'", {"prompt": f"{name} " * 500, "max_tokens": 1}
+    bodies = [
+        *_bodies(name),
         dispatching.policy(name, ["default-scheduler"], {"selector": {"matchLabels": {"app": name}}}),
         nodes.plugin(name, allocate={"match": mine, "cpuLimit": "0.5"}),
         nodes.plugin(f"{name}-emit", emitter={"metrics": [{"name": "one", "per": "pod", "value": "1.0"}]}),
@@ -82,7 +101,9 @@ def _churn(scenario, name):
     ):
         port = routing.address(cluster, kind, policy, purpose).rpartition(":")[2]
         for address in (f"{scenario.sandbox.host(router)}:{port}" for router in ROUTERS):
-            eventually(lambda address=address: routing.call(address).status == 200)
+            eventually(
+                lambda address=address: routing.call(address, "/v1/completions", json=chat).status == 200
+            )
     cluster.delete("Pod", f"{name}-tenant", gracePeriodSeconds=0)
     agent.tree.remove(f"{name}-tenant")
     for body in reversed(bodies):

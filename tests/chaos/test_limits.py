@@ -7,9 +7,10 @@ import time
 
 import aiohttp
 import pytest
+from typer.testing import CliRunner
 from yarl import URL
 
-from rheostat import cel
+from rheostat import cel, cli
 from rheostat.agent import checkpoint, model_server
 from rheostat.agent.checkpoint import CorruptCheckpoint
 from rheostat.api import documents
@@ -49,9 +50,12 @@ def schedule(days):
     return window(rules=named(1, replicas=1, schedule={"cron": "0 0 1 1 *", "duration": f"{days * 24}h"}))
 
 
+GOAL = {"demand": "1.0", "perReplica": 1, "late": "0.0", "allowed": "1%"}
 VALUE = named(1, value="body")
 POLICIES = {
     "rules": (32, lambda n: window(rules=named(n, replicas=1))),
+    "rules (with an objective)": (4, lambda n: window(rules=named(n, objective=GOAL))),
+    "routes": (64, lambda n: routing.policy(requests={"routes": named(n, selector={})})),
     "sources": (16, lambda n: window(rules=[LOAD], sources=names(n))),
     "variables": (64, lambda n: window(rules=[LOAD], variables=named(n, expression="1"))),
     "maxReplicas": (100_000, lambda n: window(rules=[LOAD], maxReplicas=n)),
@@ -170,3 +174,18 @@ def test_aliases_may_expand_to_100_000_values():
 def test_there_are_10_000_router_ports():
     given = PortAllocator().assign("policy", names(10_001), {}, 0, leading=True)
     assert sorted(given.values()) == list(range(20_000, 30_000))
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--shards=33",
+        "--shard=32",
+        "--shard=1 --shards=2",
+        "--reserved-shard=0",
+        "--shards=2 --reserved-shard=2",
+    ],
+)
+def test_an_operator_refuses_shards_that_cannot_exist(flags):
+    result = CliRunner().invoke(cli.build(), ["operator", *flags.split()])
+    assert (result.exit_code, "shard" in result.output) == (2, True)

@@ -15,11 +15,16 @@ from tests.support.cluster import Cluster  # noqa: E402
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "uninstalls: calls release.uninstall(), and so runs after the others")
+    config.addinivalue_line("markers", "from_baseline: starts on the released baseline, and so runs first")
     config.addinivalue_line("markers", "smoke: also runs on the oldest Kubernetes and Helm (make e2e-oldest)")
 
 
 def pytest_collection_modifyitems(items):
-    items.sort(key=lambda item: item.get_closest_marker("uninstalls") is not None)
+    items.sort(key=lambda item: bool(item.get_closest_marker("uninstalls")) - _is_from_baseline(item))
+
+
+def _is_from_baseline(item):
+    return bool(item.get_closest_marker("from_baseline")) and harness.NODE in os.environ
 
 
 @pytest.hookimpl(wrapper=True)
@@ -39,10 +44,10 @@ def cluster():
 
 
 @pytest.fixture(scope="session")
-def shared_release(cluster):
+def shared_release(cluster, request):
     """Installs the chart once for the session, so that a release that cannot start fails only once."""
     release = Release(cluster)
-    release.install()
+    release.install(from_baseline=_is_from_baseline(request.session.items[0]))
     yield release
     if release.installed and harness.NODE not in os.environ:
         release.uninstall()

@@ -1,16 +1,16 @@
 """The Helm release that the end-to-end tests share."""
 
+import contextlib
 import json
 import os
-from pathlib import Path
 
 from rheostat.sandbox.client import ApiError
-from tests.e2e.harness import GUEST, IMAGE, guest, versions
-from tests.support.helm import CHART, NAMESPACE, helm
+from tests.e2e.harness import GUEST, IMAGE, PROJECT, guest, images, versions
+from tests.support.baseline import baseline
+from tests.support.helm import NAMESPACE, helm
 from tests.support.waiting import eventually
 
 _LABEL = "app.kubernetes.io/name=rheostat"
-_VALUES = sorted(Path(__file__).with_name("values").glob("*.yaml"))
 
 
 class Release:
@@ -23,26 +23,19 @@ class Release:
         self._denials = set()
         self._audited = 0
 
-    def install(self, values=None):
+    def install(self, values=None, *, from_baseline=False):
         """Installs or upgrades, with `values` on top of values/*.yaml, and waits until all pods are Ready."""
-        command = "upgrade" if self.installed else "install"
-        placement = [rf"--set=agent.nodeSelector.kubernetes\.io/hostname={guest.NAME}"] * (
-            GUEST in os.environ
-        )
-        result = self.helm(
-            *(
-                command,
-                "rheostat",
-                CHART,
-                "--wait",
-                "--timeout=4m",
-                *(f"--values={file}" for file in _VALUES),
-            ),
-            *placement,
-            *(() if self.installed else ["--create-namespace"]),
-            values={"image": _image_values(os.environ[IMAGE]), **(values or {})},
-            check=False,
-        )
+        command = ["upgrade"] if self.installed else ["install", "--create-namespace"]
+        if GUEST in os.environ:
+            command.append(rf"--set=agent.nodeSelector.kubernetes\.io/hostname={guest.NAME}")
+        with baseline() if from_baseline else contextlib.nullcontext(PROJECT) as project:
+            files = [f"--values={file}" for file in sorted(project.glob("tests/e2e/values/*.yaml"))]
+            image = _image_values(images.BASELINE if from_baseline else os.environ[IMAGE])
+            result = self.helm(
+                *(*command, "rheostat", project / "charts/rheostat", "--wait", "--timeout=4m", *files),
+                values={"image": image, **(values or {})},
+                check=False,
+            )
         assert result.returncode == 0, f"{result.stderr}\n{self.report()}"
         self.installed = True
         # Helm 3 waits for all but a workload's maxUnavailable pods, and so not for the only node's agent.

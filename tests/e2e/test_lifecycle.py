@@ -70,21 +70,6 @@ def test_a_pods_metrics_scale_a_deployment_up_and_to_zero(namespace, busybox):
     eventually(lambda: not namespace.list("Pod"))
 
 
-def test_an_upgrade_under_load_loses_no_policy_and_refuses_no_pod(release, namespace, new_namespace, busybox):
-    app = QueueApp(namespace, busybox, queue=20)
-    app.wait_for(2)
-    policies, generation, old = identities(namespace), app.generation, names(release.pods("operator"))
-
-    with admission_load(new_namespace(), busybox):
-        release.install({"operator": {"podAnnotations": {"example.com/revision": "2"}}})
-        eventually(lambda: not old & names(release.cluster.list("Pod")), "the old operators to exit")
-
-    assert identities(namespace) == policies
-    app.report(30)
-    app.wait_for(3)
-    assert app.generation == generation + 1
-
-
 def test_scaling_goes_on_within_20_seconds_of_killing_the_leader(release, namespace, busybox, real_node):
     app = QueueApp(namespace, busybox, queue=20)
     app.wait_for(2)

@@ -5,66 +5,28 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 
-from tests.support.routing import call, policy, service, sleeper
+from tests.e2e.servers import cluster_ip, deploy_servers, fetch
+from tests.support.routing import call, policy
 from tests.support.waiting import consistently, eventually
 
 pytestmark = pytest.mark.usefixtures("real_node")
 
 KIND = "ScalingWindow"
 OURS = "endpointslice.kubernetes.io/managed-by=rheostat.dev"
-PORTS = [
-    {"name": "web", "port": 80, "targetPort": "web"},
-    {"name": "mail", "port": 25, "targetPort": 2525},
-    {"name": "admin", "port": 81, "targetPort": "web"},
-]
-# As PID 1, httpd ignores SIGTERM, and so serves to the end of its grace period, as with a preStop sleep.
-SERVERS = """
-mkdir -p /tmp/www && echo hello > /tmp/www/index.html
-nc -ll -p 2525 -e sh -c 'echo 220 ready; read line; echo "250 $line"' &
-exec httpd -f -p 8080 -h /tmp/www
-"""
 
 
 @pytest.fixture
 def deploy(namespace, busybox):
-    def make(name, **window):
-        container = {
-            "name": "servers",
-            "image": busybox,
-            "command": ["sh", "-c", SERVERS],
-            "ports": [{"name": "web", "containerPort": 8080}],
-        }
-        template = {
-            "metadata": {"labels": {"app": name}},
-            "spec": {"containers": [container], "terminationGracePeriodSeconds": 4},
-        }
-        workload = {
-            "apiVersion": "apps/v1",
-            "kind": "Deployment",
-            "metadata": {"name": name},
-            "spec": {"selector": {"matchLabels": {"app": name}}, "template": template},
-        }
-        window = {"idle": {"when": "true", "for": "500ms"}, **window}
-        namespace.apply(workload, service(name, PORTS), sleeper(name, **window))
-        return cluster_ip(namespace, name)
-
-    return make
-
-
-def cluster_ip(namespace, name):
-    return eventually(lambda: namespace.get("Service", name)["spec"]["clusterIP"])
+    return partial(deploy_servers, namespace, busybox)
 
 
 def routers_in(namespace, name):
     found = namespace.list("EndpointSlice", f"{OURS},kubernetes.io/service-name={name}")
     return {endpoint["addresses"][0] for one in found for endpoint in one["endpoints"]}
-
-
-def fetch(ip):
-    assert call(ip, "/").data == b"hello\n"
 
 
 def greet(ip):

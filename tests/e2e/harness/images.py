@@ -17,11 +17,13 @@ from pathlib import Path
 
 from rheostat.sandbox import binaries
 from tests.e2e.harness import OUTPUT, PROJECT, HarnessError, versions
+from tests.support import baseline
 
 RHEOSTAT = "localhost/rheostat:e2e"
+BASELINE = f"localhost/rheostat:{baseline.COMMIT}"
 BUSYBOX = "localhost/busybox:e2e"
 SCHEDULER = f"localhost/kube-scheduler:{versions.KUBERNETES}"
-_IMAGES = (RHEOSTAT, BUSYBOX, SCHEDULER)
+_IMAGES = (RHEOSTAT, BASELINE, BUSYBOX, SCHEDULER)
 
 _SUITE, _PYTHON = "bookworm", "3.11"
 _PACKAGES = "base-files,coreutils,dash,libstdc++6,python3,python3-pip,python3-venv"
@@ -49,9 +51,28 @@ def build():
             *("bud", "--layers", "--isolation=chroot", "--pull-never", f"--tag={RHEOSTAT}"),
             *(f"--build-arg=BASE={base}", f"--volume={wheels.result()}:/wheels:ro", PROJECT),
         )
+        _build_baseline()
         _buildah("rm", "--all")  # A failed build leaves a container in this storage, which holds its image.
         _buildah("rmi", "--prune")
         return _export()
+
+
+def _build_baseline():
+    """Builds today's image with the baseline's package in place of today's, so that they share the rest."""
+    package = f"/opt/rheostat/lib/python{_PYTHON}/site-packages/rheostat"
+    steps = [
+        f"FROM {RHEOSTAT}",
+        "USER 0",
+        f"RUN rm -r {package}",
+        f"COPY rheostat {package}",
+        f"RUN python3 -m compileall -q {package}",
+        "USER 65532:65532",
+    ]
+    with baseline.baseline() as folder:
+        (folder / "operator/Containerfile").write_text("\n".join(steps))
+        _buildah(
+            "bud", "--layers", "--isolation=chroot", "--pull-never", f"--tag={BASELINE}", folder / "operator"
+        )
 
 
 def _cached(image, fill, *settings):

@@ -51,6 +51,7 @@ crds: $(CORE)
 	$(BIN)/rheostat crds --dir crds
 	$(BIN)/rheostat crds --dir charts/rheostat/definitions
 	$(BIN)/python -m rheostat.authoring.schemas schemas
+	$(BIN)/python -m rheostat.authoring.field_reference docs/fields
 
 # Run this at a release. It adds the release's interfaces and stored formats to tests/released/.
 released: setup

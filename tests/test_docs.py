@@ -5,10 +5,12 @@ from pathlib import Path
 
 import pytest
 
+from rheostat.authoring import field_reference
+from rheostat.kinds import KINDS
 from rheostat.oncall.advice import ADVICE
 
 ROOT = Path(__file__).parents[1]
-PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 
 
 def prose(page):
@@ -20,7 +22,7 @@ def anchors(page):
     return {re.sub(r"[^\w\- ]", "", heading).lower().replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_somewhere(page):
     broken = []
     for link in re.findall(r"\]\((?!https?:)([^) ]+)\)", re.sub(r"`[^`\n]*`", "", prose(page))):
@@ -33,7 +35,13 @@ def test_links_lead_somewhere(page):
 
 def test_the_readme_lists_every_page():
     readme = (ROOT / "README.md").read_text()
-    assert [page.name for page in ROOT.glob("docs/*.md") if f"(docs/{page.name})" not in readme] == []
+    assert [page for page in ROOT.glob("docs/**/*.md") if f"({page.relative_to(ROOT)})" not in readme] == []
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_tables_of_fields_are_current(kind):
+    committed = ROOT / "docs/fields" / field_reference.file_name(kind)
+    assert committed.read_text() == field_reference.page(kind), "run `make crds`"
 
 
 def test_troubleshooting_names_every_reason():

@@ -27,6 +27,8 @@ _LARGEST = {_CHANGES: 200_000, _NOTES: 35_000}
 
 
 class _Totals(BaseModel):
+    """Checks the part of a stored history that holds its totals."""
+
     model_config = ConfigDict(allow_inf_nan=False)
 
     until: AwareDatetime | None

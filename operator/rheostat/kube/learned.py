@@ -21,6 +21,8 @@ LABEL = _LEARNED = f"{GROUP}/learned"
 
 
 class _Stored(RootModel[Learned]):
+    """Reads and writes what was learned as JSON, and refuses numbers that are not finite."""
+
     model_config = ConfigDict(allow_inf_nan=False)
 
 

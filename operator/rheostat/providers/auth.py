@@ -1,18 +1,14 @@
 """Defines a source's `auth` settings, and builds credentials from the Secrets that they refer to.
 
-Secrets are read again from time to time, so that a rotation is picked up. They are fetched by name and are
-never listed or watched, so no role needs more than the `get` verb.
-
 Credentials are not tied to one protocol. A provider that does not speak HTTP takes the TLS context, and reads
 the raw value of any `SecretKey` in its settings from `SourceCredentials.values`.
 """
 
-import asyncio
 import base64
 import re
 import ssl
 import tempfile
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from typing import TYPE_CHECKING, Annotated
@@ -23,13 +19,10 @@ from pydantic.alias_generators import to_camel
 from rheostat.api.base import Model, ValidationRule, exactly_one
 from rheostat.api.fields import ObjectName, keyed_by
 from rheostat.api.rules import PolicyCompiler
-from rheostat.api.status import Problem, ProblemError, Waiting
-from rheostat.kube.resources import SECRETS
-from rheostat.kube.waiting import Backoff, Trigger
-from rheostat.metrics.samples import FetchError
+from rheostat.api.status import ProblemError, Waiting
 
 if TYPE_CHECKING:
-    from rheostat.kube.client import Client
+    pass
 
 USE_LABEL = "rheostat.dev/use"
 TLS_FIELDS = ("ca", "clientCertificate", "serverName")
@@ -39,7 +32,6 @@ AwsName = Annotated[str, Field(pattern=r"^[a-z0-9][-a-z0-9]*$", max_length=63)]
 
 _Text = Annotated[str, Field(min_length=1, max_length=1024)]
 _OWN_HEADERS = {"host", "connection", "content-length", "transfer-encoding", "accept-encoding", "upgrade"}
-_RELOAD_EVERY = 15.0
 _HEADER_VALUE = re.compile(rb"[\t\x20-\x7e\x80-\xff]{1,16384}")
 
 
@@ -182,76 +174,6 @@ class SourceCredentials:
 ANONYMOUS = SourceCredentials()
 
 
-class SecretLoader:
-    """Keeps the credentials of one source current, and calls `loaded` after each attempt to read them."""
-
-    def __init__(self, client: "Client", namespace: str, settings: Model, loaded: Callable[[], object]):
-        self.problem: Problem | None = None
-        self.reload_soon = Trigger()
-        """A poll calls this after a failed fetch, because a Secret may have been rotated."""
-        self._client, self._namespace, self._loaded = client, namespace, loaded
-        self._auth: Auth | None = getattr(settings, "auth", None)
-        self._keys = tuple(secret_keys(settings))
-        self._credentials = None if self._auth or self._keys else ANONYMOUS
-
-    @property
-    def credentials(self) -> SourceCredentials:
-        """Returns the current credentials, or raises FetchError if there are none."""
-        if self._credentials is None:
-            raise FetchError(self.problem.message if self.problem else "its Secrets have not been read yet")
-        return self._credentials
-
-    async def keep_current(self) -> None:
-        """Reloads every 15 seconds, and sooner after a failed fetch. It backs off while nothing changes."""
-        backoff = Backoff(first=1, longest=_RELOAD_EVERY / 3)
-        while self._credentials is not ANONYMOUS:
-            await asyncio.sleep(pause := backoff.delay())
-            if self.problem is None:
-                await self.reload_soon.wait(_RELOAD_EVERY - pause)
-            before = self._credentials
-            await self.load()
-            if self._credentials is not before:
-                backoff.reset()
-
-    async def load(self) -> None:
-        from rheostat.kube.client import ApiError  # The Kubernetes client is slow to import.
-
-        if self._credentials is ANONYMOUS:
-            return
-        try:
-            values = await self._read_values()
-            if self._credentials is None or values != self._credentials.values:
-                self._credentials = SourceCredentials.build(self._auth, values)
-            self.problem = None
-        except ProblemError as error:
-            self.problem, self._credentials = error.problem, None
-        except ApiError as error:
-            # Known credentials are kept through an outage of the API server, so that scraping goes on.
-            if self._credentials is None or error.status == 403:
-                self.problem = Waiting("SecretUnreadable", f"cannot read a Secret: {error}")
-                self._credentials = None
-        self._loaded()
-
-    async def _read_values(self) -> SecretValues:
-        secrets: dict[str, Mapping[str, str]] = {}
-        values = {}
-        for reference in self._keys:
-            if reference.name not in secrets:
-                secrets[reference.name] = await self._read_secret(reference.name)
-            if reference.key not in secrets[reference.name]:
-                raise _invalid_secret(f"the Secret {reference.name} has no key {reference.key}")
-            values[reference] = base64.b64decode(secrets[reference.name][reference.key] or "")
-        return values
-
-    async def _read_secret(self, name: str) -> Mapping[str, str]:
-        """Returns a Secret's data. One without the label is reported as missing, to hide that it exists."""
-        secret = await self._client.find(SECRETS.path(self._namespace, name))
-        if secret is None or secret["metadata"].get("labels", {}).get(USE_LABEL) != "true":
-            message = f'this namespace has no Secret {name} with the label {USE_LABEL}: "true"'
-            raise ProblemError(Waiting("SecretNotFound", message))
-        return secret.get("data") or {}
-
-
 def secret_keys(settings: object) -> Iterator[SecretKey]:
     """Yields every reference to a Secret in a provider's settings, at any depth."""
     if isinstance(settings, SecretKey):
@@ -302,7 +224,7 @@ def _system_tls() -> ssl.SSLContext:
     return ssl.create_default_context()
 
 
-def _invalid_secret(message: str) -> ProblemError:
+def invalid_secret(message: str) -> ProblemError:
     return ProblemError(Waiting("SecretInvalid", message))
 
 
@@ -310,7 +232,7 @@ def _headers(auth: Auth, values: SecretValues) -> dict[str, str]:
     def text(reference: SecretKey) -> str:
         value = values[reference].strip()  # `echo` and editors add a newline.
         if not _HEADER_VALUE.fullmatch(value):
-            raise _invalid_secret(
+            raise invalid_secret(
                 f"the key {reference.key} of the Secret {reference.name} must hold one line of up to 16 KiB"
             )
         return value.decode("latin-1")
@@ -339,7 +261,7 @@ def _tls(auth: Auth, values: SecretValues) -> ssl.SSLContext | None:
             context.load_verify_locations(cadata=values[auth.ca].decode("ascii", errors="ignore"))
         except (ssl.SSLError, ValueError):
             message = f"the key {auth.ca.key} of the Secret {auth.ca.name} is no PEM certificate"
-            raise _invalid_secret(message) from None
+            raise invalid_secret(message) from None
     if secret := auth.client_certificate:
         try:
             with tempfile.NamedTemporaryFile() as file:  # The ssl module reads a key only from a file.
@@ -347,7 +269,7 @@ def _tls(auth: Auth, values: SecretValues) -> ssl.SSLContext | None:
                 file.flush()
                 context.load_cert_chain(file.name, password="")
         except ssl.SSLError:
-            raise _invalid_secret(
+            raise invalid_secret(
                 f"tls.crt and tls.key of the Secret {secret.name} are not a certificate and its plain key"
             ) from None
     return context

@@ -21,7 +21,8 @@ from yarl import URL
 from rheostat.metrics.samples import FetchError
 from rheostat.providers.auth import ANONYMOUS, AwsAuth, SourceCredentials
 from rheostat.providers.cloud_identity import AwsKeys
-from rheostat.providers.http_client import FORM, HttpClient, HttpError, Request, host_header
+from rheostat.providers.http_client import FORM, HttpClient, Request, host_header
+from rheostat.providers.http_response import HttpError
 from rheostat.providers.interface import ProviderContext
 from rheostat.providers.renewing import Renewing
 from rheostat.providers.signing import ISSUER_SHARE, Signer

@@ -9,20 +9,18 @@ large page is never held whole. It charges that work to the source's CPU account
 
 import asyncio
 import re
-import zlib
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from typing import cast
 
-import httptools
 from yarl import URL
 
-from rheostat.metrics.exposition import PAGE_LIMIT
 from rheostat.metrics.sampler import JSON_LIMIT
 from rheostat.metrics.samples import FetchError
 from rheostat.providers.address_filter import AddressFilter
 from rheostat.providers.auth import SourceCredentials
+from rheostat.providers.http_response import HEAD_LIMIT, Answer, HttpError, Response
 from rheostat.providers.server import connection_error, dial
 from rheostat.runtime.budget import Account
 
@@ -38,17 +36,7 @@ _BACKLOG = 4
 """When this many reads wait to be parsed, the client stops reading from the socket."""
 _WORK_PER_TURN = 0.005
 """After this many CPU seconds on one answer, the client asks the CPU budget for another turn."""
-_HEAD_LIMIT = 2**16
 _EXCHANGE_LIMIT = 2**16
-_WIRE_LIMIT = 2 * PAGE_LIMIT
-_PIECE = 2**18
-_CUT_SHORT = "the answer was cut short"
-_ADVICE = {
-    3: "redirects are not followed, so give the final address",
-    401: "check auth",
-    403: "check auth",
-    404: "check the path",
-}
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -62,23 +50,6 @@ class Request:
     @property
     def method(self) -> str:
         return "GET" if self.body is None else "POST"
-
-
-@dataclass(frozen=True, slots=True, repr=False)
-class Answer:
-    """Holds a small answer. The names of its headers are in lower case."""
-
-    headers: Mapping[bytes, bytes] = field(default_factory=dict)
-    body: bytes = b""
-
-
-class HttpError(FetchError):
-    """Reports an answer whose status is neither 200 nor 204. Only `exchange` fills in `answer`."""
-
-    def __init__(self, status: int, answer: Answer | None = None) -> None:
-        advice = _ADVICE.get(status) or _ADVICE.get(status // 100)
-        super().__init__(f"the server answered HTTP {status}" + (f"; {advice}" if advice else ""))
-        self.status, self.answer = status, answer or Answer()
 
 
 class _UnansweredError(FetchError):
@@ -257,7 +228,7 @@ class _Connection(asyncio.Protocol):
                 for piece in self._take_read(response):
                     if len(body := body + piece) > _EXCHANGE_LIMIT:
                         break
-                if len(body) > _EXCHANGE_LIMIT or response.received > _HEAD_LIMIT + 2 * _EXCHANGE_LIMIT:
+                if len(body) > _EXCHANGE_LIMIT or response.received > HEAD_LIMIT + 2 * _EXCHANGE_LIMIT:
                     raise FetchError(f"the answer is larger than the limit of {_EXCHANGE_LIMIT // 1024} KiB")
             response.finish()
         finally:
@@ -288,14 +259,14 @@ class _Connection(asyncio.Protocol):
         self._transport, self._broken = None, exc is not None
         self._arrived()
 
-    def _send(self, request: bytes, *, any_status: bool) -> "_Response":
+    def _send(self, request: bytes, *, any_status: bool) -> "Response":
         if self._transport is None or self._transport.is_closing():
             raise _UnansweredError
         self._transport.write(request)
         self._expecting = True
-        return _Response(any_status=any_status)
+        return Response(any_status=any_status)
 
-    def _end(self, response: "_Response") -> None:
+    def _end(self, response: "Response") -> None:
         self._expecting = False
         response.release()
         if not (response.finished and response.keep_alive) or self._unread:
@@ -311,7 +282,7 @@ class _Connection(asyncio.Protocol):
         if waiter is not None and not waiter.done():
             waiter.set_result(None)
 
-    def _take_read(self, response: "_Response") -> Iterator[bytes]:
+    def _take_read(self, response: "Response") -> Iterator[bytes]:
         """Returns the pieces of the next read, which are decoded as they are taken."""
         if not self._unread:
             if not response.received:
@@ -330,95 +301,6 @@ def _take_piece(pieces: Iterator[bytes], sink: Sink) -> bool:
         sink(piece)
         return True
     return False
-
-
-class _Response:
-    """Turns the bytes of one response into the pieces of its body. llhttp calls the `on_` methods."""
-
-    def __init__(self, *, any_status: bool) -> None:
-        self.complete = self.finished = self.keep_alive = False
-        self._any_status = any_status
-        self.received = 0
-        self.size = 0
-        """This is the decompressed size of the body so far."""
-        self._parser = httptools.HttpResponseParser(self)
-        self.status = 0
-        self.headers: dict[bytes, bytes] = {}
-        self._chunks: list[bytes] = []
-        self._gzip: zlib._Decompress | None = None
-        self._tail = b""
-
-    @property
-    def is_compressed(self) -> bool:
-        """If this is false, each read is a single piece."""
-        return self._gzip is not None
-
-    def feed(self, data: bytes) -> Iterator[bytes]:
-        """Parses one read and yields its part of the body in small pieces, however well it was compressed."""
-        self.received += len(data)
-        try:
-            self._parser.feed_data(data)
-        except (httptools.HttpParserError, httptools.HttpParserUpgrade):
-            raise FetchError("the answer is not HTTP/1.1; check the port and the scheme") from None
-        if self.received > (_WIRE_LIMIT if self.status else _HEAD_LIMIT):
-            raise FetchError("the answer, or its header, is larger than the limit")
-        if self.status not in (0, 200, 204) and not self._any_status:
-            raise HttpError(self.status)
-        body = b"".join(self._chunks)
-        self._chunks.clear()
-        for piece in self._decoded(body) if b"content-encoding" in self.headers else (body,):
-            self.size += len(piece)
-            self._tail = (self._tail + piece[-16:])[-16:]
-            yield piece
-
-    def closed(self, *, cleanly: bool) -> None:
-        """Handles the end of the connection, which completes a body only if it has no other framing."""
-        if not (cleanly and self.status) or self.headers.keys() & {b"content-length", b"transfer-encoding"}:
-            raise FetchError(_CUT_SHORT)
-        self.complete = True
-
-    def finish(self) -> None:
-        """Raises FetchError if a gzip stream or an OpenMetrics page lacks its end marker."""
-        is_open_metrics = self.headers.get(b"content-type", b"").startswith(b"application/openmetrics-text")
-        if (self._gzip and not self._gzip.eof) or (is_open_metrics and b"# EOF" not in self._tail):
-            raise FetchError(_CUT_SHORT)
-        self.finished = True
-
-    def release(self) -> None:
-        """Breaks the cycle with the parser, so that no scrape leaves work for the garbage collector."""
-        del self._parser
-
-    def on_header(self, name: bytes, value: bytes) -> None:
-        if not self.status:
-            self.headers[name.lower()] = value
-
-    def on_headers_complete(self) -> None:
-        if not self.status and (status := self._parser.get_status_code()) >= 200:
-            self.status = status
-
-    def on_body(self, chunk: bytes) -> None:
-        if not self.complete:
-            self._chunks.append(chunk)
-
-    def on_message_complete(self) -> None:
-        self.keep_alive = not self.complete and self._parser.should_keep_alive()
-        self.complete = bool(self.status)
-
-    def _decoded(self, data: bytes) -> Iterator[bytes]:
-        encoding = self.headers[b"content-encoding"].strip().lower()
-        if encoding == b"identity":
-            yield data
-            return
-        if encoding not in (b"gzip", b"x-gzip"):
-            raise FetchError("the answer is compressed with something other than gzip")
-        try:
-            while data:
-                if self._gzip is None or self._gzip.eof:
-                    self._gzip = zlib.decompressobj(16 + zlib.MAX_WBITS)
-                yield self._gzip.decompress(data, _PIECE)
-                data = self._gzip.unused_data or self._gzip.unconsumed_tail
-        except zlib.error:
-            raise FetchError("the answer is not valid gzip") from None
 
 
 def host_header(host: str, port: int, secure: bool) -> str:

@@ -27,7 +27,7 @@ from rheostat.metrics.policy import CompiledSource, Metric, MetricSpec
 from rheostat.metrics.presets import Preset
 from rheostat.metrics.targets import SINGLE_TARGET, ScrapeTarget, TargetSet
 from rheostat.providers.address_filter import AddressFilter
-from rheostat.providers.auth import SecretLoader
+from rheostat.providers.secret_loader import SecretLoader
 from rheostat.runtime.budget import Account
 from rheostat.runtime.clock import Clock
 

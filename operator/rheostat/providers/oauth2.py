@@ -15,7 +15,8 @@ from yarl import URL
 from rheostat.metrics.sampler import parse_json
 from rheostat.metrics.samples import FetchError
 from rheostat.providers.auth import ANONYMOUS, OAuth2, SecretKey, SourceCredentials
-from rheostat.providers.http_client import FORM, HttpClient, HttpError, Request
+from rheostat.providers.http_client import FORM, HttpClient, Request
+from rheostat.providers.http_response import HttpError
 from rheostat.providers.interface import ProviderContext
 from rheostat.providers.renewing import Renewing
 from rheostat.providers.signing import ISSUER_SHARE, Signer

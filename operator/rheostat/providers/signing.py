@@ -4,7 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
-from rheostat.providers.http_client import HttpError, Request
+from rheostat.providers.http_client import Request
+from rheostat.providers.http_response import HttpError
 
 T = TypeVar("T")
 

@@ -18,10 +18,10 @@ from rheostat.metrics.policy import CompiledSource
 from rheostat.metrics.sampler import FIRST_SAMPLE
 from rheostat.metrics.targets import NOT_MEASURED, ScrapeTarget, TargetSet
 from rheostat.providers.address_filter import AddressFilter
-from rheostat.providers.auth import SecretLoader
 from rheostat.providers.cloud_identity import CloudIdentity
 from rheostat.providers.interface import Provider, ProviderContext
 from rheostat.providers.poller import ScrapeScheduler
+from rheostat.providers.secret_loader import SecretLoader
 from rheostat.providers.spec import MetricSource, MetricSourceStatus, TargetCounts
 from rheostat.runtime.budget import THROTTLED, CpuBudget
 from rheostat.runtime.clock import Clock

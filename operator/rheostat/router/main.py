@@ -10,20 +10,17 @@ import contextlib
 import importlib.util
 import logging
 import resource
-import secrets
 import socket
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from ipaddress import IPv4Address, IPv6Address
 
-from rheostat.api.base import Json, Key
+from rheostat.api.base import Key
 from rheostat.kinds import DISPATCH_POLICY, SCALING_WINDOW
 from rheostat.kube import routers, scope
-from rheostat.kube.client import ApiError, Client
-from rheostat.kube.leases import micro_time
+from rheostat.kube.client import Client
 from rheostat.kube.pods import Pods, host_port
-from rheostat.kube.resources import LEASES
 from rheostat.kube.routers import Announcement, PodReference
 from rheostat.kube.services import Services
 from rheostat.kube.waiting import Trigger
@@ -32,13 +29,13 @@ from rheostat.providers.cloud_identity import CloudIdentity
 from rheostat.providers.registry import SourceRegistry
 from rheostat.providers.source import SourceDependencies
 from rheostat.providers.spec import SOURCE_WITH_CACHE_SIZE
+from rheostat.router.announcer import Announcer
 from rheostat.router.capacity import Capacity
 from rheostat.router.listeners import Listeners, RouterRunner
 from rheostat.router.load import Load, report_load
 from rheostat.router.metrics import RouterMetrics, export_capacity
 from rheostat.router.peers import Peers
 from rheostat.router.runners import DispatchRunner, RouterDependencies, WindowRunner
-from rheostat.runtime.clock import Clock
 from rheostat.runtime.explainer import Explainer
 from rheostat.runtime.policies import Policies
 from rheostat.runtime.process import Process
@@ -47,60 +44,6 @@ log = logging.getLogger(__name__)
 
 _LONGEST_PREPARATION = 30.0
 """The router turns Ready after this many seconds anyway, so that one policy cannot block all others."""
-_DURATION = 10
-_RENEW_EVERY = 2.5
-_LEAST_GAP = 0.1
-
-
-class Announcer:
-    """Keeps this router's Lease, which tells the operator its addresses and the ports that it listens on.
-
-    Each process gets a Lease with a new name, so the operator can tell a dead router from its successor.
-    """
-
-    def __init__(
-        self, client: Client, clock: Clock, namespace: str, announcement: Callable[[], Announcement]
-    ) -> None:
-        self.changed = Trigger()
-        self.name = f"rheostat-router-{secrets.token_hex(5)}"
-        self._client = client.unqueued()
-        self._clock = clock
-        self._key = Key(namespace, self.name)
-        self._announcement = announcement
-
-    async def run(self) -> None:
-        while True:
-            wait = _RENEW_EVERY
-            try:
-                async with asyncio.timeout(_DURATION / 2):
-                    await self._announce()
-            except (ApiError, TimeoutError) as error:
-                log.warning("cannot renew Lease %s: %s", self._key, str(error) or "no answer")
-                wait = 1
-            await asyncio.sleep(_LEAST_GAP)
-            await self.changed.wait(wait)
-
-    async def leave(self) -> None:
-        """Deletes the Lease. If that fails, the Lease simply expires."""
-        with contextlib.suppress(ApiError, TimeoutError):
-            async with asyncio.timeout(2):
-                await self._client.delete(LEASES.path(*self._key))
-
-    async def _announce(self) -> None:
-        lease: Json = {
-            "metadata": {
-                "name": self._key.name,
-                "labels": {routers.LABEL: "true"},
-                "annotations": {routers.ANNOTATION: self._announcement().model_dump_json()},
-            },
-            "spec": {
-                "holderIdentity": socket.gethostname(),
-                "renewTime": micro_time(self._clock.now()),
-                "leaseDurationSeconds": _DURATION,
-            },
-        }
-        if not await self._client.patch_if_found(LEASES.path(*self._key), lease):
-            await self._client.create(LEASES.path(self._key.namespace), lease)
 
 
 @dataclass(frozen=True, kw_only=True)

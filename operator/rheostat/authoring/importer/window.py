@@ -4,6 +4,7 @@ from rheostat.api.base import Json
 from rheostat.authoring.importer.draft import Draft
 from rheostat.authoring.importer.fields import FieldReader, dig
 from rheostat.authoring.references import why_not_scalable
+from rheostat.authoring.simulation.hpa import SCALE_UP_LIMITS
 
 _TOLERANCE = "100m"
 _APPS = {kind.lower(): kind for kind in ("Deployment", "StatefulSet", "ReplicaSet")}
@@ -71,12 +72,8 @@ def set_behavior(draft: Draft, given: FieldReader) -> None:
             given.path[:-1],
             "an HPA without behavior may double or go to 4 at each sync; this may double or add 4 in 15s",
         )
-    rise = [
-        {"type": "Percent", "value": 100, "periodSeconds": 15},
-        {"type": "Pods", "value": 4, "periodSeconds": 15},
-    ]
     draft.window["behavior"] = {
-        "scaleUp": _direction(given.child("scaleUp"), {"policies": rise}),
+        "scaleUp": _direction(given.child("scaleUp"), {"policies": list(map(dict, SCALE_UP_LIMITS))}),
         "scaleDown": _direction(given.child("scaleDown"), {"stabilizationWindowSeconds": 300}),
     }
 

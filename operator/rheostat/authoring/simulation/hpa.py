@@ -13,18 +13,11 @@ BUSY_SLOTS = "busy-slots"
 """The queue model gives the mean number of busy slots under this name, which no policy can read."""
 _SYNC_PERIOD = 15.0
 _TOLERANCE = 0.1
-_DEFAULTS = ScalingWindowSpec.model_validate(
-    {
-        "behavior": {
-            "scaleUp": {
-                "policies": [
-                    {"type": "Pods", "value": 4, "periodSeconds": 15},
-                    {"type": "Percent", "value": 100, "periodSeconds": 15},
-                ]
-            }
-        }
-    }
+SCALE_UP_LIMITS = (
+    {"type": "Percent", "value": 100, "periodSeconds": 15},
+    {"type": "Pods", "value": 4, "periodSeconds": 15},
 )
+_DEFAULTS = ScalingWindowSpec.model_validate({"behavior": {"scaleUp": {"policies": SCALE_UP_LIMITS}}})
 
 
 class Hpa:

@@ -103,6 +103,8 @@ Load = RequestLog | CountedLoad
 
 
 class _LogFeed(Feed):
+    """Feeds the queue model with the requests of a log, each at its own time."""
+
     def __init__(self, log: RequestLog, late_after: float) -> None:
         super().__init__(late_after)
         self._log, self._start = log, log.start
@@ -128,6 +130,8 @@ class _LogFeed(Feed):
 
 
 class _CountFeed(Feed):
+    """Feeds the queue model with requests that arrive at random within each counted interval."""
+
     def __init__(self, load: CountedLoad, late_after: float) -> None:
         super().__init__(late_after)
         self._service = load.service

@@ -19,7 +19,8 @@ from rheostat.metrics.samples import FetchError
 from rheostat.metrics.series import Series
 from rheostat.providers.auth import TLS_FIELDS, SourceCredentials
 from rheostat.providers.connected import ConnectedPoll, single
-from rheostat.providers.http_client import HttpClient, HttpError, Request
+from rheostat.providers.http_client import HttpClient, Request
+from rheostat.providers.http_response import HttpError
 from rheostat.providers.interface import ProviderContext
 from rheostat.providers.server import Name, Scheme
 from rheostat.providers.url_client import HttpUrl, HttpUrlProvider

@@ -9,12 +9,11 @@ offsets, and only after them the ends of the logs, so that a commit in between c
 
 import asyncio
 import contextlib
-import io
 import re
 import struct
 from collections import defaultdict
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, NamedTuple, cast
+from typing import Annotated, Literal, NamedTuple, cast
 
 from pydantic import Field
 from yarl import URL
@@ -28,34 +27,28 @@ from rheostat.metrics.series import Series
 from rheostat.providers.auth import TLS_FIELDS, Auth, SecretKey, SourceCredentials, check_auth_fields
 from rheostat.providers.connected import (
     ConnectedPoll,
-    LimitedReader,
     charged,
-    check_scram_challenge,
     open_stream,
 )
 from rheostat.providers.interface import Provider, ProviderContext
+from rheostat.providers.kafka_broker import (
+    MOST_MARKERS,
+    NO_LEADER,
+    NOT_KAFKA,
+    UNKNOWN_GROUP,
+    UNKNOWN_TOPIC,
+    Broker,
+    MetricUnknown,
+    SignInRefused,
+    TooLarge,
+    check_code,
+)
 from rheostat.providers.poller import gather_by_key
 from rheostat.providers.server import Name, is_host, locate
 
 _MOST_BOOTSTRAP_SERVERS = 32
 _MOST_BROKERS = 64
-_ANSWER_LIMIT = 2**20
-_MOST_MARKERS = 8
-"""A lag of up to this many offsets is checked for being only transaction markers."""
-_BATCH_HEADER = struct.Struct("!qiibIhi")
-_CONTROL_BATCH = 0x20
 _LATEST, _EARLIEST = -1, -2
-_UNKNOWN_TOPIC, _TOPIC_FORBIDDEN, _UNKNOWN_MECHANISM, _UNKNOWN_GROUP = 3, 29, 33, 69
-_NO_LEADER = "a partition has no leader, or its leader is changing"
-_NO_COORDINATOR = "the group has no coordinator, or its coordinator is changing"
-_ERRORS = {
-    **dict.fromkeys((_UNKNOWN_TOPIC, 5, 6, 78), _NO_LEADER),
-    **dict.fromkeys((14, 15, 16), _NO_COORDINATOR),
-    _TOPIC_FORBIDDEN: "the user may not describe the topic",
-    30: "the user may not describe the group",
-}
-_CLOSED = "the broker closed the connection; check the port, and whether it needs TLS or SASL"
-_NOT_KAFKA = "the answer is not one of Kafka 1.0 or later; check the port and the TLS settings"
 
 
 class KafkaMetric(MetricSpec):
@@ -149,116 +142,12 @@ def _parse_address(text: str) -> _Address | None:
     return None
 
 
-class _Unknown(Exception):
-    """Holds the reason why one metric is unknown while the cluster itself answers."""
-
-
-class _TooLarge(FetchError):
-    """Says that an answer was left unread, so its connection cannot be used again."""
-
-
-class _SignInRefused(FetchError):
-    """Says that the credentials are wrong, so another broker need not be tried."""
-
-
-def _check(code: int) -> None:
-    from aiokafka.errors import for_code
-
-    if code:
-        raise _Unknown(_ERRORS.get(code) or f"Kafka reports {for_code(code).__name__}")
-
-
-class _Broker:
-    """Exchanges messages with one broker, one request at a time."""
-
-    def __init__(self, reader: LimitedReader, writer: asyncio.StreamWriter) -> None:
-        self._reader, self._writer, self._number = reader, writer, 0
-
-    def close(self) -> None:
-        self._writer.transport.abort()
-
-    async def call(self, request: Any) -> Any:
-        if self._writer.is_closing():
-            raise FetchError(_CLOSED)
-        self._number = (self._number + 1) % 2**31
-        message = request.build_request_header(self._number, "rheostat").encode() + request.encode()
-        self._reader.expect_answer()
-        self._writer.write(len(message).to_bytes(4) + message)
-        try:
-            size, number = struct.unpack("!Ii", await self._reader.readexactly(8))
-            if number != self._number:
-                raise FetchError(_NOT_KAFKA)
-            if size > _ANSWER_LIMIT:
-                raise _TooLarge(f"the answer is larger than the limit of {_ANSWER_LIMIT // 2**20} MiB")
-            return request.RESPONSE_TYPE.decode(io.BytesIO(await self._reader.readexactly(size - 4)))
-        except (OSError, EOFError):
-            raise FetchError(_CLOSED) from None
-
-    async def sign_in(self, mechanism: str, username: str, password: str) -> None:
-        from aiokafka.conn import SaslPlainAuthenticator, ScramAuthenticator
-        from aiokafka.protocol.admin import SaslAuthenticateRequest_v0, SaslHandShakeRequest_v1
-
-        if code := (await self.call(SaslHandShakeRequest_v1(mechanism))).error_code:
-            offered = mechanism if code == _UNKNOWN_MECHANISM else "SASL"
-            raise _SignInRefused(f"the broker does not offer {offered} on this port; check mechanism")
-        user = {"sasl_plain_username": username, "sasl_plain_password": password}
-        loop, is_scram = asyncio.get_running_loop(), mechanism != "PLAIN"
-        if is_scram:
-            authenticator = ScramAuthenticator(loop=loop, sasl_mechanism=mechanism, **user)
-        else:
-            authenticator = SaslPlainAuthenticator(loop=loop, **user)
-        challenge = None
-        while step := await authenticator.step(challenge):  # The library hashes on a thread.
-            answer = await self.call(SaslAuthenticateRequest_v0(step[0]))
-            if answer.error_code:
-                raise _SignInRefused("Kafka refuses the user's name or password; check auth")
-            if is_scram and challenge is None:
-                check_scram_challenge(answer.sasl_auth_bytes or b"")
-            challenge = answer.sasl_auth_bytes or b""
-
-    async def offsets(self, topic: str, partitions: list[int], which: int) -> dict[int, int]:
-        """Returns the first offset of each of these partitions, or the one after its last."""
-        from aiokafka.protocol.offset import OffsetRequest_v2
-
-        wanted = [(partition, which) for partition in partitions]
-        answer = await self.call(OffsetRequest_v2(-1, 0, [(topic, wanted)]))
-        found = {}
-        for partition, code, _, offset in answer.topics[0][1]:
-            _check(code)
-            if offset < 0:
-                raise _Unknown(_NO_LEADER)
-            found[partition] = offset
-        return found
-
-    async def has_only_markers(self, topic: str, partition: int, start: int, end: int) -> bool:
-        """Returns whether these offsets hold only the ends of transactions, which no consumer is given.
-
-        Only the batches' headers are read. The answer is no if the user may not read the topic.
-        """
-        from aiokafka.protocol.fetch import FetchRequest_v4
-
-        most = 128 * _MOST_MARKERS
-        answer = await self.call(FetchRequest_v4(-1, 0, 0, most, 0, [(topic, [(partition, start, most)])]))
-        _, code, *_, batches = answer.topics[0][1][0]
-        if _ERRORS.get(code) == _NO_LEADER:  # This passes, so it must not be remembered as a no.
-            raise _Unknown(_NO_LEADER)
-        position = 0
-        while not code and position + _BATCH_HEADER.size <= min(len(batches or b""), most):
-            first, size, _, version, _, flags, last = _BATCH_HEADER.unpack_from(batches, position)
-            if version != 2 or not flags & _CONTROL_BATCH or size <= 0:
-                break
-            if first + last + 1 >= end:
-                return True
-            position += 12 + size
-        return False
-
-
 class _Cluster:
     """Holds a connection to each broker that has been needed, and what is known about markers."""
 
     def __init__(self, context: ProviderContext, provider: KafkaProvider, credentials: SourceCredentials):
         self._context, self._provider, self._credentials = context, provider, credentials
-        self._brokers: dict[_Address, _Broker] = {}
+        self._brokers: dict[_Address, Broker] = {}
         self._first: _Address
         self._checked: dict[tuple[str | None, str, int], tuple[int, int, bool]] = {}
         """This holds the offsets that were last checked for a group in a partition, and the result."""
@@ -302,16 +191,16 @@ class _Cluster:
         request = MetadataRequest_v4(topics=[topic], allow_auto_topic_creation=False)
         answer = await (await self._broker(self._first)).call(request)
         code, _, _, partitions = answer.topics[0]
-        if code == _UNKNOWN_TOPIC:
+        if code == UNKNOWN_TOPIC:
             return {}
-        _check(code)
+        check_code(code)
         if len(partitions) > SERIES_LIMIT:
-            raise _Unknown(f"the topic has more than the limit of {SERIES_LIMIT:,} partitions")
+            raise MetricUnknown(f"the topic has more than the limit of {SERIES_LIMIT:,} partitions")
         brokers = {node: _Address(host, port, self._first.tls) for node, host, port, _ in answer.brokers}
         leaders = defaultdict(list)
         for _, partition, leader, *_ in partitions:
             if leader not in brokers:
-                raise _Unknown(_NO_LEADER)
+                raise MetricUnknown(NO_LEADER)
             leaders[brokers[leader]].append(partition)
         if len(leaders.keys() | self._brokers.keys()) > _MOST_BROKERS:
             raise FetchError(f"the source needs more than the limit of {_MOST_BROKERS} brokers")
@@ -323,15 +212,15 @@ class _Cluster:
         from aiokafka.protocol.coordination import FindCoordinatorRequest_v1
 
         found = await (await self._broker(self._first)).call(FindCoordinatorRequest_v1(group, 0))
-        _check(found.error_code)
+        check_code(found.error_code)
         coordinator = await self._advertised(_Address(found.host, found.port, self._first.tls))
         answer = await coordinator.call(OffsetFetchRequest_v3(group, [(topic, partitions)]))
-        if answer.error_code == _UNKNOWN_GROUP:
+        if answer.error_code == UNKNOWN_GROUP:
             return {}
-        _check(answer.error_code)
+        check_code(answer.error_code)
         offsets = {}
         for partition, offset, _, code in answer.topics[0][1]:
-            _check(code)
+            check_code(code)
             if offset >= 0:
                 offsets[partition] = offset
         return offsets
@@ -349,7 +238,7 @@ class _Cluster:
                 start, most = max(start, offset), end
             else:  # An offset beyond the end is left from a topic that was deleted and created again.
                 most = end if metric.offset_reset == "earliest" else 1
-            if 0 < end - start <= _MOST_MARKERS:
+            if 0 < end - start <= MOST_MARKERS:
                 known = self._checked.get((metric.group, topic, partition), (0, 0, False))
                 if known[:2] != (start, end) and may_check:
                     known = start, end, await self._check_markers(address, topic, partition, start, end)
@@ -366,11 +255,11 @@ class _Cluster:
     ) -> bool:
         try:
             return await self._brokers[address].has_only_markers(topic, partition, start, end)
-        except _TooLarge:  # A broker sends the first batch whole, and a marker is never large.
+        except TooLarge:  # A broker sends the first batch whole, and a marker is never large.
             self._brokers.pop(address).close()
             return False
 
-    async def _advertised(self, address: _Address) -> _Broker:
+    async def _advertised(self, address: _Address) -> Broker:
         """Connects to an address that a broker has named. No message quotes that name."""
         if not (is_host(address.host or "") and 0 < address.port < 2**16):
             raise FetchError("a broker advertises something that is no address; check advertised.listeners")
@@ -384,11 +273,11 @@ class _Cluster:
                 cause = "its name is not in its certificate; check auth.serverName"
             raise FetchError(f"a broker fails at its advertised address: {cause}") from None
 
-    async def _broker(self, address: _Address) -> _Broker:
+    async def _broker(self, address: _Address) -> Broker:
         if address not in self._brokers:
             provider, url = self._provider, URL.build(scheme="kafka", host=address.host)
             server = locate(url, address.port, provider.auth, self._credentials, tls=address.tls)
-            broker = _Broker(*await open_stream(self._context.address_filter, server))
+            broker = Broker(*await open_stream(self._context.address_filter, server))
             self._brokers[address] = broker
             if server.password is not None:
                 username = provider.username or server.username or ""
@@ -418,14 +307,14 @@ class _KafkaPoll(ConnectedPoll[_Cluster, KafkaMetric]):
             except BaseException as error:
                 cluster.close()
                 is_down = isinstance(error, FetchError | TimeoutError)
-                if not (is_down and others) or isinstance(error, _SignInRefused):
+                if not (is_down and others) or isinstance(error, SignInRefused):
                     raise
             others -= 1
 
     async def query(self, connection: _Cluster, query: KafkaMetric) -> Series | str:
         try:
             return await connection.lags(query)
-        except _Unknown as reason:
+        except MetricUnknown as reason:
             return str(reason)
 
     async def disconnect(self, connection: _Cluster) -> None:
@@ -433,4 +322,4 @@ class _KafkaPoll(ConnectedPoll[_Cluster, KafkaMetric]):
 
     def describe(self, error: Exception) -> str | None:
         strange = ValueError | LookupError | TypeError | AssertionError | struct.error
-        return _NOT_KAFKA if isinstance(error, strange) else None
+        return NOT_KAFKA if isinstance(error, strange) else None

@@ -12,7 +12,7 @@ from rheostat.metrics.policy import MetricSpec
 from rheostat.metrics.sampler import parse_json
 from rheostat.metrics.samples import FetchError
 from rheostat.metrics.series import Series
-from rheostat.providers.http_client import HttpError
+from rheostat.providers.http_response import HttpError
 from rheostat.providers.interface import ProviderContext
 from rheostat.providers.poller import TOO_MANY_SERIES, IncompleteSeries, QueryPoll, numbered_series
 from rheostat.providers.url_client import HttpUrl, HttpUrlProvider, UrlClient

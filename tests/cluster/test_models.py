@@ -54,6 +54,12 @@ def test_two_models_at_one_address_wake_and_sleep_by_themselves(namespace):
     assert namespace.metric("rheostat_router_route_responses_total", "router", **labels) == tracks[True]
 
 
+def test_status_says_when_a_woken_fleet_lacks_the_routes_labels(namespace):
+    namespace.apply(*model_servers(0)[:2], deployment("code"), *shipped("two-models.yaml"))
+    message = namespace.wait_for("DispatchPolicy", "models", reason="NoPods")["message"]
+    assert "the target of code is up; check its pods' labels" in message
+
+
 def test_a_routes_queue_holds_only_its_own_fleet_and_status_names_what_is_missing(namespace):
     routes = [
         {"name": "full", "selector": {"matchLabels": {"app": "full"}}},

@@ -149,7 +149,7 @@ class Objective:
             "ahead": format_duration(round(startup)),
             "headroom": forecast and feedback.headroom * forecast.error,
             "perReplica": per_replica * state.feedback.efficiency,
-            "late": f"{feedback.late_share:.2%}",
+            "late": f"{min(feedback.late_share, 1):.2%}",
             "budgetLeft": f"{1 - feedback.late_share / allowed:.0%}",
             "cycle": format_duration(cycle * tick) if cycle else "",
             "learnedFor": format_duration(round(state.forecast.ticks_seen * tick)),

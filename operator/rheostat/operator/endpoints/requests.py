@@ -208,10 +208,16 @@ class RequestFront(Runner):
         if self._applied.resource.spec.dry_run:
             return Ready("DryRun", "nothing is routed; `rheostat explain` shows how the pods would be ranked")
         for route in self._spec.all_routes:
-            is_served = self._spec.wakes(route) or any(route.selector.matches(pod.labels) for pod in pods)
-            if route.weight and not is_served:
+            if route.weight and not any(route.selector.matches(pod.labels) for pod in pods):
                 what = f"the route {route.name}" if route.name else "the selector"
-                return Ready("NoPods", f"no Ready pod matches {what}, so requests wait")
+                why = f"no Ready pod matches {what}, so requests wait"
+                if not (window := self._spec.wakes(route)):
+                    return Ready("NoPods", why)
+                runner = self._windows.runners.get(Key(self._key.namespace, window))
+                if runner is not None and runner.is_serving:
+                    return Ready(
+                        "NoPods", f"{why}, though the target of {window} is up; check its pods' labels"
+                    )
         if not self._has_picker():
             return Ready("ProxyOnly", "there is no endpoint picker, since the routers lack rheostat[envoy]")
         return Ready("Routing", "routers take requests")

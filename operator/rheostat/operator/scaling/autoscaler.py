@@ -72,6 +72,11 @@ class Autoscaler(Runner):
         self._watch_target()
         self.edited()
 
+    @property
+    def is_serving(self) -> bool:
+        """This is true if the target is a single workload that has a Ready pod."""
+        return self._reference is not None and any(pod.serving for pod in self._actuator.pods)
+
     def edited(self) -> None:
         shared, spec = self._shared, self._applied.resource.spec
         if spec.sources != self._sources:

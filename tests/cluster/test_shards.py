@@ -145,7 +145,7 @@ def test_cluster_wide_work_has_one_owner(sandbox):
     [event] = eventually(lambda: teams[0].events(teams[0].name, "ShardIgnored"))
     assert "must be a number below 3" in event["message"]
 
-    assert [cluster.metric(f"rheostat_{name}", "operator-2") for name in ("shard", "shards")] == [2, 3]
+    assert {"rheostat_shard 2.0", "rheostat_shards 3.0"} <= set(cluster.metrics("operator-2").splitlines())
     assert "is the leader of shard 1" in status(cluster, "-n", teams[1].name).stdout
     sandbox["operator-1"].stop()
     assert "no leader of shard 1" in status(cluster, "-A", "--problems").stdout

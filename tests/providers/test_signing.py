@@ -7,7 +7,7 @@ import pytest
 from yarl import URL
 
 from rheostat.api.base import Invalid
-from rheostat.providers import auth, aws
+from rheostat.providers import aws, secret_loader
 from rheostat.providers.address_filter import AddressFilter
 from rheostat.providers.cloud_identity import AwsKeys
 from rheostat.sandbox.components import HOST
@@ -27,7 +27,7 @@ ONLY_HOST = AddressFilter(allow=[HOST])
 
 @pytest.fixture(autouse=True)
 def quick_rotation(monkeypatch):
-    monkeypatch.setattr(auth, "_RELOAD_EVERY", 0.3)
+    monkeypatch.setattr(secret_loader, "_RELOAD_EVERY", 0.3)
 
 
 def prometheus(accepts=lambda request: True, refusal=401, **options):

@@ -98,6 +98,7 @@ class Scenario:
         models = {
             "selector": {"matchExpressions": [{"key": "app", "operator": "In", "values": MODELS}]},
             "fairness": "request.headers[?'x-tenant'].orValue('')",
+            "prefixCache": {"tokens": 20_000},  # The index is soon full, so it does not look like a leak.
             "routes": [
                 {
                     "name": name,

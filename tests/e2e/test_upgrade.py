@@ -43,6 +43,7 @@ def stored(namespace):
 
 
 @pytest.mark.from_baseline
+@pytest.mark.timeout(600)
 def test_an_upgrade_under_load_loses_nothing(release, namespace, new_namespace, busybox, node):
     def wait_for_shard(shard):
         lease = ("Lease", "rheostat-operator")

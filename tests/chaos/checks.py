@@ -46,7 +46,6 @@ _OF_ONE_SHARD = (
     "metricsources/status",
     "jobs",
     "cronjobs",
-    "services",
 )
 _LOADS = (
     "rheostat_router_requests_in_flight",

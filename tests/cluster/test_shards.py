@@ -112,6 +112,18 @@ def test_moves_and_new_counts_scale_nothing_down_and_wake_no_sleeper(sandbox):
     assert not any("internal error" in team.log(name) for name in OPERATORS)
 
 
+def test_the_new_shard_keeps_a_policys_service_during_the_move(new_sandbox):
+    cluster = new_sandbox(shards=2, schedulers=[], flags={"operator": ["--lease-duration=45s"]}).cluster
+    team = namespace_of(cluster, 0)
+    team.apply(routing.policy("front"))
+    eventually(lambda: team.find("Service", "front"))
+    team.label_namespace({LABEL: "1"})
+    eventually(lambda: layout(team).previous)
+    team.delete("Service", "front")
+    eventually(lambda: team.find("Service", "front"))
+    assert layout(team).previous
+
+
 def test_cluster_wide_work_has_one_owner(sandbox):
     cluster = sandbox.cluster
     teams = [namespace_of(cluster, shard, dispatching.ENABLED) for shard in range(3)]

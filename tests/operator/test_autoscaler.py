@@ -108,7 +108,9 @@ class Operator:
         self.updates = []
         client = SimpleNamespace(may_write_in=bool, unqueued=lambda: None)
         registry = RouterRegistry(client, routers.watch(client, "home"), clock)
-        self.fronts = Fronts(client, (), Pods(client), registry, PortAllocator(), clock, KUBE_PROXY_DELAY)
+        self.fronts = Fronts(
+            client, client, (), Pods(client), registry, PortAllocator(), clock, KUBE_PROXY_DELAY
+        )
         ownership, filled = Ownership(client, ()), asyncio.Event()
         for informer in (ownership.hpas, self.fronts.services.informer, self.fronts.pods.informer):
             informer.start = lambda informer=informer: informer

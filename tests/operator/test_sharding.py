@@ -132,10 +132,10 @@ async def test_a_namespace_has_one_writer_at_most_and_only_with_its_policies_sta
         await asyncio.sleep(0)
         for shard in world.shards:
             for name in NAMES[:8]:
+                assert shard.may_publish_for(name) <= 0 or name in world.started[shard.index]
                 if (left := shard.may_write_for(name)) > 0:
                     writer, until = promised.get(name, (shard.index, 0))
                     assert writer == shard.index or until < world.now, "a write may still be on its way"
-                    assert name in world.started[shard.index]
                     promised[name] = shard.index, max(until, world.now + left)
     assert all(any(shard.may_write_for(name) > 0 for shard in world.shards) for name in NAMES[:8])
     assert world.shards[0].layout.division.shards == world.settings.shards

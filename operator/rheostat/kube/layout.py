@@ -68,7 +68,7 @@ class Layout(BaseModel):
     """This is the Lease's `leaseTransitions` when the layout was written."""
     division: Division = Division()
     previous: Division | None = None
-    """This is set during a move. No shard writes to a namespace on which the two divisions differ."""
+    """This is set during a move. No shard scales in a namespace on which the two divisions differ."""
     ports: dict[int, tuple[int, ...]] = Field(default_factory=dict)
 
     @classmethod

@@ -210,7 +210,10 @@ class _Operator:
     def _start_fronts(self) -> Fronts:
         clock, delay = self.process.clock, self.options.kube_proxy_delay
         registry = RouterRegistry(self.first_leader, self.routers, clock)
-        fronts = Fronts(self.owner, self.namespaces, self.pods, registry, self.ports, clock, delay)
+        publishing = self.any_replica.gated(self.shard.may_publish_for)
+        fronts = Fronts(
+            self.owner, publishing, self.namespaces, self.pods, registry, self.ports, clock, delay
+        )
         self.leadership.listen(registry.restart_timers)
         self.shard.listen(fronts.leadership_changed)
         self.shard.port_changes.subscribe(registry.changes.notify_all, None)

@@ -24,11 +24,15 @@ PUBLISHING = Waiting(
 
 
 class Fronts:
-    """Holds the caches and the writers that the fronts of all policies share."""
+    """Holds the caches and the writers that the fronts of all policies share.
+
+    Ports are given out where `client` may write, and Services and EndpointSlices are written by `publishing`.
+    """
 
     def __init__(
         self,
         client: Client,
+        publishing: Client,
         namespaces: Sequence[str],
         pods: Pods,
         routers: RouterRegistry,
@@ -41,7 +45,7 @@ class Fronts:
         self.kube_proxy_delay = kube_proxy_delay
         self.services = Services(client, namespaces)
         self.routers = routers
-        self.publisher = Publisher(client, namespaces, self.services)
+        self.publisher = Publisher(publishing, namespaces, self.services)
         self.ports = ports
         self.synced = False
         self.request_fronts: dict[str, tuple[str, Requests]] = {}

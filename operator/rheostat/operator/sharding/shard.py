@@ -53,13 +53,18 @@ class Shard:
         return self.caches(namespace) and self._running.shard_of(namespace) == self.index
 
     def may_write_for(self, namespace: str) -> float:
-        """Returns the seconds for which this replica may still write in a namespace.
+        """Returns the seconds for which this replica may still write in a namespace."""
+        return self.may_publish_for(namespace) if self.layout.writer_of(namespace) == self.index else 0.0
 
-        A sleeper whose policy has not started looks abandoned, and would be woken. So the namespace must
-        have been this shard's ever since its policies were started.
+    def may_publish_for(self, namespace: str) -> float:
+        """Returns the same for the Services and EndpointSlices that lead to the routers.
+
+        These do not wait for a move to end, because routers that are replaced meanwhile would take their
+        callers with them. A late write of the old shard is corrected at once.
+
+        A sleeper whose policy has not started looks abandoned. So for any write, the namespace must have been
+        this shard's ever since its policies were started.
         """
-        if self.layout.writer_of(namespace) != self.index:
-            return 0.0
         for division in self._since_settled:
             if division.shard_of(namespace) != self.index:
                 return 0.0

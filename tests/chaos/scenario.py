@@ -95,10 +95,11 @@ class Scenario:
         probe = f"!('{PROBE}' in request.headers) || request.headers['{PROBE}'] == target.name"
         idle = f"!('{PROBE}' in request.headers) || target.load == 0 && target.pendingTokens == 0"
         probes = [{"name": "probe", "expression": probe}, {"name": "idle", "expression": idle}]
+        small_index = {"prefixCache": {"tokens": 20_000}}  # It is soon full, so it does not look like a leak.
         models = {
             "selector": {"matchExpressions": [{"key": "app", "operator": "In", "values": MODELS}]},
             "fairness": "request.headers[?'x-tenant'].orValue('')",
-            "prefixCache": {"tokens": 20_000},  # The index is soon full, so it does not look like a leak.
+            **small_index,
             "routes": [
                 {
                     "name": name,
@@ -139,6 +140,7 @@ class Scenario:
             routing.sleeper("sleeper", idle={"when": "true", "for": ("500ms", "700ms")[variant]}),
             routing.policy(
                 "steady",
+                requests=small_index,
                 sources=["steady"],
                 filters=probes,
                 score=("-(target.metrics.queue + target.load)", "-target.load")[variant],

@@ -8,7 +8,6 @@ import collections
 import contextlib
 import itertools
 import json
-import threading
 import time
 
 import urllib3
@@ -32,7 +31,7 @@ from tests.chaos.scenario import (
     TENANTS,
 )
 from tests.support import nodes, routing
-from tests.support.waiting import eventually
+from tests.support.waiting import eventually, repeating
 
 PATIENCE = 60
 """Recovery may take this many seconds. A watch that has gone silent is noticed after 35 seconds."""
@@ -271,27 +270,14 @@ def originals_on_disk(scenario):
             yield f"{name} is capped at {_time_of_day(time.time())}, and the checkpoint has {rows}"
 
 
-@contextlib.contextmanager
 def sampling(check, scenario):
     """Runs a check every 50 ms during the block, and raises `Violation` afterwards if it ever failed."""
-    found, done = [], threading.Event()
 
     def sample():
-        try:
-            while not found and not done.wait(0.05):
-                found.extend(check(scenario))
-        except Exception as error:
-            found.append(repr(error))
+        for found in check(scenario):
+            raise Violation(check, found)
 
-    thread = threading.Thread(target=sample, daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        done.set()
-        thread.join()
-    if found:
-        raise Violation(check, found[0])
+    return repeating(sample)
 
 
 def check_record(scenario, load):

@@ -1,14 +1,12 @@
 """Waking through Traefik, an ingress controller that follows EndpointSlices and so bypasses kube-proxy."""
 
-import contextlib
-import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from tests.e2e.traefik import Traefik
 from tests.support.routing import service, sleeper
-from tests.support.waiting import NOT_YET, eventually
+from tests.support.waiting import NOT_YET, eventually, repeating
 
 # Each entry has a Service's port, and the way in which the Ingress refers to it.
 PORTS = {
@@ -62,24 +60,6 @@ def ingress(name, port):
     }
 
 
-@contextlib.contextmanager
-def health_checks(traefik, host):
-    """Sends requests that wake nothing, and so can go on while a target falls asleep. All must succeed."""
-    stop = threading.Event()
-
-    def check():
-        while not stop.wait(0.05):
-            traefik.get(host, "/healthz")
-
-    with ThreadPoolExecutor(1) as pool:
-        checks = pool.submit(check)
-        try:
-            yield
-        finally:
-            stop.set()
-    checks.result()
-
-
 def test_traefik_wakes_a_target_and_loses_no_request_in_a_cycle(traefik, namespace, release, image):
     routers = {pod["status"]["podIP"] for pod in release.pods("router")}
 
@@ -110,7 +90,8 @@ def test_traefik_wakes_a_target_and_loses_no_request_in_a_cycle(traefik, namespa
         namespace.wait_for("ScalingWindow", name, reason="Asleep")
         eventually(lambda: traefik.backends(name) == routers)
 
-        with health_checks(traefik, name):
+        # Health checks wake nothing, so they can go on while the target falls asleep. All must succeed.
+        with repeating(lambda: traefik.get(name, "/healthz")):
             assert not namespace.list("Pod", f"app={name}")
             address = wake(name)
             call_until(name, {address, *routers})  # The routers join again, because the target looks idle.

@@ -1,9 +1,5 @@
 """Tests an upgrade from the released baseline to two shards, and back to one, under load."""
 
-import contextlib
-import threading
-from concurrent.futures import ThreadPoolExecutor
-
 import pytest
 
 from rheostat.kube.layout import LABEL, Layout
@@ -12,25 +8,7 @@ from tests.e2e.agent_node import HOG
 from tests.e2e.queue_app import QueueApp
 from tests.e2e.servers import cluster_ip, deploy_servers, fetch
 from tests.support.routing import policy
-from tests.support.waiting import eventually
-
-
-@contextlib.contextmanager
-def repeating(check):
-    """Calls `check` ten times a second during the block, and fails if it ever fails."""
-    done = threading.Event()
-
-    def repeat():
-        while not done.wait(0.1):
-            check()
-
-    with ThreadPoolExecutor(1) as pool:
-        checking = pool.submit(repeat)
-        try:
-            yield
-        finally:
-            done.set()
-    checking.result()
+from tests.support.waiting import eventually, repeating
 
 
 def stored(namespace):
@@ -72,7 +50,11 @@ def test_an_upgrade_under_load_loses_nothing(release, namespace, new_namespace, 
     eventually(lambda: fetch(routed) is None)
     before, old = stored(namespace), {pod["metadata"]["uid"] for pod in release.cluster.list("Pod")}
 
-    with admission_load(new_namespace(), busybox), repeating(lambda: fetch(routed)), repeating(is_capped):
+    with (
+        admission_load(new_namespace(), busybox),
+        repeating(lambda: fetch(routed), 0.1),
+        repeating(is_capped, 0.1),
+    ):
         release.install({"operator": {"shards": 2, "leaseDuration": "5s"}})
         eventually(lambda: not old & {pod["metadata"]["uid"] for pod in release.cluster.list("Pod")})
         wait_for_shard(1)

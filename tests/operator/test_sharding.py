@@ -8,8 +8,8 @@ from types import SimpleNamespace
 import pytest
 
 from rheostat.api.base import Key
-from rheostat.kube.layout import ANNOTATION, MOST_PLACED, Division, Layout, hashed
-from rheostat.kube.leases import Lease
+from rheostat.kube.layout import MOST_PLACED, Division, Layout, hashed
+from rheostat.kube.leases import LAYOUT_ANNOTATION, Lease
 from rheostat.operator.endpoints.ports import OFFERED, PortAllocator
 from rheostat.operator.sharding.coordinator import Coordinator, Settings, place
 from rheostat.operator.sharding.shard import Shard
@@ -43,7 +43,7 @@ def test_labels_past_the_limit_displace_none_and_fit_in_a_lease():
 
 
 def test_a_layout_counts_as_none_once_a_release_without_shards_has_taken_the_lease():
-    metadata = {"annotations": {ANNOTATION: Layout(division=Settings(2).division).annotation(7)}}
+    metadata = {"annotations": {LAYOUT_ANNOTATION: Layout(division=Settings(2).division).annotation(7)}}
     assert Layout.read({"metadata": metadata, "spec": {"leaseTransitions": 7}}).division.shards == 2
     assert Layout.read({"metadata": metadata, "spec": {"leaseTransitions": 8}}).division == Division()
 

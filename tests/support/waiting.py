@@ -1,9 +1,12 @@
 """Helpers that poll a condition, so that no test has to sleep for a fixed time."""
 
 import asyncio
+import contextlib
 import inspect
 import os
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import urllib3
 
@@ -87,6 +90,24 @@ def consistently(check, seconds, what=""):
         if is_last:
             return
         time.sleep(0.2)
+
+
+@contextlib.contextmanager
+def repeating(check, every=0.05):
+    """Calls `check` on a thread during the block. If it raises, the error is raised again after the block."""
+    done = threading.Event()
+
+    def repeat():
+        while not done.wait(every):
+            check()
+
+    with ThreadPoolExecutor(1) as pool:
+        checking = pool.submit(repeat)
+        try:
+            yield
+        finally:
+            done.set()
+    checking.result()
 
 
 def _source(check):

@@ -12,11 +12,10 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from rheostat import MOST_SHARDS
 from rheostat.api.base import GROUP, Json
-from rheostat.kube.leases import LEADER_LEASE
+from rheostat.kube.leases import LAYOUT_ANNOTATION, LEADER_LEASE
 
 LABEL = f"{GROUP}/shard"
 """This label places a namespace on a shard. It also marks the Leases of all shards but the first."""
-ANNOTATION = f"{GROUP}/layout"
 MOST_PLACED = 500
 NO_SHARD = -1
 
@@ -78,7 +77,7 @@ class Layout(BaseModel):
         A release without shards acts on every namespace, and leaves the annotation as it is when it takes
         the Lease. A layout of an earlier term therefore counts as none.
         """
-        text = lease["metadata"].get("annotations", {}).get(ANNOTATION)
+        text = lease["metadata"].get("annotations", {}).get(LAYOUT_ANNOTATION)
         layout = cls() if text is None else cls.model_validate_json(text)
         return layout if layout.term == lease.get("spec", {}).get("leaseTransitions", 0) else cls()
 

@@ -7,9 +7,11 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from enum import StrEnum
 
-from rheostat.api.base import Json
+from rheostat.api.base import GROUP, Json
 
 LEADER_LEASE = "rheostat-operator"
+LAYOUT_ANNOTATION = f"{GROUP}/layout"
+"""The leader's Lease has this annotation if there are several shards. `kube/layout.py` defines its value."""
 USUAL_DURATION = 15
 
 

@@ -8,11 +8,11 @@ from enum import StrEnum
 from functools import partial
 from typing import NamedTuple
 
-from rheostat.api.base import API_VERSION, GROUP, Json, Key, pin_of
+from rheostat.api.base import API_VERSION, Json, Key, pin_of
 from rheostat.api.units import format_duration
 from rheostat.kube.client import ApiError, Client
 from rheostat.kube.informer import Informer, ListWatch
-from rheostat.kube.leases import LEADER_LEASE, Lease
+from rheostat.kube.leases import LAYOUT_ANNOTATION, LEADER_LEASE, Lease
 from rheostat.kube.resources import LEASES, Collection, key_of
 from rheostat.kube.waiting import Trigger
 from rheostat.oncall.policies import ready_condition
@@ -130,7 +130,7 @@ async def read_operator(client: Client, home: str, namespace: str = "") -> Entry
 
 async def _shard_leases(client: Client, first: Json, namespace: str) -> dict[str, Json | None]:
     """Returns the Leases to judge, each under the words that name its shard."""
-    if f"{GROUP}/layout" not in first["metadata"].get("annotations", {}):
+    if LAYOUT_ANNOTATION not in first["metadata"].get("annotations", {}):
         return {"": first}
     from rheostat.kube.layout import Layout, lease_name
 

@@ -12,7 +12,6 @@ from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from sys import intern
 from typing import Generic, TypeVar
 
 from pydantic import ValidationError
@@ -43,11 +42,18 @@ class Scope:
     async def until_known(self) -> None:
         """Returns once the other methods can be called."""
 
-    def runs(self, body: Json) -> bool:
-        """Returns whether a policy runs here. It may read the kind, the namespace and the spec's keys."""
+    def namespace_of(self, body: Json) -> str | None:
+        """Returns the namespace whose work a policy is, or None if it is work for the whole cluster."""
+        return None
+
+    def has(self, namespace: str | None) -> bool:
+        """Returns whether this process does the work of a namespace, or with None that of the cluster."""
         return True
 
-    def status_writer(self, body: Json) -> StatusWriter | None:
+    def runs(self, body: Json) -> bool:
+        return self.has(self.namespace_of(body))
+
+    def status_writer(self, namespace: str | None) -> StatusWriter | None:
         return None
 
     def note_elsewhere(self, uid: str, status: Json) -> None:
@@ -59,7 +65,8 @@ class _Entry(Generic[R, P]):
     """Holds what the controller knows about one policy."""
 
     record: StatusRecord
-    spec_keys: tuple[str, ...] = ()
+    namespace: str | None = None
+    """This is what `Scope.namespace_of` gave for the policy."""
     status: StatusWriter | None = None
     generation: int = -1
     applied: Applied[R, P] | None = None
@@ -129,8 +136,7 @@ class Controller(Generic[R, P, N]):
     def release(self) -> None:
         """Stops the policies that the scope no longer has."""
         for key, entry in tuple(self._entries.items()):
-            spec = dict.fromkeys(entry.spec_keys)
-            if not self._scope.runs({"kind": self.kind.name, "metadata": key._asdict(), "spec": spec}):
+            if not self._scope.has(entry.namespace):
                 self._give_up(key, entry.record.subject.uid, entry.record.stored)
 
     def _give_up(self, key: Key, uid: str, status: Json) -> None:
@@ -146,13 +152,10 @@ class Controller(Generic[R, P, N]):
         entry = self._entries[key]
         entry.record.read(body)
         if entry.generation != metadata["generation"]:
-            entry.generation, entry.spec_keys = (
-                metadata["generation"],
-                tuple(map(intern, body.get("spec", ()))),
-            )
+            entry.generation, entry.namespace = metadata["generation"], self._scope.namespace_of(body)
             if entry.status is not None:
                 entry.status.forget(entry.record)
-            entry.status = self._scope.status_writer(body)
+            entry.status = self._scope.status_writer(entry.namespace)
             self._reconcile(key, entry, body, load or partial(self.kind.load, body))
             self._announce(key)
         elif entry.applied is not None:

@@ -194,9 +194,6 @@ class History:
             varied = varied or not reading.is_steady
         return oldest, interrupted, varied
 
-    def was_interrupted(self, expression: MetricExpression) -> bool:
-        return any(self._tracks[name].interrupted for name in self._names(expression))
-
     def _names(self, expression: MetricExpression) -> Iterable[str]:
         return self._tracks if expression.metrics is None else expression.metrics
 

@@ -101,7 +101,8 @@ class RuleState:
         result = RuleResult(rule.name, {**scope, "metrics": {}})
         demand = _value("objective.demand", fields.demand, rule, history, result)
         per_replica = _value("objective.perReplica", fields.per_replica, rule, history, result)
-        is_whole = result.quality == DataQuality.GOOD and not history.was_interrupted(fields.demand)
+        _, interrupted, _ = history.since_last(fields.demand)
+        is_whole = result.quality == DataQuality.GOOD and not interrupted
         late = _value("objective.late", fields.late, rule, history, result)
         if per_replica is not None and per_replica <= 0:
             result.degrade(DataQuality.ERROR, f"objective.perReplica is {per_replica:g}, and must be above 0")

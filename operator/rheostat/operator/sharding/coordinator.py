@@ -7,8 +7,8 @@ from typing import NamedTuple
 from rheostat.api.base import Json, Key
 from rheostat.kube.client import Client
 from rheostat.kube.informer import Informer, ListWatch
-from rheostat.kube.layout import ANNOTATION, LABEL, MOST_PLACED, NOBODY, Division, Layout, hashed, lease_name
-from rheostat.kube.leases import Heartbeat, Lease, Liveness
+from rheostat.kube.layout import LABEL, MOST_PLACED, NOBODY, Division, Layout, hashed, lease_name
+from rheostat.kube.leases import LAYOUT_ANNOTATION, Heartbeat, Lease, Liveness
 from rheostat.kube.resources import LEASES, NAMESPACES
 from rheostat.operator.endpoints.ports import PortAllocator
 from rheostat.runtime.clock import Clock
@@ -104,7 +104,9 @@ class Coordinator:
         layout = self._next()
         shards = range(1, max(layout.division.shards, layout.previous.shards if layout.previous else 0))
         ports = self._ports.offer(layout.ports, shards, self._clock.monotonic())
-        return {ANNOTATION: layout.model_copy(update={"ports": ports}).annotation(spec["leaseTransitions"])}
+        return {
+            LAYOUT_ANNOTATION: layout.model_copy(update={"ports": ports}).annotation(spec["leaseTransitions"])
+        }
 
     def _next(self) -> Layout:
         layout = self._layout

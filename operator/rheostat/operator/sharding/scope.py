@@ -1,6 +1,7 @@
 """Says which policies are this shard's, and which writer has the status of each."""
 
 from rheostat.api.base import Json
+from rheostat.kube.resources import key_of
 from rheostat.operator.endpoints.ports import PortAllocator
 from rheostat.operator.sharding.shard import Shard
 from rheostat.runtime.clock import Clock
@@ -9,12 +10,6 @@ from rheostat.runtime.status import StatusWriter
 
 _AT_REST = (SUSPENDED.reason, "Invalid")
 """A policy without a runner has given up its ports, although its status still has them."""
-
-
-def _is_cluster_wide(body: Json) -> bool:
-    """Returns whether a policy is shard 0's work wherever it is: a ResourcePlugin, or one for pods."""
-    kind = body["kind"]
-    return kind == "ResourcePlugin" or (kind == "DispatchPolicy" and "pods" in body.get("spec", {}))
 
 
 class ShardScope(Scope):
@@ -37,13 +32,18 @@ class ShardScope(Scope):
     async def until_known(self) -> None:
         await self._shard.known.wait()
 
-    def runs(self, body: Json) -> bool:
-        if _is_cluster_wide(body):
-            return not self._shard.index
-        return self._shard.runs(body["metadata"]["namespace"])
+    def namespace_of(self, body: Json) -> str | None:
+        """A ResourcePlugin and a policy for pods are work for the whole cluster, wherever they are stored."""
+        kind = body["kind"]
+        if kind == "ResourcePlugin" or (kind == "DispatchPolicy" and "pods" in body.get("spec", {})):
+            return None
+        return key_of(body).namespace
 
-    def status_writer(self, body: Json) -> StatusWriter:
-        return self._cluster_wide if _is_cluster_wide(body) else self._namespaced
+    def has(self, namespace: str | None) -> bool:
+        return not self._shard.index if namespace is None else self._shard.runs(namespace)
+
+    def status_writer(self, namespace: str | None) -> StatusWriter:
+        return self._cluster_wide if namespace is None else self._namespaced
 
     def note_elsewhere(self, uid: str, status: Json) -> None:
         """Keeps the router ports of another shard's policy, so that none is given out twice."""

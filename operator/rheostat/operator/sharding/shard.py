@@ -8,8 +8,8 @@ from collections.abc import Awaitable, Callable
 from rheostat.api.base import Json, Key
 from rheostat.kube.client import ApiError, Client
 from rheostat.kube.informer import Informer, ListWatch
-from rheostat.kube.layout import ANNOTATION, Division, Layout
-from rheostat.kube.leases import Lease
+from rheostat.kube.layout import Division, Layout
+from rheostat.kube.leases import LAYOUT_ANNOTATION, Lease
 from rheostat.kube.resources import LEASES
 from rheostat.kube.waiting import KeyedNotifier, Listener, Trigger
 from rheostat.runtime.clock import Clock
@@ -81,7 +81,7 @@ class Shard:
             try:
                 layout = Layout.read(lease)
             except ValueError:
-                log.warning("cannot read the annotation %s; shard 0 will write it again", ANNOTATION)
+                log.warning("cannot read the annotation %s; shard 0 will write it again", LAYOUT_ANNOTATION)
             else:
                 self._follow(layout, asked_at + Lease.read(lease).duration * WRITABLE)
         self.known.set()
@@ -142,4 +142,6 @@ class Shard:
 
 
 def _annotation(lease: Json) -> tuple[str | None, int | None]:
-    return lease["metadata"].get("annotations", {}).get(ANNOTATION), lease["spec"].get("leaseTransitions")
+    return lease["metadata"].get("annotations", {}).get(LAYOUT_ANNOTATION), lease["spec"].get(
+        "leaseTransitions"
+    )

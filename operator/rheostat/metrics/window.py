@@ -39,14 +39,12 @@ class Window(ABC):
         if held is None:
             if self._open_since is not None and (now - self._open_since) * SLICES >= length:
                 self._end_slice(last)
-        elif (
-            now - last
-        ) * SLICES >= length:  # A long sample gets a slice to itself, which can be cut exactly.
+        elif (now - last) * SLICES >= length:
+            # A long sample gets a slice to itself, which can be cut exactly.
             if self._open_since is not None:
                 self._end_slice(last)
             self._append(held, now - last)
-            ends.append(last)
-            ends.append(now)
+            ends.fromlist([last, now])
         else:
             if self._open_since is None:
                 self._open_since = last
@@ -161,8 +159,7 @@ class _Mean(Window):
 
     def _append(self, value: float, weight: int) -> None:
         self._same, self._same_for = value, self._same_for + weight if value == self._same else weight
-        self._newer.append(value)
-        self._newer.append(weight)
+        self._newer.fromlist([value, weight])
         self._area += value * (weight * self._share)
         self._weight += weight
 
@@ -172,13 +169,13 @@ class _Mean(Window):
         del older[-3:]
 
     def _refill(self) -> "array[float]":
-        newer, area, numbers = self._newer, 0.0, list[float]()
+        newer, older, area = self._newer, self._older, 0.0
         while newer:
             weight, mean = newer.pop(), newer.pop()
-            numbers += area, mean, weight
+            older.fromlist([area, mean, weight])
             area += mean * (weight * self._share)
-        self._older, self._area = array("d", numbers), 0.0
-        return self._older
+        self._area = 0.0
+        return older
 
     def _aggregate(self, latest: float, inside: float) -> float:
         area, weight = self._open_area, self._weight + self._open_weight

@@ -180,8 +180,8 @@ def _from_numbers(cells: Sequence[str], zone: tzinfo, notes: list[str]) -> "arra
 
 def _day_comes_first(cells: Sequence[str]) -> bool:
     unclear = None
-    for index, cell in enumerate(cells):
-        if found := _YEAR_LAST.match(cell):
+    for index, found in enumerate(map(_YEAR_LAST.match, cells)):
+        if found:
             first, second = int(found[1]), int(found[3])
             if first > 12 or second > 12 or found[2] == ".":
                 return second <= 12

@@ -10,6 +10,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import tzinfo
 from itertools import chain, islice, pairwise
+from operator import itemgetter
 
 from rheostat.api.documents import decode
 from rheostat.authoring.simulation import trace
@@ -167,35 +168,39 @@ class CsvTable:
 
     def read(self, columns: Sequence[int]) -> tuple["array[int]", list[str], list[list[str]]]:
         """Returns each row's line number, each row's time, and the cells of each of `columns`."""
-        lines, times, cells = array("L"), [], [list[str]() for _ in columns]
+        lines, kept, wanted = array("L"), list[str](), [*self.time_columns, *columns]
         width, most = len(self.header), min(self._row_limit, CELL_LIMIT // (len(columns) + 1))
         if self._data.count(b"\n") + self._data.count(b"\r") > most:  # Count the rows before storing any.
             for line, _ in islice(self._body(), most, None):
                 raise BadTrace(f"the trace has more than {most:,} rows; cut it, or keep fewer samples", line)
-        places = list(zip(cells, columns, strict=True))
+        pick = itemgetter(*wanted) if len(wanted) > 1 else itemgetter(slice(wanted[0], wanted[0] + 1))
         for line, row in self._body():
             if len(row) != width:
-                if any(row[width:]):
+                if any(_stripped(row[width:])):
                     message = f"more cells than the header's {width}; quote any that holds {self.separator!r}"
                     raise BadTrace(message, line)
                 row.extend([""] * (width - len(row)))
             lines.append(line)
-            times.append(_time(row, self.time_columns))
-            for kept, column in places:
-                kept.append(row[column])
+            kept += pick(row)
         if not lines:
             raise BadTrace("there is no row below the header", self.line)
+        times, *cells = (_stripped(kept[at :: len(wanted)]) for at in range(len(wanted)))
+        if len(self.time_columns) > 1:
+            times = [_time(parts, (0, 1)) for parts in zip(times, cells.pop(0), strict=True)]
         return lines, times, cells
 
     def _body(self) -> Iterator[tuple[int, list[str]]]:
-        """Yields the rows below the header, without comments and repeated headers."""
+        """Yields the rows below the header, without empty rows, comments and repeated headers."""
+        starts_with_name = not self.header[0][:1].isdigit()
         for line, row in self._rows(self.separator):
-            if line > self.line and row != self.header and not self._is_comment(row):
+            if line > self.line and ((starts_with_name and row[0][:1].isdigit()) or self._is_data(row)):
                 yield line, row
 
-    def _is_comment(self, row: Sequence[str]) -> bool:
-        """Returns whether a row is a comment. A row with a time is data, even if it starts with #N/A."""
-        return row[0].startswith(("#", "```")) and not _has_time(row, self.time_columns)
+    def _is_data(self, row: Sequence[str]) -> bool:
+        """Returns whether a row is data. One with a time is no comment, even if it starts with #N/A."""
+        cells = _stripped(row)
+        is_comment = cells[0].startswith(("#", "```")) and not _has_time(cells, self.time_columns)
+        return any(cells) and cells != self.header and not is_comment
 
     def _find_header(self, separator: str) -> tuple[bool, int, str, int, list[str]] | None:
         """Returns the best header for this separator, after the two values that rank it.
@@ -204,7 +209,8 @@ class CsvTable:
         """
         head: list[tuple[int, list[str]]] = []
         with contextlib.suppress(BadTrace):  # If this separator is right, `read` raises the error again.
-            head.extend(islice(self._rows(separator), _HEAD))
+            rows = ((line, _stripped(row)) for line, row in self._rows(separator))
+            head.extend(islice((entry for entry in rows if any(entry[1])), _HEAD))
         found = []
         for (line, row), (_, below) in zip(head, [*head[1:], (0, [])], strict=False):
             if columns := self._time_columns(row):
@@ -223,15 +229,19 @@ class CsvTable:
         line = 1
         try:
             for row in reader:
-                if row and row[-1].endswith(_END):
+                if row and _END in row[-1]:
                     if row == [_END]:
                         return
                     raise BadTrace("a quote is opened here and never closed", line)
-                if any(cells := list(map(str.strip, row))):
-                    yield line, cells
+                if row:
+                    yield line, row
                 line = reader.line_num + 1
         except csv.Error as error:
             raise BadTrace(f"not CSV ({error}); is a quote left open?", line) from None
+
+
+def _stripped(cells: Sequence[str]) -> list[str]:
+    return list(map(str.strip, cells))
 
 
 def _has_time(row: Sequence[str], columns: Sequence[int]) -> bool:

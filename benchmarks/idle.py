@@ -18,7 +18,7 @@ from multiprocessing import Pool
 from pathlib import Path
 
 from benchmarks.report import Report
-from rheostat.authoring.workload import Workload
+from rheostat.authoring.workload import SimulatedWorkload
 from rheostat.kinds import SCALING_WINDOW
 
 STARTUP, FIRST_COST, MOST_DOUBLINGS = 60, 450, 8
@@ -38,7 +38,7 @@ def follow(minutes, end, cost):
         {"learn": {"coldStartCost": f"{cost}s"}} if cost else {}
     )
     body = {"metadata": {"name": "function"}, "spec": {"target": {"name": "function"}, "idle": idle}}
-    workload = Workload(SCALING_WINDOW.load(body)[1], (), 0, STARTUP)
+    workload = SimulatedWorkload(SCALING_WINDOW.load(body)[1], (), 0, STARTUP)
     at, awake, cold, was_busy = 0.0, 0.0, 0, False
     while at < end:
         minute = at // 60 * 60

@@ -26,7 +26,7 @@ from rheostat.authoring.simulation.hpa import Hpa
 from rheostat.authoring.simulation.load import CountedLoad
 from rheostat.authoring.simulation.model import ModelRun, QueueModel
 from rheostat.authoring.validation import PolicySet
-from rheostat.authoring.workload import Workload
+from rheostat.authoring.workload import SimulatedWorkload
 from rheostat.scaling.decision import Draft, Phase
 
 POLICY = Path(__file__).parents[1] / "policies" / "objective.yaml"
@@ -72,7 +72,7 @@ def shipped_policy():
 
 def simulate(load, startup, decider=None):
     policy, sources = shipped_policy()
-    workload = Workload(policy, sources, FIRST_COUNT, startup, decider)
+    workload = SimulatedWorkload(policy, sources, FIRST_COUNT, startup, decider)
     return ModelRun("", workload, sources, QueueModel(load, SLOTS, 1.0, STEP)).run()
 
 

@@ -9,7 +9,7 @@ import pytest
 from rheostat.authoring.simulation.replay import replay
 from rheostat.authoring.simulation.results import ReplayResult
 from rheostat.authoring.simulation.trace import Trace
-from rheostat.authoring.workload import Workload
+from rheostat.authoring.workload import SimulatedWorkload
 from rheostat.scaling.scaler import Scaler
 from tests.support.scaling import policy
 
@@ -71,9 +71,9 @@ def test_a_replay_reports_what_a_decision_at_every_row_gives(name):
     compiled = policy(SPECS[name])
     for seed in range(6):
         trace, startup = stretches(seed), seed % 3 * 12.5
-        expected = decided_at_every_row(Workload(compiled, [], 1, startup), trace)
+        expected = decided_at_every_row(SimulatedWorkload(compiled, [], 1, startup), trace)
         assert expected.changes
-        assert replay("app", Workload(compiled, [], 1, startup), trace) == expected, seed
+        assert replay("app", SimulatedWorkload(compiled, [], 1, startup), trace) == expected, seed
 
 
 def test_a_quiet_day_takes_few_decisions():
@@ -86,6 +86,6 @@ def test_a_quiet_day_takes_few_decisions():
 
     scaler = Counting(policy(SPECS["idle"]))
     trace = Trace(range(START, START + 86_400), {"load": [0.0] * 86_400})
-    result = replay("app", Workload(scaler.policy, [], 1, decider=scaler), trace)
+    result = replay("app", SimulatedWorkload(scaler.policy, [], 1, decider=scaler), trace)
     assert (result.sleeps, len(result.counts)) == (1, 86_400)
     assert scaler.decisions < 100

@@ -129,24 +129,23 @@ def test_ties_are_uniform():
     assert sum((count - 1000) ** 2 / 1000 for count in counts.values()) < 18.5  # Chi-squared, p = 0.001.
 
 
-def test_reserving_spreads_a_burst_before_any_metric_moves():
+def test_load_spreads_a_burst_before_any_metric_moves():
     pool, by_queue = BackendPool(), rules(score="-(target.metrics.queue + target.load)")
     pool.join("a", {}).measure({"queue": 0.0}, {})
     pool.join("b", {}).measure({"queue": 1.0}, {})
     for _ in range(9):
-        pool.reserve(winner(by_queue, *pool.live.values()))
+        pool.add_load(pool.live[winner(by_queue, *pool.live.values())], 1)
     assert (pool.load("a"), pool.load("b")) == (5, 4)
 
 
-def test_load_outlives_a_targets_absence_and_is_released_once():
+def test_load_outlives_a_targets_absence():
     pool = BackendPool()
-    pool.join("a", {})
-    first, second = pool.reserve("a"), pool.reserve("a")
+    pod = pool.join("a", {})
+    pool.add_load(pod, 2)
     pool.leave("a")
-    first.release()
-    first.release()
+    pool.add_load(pod, -1)
     assert pool.join("a", {}).view["load"] == 1.0
-    second.release()
+    pool.add_load(pod, -1)
     assert pool.load("a") == 0
 
 
@@ -169,7 +168,7 @@ def test_a_hot_key_stays_while_it_is_light_and_then_spills():
         pool.join(name, {})
     for _ in range(400):
         order.append(winner(ChoiceRules(), *pool.live.values(), key="hot", bounded=True))
-        pool.reserve(order[-1])
+        pool.add_load(pool.live[order[-1]], 1)
     assert len(set(order[:3])) == 1
     assert max(Counter(order).values()) <= 1.25 * 100 + 3
     assert winner(ChoiceRules(), *pool.live.values(), key="hot") == order[0]

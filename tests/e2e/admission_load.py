@@ -35,9 +35,8 @@ def admission_load(namespace, image):
             stop.set()
     calls_after, missed_after = _dispatch_calls(namespace)
     assert rounds.result() >= 10
-    assert (
-        calls_after - calls >= rounds.result() - 1
-    )  # The first pod may be created before the namespace's label is seen.
+    # The first pod may be created before the namespace's label is seen.
+    assert calls_after - calls >= rounds.result() - 1
     assert missed_after == missed
 
 

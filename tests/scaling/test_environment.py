@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from rheostat.api.base import Invalid
 from rheostat.metrics.samples import Reading
-from rheostat.scaling.environment import LAST_GROUP, LiveMember, Member, Sequencer, State, to_store
+from rheostat.scaling.environment import LAST_GROUP, EnvironmentState, LiveMember, Member, Sequencer, to_store
 from rheostat.scaling.jobs import JobRecord
 from tests.support.scaling import Harness, policy
 
@@ -64,10 +64,10 @@ def test_the_order_holds_and_every_member_gets_back_what_it_had(members, events)
             model.turn(event == "sleep")
         model.tick()
     model.turn(True)
-    assert [model.tick() for _ in range(16)][-1] is State.ASLEEP
+    assert [model.tick() for _ in range(16)][-1] is EnvironmentState.ASLEEP
     assert not any(member.replicas for member in model.members)
     model.turn(False)
-    assert [model.tick() for _ in range(16)][-1] is State.AWAKE
+    assert [model.tick() for _ in range(16)][-1] is EnvironmentState.AWAKE
     assert model.members == original
 
 

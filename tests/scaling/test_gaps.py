@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rheostat.api.pin import Pin
-from rheostat.authoring.workload import Workload
+from rheostat.authoring.workload import SimulatedWorkload
 from rheostat.scaling.gaps import KEPT, cheapest_plan
 from rheostat.scaling.scaler import Scaler
 from tests.support.scaling import policy
@@ -19,7 +19,7 @@ IDLE = {"when": "metrics.work == 0", "for": "5m", "learn": {"coldStartCost": "10
 class Function:
     def __init__(self):
         self.scaler = Scaler(policy({"idle": IDLE}))
-        self.workload = Workload(self.scaler.policy, (), 0, 60, self.scaler)
+        self.workload = SimulatedWorkload(self.scaler.policy, (), 0, 60, self.scaler)
         self.at = 0
 
     @property

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from rheostat.api.base import Invalid, Key
 from rheostat.api.pin import Pin
-from rheostat.authoring.workload import Workload
+from rheostat.authoring.workload import SimulatedWorkload
 from rheostat.kube import learned
 from rheostat.kube.owned import NewerFormat, Owner, Unreadable, pack, unpack
 from rheostat.metrics.samples import Reading
@@ -35,7 +35,7 @@ class Service:
 
     def __init__(self, settings=None, capacity=8.0, startup=60, step=15, replicas=12):
         self.scaler = Scaler(policy(settings or spec()))
-        self.workload = Workload(self.scaler.policy, (), replicas, startup, self.scaler)
+        self.workload = SimulatedWorkload(self.scaler.policy, (), replicas, startup, self.scaler)
         self.capacity, self.step = capacity, step
         self.at = self.backlog = 0.0
 

@@ -3,7 +3,7 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rheostat.scaling.quota import Claim, divide, less, pod_limits, room_for
+from rheostat.scaling.quota import QuotaClaim, divide, less, pod_limits, room_for
 
 GPU, CPU = "requests.nvidia.com/gpu", "requests.cpu"
 COUNTS = st.integers(0, 12)
@@ -18,7 +18,7 @@ def claims(draw, costs=COSTS, held=False):
     def claim(number):
         asks, current = draw(COUNTS), draw(COUNTS)
         minimum, is_held = min(draw(st.integers(0, 3)), asks), held and draw(st.booleans())
-        return Claim(
+        return QuotaClaim(
             f"app-{number}",
             draw(st.integers(0, 2)),
             draw(costs),

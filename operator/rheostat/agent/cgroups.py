@@ -114,9 +114,8 @@ class Cgroups:
         if self._disks is None:
             found = []
             for name in os.listdir(block := f"{self.sysfs}/block"):
-                with contextlib.suppress(
-                    FileNotFoundError
-                ):  # A hidden path of a multipath disk has no number.
+                # A hidden path of a multipath disk has no number.
+                with contextlib.suppress(FileNotFoundError):
                     if not name.startswith(_NOT_DISKS) and read(f"{block}/{name}/size") != "0":
                         found.append(read(f"{block}/{name}/dev"))
             self._disks = found

@@ -1,4 +1,4 @@
-"""The agent's main loop. Each tick measures the node, lets the plugins decide, and writes the cgroups.
+"""Runs the agent's ticks. Each tick measures the node, lets the plugins decide, and writes the cgroups.
 
 All plugins share one loop, because their allocations are combined and they read the same measurements. The
 loop ticks at the shortest interval of any running plugin, and at once when a policy changes or a pod is

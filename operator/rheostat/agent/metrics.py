@@ -1,4 +1,4 @@
-"""The Prometheus metrics of the agent, including the series of `emitter` plugins."""
+"""Exports the agent's Prometheus metrics, including the series of `emitter` plugins."""
 
 from collections.abc import Iterator, Mapping
 from functools import partial

@@ -1,4 +1,4 @@
-"""The HTTP client for the model server of an `inference` plugin."""
+"""Asks the model server of an `inference` plugin for a forecast."""
 
 import asyncio
 import json

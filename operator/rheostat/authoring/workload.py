@@ -24,7 +24,7 @@ class Decider(Protocol):
     ) -> Decision: ...
 
 
-class Workload:
+class SimulatedWorkload:
     """Simulates a workload that follows every decision of its policy.
 
     A new pod becomes Ready after `startup` seconds, and a scale-down removes the youngest pods first.

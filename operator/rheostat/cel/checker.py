@@ -7,7 +7,7 @@ unnecessary. Without `strict`, the checker gives a faulty node the type `dyn`, s
 from collections.abc import Mapping
 
 from rheostat.cel import hints, library, nodes, types
-from rheostat.cel.errors import Span, shorten, suggest
+from rheostat.cel.errors import Span, excerpt, suggest
 from rheostat.cel.limits import MAX_TERMS
 from rheostat.cel.nodes import Local, Node
 from rheostat.cel.overloads import accepts
@@ -66,7 +66,7 @@ class Checker:
             return nodes.Name(node.span, name, local=self._variables[variable])
         if prefix == "variables" and prefix not in self._declarations and variable and "." not in variable:
             hint = suggest(variable, self._variables) or "a variable must be listed before it is used"
-            self._refuse(node.span, f"there is no variable '{shorten(variable)}'", hint)
+            self._refuse(node.span, f"there is no variable '{excerpt(variable)}'", hint)
         return node
 
     def _qualified_name(self, node: Node) -> str | None:
@@ -91,7 +91,7 @@ class Checker:
             return self._declarations[node.name]
         known = [*self._scope, *self._declarations, *(f"variables.{name}" for name in self._variables)]
         hint = hints.for_name(node.name, known) if self._strict else ""
-        return self._refuse(node.span, f"unknown name '{shorten(node.name)}'", hint)
+        return self._refuse(node.span, f"unknown name '{excerpt(node.name)}'", hint)
 
     def _access(self, node: nodes.Access) -> Type:
         node.operand, node.key = self.check(node.operand), self.check(node.key)
@@ -108,7 +108,7 @@ class Checker:
         if container.fields is not None and name is not None:
             return container.fields.get(name) or self._refuse(
                 node.span,
-                f"{container} has no field '{shorten(name)}'",
+                f"{container} has no field '{excerpt(name)}'",
                 suggest(name, container.fields, "its fields are"),
             )
         if container.name == "map" and types.comparable(container.params[0], node.key.type):
@@ -116,7 +116,7 @@ class Checker:
         if container.name == "list" and node.key.type in (INT, DYN):
             return container.params[0]
         if node.dotted:
-            message = f"{container} has no field '{shorten(name or '')}'"
+            message = f"{container} has no field '{excerpt(name or '')}'"
             return self._refuse(node.span, message, hints.for_field(name or "", container))
         return self._refuse(node.span, f"{container} cannot be indexed by {node.key.type}")
 
@@ -132,7 +132,7 @@ class Checker:
         ):
             node.name, node.method, node.args = f"{namespace}.{node.name}", False, node.args[1:]
         if self._strict and not library.overloads(node.name, node.method):
-            raise node.span.error(f"unknown function '{shorten(node.name)}'", hints.for_function(node))
+            raise node.span.error(f"unknown function '{excerpt(node.name)}'", hints.for_function(node))
         node.args = [self.check(arg) for arg in node.args]
         if node.name in _COMPARISONS:
             _compare_as_doubles(node.args)

@@ -14,7 +14,7 @@ from typing import Any, TypeAlias
 
 from rheostat.cel import nodes, types
 from rheostat.cel.emitter import Emitter
-from rheostat.cel.errors import Malformed, shorten
+from rheostat.cel.errors import Malformed, excerpt
 from rheostat.cel.limits import CostBudget, LimitExceeded
 from rheostat.cel.nodes import Local, Node
 from rheostat.cel.overloads import Overload, dispatcher
@@ -139,7 +139,7 @@ def coerced(code: CodeGenerator, value: str, declared: Type, node: Node) -> str:
     else:
         mismatch = "True"
         code.steps += 2
-    where = code.constant(shorten(" ".join(node.span.text[:200].split())))
+    where = code.constant(excerpt(" ".join(node.span.text[:200].split())))
     if value in code.constants:
         value = code.assign("R = A", A=value)
     code.emit(f"if {mismatch}: A = coerce(A, T, WHERE)", A=value, T=code.constant(declared), WHERE=where)

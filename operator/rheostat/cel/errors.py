@@ -60,11 +60,11 @@ class Span(NamedTuple):
             message += f" (line {line})"
         if len(before) > _CONTEXT:
             before = "..." + before[-_CONTEXT:]
-        lines = [message, f"  {before}{shorten(after)}", f"  {' ' * len(before)}^", hint]
+        lines = [message, f"  {before}{excerpt(after)}", f"  {' ' * len(before)}^", hint]
         return CompileError("\n".join(_printable(line) for line in lines if line), self.source.variable)
 
 
-def shorten(text: str) -> str:
+def excerpt(text: str) -> str:
     return text if len(text) <= _CONTEXT else text[:_CONTEXT] + "..."
 
 
@@ -74,7 +74,7 @@ def suggest(name: str, known: Iterable[str], listing: str = "", quote: str = "'"
     If no name is near and `listing` is given, the hint is `listing` followed by all the known names.
     """
     by_lower = {candidate.lower(): candidate for candidate in sorted(known)}
-    if nearest := get_close_matches(shorten(name).lower(), by_lower, n=1):
+    if nearest := get_close_matches(excerpt(name).lower(), by_lower, n=1):
         return f"did you mean {quote}{by_lower[nearest[0]]}{quote}?"
     return f"{listing} {', '.join(by_lower.values())}" if listing and by_lower else ""
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from rheostat.cel import library, parser
-from rheostat.cel.errors import shorten, suggest
+from rheostat.cel.errors import excerpt, suggest
 from rheostat.cel.nodes import Call, Literal, Node
 from rheostat.cel.overloads import Overload, accepts
 from rheostat.cel.types import DOUBLE, INT, Type
@@ -67,7 +67,7 @@ def for_mixed_numbers(operands: Sequence[Node]) -> str:
 def for_call(call: Call) -> tuple[str, str]:
     """Returns the message and the hint for a call that matches no overload."""
     declared = library.overloads(call.name, call.method)
-    message = f"'{call.name}' does not apply to ({shorten(', '.join(str(arg.type) for arg in call.args))})"
+    message = f"'{call.name}' does not apply to ({excerpt(', '.join(str(arg.type) for arg in call.args))})"
     whole = next((arg for arg in call.args if arg.type == INT), None)
     as_doubles = [DOUBLE if arg.type == INT else arg.type for arg in call.args]
     if whole and not call.overloads and library.choose(call.name, call.method, as_doubles).overloads:

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rheostat.cel import nodes
-from rheostat.cel.errors import CompileError, SourceText, Span, shorten
+from rheostat.cel.errors import CompileError, SourceText, Span, excerpt
 from rheostat.cel.limits import MAX_LENGTH, MAX_NESTING
 from rheostat.cel.nodes import Node
 from rheostat.cel.values import INT_MAX, INT_MIN, UINT_MAX, UInt
@@ -93,7 +93,7 @@ def parse(source: SourceText) -> Node:
 
 def _unexpected(source: SourceText, position: int) -> CompileError:
     word = re.findall(r"\w+|.", source.text[position:], re.DOTALL)[0]
-    return Span(source, 0, 0, position).error(f"unexpected {shorten(word)!r}", _HINTS.get(word, ""))
+    return Span(source, 0, 0, position).error(f"unexpected {excerpt(word)!r}", _HINTS.get(word, ""))
 
 
 @cache

@@ -10,7 +10,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from rheostat.cel import values
-from rheostat.cel.errors import EvalError, shorten
+from rheostat.cel.errors import EvalError, excerpt
 from rheostat.cel.limits import MAX_NESTING, CostBudget, LimitExceeded
 from rheostat.cel.types import DYN, Type
 from rheostat.cel.values import ABSENT, Optional, kind_of
@@ -119,7 +119,7 @@ def public_error(error: BaseException, sources: tuple[str, ...]) -> EvalError:
             return EvalError(str(error), error.missing_key)
         case KeyError(args=[key]):
             spelt = isinstance(key, (str, int)) and any(str(key) in source for source in sources)
-            return EvalError(f"no such key: {shorten(repr(key))}" if spelt else "no such key", key)
+            return EvalError(f"no such key: {excerpt(repr(key))}" if spelt else "no such key", key)
         case LimitExceeded():
             return EvalError(str(error))
         case RecursionError():

@@ -1,4 +1,4 @@
-"""The backends that work is sent to, their loads, and the affinity of keys to them.
+"""Keeps the backends that work is sent to, their loads, and the affinity of keys to them.
 
 A backend is a pod for a request, or a scheduler for a pod. CEL rules see it as `target`.
 
@@ -62,21 +62,6 @@ class Backend:
         self.view["sets"] = {name: list(members) for name, members in sets.items()}
 
 
-class Reservation:
-    """Holds one unit of a backend's load until it is released. Releasing it twice is harmless."""
-
-    __slots__ = ("_backend", "_pool")
-
-    def __init__(self, pool: "BackendPool", backend: Backend) -> None:
-        self._pool: BackendPool | None = pool
-        self._backend = backend
-
-    def release(self) -> None:
-        if self._pool is not None:
-            self._pool.add_load(self._backend, -1)
-            self._pool = None
-
-
 class BackendPool:
     """Keeps backends by name. One that leaves with work in flight keeps its load, in case it comes back."""
 
@@ -88,7 +73,9 @@ class BackendPool:
 
     def join(self, name: str, labels: Mapping[str, str], address: str = "") -> Backend:
         """Makes a backend live, or updates its labels and address."""
-        backend = self.live[name] = self._named(name)
+        if name not in self._known:
+            self._known[name] = Backend(name)
+        backend = self.live[name] = self._known[name]
         backend.view["labels"], backend.address = labels, address
         self.revision += 1
         return backend
@@ -99,25 +86,14 @@ class BackendPool:
             backend.measure({}, {})
             self.add_load(backend, 0)
 
-    def reserve(self, name: str) -> Reservation:
-        """Adds one to a backend's load.
-
-        There must be no `await` between `choose` and this call, or a whole burst goes to one backend.
-        """
-        backend = self._named(name)
-        self.add_load(backend, 1)
-        return Reservation(self, backend)
-
     def load(self, name: str) -> int:
         return self._known[name].load if name in self._known else 0
 
-    def _named(self, name: str) -> Backend:
-        if name not in self._known:
-            self._known[name] = Backend(name)
-        return self._known[name]
-
     def add_load(self, backend: Backend, amount: int) -> None:
-        """Changes the load of a backend of this pool. `reserve` does so by name, and undoes it only once."""
+        """Changes the load of a backend of this pool.
+
+        There must be no `await` between `choose` and this call, or a whole burst goes to one backend.
+        """
         backend.load += amount
         backend.view["load"] = float(backend.load)
         if not backend.load and backend.name not in self.live:

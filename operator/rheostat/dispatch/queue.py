@@ -1,4 +1,4 @@
-"""The order in which waiting work gets a backend: by priority, then by the turn of its key, then by arrival.
+"""Orders the work that waits for a backend: by priority, then by the turn of its key, then by arrival.
 
 Work with the same needs waits in one line. If the first item of a line cannot be placed, the rest of that
 line is skipped and the other lines go on. Requests for a model that is full therefore do not delay requests

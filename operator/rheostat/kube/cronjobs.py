@@ -77,11 +77,8 @@ async def list_jobs(client: Client, namespace: str, template: str) -> list[Job]:
 
 def job_from(cron_job: Json, number: int) -> Json:
     """Returns a Job of the template. The CronJob owns it, so the CronJob's history limits apply."""
-    name, uid, template = (
-        cron_job["metadata"]["name"],
-        cron_job["metadata"]["uid"],
-        cron_job["spec"]["jobTemplate"],
-    )
+    name, uid = cron_job["metadata"]["name"], cron_job["metadata"]["uid"]
+    template = cron_job["spec"]["jobTemplate"]
     given = template.get("metadata") or {}
     owner = {"apiVersion": "batch/v1", "kind": "CronJob", "name": name, "uid": uid, "controller": True}
     metadata = {

@@ -1,4 +1,4 @@
-"""What the Leases have in common in which a ScalingWindow keeps its history and what it has learned."""
+"""Names, packs and writes the two Leases that a ScalingWindow owns: its history, and what it has learned."""
 
 import base64
 import zlib

@@ -177,16 +177,15 @@ async def release(client: Client, discovery: Discovery, lease: SleepLease) -> li
     if lease.kind == ENVIRONMENT:
         current = await find_writable(client, Sleeper.environment(lease.target))
         members = current.members if current else ()
-        unchanged = {
-            "resourceVersion": (current or lease).resource_version
-        }  # A newer record must not be lost.
+        # A newer record must not be lost.
+        unchanged = {"resourceVersion": (current or lease).resource_version}
     elif lease.replicas is not None:
         members = (
             Member(lease.api_version, lease.kind, lease.target.name, lease.target_uid, lease.replicas, 0),
         )
     groups = groupby(sorted(members, key=lambda member: member.group), lambda member: member.group)
     results: list[tuple[Member, bool | BaseException]] = []
-    for group in (list(members) for _, members in groups):
+    for group in (list(grouped) for _, grouped in groups):
         restoring = (restore(client, discovery, lease.key.namespace, member) for member in group)
         results += zip(group, await asyncio.gather(*restoring, return_exceptions=True), strict=True)
     for _, result in results:

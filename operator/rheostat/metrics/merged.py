@@ -6,6 +6,7 @@ A ScalingWindow calls `take` for values across pods, and a DispatchPolicy calls 
 from collections import Counter
 from collections.abc import Callable, Collection, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 from rheostat.api.status import Waiting
 from rheostat.cel.errors import suggestion
@@ -14,6 +15,7 @@ from rheostat.metrics.policy import CompiledSource
 from rheostat.metrics.samples import NO_SAMPLE, Reading, Sample
 from rheostat.metrics.targets import SINGLE_TARGET, Row, TargetSet
 
+T = TypeVar("T")
 _SLOW = 2.0
 
 Path = Sequence[str]
@@ -193,13 +195,19 @@ class MergedSources:
         self._merged[uid] = NO_SAMPLE
         if samples:
             self._merged[uid] = Sample(
-                {k: v for s in samples for k, v in s.metrics.items() if ("metrics", k) not in self._clashes},
-                {k: v for s in samples for k, v in s.sets.items() if ("sets", k) not in self._clashes},
+                self._unclashed("metrics", (sample.metrics for sample in samples)),
+                self._unclashed("sets", (sample.sets for sample in samples)),
                 {name: why for sample in samples for name, why in sample.unknown.items()},
                 min(sample.taken_at for sample in samples),
                 cache_tokens=max(sample.cache_tokens for sample in samples),
             )
         return self._merged[uid]
+
+    def _unclashed(self, root: str, parts: Iterable[Mapping[str, T]]) -> dict[str, T]:
+        """Joins several samples' metrics or sets, without the names that two sources define."""
+        return {
+            name: value for part in parts for name, value in part.items() if (root, name) not in self._clashes
+        }
 
 
 def _mark_unwatched(source: TargetSet, readings: Mapping[str, Reading]) -> None:

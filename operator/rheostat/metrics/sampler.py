@@ -21,7 +21,7 @@ from rheostat.metrics.counters import CounterRates
 from rheostat.metrics.exposition import Page, scan
 from rheostat.metrics.histograms import HistogramWindow, read_buckets
 from rheostat.metrics.policy import CompiledSource, HistogramQuery, Metric, NameSet, Reduction
-from rheostat.metrics.samples import FetchError, Period, Sample
+from rheostat.metrics.samples import FetchError, Period, Sample, too_large
 from rheostat.metrics.series import UNREADABLE, Labels, Selector, Series
 
 JSON_LIMIT = 4 * 2**20
@@ -191,7 +191,7 @@ class Sampler:
 def parse_json(body: bytes) -> Any:
     """Parses a JSON body, or raises FetchError. Every number becomes a double, and an empty body is null."""
     if len(body) > JSON_LIMIT:
-        raise FetchError(f"the answer is larger than the limit of {JSON_LIMIT // 2**20} MiB")
+        raise FetchError(too_large(JSON_LIMIT))
     try:
         return json.loads(body, parse_int=float) if body.strip() else None
     except RecursionError:

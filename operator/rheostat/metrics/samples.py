@@ -88,3 +88,9 @@ class Reading:
 
 class FetchError(Exception):
     """Reports a fetch that gave no sample. Status shows the message, so it must not quote the answer."""
+
+
+def too_large(limit: int) -> str:
+    """Returns the message for an answer of more than `limit` bytes."""
+    size = f"{limit >> 20} MiB" if limit >= 2**20 else f"{limit >> 10} KiB"
+    return f"the answer is larger than the limit of {size}"

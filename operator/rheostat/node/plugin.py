@@ -1,4 +1,4 @@
-"""The base of the built-in plugins: their CEL rules, their interface and the decision that they return."""
+"""Defines what the built-in plugins share: their CEL rules, their interface and their decision."""
 
 import math
 from abc import ABC, abstractmethod

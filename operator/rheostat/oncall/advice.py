@@ -9,7 +9,7 @@ ADVICE = {
         "This is a bug in Rheostat, and the policy is retried. The log of the operator, router or agent has "
         "the traceback."
     ),
-    "Forbidden": ("Rheostat lacks a permission. Check the chart's `rbac` values and `watchNamespaces`."),
+    "Forbidden": "Rheostat lacks a permission. Check the chart's `rbac` values and `watchNamespaces`.",
     "RuleFailed": (
         "Check the rule that the message names. Most often it reads a label or key that is absent."
     ),
@@ -46,7 +46,7 @@ ADVICE = {
     "FollowedNotFound FollowsInCircle": (
         "Check that `idle.follows` names a policy that exists, and that it does not lead back to this one."
     ),
-    "Conflict": ("An HPA or another policy controls the same thing. Remove one of the two."),
+    "Conflict": "An HPA or another policy controls the same thing. Remove one of the two.",
     "ServiceNotFound ServiceUnsuitable ServiceTaken PortNotFound WindowNotFound": (
         "Check the Service, port or ScalingWindow that the policy names."
     ),
@@ -56,7 +56,7 @@ ADVICE = {
     "PodsEjected": (
         "The named pods keep failing requests, and the routers leave them out. Read those pods' logs."
     ),
-    "NoLiveScheduler LeaseNotAllowed": ("Check that the schedulers run, and where their Leases are."),
+    "NoLiveScheduler LeaseNotAllowed": "Check that the schedulers run, and where their Leases are.",
     "NamespaceNotEnabled NamespaceSelectorNotAllowed": (
         "Check that the namespace has opted in. Only a policy in Rheostat's namespace may select others."
     ),
@@ -76,24 +76,24 @@ ADVICE = {
     "GroupNotReady": (
         "Look at the pods of the member that the message names. The later groups were started without it."
     ),
-    "TooManyMembers": ("Narrow `targets.selector`, or split the environment."),
-    "TemplateUnusable": ("Suspend the CronJob, and label it `rheostat.dev/use=true`."),
-    "JobsFailing": ("Read the logs of the failed Jobs. New ones are created less often until one succeeds."),
+    "TooManyMembers": "Narrow `targets.selector`, or split the environment.",
+    "TemplateUnusable": "Suspend the CronJob, and label it `rheostat.dev/use=true`.",
+    "JobsFailing": "Read the logs of the failed Jobs. New ones are created less often until one succeeds.",
     "QuotaNotFound QuotaUnsuitable": (
         "Make `budget.quota` name a ResourceQuota without scopes that limits what pods take."
     ),
-    "LimitedByBudget": ("`rheostat explain` shows who has the quota. Raise it, or change the priorities."),
+    "LimitedByBudget": "`rheostat explain` shows who has the quota. Raise it, or change the priorities.",
     "PinIgnored": (
         "Correct the pin with `rheostat pin`, or remove it with `rheostat unpin`. Beside an HPA, set the "
         "HPA's own bounds."
     ),
-    "NotSeen": ("If this lasts, check that an operator leads and that it watches the namespace."),
+    "NotSeen": "If this lasts, check that an operator leads and that it watches the namespace.",
     "OperatorDown": (
         "Check the operator's pods and their logs. Counts stay as they are meanwhile, and routers still "
         "wake targets."
     ),
-    "AtMaximum": ("If callers suffer, raise `maxReplicas`, or go past it for a while with `rheostat pin`."),
-    "Pinned": ("A pin ends by itself. `rheostat unpin` ends it sooner."),
+    "AtMaximum": "If callers suffer, raise `maxReplicas`, or go past it for a while with `rheostat pin`.",
+    "Pinned": "A pin ends by itself. `rheostat unpin` ends it sooner.",
 }
 _BY_REASON = {reason: advice for reasons, advice in ADVICE.items() for reason in reasons.split()}
 

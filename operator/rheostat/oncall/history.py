@@ -69,7 +69,9 @@ class Timeline:
         changes = [change for change in earlier if change.time >= moment] or earlier[-1:]
         notes = [note for note in self.notes if (note.since or note.time) < moment + precision]
         return replace(
-            self, changes=changes, notes=[n for n in notes if not changes or n.time >= changes[0].time]
+            self,
+            changes=changes,
+            notes=[note for note in notes if not changes or note.time >= changes[0].time],
         )
 
     def counts(self, start: datetime, now: datetime) -> Trace:

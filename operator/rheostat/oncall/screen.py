@@ -33,7 +33,10 @@ def problems(overview: Overview) -> list[str]:
     """Returns every problem in full."""
     lines = [*overview.unreadable]
     for reason, entries in _grouped(overview.problems).items():
-        lines += [f"{reason} ({len(entries):,}): {advice_for(reason)}", *(f"  {_line(e)}" for e in entries)]
+        lines += [
+            f"{reason} ({len(entries):,}): {advice_for(reason)}",
+            *(f"  {_line(entry)}" for entry in entries),
+        ]
     return list(
         map(printable, [*lines, *([] if overview.problems else ["No problems."]), *_operator(overview)])
     )
@@ -41,7 +44,9 @@ def problems(overview: Overview) -> list[str]:
 
 def one_screen(overview: Overview, width: int, height: int) -> list[str]:
     """Returns at most `height` lines. Every reason gets one example before any gets a second."""
-    groups = _grouped([*overview.problems, *(e for e in overview.policies if e.state is State.AT_MAXIMUM)])
+    groups = _grouped(
+        [*overview.problems, *(entry for entry in overview.policies if entry.state is State.AT_MAXIMUM)]
+    )
     if pinned := [entry._replace(message=entry.pin) for entry in overview.policies if entry.pin]:
         groups[_PINNED] = pinned
     footer = [line for text in _summary(overview) for line in textwrap.wrap(printable(text), width)]
@@ -81,7 +86,8 @@ def _grouped(entries: Sequence[Entry]) -> _Groups:
     sizes, states = Counter(entry.reason for entry in entries), list(State)
     groups: _Groups = {}
     for entry in sorted(
-        entries, key=lambda e: (e.kind in KINDS, states.index(e.state), -sizes[e.reason], e.key)
+        entries,
+        key=lambda entry: (entry.kind in KINDS, states.index(entry.state), -sizes[entry.reason], entry.key),
     ):
         groups.setdefault(entry.reason, []).append(entry)
     return groups

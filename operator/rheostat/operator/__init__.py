@@ -1,1 +1,1 @@
-"""The operator role. It measures, scales, dispatches pods, validates policies and writes their status."""
+"""The operator measures, scales, dispatches pods, validates policies and writes their status."""

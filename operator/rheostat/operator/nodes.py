@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from rheostat.api.agent_report import LEASE_LABEL, NOT_SELECTED, PolicyReport, read_report
 from rheostat.api.base import Json
-from rheostat.api.explanation import Cell, Explanation
+from rheostat.api.explanation import Cell, Explanation, sentence
 from rheostat.api.resource_plugin import NodeCounts, NodeFailure, ResourcePlugin, ResourcePluginStatus
 from rheostat.api.status import Outcome, Ready, Stalled, Waiting, shorten
 from rheostat.kube.client import Client
@@ -113,7 +113,7 @@ class PluginStatusRunner(Runner):
         for state, nodes in names.items():
             rows += [{"node": node, "state": state, "message": ""} for node in nodes]
         message = self._outcome(states).message
-        summary = [f"{message[0].upper()}{message[1:]}.", "Add --node NAME for one node's allocations."]
+        summary = [sentence(message), "Add --node NAME for one node's allocations."]
         return Explanation(summary, {"Nodes": rows} if rows else {})
 
     def _outcome(self, states: _NodeStates) -> Outcome:

@@ -11,7 +11,7 @@ import tempfile
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cache
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from pydantic import Field
 from pydantic.alias_generators import to_camel
@@ -20,9 +20,6 @@ from rheostat.api.base import Model, ValidationRule, exactly_one
 from rheostat.api.fields import ObjectName, keyed_by
 from rheostat.api.rules import PolicyCompiler
 from rheostat.api.status import ProblemError, Waiting
-
-if TYPE_CHECKING:
-    pass
 
 USE_LABEL = "rheostat.dev/use"
 TLS_FIELDS = ("ca", "clientCertificate", "serverName")

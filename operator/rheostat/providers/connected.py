@@ -9,7 +9,7 @@ from collections.abc import Coroutine, Generator, Mapping
 from typing import Any, Generic, TypeVar
 
 from rheostat.metrics.sampler import SampleTime, SeriesByMetric
-from rheostat.metrics.samples import FetchError, Sample
+from rheostat.metrics.samples import FetchError, Sample, too_large
 from rheostat.metrics.series import Series
 from rheostat.metrics.targets import ScrapeTarget
 from rheostat.providers.address_filter import AddressFilter
@@ -25,7 +25,7 @@ T = TypeVar("T")
 
 ANSWER_LIMIT = 4 * 2**20
 """A server may send this many bytes in answer to one query."""
-TOO_LARGE = f"the answer is larger than the limit of {ANSWER_LIMIT // 2**20} MiB"
+TOO_LARGE = too_large(ANSWER_LIMIT)
 CLOSED = "the server closed the connection; check the port and the TLS settings"
 _CLOSING_TIME = 2.0
 _MOST_SCRAM_ITERATIONS = 16_384

@@ -17,7 +17,7 @@ from typing import cast
 from yarl import URL
 
 from rheostat.metrics.sampler import JSON_LIMIT
-from rheostat.metrics.samples import FetchError
+from rheostat.metrics.samples import FetchError, too_large
 from rheostat.providers.address_filter import AddressFilter
 from rheostat.providers.auth import SourceCredentials
 from rheostat.providers.http_response import HEAD_LIMIT, Answer, HttpError, Response
@@ -125,7 +125,7 @@ class HttpClient:
 
         def collect(piece: bytes) -> None:
             if len(body) + len(piece) > JSON_LIMIT:
-                raise FetchError(f"the answer is larger than the limit of {JSON_LIMIT // 2**20} MiB")
+                raise FetchError(too_large(JSON_LIMIT))
             body.extend(piece)
 
         await self.stream(credentials, collect, account, request)
@@ -229,7 +229,7 @@ class _Connection(asyncio.Protocol):
                     if len(body := body + piece) > _EXCHANGE_LIMIT:
                         break
                 if len(body) > _EXCHANGE_LIMIT or response.received > HEAD_LIMIT + 2 * _EXCHANGE_LIMIT:
-                    raise FetchError(f"the answer is larger than the limit of {_EXCHANGE_LIMIT // 1024} KiB")
+                    raise FetchError(too_large(_EXCHANGE_LIMIT))
             response.finish()
         finally:
             self._end(response)

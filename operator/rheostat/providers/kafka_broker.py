@@ -5,7 +5,7 @@ import io
 import struct
 from typing import Any
 
-from rheostat.metrics.samples import FetchError
+from rheostat.metrics.samples import FetchError, too_large
 from rheostat.providers.connected import (
     LimitedReader,
     check_scram_challenge,
@@ -69,7 +69,7 @@ class Broker:
             if number != self._number:
                 raise FetchError(NOT_KAFKA)
             if size > ANSWER_LIMIT:
-                raise TooLarge(f"the answer is larger than the limit of {ANSWER_LIMIT // 2**20} MiB")
+                raise TooLarge(too_large(ANSWER_LIMIT))
             return request.RESPONSE_TYPE.decode(io.BytesIO(await self._reader.readexactly(size - 4)))
         except (OSError, EOFError):
             raise FetchError(_CLOSED) from None

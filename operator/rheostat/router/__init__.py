@@ -1,4 +1,4 @@
-"""The router role, which holds connections for sleeping workloads and sends each request to the best pod.
+"""The router holds connections for sleeping workloads, and sends each request to the best pod.
 
 `main` starts one of the `runners` for each policy. A TCP connection for a ScalingWindow goes through
 `tcp_proxy`. An HTTP request for a DispatchPolicy goes through `http_proxy` or `picker`, and both ask the

@@ -1,4 +1,4 @@
-"""A request before and after it has a pod, as the proxy, the picker and the balancer share it."""
+"""Describes a request before and after it has a pod, for the proxy, the picker and the balancer."""
 
 from collections.abc import Callable, Collection, Hashable
 from dataclasses import dataclass

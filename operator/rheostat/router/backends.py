@@ -1,4 +1,4 @@
-"""The pods that one DispatchPolicy can send requests to, with their addresses and latest metrics."""
+"""Follows the pods that one DispatchPolicy can send requests to, with their addresses and latest metrics."""
 
 from rheostat.api.dispatch_policy import DispatchPolicy
 from rheostat.dispatch.requests import RequestRules

@@ -122,7 +122,7 @@ class Balancer:
             message = f"the body is larger than {self.limits.body_bytes >> 20} MiB"
             raise self.stats.refuse(413, "too_large", message)
         if not claim.resize(size):
-            raise self.stats.refuse(429, "full", NO_MEMORY)
+            raise self.stats.refuse_for_memory()
 
     def try_acquire(self, request: PendingRequest) -> Assignment | None:
         """Works as `acquire` does for a request with no body, but returns None if it might have to wait.
@@ -225,7 +225,7 @@ class Balancer:
                 if len(body) + cost > self.limits.parsed_bytes:
                     raise self.stats.refuse(413, "too_large", "the body holds too many JSON values")
                 if not claim.resize(cost + _TEXT_COPIES * len(body)):
-                    raise self.stats.refuse(429, "full", NO_MEMORY) if is_counted else Refused(429, NO_MEMORY)
+                    raise self.stats.refuse_for_memory() if is_counted else Refused(429, NO_MEMORY)
                 fields, request.prompt = read_body(body, counts_tokens=self.chooser.rules.reads_tokens)
                 request.view, request.prepared = view | fields, None
                 del fields

@@ -1,4 +1,4 @@
-"""One caller's connection to the HTTP proxy: it reads the requests in turn, and enforces the time limits.
+"""Reads the requests of one connection to the HTTP proxy in turn, and enforces its time limits.
 
 The connection is always in one of these states:
 
@@ -28,7 +28,7 @@ from rheostat.router.http_messages import (
     UntilClose,
     encode_reply,
 )
-from rheostat.router.limits import NO_MEMORY, LocalReply, Refused
+from rheostat.router.limits import LocalReply, Refused
 
 if TYPE_CHECKING:
     from rheostat.router.http_proxy import HttpProxy
@@ -184,7 +184,7 @@ class CallerConnection(HttpConnection):
             asyncio.get_running_loop().call_soon(self._resume)
 
     def overflowed(self) -> None:
-        self.fail(self.proxy.balancer.stats.refuse(429, "full", NO_MEMORY))
+        self.fail(self.proxy.balancer.stats.refuse_for_memory())
 
     def body_is_malformed(self, error: Malformed) -> None:
         self.fail(error)

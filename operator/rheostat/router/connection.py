@@ -1,4 +1,4 @@
-"""The part that all the router's TCP connections share: bounded reading, back-pressure and closing.
+"""Gives all the router's TCP connections bounded reading, back-pressure and closing.
 
 What a connection receives goes to its `sink`, which usually writes it to the `partner` connection. If the
 partner's peer reads more slowly than that, the partner is *blocked*, and reading pauses until it has caught

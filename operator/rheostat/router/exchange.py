@@ -31,7 +31,7 @@ from rheostat.router.http_messages import (
     UntilClose,
     chunk,
 )
-from rheostat.router.limits import NO_MEMORY, LocalReply, Refused
+from rheostat.router.limits import LocalReply, Refused
 from rheostat.router.upstream import PodConnection, Unreachable
 
 if TYPE_CHECKING:
@@ -287,7 +287,7 @@ class Exchange:
         assert self._pod is not None
         assert self._assignment is not None
         if self._pod.was_evicted:
-            refusal = self._balancer.stats.refuse(429, "full", NO_MEMORY)
+            refusal = self._balancer.stats.refuse_for_memory()
         else:
             self._assignment.broke()
             if self._retries_left and self._retry(502):

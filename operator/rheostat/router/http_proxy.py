@@ -1,4 +1,4 @@
-"""The HTTP/1.1 reverse proxy of one DispatchPolicy.
+"""Runs the HTTP/1.1 reverse proxy of one DispatchPolicy.
 
 A `caller` connection reads each request, and an `exchange` asks the balancer for a pod and sends the request
 over an `upstream` connection. Bodies stream in both directions. After a WebSocket handshake, bytes are

@@ -1,4 +1,4 @@
-"""The router's fixed limits, and the answers that it gives by itself."""
+"""Defines the router's fixed limits, and the answers that it gives by itself."""
 
 import json
 from dataclasses import dataclass

@@ -13,7 +13,7 @@ from aiohttp import web
 
 from rheostat.api.base import Json, Key
 from rheostat.router.activator import Activity
-from rheostat.router.limits import Refused
+from rheostat.router.limits import NO_MEMORY, Refused
 from rheostat.router.metrics import RequestCounts, RouterMetrics
 from rheostat.runtime.clock import Clock
 from rheostat.scaling.behavior import QUEUEING_FOR
@@ -122,6 +122,9 @@ class RequestStats:
         """Counts a refusal by its outcome, and returns the error to raise."""
         self.outcomes[outcome] += 1
         return Refused(status, message)
+
+    def refuse_for_memory(self) -> Refused:
+        return self.refuse(429, "full", NO_MEMORY)
 
     def refuse_for_overload(self, status: int, outcome: str, message: str) -> Refused:
         """Works as `refuse` does, and also counts the request as demand that the pods never saw."""

@@ -1,4 +1,4 @@
-"""The Prometheus metrics that the router exports about itself."""
+"""Exports the router's own Prometheus metrics."""
 
 import contextlib
 from bisect import bisect_left

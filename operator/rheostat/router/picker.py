@@ -1,4 +1,4 @@
-"""The endpoint picker of one DispatchPolicy, for the Gateway API Inference Extension.
+"""Runs the endpoint picker of one DispatchPolicy, for the Gateway API Inference Extension.
 
 The picker is an Envoy ext_proc server. Envoy opens one gRPC stream for each HTTP request, and sends the
 request's headers and body on it. The picker asks the balancer for a pod and answers with that pod's address.
@@ -25,7 +25,7 @@ from rheostat.kube.pods import host_port
 from rheostat.router.assignment import Assignment, PendingRequest
 from rheostat.router.balancer import Balancer
 from rheostat.router.capacity import Claim
-from rheostat.router.limits import NO_MEMORY, LocalReply
+from rheostat.router.limits import LocalReply
 from rheostat.runtime.tls import self_signed
 
 SERVICE = "envoy.service.ext_proc.v3.ExternalProcessor"
@@ -165,7 +165,7 @@ class _ProcessingStream:
         with Claim(balancer.share) as stream_memory, Claim(balancer.share) as body_memory:
             memory = _STREAM_MEMORY + _HEAD_COPIES * self._first.ByteSize()
             if not stream_memory.resize(memory + _WINDOW * has_body):
-                raise balancer.stats.refuse(429, "full", NO_MEMORY)
+                raise balancer.stats.refuse_for_memory()
             if has_body and balancer.chooser.rules.reads_body:
                 self._body = await self._read_body(body_memory)
                 stream_memory.resize(memory)

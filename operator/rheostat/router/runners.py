@@ -1,4 +1,4 @@
-"""The router's runners: one for each ScalingWindow, and one for each DispatchPolicy.
+"""Runs each ScalingWindow and each DispatchPolicy in the router.
 
 A runner connects a policy to the parts that serve its traffic. The operator allocates the policy's ports
 and writes them to `status.routerPorts`. The runner listens on them as soon as it knows the policy's pods.

@@ -1,4 +1,4 @@
-"""The TCP proxy for sleeping workloads. It holds each connection until a pod is Ready, and then forwards it.
+"""Holds each TCP connection for a sleeping workload until a pod is Ready, and then forwards it.
 
 The proxy copies bytes without parsing them, so any protocol works. It passes on half-closes, resets and
 back-pressure. While a connection is held, only its first bytes are read, and the rest wait in the kernel.

@@ -1,4 +1,4 @@
-"""The HTTP proxy's connections to pods, and the pool that keeps them between requests."""
+"""Makes the HTTP proxy's connections to pods, and keeps them in a pool between requests."""
 
 import asyncio
 from collections import defaultdict

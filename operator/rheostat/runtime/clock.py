@@ -1,4 +1,4 @@
-"""The clock that a process gives to each of its parts.
+"""Defines the clock that a process gives to each of its parts.
 
 No part of a running role reads the time from the `time` or `datetime` modules. A test can therefore pass a
 clock that follows an event loop on virtual time, and run minutes of timers in milliseconds.

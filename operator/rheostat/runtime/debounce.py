@@ -1,4 +1,4 @@
-"""The debounce behind every status that must not flap, and behind every wait for a state to settle."""
+"""Waits for a state to settle, as every status that must not flap does."""
 
 import math
 

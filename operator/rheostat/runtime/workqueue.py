@@ -1,4 +1,4 @@
-"""The work queue behind every write that is retried until it succeeds.
+"""Queues the writes that are retried until they succeed.
 
 It works as client-go's rate-limited queue does. Its items are keys, and a handler looks up the current state
 of a key when it runs. A key that is added many times while it waits is handled once. A key that is added

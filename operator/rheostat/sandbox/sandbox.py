@@ -96,7 +96,9 @@ class Sandbox:
     def _launch_role(self, role: str, name: str, flags: Sequence[str] = ()) -> Component:
         component = roles.role(role, name, self.workspace, self.reservations)
         component.command += flags
-        if "webhooks" in component.urls and not any("webhooks" in c.urls for c in self.components.values()):
+        if "webhooks" in component.urls and not any(
+            "webhooks" in other.urls for other in self.components.values()
+        ):
             self.send_webhooks_to(component)
         return self.launch(component)
 

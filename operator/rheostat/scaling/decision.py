@@ -1,4 +1,4 @@
-"""The inputs and the result of a scaling decision, and how the result is explained to people."""
+"""Defines the inputs and the result of a scaling decision, and explains that result to people."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from enum import IntEnum, StrEnum
 from typing import Any, NamedTuple
 
-from rheostat.api.explanation import Cell, Explanation
+from rheostat.api.explanation import Cell, Explanation, sentence
 from rheostat.api.pin import Pin
 from rheostat.api.units import format_duration
 from rheostat.metrics.samples import Reading
@@ -214,7 +214,7 @@ def explain(
         if reference
         else f"The environment {count}.",
         f"The policy wants {decision.replicas}: {decision.reason}.",
-        *(f"{hold[0].upper()}{hold[1:]}." for hold in decision.holds if hold not in decision.reason),
+        *(sentence(hold) for hold in decision.holds if hold not in decision.reason),
     ]
     if target.pin is not None and not any(str(target.pin) in line for line in summary):
         summary.append(f"It is {target.pin}.")

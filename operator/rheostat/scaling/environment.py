@@ -50,7 +50,7 @@ class LiveMember(NamedTuple):
     """It still has a pod, or a Job that has not finished."""
 
 
-class State(Enum):
+class EnvironmentState(Enum):
     """Names the states of an environment as a whole."""
 
     AWAKE = auto()
@@ -62,7 +62,7 @@ class State(Enum):
 class Step(NamedTuple):
     """Says what state an environment is in, and what is to be written now."""
 
-    state: State
+    state: EnvironmentState
     writes: Sequence[Member] = ()
     """Each of these members is to be set to its `replicas`."""
     wait: float = math.inf
@@ -131,7 +131,7 @@ class Sequencer:
         self.late &= {member.group for member, ready, _ in live if member.replicas and not ready}
         if not stored:
             self._progress, self._lowered, self._told_to_wake = Progress(), None, False
-            return Step(State.AWAKE)
+            return Step(EnvironmentState.AWAKE)
         counts = {member.uid: member.replicas for member in stored}
         up = {member.uid for member, *_ in live if member.replicas}
         if any(member.uid not in counts for member, *_ in live) or up & (self._lowered or set()):
@@ -141,7 +141,7 @@ class Sequencer:
         if self._lowered is None:
             return self._wake(at, counts, live, timeout)
         self._lowered |= counts.keys() - up
-        return self._sleep(at, live, timeout) if up else Step(State.ASLEEP)
+        return self._sleep(at, live, timeout) if up else Step(EnvironmentState.ASLEEP)
 
     def _sleep(self, at: float, live: Sequence[LiveMember], timeout: float) -> Step:
         """CronJobs stop first, as their Jobs may need any workload. The groups then go in reverse."""
@@ -152,10 +152,12 @@ class Sequencer:
             )
         for stage, entries in sorted(stages.items(), reverse=True):
             if writes := [member._replace(replicas=0) for member, *_ in entries if member.replicas]:
-                return Step(State.GOING_TO_SLEEP, writes)
-            if wait := self._progress.wait(at, stage, timeout, done=not any(e.running for e in entries)):
-                return Step(State.GOING_TO_SLEEP, wait=wait)
-        return Step(State.ASLEEP)
+                return Step(EnvironmentState.GOING_TO_SLEEP, writes)
+            if wait := self._progress.wait(
+                at, stage, timeout, done=not any(entry.running for entry in entries)
+            ):
+                return Step(EnvironmentState.GOING_TO_SLEEP, wait=wait)
+        return Step(EnvironmentState.ASLEEP)
 
     def _wake(self, at: float, counts: dict[str, int], live: Sequence[LiveMember], timeout: float) -> Step:
         groups = sorted({member.group for member, *_ in live} - self._progress.passed)
@@ -167,9 +169,9 @@ class Sequencer:
                 if counts.get(member.uid) and not member.replicas
             ]
             if writes or group == groups[-1]:
-                return Step(State.WAKING, writes, finished=group == groups[-1])
+                return Step(EnvironmentState.WAKING, writes, finished=group == groups[-1])
             ready = all(entry.ready for entry in entries if entry.member.replicas)
             if wait := self._progress.wait_until_reachable(at, group, timeout, ready=ready):
-                return Step(State.WAKING, wait=wait)
+                return Step(EnvironmentState.WAKING, wait=wait)
             self.late |= self._progress.late & {group}
-        return Step(State.WAKING, finished=True)
+        return Step(EnvironmentState.WAKING, finished=True)

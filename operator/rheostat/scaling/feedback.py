@@ -54,7 +54,7 @@ class FeedbackState:
     """These are sums over about the last period."""
 
 
-class Tick(NamedTuple):
+class FeedbackTick(NamedTuple):
     """Describes what happened during one or more ticks."""
 
     ticks: int
@@ -120,7 +120,7 @@ class Feedback:
         """Drops the headroom that was added for a forecast which has just been replaced by a better one."""
         self.state.level = min(self.state.level, _FIRST_LEVEL)
 
-    def add(self, tick: Tick, allowed: float, usual: float, startup: float) -> None:
+    def add(self, tick: FeedbackTick, allowed: float, usual: float, startup: float) -> None:
         """Takes a tick. `usual` is the usual demand, and `startup` includes the time to react."""
         state, capacity = self.state, tick.nominal * self.state.efficiency
         kept = math.exp(-tick.ticks / _PERIOD)
@@ -141,7 +141,7 @@ class Feedback:
                 self._credit(self._amplified(spent))
         self._is_blind = False
 
-    def _follow(self, tick: Tick, spent: float, startup: float, *, is_explained: bool) -> None:
+    def _follow(self, tick: FeedbackTick, spent: float, startup: float, *, is_explained: bool) -> None:
         if self._episode is None:
             usage = tick.demand / (tick.nominal * self.state.efficiency) if tick.nominal else math.inf
             self._episode = _Episode(usage, self._is_blind)
@@ -171,7 +171,7 @@ class Feedback:
         else:
             self._suspected = usage
 
-    def _calm(self, tick: Tick, startup: float) -> None:
+    def _calm(self, tick: FeedbackTick, startup: float) -> None:
         if (episode := self._episode) is None:
             self.relief = max(self.relief * 0.5 ** (tick.seconds / (_RELIEF_FADES * startup)), 1.0)
             self._suspected *= self.relief > 1
@@ -195,7 +195,7 @@ class Feedback:
         more = spent * _LEARNING_TICKS / (self.state.ticks_seen + _LEARNING_TICKS / 10)
         return spent + min(more, _MOST_AMPLIFIED)
 
-    def _prove(self, tick: Tick) -> None:
+    def _prove(self, tick: FeedbackTick) -> None:
         """Raises the efficiency to what the replicas have just been seen to serve."""
         self._served.append(tick.demand / tick.nominal if tick.nominal else 0.0)
         if len(self._served) == _PROOF_TICKS and (shown := min(self._served) / self.state.efficiency) > 1:

@@ -217,7 +217,8 @@ class Forecaster:
         last, unit = recent[-1], (base + usual) / 2 + floor
         now = state.last_tick * state.tick
         slots = range(int(now // _SLOT), int((now + ahead * state.tick) // _SLOT) + 1)
-        then, coming = state.day_means[slots[0] % DAY_SLOTS], [state.day_peaks[n % DAY_SLOTS] for n in slots]
+        then = state.day_means[slots[0] % DAY_SLOTS]
+        coming = [state.day_peaks[slot % DAY_SLOTS] for slot in slots]
         has_days = then != UNSEEN and UNSEEN not in coming
         lag = state.cycle
         model = state.cyclic if lag else state.plain

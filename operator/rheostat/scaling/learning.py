@@ -18,7 +18,7 @@ from rheostat.api.units import format_duration
 from rheostat.scaling import gaps, startup
 from rheostat.scaling.decision import Draft
 from rheostat.scaling.gaps import GapLearner, GapState
-from rheostat.scaling.objective import LONGEST_GAP, Objective, ObjectiveState
+from rheostat.scaling.objective import LONGEST_GAP, ObjectivePlanner, ObjectiveState
 from rheostat.scaling.policy import CompiledScaling
 from rheostat.scaling.startup import StartupMeter
 
@@ -44,7 +44,7 @@ class Learning:
     def __init__(self) -> None:
         self.learned = Learned()
         self.startup = StartupMeter(self.learned.startups)
-        self.objectives: dict[str, Objective] = {}
+        self.objectives: dict[str, ObjectivePlanner] = {}
         self.gaps: GapLearner | None = None
         self._policy: CompiledScaling | None = None
         self._at: float | None = None
@@ -60,7 +60,7 @@ class Learning:
                 state = learned.objectives[key] = states.get(key) or ObjectiveState()
                 if state.per_replica != (estimate := _meaning(policy, rule.objective.per_replica)):
                     state.per_replica, state.feedback.efficiency = estimate, 1.0
-                self.objectives[rule.name] = running.get(id(state)) or Objective(state)
+                self.objectives[rule.name] = running.get(id(state)) or ObjectivePlanner(state)
         if spec.idle is None or spec.idle.learn is None:
             learned.idle, self.gaps = {}, None
             return

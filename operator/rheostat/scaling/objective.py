@@ -19,7 +19,7 @@ from rheostat.api.scaling_window import MAX_REPLICAS
 from rheostat.api.units import format_duration
 from rheostat.scaling.behavior import Peak
 from rheostat.scaling.decision import TargetState
-from rheostat.scaling.feedback import Feedback, FeedbackState, Tick
+from rheostat.scaling.feedback import Feedback, FeedbackState, FeedbackTick
 from rheostat.scaling.forecast import (
     LONGEST_TICK,
     RECENT_TICKS,
@@ -68,7 +68,7 @@ class Goal(NamedTuple):
     """This is the policy's maximum."""
 
 
-class Load(NamedTuple):
+class LoadSample(NamedTuple):
     """Holds the values of an objective's expressions at one decision."""
 
     demand: float
@@ -89,7 +89,7 @@ class _OpenTick:
     is_steered: bool = True
 
 
-class Objective:
+class ObjectivePlanner:
     """Keeps one objective's plan, and learns from each sample."""
 
     def __init__(self, state: ObjectiveState) -> None:
@@ -113,7 +113,7 @@ class Objective:
         self._time, self._open = -math.inf, _OpenTick()
         self._feedback.interrupt()
 
-    def observe(self, time: float, load: Load, target: TargetState, goal: Goal) -> None:
+    def observe(self, time: float, load: LoadSample, target: TargetState, goal: Goal) -> None:
         """Takes a sample at this Unix time, and updates `count`."""
         demand = min(max(load.demand, 0.0), _LARGEST)
         per_replica = min(max(load.per_replica, 1 / _LARGEST), _LARGEST)
@@ -165,7 +165,7 @@ class Objective:
         headroom = self._feedback.headroom * self.forecast.error
         return f"forecast {self.forecast.peak:.4g}, headroom {headroom:.3g}"
 
-    def _add(self, seconds: float, demand: float, load: Load, target: TargetState) -> None:
+    def _add(self, seconds: float, demand: float, load: LoadSample, target: TargetState) -> None:
         tick = self._open
         tick.seconds += seconds
         tick.demand += demand * seconds
@@ -202,7 +202,7 @@ class Objective:
             is_ample = ready > self._most.update(self._time, self.count, _ASKED_FOR)[0] or (
                 ready == 1 and 2 * demand < nominal * self.state.feedback.efficiency
             )
-            happened = Tick(ticks, seconds, demand, ended.late / seconds, nominal, is_short, is_ample)
+            happened = FeedbackTick(ticks, seconds, demand, ended.late / seconds, nominal, is_short, is_ample)
             feedback.add(happened, allowed, self._forecaster.usual + floor, reaction)
         else:
             feedback.interrupt()

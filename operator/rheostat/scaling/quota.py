@@ -25,7 +25,7 @@ _ALIASES = {
 }
 
 
-class Claim(NamedTuple):
+class QuotaClaim(NamedTuple):
     """Holds what one policy asks of a quota."""
 
     name: str
@@ -39,7 +39,7 @@ class Claim(NamedTuple):
     """The policy lacks data, so it keeps its current count."""
 
     @classmethod
-    def of(cls, name: str, policy: CompiledScaling, decision: Decision, cost: Amounts) -> "Claim":
+    def of(cls, name: str, policy: CompiledScaling, decision: Decision, cost: Amounts) -> "QuotaClaim":
         assert policy.spec.budget is not None
         current, asks = decision.target.replicas, decision.replicas
         if decision.target.pinned_count is not None:
@@ -49,7 +49,7 @@ class Claim(NamedTuple):
         return cls(name, policy.spec.budget.priority, cost, current, asks, minimum, held)
 
 
-class Grant(NamedTuple):
+class QuotaGrant(NamedTuple):
     """Says how many replicas a policy gets, and why."""
 
     replicas: int
@@ -81,7 +81,7 @@ def room_for(cost: Amounts, free: Amounts) -> int:
     return max(math.floor(min(fits, default=MAX_REPLICAS)), 0)
 
 
-def divide(pool: Amounts, claims: Sequence[Claim]) -> dict[str, Grant]:
+def divide(pool: Amounts, claims: Sequence[QuotaClaim]) -> dict[str, QuotaGrant]:
     """Divides what other pods leave of a quota. The result does not depend on the order of the claims.
 
     A policy that is held keeps what it has. Then come the minimums, and then the rest of what is asked for,
@@ -90,18 +90,18 @@ def divide(pool: Amounts, claims: Sequence[Claim]) -> dict[str, Grant]:
     granted = {claim.name: min(claim.current, claim.asks) if claim.held else 0 for claim in claims}
     ordered = sorted(claims, key=lambda claim: (-claim.priority, claim.name))
     free = less(pool, ((claim.cost, granted[claim.name]) for claim in ordered))
-    goals: tuple[Callable[[Claim], int], ...] = (lambda claim: claim.minimum, lambda claim: claim.asks)
+    goals: tuple[Callable[[QuotaClaim], int], ...] = (lambda claim: claim.minimum, lambda claim: claim.asks)
     for goal in goals:
         for _, peers in groupby(ordered, lambda claim: claim.priority):
             free = _share(pool, free, list(peers), goal, granted)
-    return {claim.name: Grant(granted[claim.name], _why(claim, claims, granted)) for claim in claims}
+    return {claim.name: QuotaGrant(granted[claim.name], _why(claim, claims, granted)) for claim in claims}
 
 
 def _share(
     pool: Amounts,
     free: dict[str, float],
-    peers: list[Claim],
-    goal: Callable[[Claim], int],
+    peers: list[QuotaClaim],
+    goal: Callable[[QuotaClaim], int],
     granted: dict[str, int],
 ) -> dict[str, float]:
     """Gives each next replica to the peer with the smallest share of its scarcest resource.
@@ -113,7 +113,7 @@ def _share(
         granted.update({peer.name: max(goal(peer), granted[peer.name]) for peer in peers})
         return wanted
 
-    def turn(peer: Claim) -> tuple[float, bool, str, Claim]:
+    def turn(peer: QuotaClaim) -> tuple[float, bool, str, QuotaClaim]:
         size = max((_amount(peer.cost, name) / pool[name] for name in pool if pool[name] > 0), default=0.0)
         return round(size * granted[peer.name], 9), granted[peer.name] >= peer.current, peer.name, peer
 
@@ -127,7 +127,7 @@ def _share(
     return free
 
 
-def _why(claim: Claim, claims: Sequence[Claim], granted: Mapping[str, int]) -> str:
+def _why(claim: QuotaClaim, claims: Sequence[QuotaClaim], granted: Mapping[str, int]) -> str:
     if claim.held and granted[claim.name] == claim.current:
         return "it keeps what it has while its data is incomplete"
     if granted[claim.name] >= claim.asks:

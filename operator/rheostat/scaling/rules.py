@@ -19,7 +19,7 @@ from rheostat.metrics.samples import Reading
 from rheostat.scaling.behavior import Peak
 from rheostat.scaling.decision import NO_NEW_SAMPLE, DataQuality, RuleResult, TargetState
 from rheostat.scaling.history import History, Side
-from rheostat.scaling.objective import Goal, Load, Objective
+from rheostat.scaling.objective import Goal, LoadSample, ObjectivePlanner
 from rheostat.scaling.policy import CompiledRule, MetricExpression
 from rheostat.scaling.sleep import Evidence
 
@@ -93,7 +93,7 @@ class RuleState:
         return self._kept_until - at
 
     def learn(
-        self, objective: Objective, history: History, scope: _Scope, target: TargetState, goal: Goal
+        self, objective: ObjectivePlanner, history: History, scope: _Scope, target: TargetState, goal: Goal
     ) -> None:
         """Gives the rule's objective the latest sample. It learns even while the rule does not apply."""
         rule, fields = self.rule, self.rule.objective
@@ -111,7 +111,7 @@ class RuleState:
         else:
             late = late if result.quality == DataQuality.GOOD else None
             objective.observe(
-                scope["now"].timestamp(), Load(demand, per_replica, late, is_whole), target, goal
+                scope["now"].timestamp(), LoadSample(demand, per_replica, late, is_whole), target, goal
             )
             result.replicas, result.note = objective.count, objective.note
         self._plan = _Plan(result, demand or 0.0)

@@ -1,4 +1,4 @@
-"""Sleep as a state machine. This module decides when a target goes to sleep and when it wakes.
+"""Decides when a target goes to sleep and when it wakes, with a state machine.
 
 A target is in one of five phases:
 
@@ -30,7 +30,7 @@ LONGEST_WAKING = 600.0
 _ROUTER_HAS_WORK = "a router has work for it"
 
 
-class Event(IntEnum):
+class SleepEvent(IntEnum):
     """Names what a decision has found out about the target."""
 
     AT_ZERO = auto()
@@ -46,17 +46,33 @@ class Event(IntEnum):
     WAKE_DUE = auto()
 
 
-TRANSITIONS: dict[Phase, dict[Event, Phase]] = {
-    Phase.AWAKE: {Event.QUIET: Phase.IDLE, Event.STARTING: Phase.WAKING, Event.AT_ZERO: Phase.ASLEEP},
-    Phase.IDLE: {Event.BUSY: Phase.AWAKE, Event.SLEEP_DUE: Phase.DIVERTING, Event.AT_ZERO: Phase.ASLEEP},
-    Phase.DIVERTING: {
-        Event.AT_ZERO: Phase.ASLEEP,
-        Event.BUSY: Phase.AWAKE,
-        Event.SLEEP_NOT_DUE: Phase.IDLE,
-        Event.STARTING: Phase.WAKING,
+TRANSITIONS: dict[Phase, dict[SleepEvent, Phase]] = {
+    Phase.AWAKE: {
+        SleepEvent.QUIET: Phase.IDLE,
+        SleepEvent.STARTING: Phase.WAKING,
+        SleepEvent.AT_ZERO: Phase.ASLEEP,
     },
-    Phase.ASLEEP: {Event.WAKE_DUE: Phase.WAKING, Event.STARTING: Phase.WAKING, Event.RUNNING: Phase.AWAKE},
-    Phase.WAKING: {Event.RUNNING: Phase.AWAKE, Event.AT_ZERO: Phase.ASLEEP, Event.SLEEP_DUE: Phase.DIVERTING},
+    Phase.IDLE: {
+        SleepEvent.BUSY: Phase.AWAKE,
+        SleepEvent.SLEEP_DUE: Phase.DIVERTING,
+        SleepEvent.AT_ZERO: Phase.ASLEEP,
+    },
+    Phase.DIVERTING: {
+        SleepEvent.AT_ZERO: Phase.ASLEEP,
+        SleepEvent.BUSY: Phase.AWAKE,
+        SleepEvent.SLEEP_NOT_DUE: Phase.IDLE,
+        SleepEvent.STARTING: Phase.WAKING,
+    },
+    Phase.ASLEEP: {
+        SleepEvent.WAKE_DUE: Phase.WAKING,
+        SleepEvent.STARTING: Phase.WAKING,
+        SleepEvent.RUNNING: Phase.AWAKE,
+    },
+    Phase.WAKING: {
+        SleepEvent.RUNNING: Phase.AWAKE,
+        SleepEvent.AT_ZERO: Phase.ASLEEP,
+        SleepEvent.SLEEP_DUE: Phase.DIVERTING,
+    },
 }
 """An event that is not listed for a phase leaves the target in that phase."""
 
@@ -99,7 +115,7 @@ class SleepMachine:
 
     def restart_idle(self) -> None:
         """Forgets all evidence of work, because of a pin, or of an edit that changed what idle means."""
-        self._fire(Event.BUSY)
+        self._fire(SleepEvent.BUSY)
         self._wake_cause, self._in_step = "", None
 
     def observe(self, at: float, target: TargetState) -> None:
@@ -110,12 +126,12 @@ class SleepMachine:
             self.starting_until = at + LONGEST_WAKING
         self._replicas = target.replicas
         if not target.replicas:
-            self._fire(Event.AT_ZERO)
+            self._fire(SleepEvent.AT_ZERO)
             return
         self.last_awake_count = target.replicas
         if target.ready_replicas:
             self.starting_until = -math.inf
-        self._fire(Event.STARTING if at < self.starting_until else Event.RUNNING)
+        self._fire(SleepEvent.STARTING if at < self.starting_until else SleepEvent.RUNNING)
 
     def watch(self, at: float, idle: Idle, target: TargetState, evidence: Evidence) -> None:
         """Takes the evidence of work from `idle.when`, from the routers and from `idle.follows`."""
@@ -136,16 +152,16 @@ class SleepMachine:
         self._not_idle = busy or unknown or ("it is still waking" if self.phase is Phase.WAKING else "")
         self._seen_until = evidence.seen_until
         if self._not_idle or evidence.interrupted or evidence.was_busy:
-            self._fire(Event.BUSY)
+            self._fire(SleepEvent.BUSY)
         if target.replicas and not self._not_idle:
-            self._fire(Event.QUIET)
+            self._fire(SleepEvent.QUIET)
             self._idle_since = at if self._idle_since is None else self._idle_since
 
     def wake(self, target: TargetState, open_schedule: str, fallback_applies: bool) -> str:
         """Decides whether a target at zero wakes. Returns the cause, unless that is the fallback."""
         cause = _ROUTER_HAS_WORK if target.active else self._wake_cause or open_schedule or target.stay_awake
         if cause or fallback_applies:
-            self._fire(Event.WAKE_DUE)
+            self._fire(SleepEvent.WAKE_DUE)
         return cause
 
     def is_due(self, at: float, idle_for: float, draft: Draft) -> bool:
@@ -164,9 +180,9 @@ class SleepMachine:
 
     def sleep(self, *, allowed: bool) -> None:
         """Takes whether a target above zero is due to sleep and nothing else keeps it awake."""
-        self._fire(Event.SLEEP_DUE if allowed else Event.SLEEP_NOT_DUE)
+        self._fire(SleepEvent.SLEEP_DUE if allowed else SleepEvent.SLEEP_NOT_DUE)
 
-    def _fire(self, event: Event) -> None:
+    def _fire(self, event: SleepEvent) -> None:
         if (phase := TRANSITIONS[self.phase].get(event)) is not None:
             self.phase = phase
             if phase not in (Phase.IDLE, Phase.DIVERTING):

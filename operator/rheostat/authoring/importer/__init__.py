@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from rheostat.authoring.files import Manifest
 from rheostat.authoring.importer import hpa, http_scaled_object, keda, scaled_job, sleep_info
-from rheostat.authoring.importer.draft import Draft
+from rheostat.authoring.importer.draft import ImportDraft
 from rheostat.authoring.importer.fields import Unconvertible
 from rheostat.authoring.importer.inputs import Inputs
 from rheostat.authoring.importer.other_autoscalers import refusal
@@ -19,18 +19,18 @@ _CONVERTERS = {
 }
 
 
-def convert_all(manifests: Sequence[Manifest]) -> Iterator[Draft]:
+def convert_all(manifests: Sequence[Manifest]) -> Iterator[ImportDraft]:
     """Yields a draft for each autoscaler. The other manifests supply pod selectors and credentials."""
     inputs = Inputs(manifests)
     for manifest in manifests:
         if convert := _CONVERTERS.get((manifest.group, manifest.kind)):
-            draft = Draft(manifest, inputs)
+            draft = ImportDraft(manifest, inputs)
             try:
                 convert(draft)
             except Unconvertible as error:
                 draft.abandon(error)
             yield draft
         elif refused := refusal(manifest):
-            draft = Draft(manifest, inputs)
+            draft = ImportDraft(manifest, inputs)
             draft.abandon(refused)
             yield draft

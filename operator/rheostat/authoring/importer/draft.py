@@ -1,7 +1,7 @@
 """Holds the state of one autoscaler's conversion.
 
-A converter takes fields from a `FieldReader` and adds sources and rules to a `Draft`. At the end, every field
-that was not taken is reported, so nothing is dropped silently.
+A converter takes fields from a `FieldReader` and adds sources and rules to an `ImportDraft`. At the end,
+every field that was not taken is reported, so nothing is dropped silently.
 """
 
 import contextlib
@@ -25,7 +25,7 @@ _RESOURCES = ("resources", "cpu", "cpurequest", "memory", "memoryrequest")
 """These names are reserved for the `resources` source and its metrics, which a later trigger may add."""
 
 
-class Draft:
+class ImportDraft:
     """Collects the policies that one autoscaler becomes, and the notes that its owner must read."""
 
     def __init__(self, origin: Manifest, inputs: Inputs) -> None:

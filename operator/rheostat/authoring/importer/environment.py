@@ -8,7 +8,7 @@ from typing import Any
 from rheostat.api.base import Json
 from rheostat.api.documents import FieldPath
 from rheostat.authoring.files import Manifest
-from rheostat.authoring.importer.draft import Draft
+from rheostat.authoring.importer.draft import ImportDraft
 from rheostat.authoring.importer.fields import FieldReader, Unconvertible, dig
 
 _REFERENCE = re.compile(r"\$\$|\$\(([^()]+)\)")
@@ -36,12 +36,12 @@ class Value:
         return self.hidden if self.text is None else self.text
 
 
-def from_secret(draft: Draft, path: FieldPath, name: str, key: str) -> Value:
+def from_secret(draft: ImportDraft, path: FieldPath, name: str, key: str) -> Value:
     hidden = _content(draft.other("Secret", name), key)
     return Value(path, f"the key {key} of the Secret {name}", None, {"name": name, "key": key}, hidden)
 
 
-def from_config_map(draft: Draft, path: FieldPath, name: str, key: str) -> Value:
+def from_config_map(draft: ImportDraft, path: FieldPath, name: str, key: str) -> Value:
     if (found := draft.other("ConfigMap", name)) is None:
         raise Unconvertible(path, f"import the manifest of ConfigMap {name} too")
     if (text := _content(found, key)) is None:
@@ -63,10 +63,10 @@ def _content(holder: Manifest | None, key: str) -> str | None:
     return None if value is None else str(value)
 
 
-class Environment:
+class ContainerVariables:
     """Looks up the variables of one container of the target. With no name, that is the first container."""
 
-    def __init__(self, draft: Draft, container: str) -> None:
+    def __init__(self, draft: ImportDraft, container: str) -> None:
         self._draft, self._container = draft, container
         self._references = 0
 

@@ -11,9 +11,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from rheostat import cel
 from rheostat.api.rules import NUMBER
 from rheostat.authoring.importer import window
-from rheostat.authoring.importer.draft import Draft
+from rheostat.authoring.importer.draft import ImportDraft
 from rheostat.authoring.importer.fields import FieldReader
-from rheostat.authoring.importer.triggers.trigger import Signal, target_type
+from rheostat.authoring.importer.triggers.trigger import WakingTrigger, target_type
 from rheostat.cel.limits import MAX_LENGTH
 from rheostat.scaling.policy import SCOPE
 
@@ -33,7 +33,7 @@ _FUNCTIONS = {
 _LIST_FUNCTION = re.compile(r"(count|sum|mean)\((\[[^\[\]]*\])(?:, (?:\{([^{}]*)\}|([^(){}]*)))?\)")
 
 
-def add_formula(draft: Draft, modifiers: FieldReader, signals: Sequence[Signal]) -> str:
+def add_formula(draft: ImportDraft, modifiers: FieldReader, signals: Sequence[WakingTrigger]) -> str:
     """Adds the formula's variable and its rule, and returns CEL that is true while it is inactive."""
     formula = modifiers.text("formula")
     values = {signal.name: signal.value for signal in signals if signal.name}

@@ -9,7 +9,7 @@ from typing import Any
 
 from rheostat.api.base import Json
 from rheostat.authoring.importer import window
-from rheostat.authoring.importer.draft import Draft
+from rheostat.authoring.importer.draft import ImportDraft
 from rheostat.authoring.importer.fields import FieldReader, Unconvertible, dig
 
 _VERSIONS = ("v1", "v2beta1", "v2beta2", "v2")
@@ -31,7 +31,7 @@ _OLD_TARGET_FIELDS = {
 _WITHOUT_METRIC = "The HPA would have kept as many replicas as this metric needs"
 
 
-def convert(draft: Draft) -> None:
+def convert(draft: ImportDraft) -> None:
     version = draft.origin.api_version.partition("/")[2]
     if version not in _VERSIONS:
         raise Unconvertible(("apiVersion",), f"the version must be one of {', '.join(_VERSIONS)}")
@@ -63,7 +63,7 @@ def convert(draft: Draft) -> None:
     draft.finish()
 
 
-def _belongs_to_keda(draft: Draft) -> bool:
+def _belongs_to_keda(draft: ImportDraft) -> bool:
     """Returns whether a ScaledObject among the files made this HPA, and so is converted in its place."""
     owners = dig(draft.origin.body, "metadata", "ownerReferences")
     for owner in owners if isinstance(owners, list) else ():
@@ -92,7 +92,7 @@ def _stored(annotations: FieldReader, *names: str) -> FieldReader:
     return FieldReader(found, annotations.path)
 
 
-def _add_metric(draft: Draft, metric: FieldReader) -> None:
+def _add_metric(draft: ImportDraft, metric: FieldReader) -> None:
     if (kind := metric.text("type")) not in _TARGET_TYPES:
         raise metric.error(f"must be one of {', '.join(_TARGET_TYPES)}", "type")
     settings = metric.child(kind[0].lower() + kind[1:])

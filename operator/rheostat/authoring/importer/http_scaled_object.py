@@ -2,11 +2,11 @@
 
 from rheostat.api.base import Json
 from rheostat.authoring.importer import window
-from rheostat.authoring.importer.draft import Draft
+from rheostat.authoring.importer.draft import ImportDraft
 from rheostat.authoring.importer.fields import FieldReader, dig
 
 
-def convert(draft: Draft) -> None:
+def convert(draft: ImportDraft) -> None:
     spec = draft.spec()
     reference, replicas = spec.child("scaleTargetRef"), spec.child("replicas")
     window.set_target(draft, reference, reference.first("name", "deployment"))
@@ -39,7 +39,7 @@ def convert(draft: Draft) -> None:
     draft.finish()
 
 
-def _backends(draft: Draft, reference: FieldReader) -> Json:
+def _backends(draft: ImportDraft, reference: FieldReader) -> Json:
     """Returns the pods and the port behind the Service, to which the router connects directly."""
     name = reference.text("service")
     asked = reference.whole("port") if "port" in reference else reference.text("portName")
@@ -54,7 +54,7 @@ def _backends(draft: Draft, reference: FieldReader) -> Json:
     return {"selector": window.pod_selector(draft), "port": asked}
 
 
-def _add_rule(draft: Draft, spec: FieldReader) -> None:
+def _add_rule(draft: ImportDraft, spec: FieldReader) -> None:
     metric, pending = spec.child("scalingMetric"), spec.positive("targetPendingRequests", 100)
     if "requestRate" in metric:
         rate = metric.child("requestRate")

@@ -1,8 +1,8 @@
 """Converts KEDA's ScaledObjects, of KEDA 1 (keda.k8s.io) and of KEDA 2 (keda.sh)."""
 
 from rheostat.authoring.importer import triggers, window
-from rheostat.authoring.importer.draft import Draft
-from rheostat.authoring.importer.environment import Environment
+from rheostat.authoring.importer.draft import ImportDraft
+from rheostat.authoring.importer.environment import ContainerVariables
 from rheostat.authoring.importer.fields import FieldReader, as_flag
 from rheostat.authoring.importer.formula import add_formula
 from rheostat.authoring.importer.triggers.trigger import ALWAYS_INACTIVE
@@ -11,7 +11,7 @@ _HPA_PERIOD = 15
 _PREFIX = "autoscaling.keda.sh/"
 
 
-def convert(draft: Draft) -> None:
+def convert(draft: ImportDraft) -> None:
     spec = draft.spec()
     if spec.text("scaleType", "deployment") != "deployment" or "jobTargetRef" in spec:
         raise spec.error(
@@ -24,7 +24,7 @@ def convert(draft: Draft) -> None:
     draft.window |= {"minReplicas": max(least, 1), "maxReplicas": spec.whole("maxReplicaCount", 100)}
     modifiers = advanced.child("scalingModifiers")
     signals = triggers.convert(
-        draft, spec.children("triggers"), Environment(draft, container), for_formula=bool(modifiers)
+        draft, spec.children("triggers"), ContainerVariables(draft, container), for_formula=bool(modifiers)
     )
     inactive = (
         [add_formula(draft, modifiers, signals)] if modifiers else [signal.inactive for signal in signals]
@@ -45,7 +45,7 @@ def convert(draft: Draft) -> None:
     draft.finish()
 
 
-def set_interval(draft: Draft, spec: FieldReader) -> int:
+def set_interval(draft: ImportDraft, spec: FieldReader) -> int:
     """Gives the sources the shorter of KEDA's two intervals, and returns it.
 
     KEDA polls at `pollingInterval` to wake and to sleep, and its HPA reads the metrics every 15 seconds.
@@ -61,7 +61,7 @@ def set_interval(draft: Draft, spec: FieldReader) -> int:
     return interval
 
 
-def _set_idle(draft: Draft, spec: FieldReader, least: int, inactive: list[str]) -> None:
+def _set_idle(draft: ImportDraft, spec: FieldReader, least: int, inactive: list[str]) -> None:
     cooldown, idles = spec.whole("cooldownPeriod", 300), "idleReplicaCount" in spec
     initial = spec.whole("initialCooldownPeriod", 0)
     if idles and spec.whole("idleReplicaCount"):
@@ -88,7 +88,7 @@ def _set_idle(draft: Draft, spec: FieldReader, least: int, inactive: list[str]) 
         draft.changed((*spec.path, "initialCooldownPeriod"), "a new policy waits only for its usual cooldown")
 
 
-def _set_fallback(draft: Draft, spec: FieldReader, interval: int) -> None:
+def _set_fallback(draft: ImportDraft, spec: FieldReader, interval: int) -> None:
     if not (fallback := spec.child("fallback")):
         return
     failures, replicas = fallback.whole("failureThreshold"), fallback.whole("replicas")
@@ -100,7 +100,7 @@ def _set_fallback(draft: Draft, spec: FieldReader, interval: int) -> None:
         draft.window["fallback"] = {"after": f"{failures * interval}s", "replicas": replicas}
 
 
-def _set_pauses(draft: Draft, annotations: FieldReader) -> None:
+def _set_pauses(draft: ImportDraft, annotations: FieldReader) -> None:
     def is_set(name: str) -> bool:
         """KEDA takes any value but a false one as true."""
         return as_flag(annotations.text(_PREFIX + name, "false")) is not False

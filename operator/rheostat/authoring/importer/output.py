@@ -8,7 +8,7 @@ import yaml
 from rheostat.api import documents
 from rheostat.authoring.display import printable
 from rheostat.authoring.files import Finding
-from rheostat.authoring.importer.draft import Draft
+from rheostat.authoring.importer.draft import ImportDraft
 
 
 class _Dumper(yaml.SafeDumper):
@@ -26,7 +26,7 @@ class _Dumper(yaml.SafeDumper):
 _Dumper.add_representer(str, _Dumper.represent_str)
 
 
-def general_notes(drafts: Sequence[Draft]) -> list[Finding]:
+def general_notes(drafts: Sequence[ImportDraft]) -> list[Finding]:
     """Returns each general note once, at the first place to which it applies."""
     first: dict[str, Finding] = {}
     for draft in drafts:
@@ -35,7 +35,7 @@ def general_notes(drafts: Sequence[Draft]) -> list[Finding]:
     return list(first.values())
 
 
-def as_yaml(drafts: Sequence[Draft]) -> Iterator[str]:
+def as_yaml(drafts: Sequence[ImportDraft]) -> Iterator[str]:
     """Yields the general notes, and then each autoscaler's own notes above its policies."""
     if general := general_notes(drafts):
         yield "# Notes on the whole import."

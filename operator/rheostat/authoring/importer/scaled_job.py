@@ -2,8 +2,8 @@
 
 from rheostat.api.base import Json
 from rheostat.authoring.importer import keda, triggers, window
-from rheostat.authoring.importer.draft import Draft
-from rheostat.authoring.importer.environment import Environment
+from rheostat.authoring.importer.draft import ImportDraft
+from rheostat.authoring.importer.environment import ContainerVariables
 from rheostat.authoring.importer.fields import FieldReader, as_flag, dig
 from rheostat.authoring.importer.triggers.trigger import ALWAYS_INACTIVE
 from rheostat.providers.auth import USE_LABEL
@@ -11,7 +11,7 @@ from rheostat.providers.auth import USE_LABEL
 _LONGEST_NAME = 52
 
 
-def convert(draft: Draft) -> None:
+def convert(draft: ImportDraft) -> None:
     spec = draft.spec()
     template = _cron_job(draft, spec)
     least = spec.whole("minReplicaCount", 0)
@@ -21,7 +21,7 @@ def convert(draft: Draft) -> None:
         "minReplicas": least,
         "maxReplicas": spec.whole("maxReplicaCount", 100),
     }
-    environment = Environment(draft, spec.text("envSourceContainerName", ""))
+    environment = ContainerVariables(draft, spec.text("envSourceContainerName", ""))
     signals = triggers.convert(draft, spec.children("triggers"), environment, for_formula=False)
     keda.set_interval(draft, spec)
     inactive = " && ".join(signal.inactive for signal in signals if signal.inactive != ALWAYS_INACTIVE)
@@ -40,7 +40,7 @@ def convert(draft: Draft) -> None:
     draft.finish()
 
 
-def _cron_job(draft: Draft, spec: FieldReader) -> Json:
+def _cron_job(draft: ImportDraft, spec: FieldReader) -> Json:
     job = spec.take("jobTargetRef")
     if not isinstance(pod := dig(job, "template", "spec"), dict):
         raise spec.error("must be a Job's spec, with a pod template", "jobTargetRef")
@@ -64,7 +64,7 @@ def _cron_job(draft: Draft, spec: FieldReader) -> Json:
     }
 
 
-def _strategy(draft: Draft, given: FieldReader) -> str:
+def _strategy(draft: ImportDraft, given: FieldReader) -> str:
     """Returns the CEL to add to each rule. KEDA's default counts the messages that running Jobs work on."""
     if given.text("multipleScalersCalculation", "max") != "max" and len(draft.rules) > 1:
         draft.lost((*given.path, "multipleScalersCalculation"), "the highest rule wins; combine them in one")

@@ -3,7 +3,7 @@
 import re
 
 from rheostat.api.base import GROUP, Json
-from rheostat.authoring.importer.draft import Draft
+from rheostat.authoring.importer.draft import ImportDraft
 from rheostat.authoring.importer.fields import FieldReader
 from rheostat.authoring.importer.triggers import cron
 
@@ -11,7 +11,7 @@ _EXCLUDED, _INCLUDED = f"{GROUP}/stays-awake", f"{GROUP}/sleeps"
 _NAME = re.compile(r"[A-Za-z0-9][-.A-Za-z0-9]*")
 
 
-def convert(draft: Draft) -> None:
+def convert(draft: ImportDraft) -> None:
     spec = draft.spec()
     weekdays, zone = spec.text("weekdays"), spec.text("timeZone", "UTC")
     if "wakeUpAt" not in spec:
@@ -43,7 +43,7 @@ def _at(spec: FieldReader, name: str, weekdays: str) -> str:
     return f"{int(found[2])} {int(found[1])} * * {weekdays.replace(' ', '')}"
 
 
-def _selector(draft: Draft, spec: FieldReader) -> Json:
+def _selector(draft: ImportDraft, spec: FieldReader) -> Json:
     """Returns the selector. A workload that is named gets a label, since a selector cannot name one."""
     labels: Json = {}
     requirements: list[Json] = [{"key": _EXCLUDED, "operator": "DoesNotExist"}]
@@ -67,7 +67,7 @@ def _labels(reference: FieldReader) -> dict[str, str]:
     return {name: labels.text(name) for name in names}
 
 
-def _ask_for_label(draft: Draft, reference: FieldReader, label: str) -> Json:
+def _ask_for_label(draft: ImportDraft, reference: FieldReader, label: str) -> Json:
     reference.skip("apiVersion")
     words = [reference.text("kind", "Deployment").lower(), reference.text("name"), draft.origin.key.namespace]
     if not all(_NAME.fullmatch(word) for word in words if word):

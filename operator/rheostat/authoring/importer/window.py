@@ -1,7 +1,7 @@
 """Writes the parts of a ScalingWindow that an HPA and a ScaledObject share. KEDA scales through an HPA."""
 
 from rheostat.api.base import Json
-from rheostat.authoring.importer.draft import Draft
+from rheostat.authoring.importer.draft import ImportDraft
 from rheostat.authoring.importer.fields import FieldReader, dig
 from rheostat.authoring.references import why_not_scalable
 from rheostat.authoring.simulation.hpa import SCALE_UP_LIMITS
@@ -10,7 +10,7 @@ _TOLERANCE = "100m"
 _APPS = {kind.lower(): kind for kind in ("Deployment", "StatefulSet", "ReplicaSet")}
 
 
-def set_target(draft: Draft, reference: FieldReader, name_field: str = "name") -> None:
+def set_target(draft: ImportDraft, reference: FieldReader, name_field: str = "name") -> None:
     api_version, kind = reference.text("apiVersion", "apps/v1"), reference.text("kind", "Deployment")
     if kind.lower() in _APPS and "." not in api_version.partition("/")[0]:
         api_version, kind = "apps/v1", _APPS[kind.lower()]  # The older versions are no longer served.
@@ -22,7 +22,7 @@ def set_target(draft: Draft, reference: FieldReader, name_field: str = "name") -
 
 
 def add_resource(
-    draft: Draft, where: FieldReader, resource: str, target_type: str, target: float, container: str
+    draft: ImportDraft, where: FieldReader, resource: str, target_type: str, target: float, container: str
 ) -> None:
     """Adds a rule on the CPU or memory of whole pods, or of one container if that is not empty."""
     if resource not in ("cpu", "memory") or target_type not in ("Utilization", "AverageValue"):
@@ -44,14 +44,14 @@ def add_resource(
     add_rule(draft, name, f"metrics.{metric}", "AverageValue", target)
 
 
-def note_starting_pods(draft: Draft, where: FieldReader) -> None:
+def note_starting_pods(draft: ImportDraft, where: FieldReader) -> None:
     draft.changed_in_general(
         where.path,
         "a replica that is starting counts as the busiest pod for a scale-down; an HPA leaves it out",
     )
 
 
-def add_rule(draft: Draft, name: str, value: str, target_type: str, target: float) -> None:
+def add_rule(draft: ImportDraft, name: str, value: str, target_type: str, target: float) -> None:
     """Adds a rule with the HPA's formula for a target by `Value` or by `AverageValue`."""
     # At zero replicas an HPA asks for the ratio itself. A product with zero would never leave zero.
     ready = "readyReplicas" if draft.window["minReplicas"] else "math.greatest(readyReplicas, 1.0)"
@@ -59,13 +59,13 @@ def add_rule(draft: Draft, name: str, value: str, target_type: str, target: floa
     draft.rules.append({"name": name, "replicas": f"{value} / {double(target)}{scale}"})
 
 
-def add_variable(draft: Draft, name: str, expression: str) -> str:
+def add_variable(draft: ImportDraft, name: str, expression: str) -> str:
     """Adds a variable, and returns the CEL that reads it."""
     draft.window.setdefault("variables", []).append({"name": name, "expression": expression})
     return f"variables.{name}"
 
 
-def set_behavior(draft: Draft, given: FieldReader) -> None:
+def set_behavior(draft: ImportDraft, given: FieldReader) -> None:
     """Copies `behavior` and writes out the HPA's defaults, because Rheostat's defaults differ."""
     if not given:
         draft.changed_in_general(
@@ -78,7 +78,7 @@ def set_behavior(draft: Draft, given: FieldReader) -> None:
     }
 
 
-def pod_selector(draft: Draft) -> Json:
+def pod_selector(draft: ImportDraft) -> Json:
     """Returns the target's pod selector, or a guess. A MetricSource needs one, and an HPA has none."""
     target = draft.window["target"]
     for workload in filter(None, (draft.other(target["kind"], target["name"]), draft.workload())):

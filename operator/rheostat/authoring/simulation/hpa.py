@@ -1,4 +1,4 @@
-"""The HorizontalPodAutoscaler's algorithm with its default settings, for `simulate --compare hpa:70%`."""
+"""Decides as a HorizontalPodAutoscaler with default settings does, for `simulate --compare hpa:70%`."""
 
 import math
 from collections.abc import Mapping

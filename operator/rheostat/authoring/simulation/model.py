@@ -13,9 +13,9 @@ from datetime import UTC, datetime
 from rheostat import cel
 from rheostat.authoring.simulation.hpa import BUSY_SLOTS
 from rheostat.authoring.simulation.load import Load
-from rheostat.authoring.simulation.results import ReplayResult, Waiting
+from rheostat.authoring.simulation.results import ReplayResult, WaitTimes
 from rheostat.authoring.simulation.trace import ARRIVALS, REQUESTS, BadTrace, Trace, step_ends
-from rheostat.authoring.workload import Workload
+from rheostat.authoring.workload import SimulatedWorkload
 from rheostat.metrics.policy import CompiledSource
 from rheostat.scaling.behavior import QUEUEING_FOR
 from rheostat.scaling.policy import CompiledScaling
@@ -83,7 +83,7 @@ class ModelRun:
     """Runs one workload through the model."""
 
     def __init__(
-        self, name: str, workload: Workload, sources: Collection[CompiledSource], model: QueueModel
+        self, name: str, workload: SimulatedWorkload, sources: Collection[CompiledSource], model: QueueModel
     ) -> None:
         policy = workload.policy
         self._workload, self._model = workload, model
@@ -117,7 +117,7 @@ class ModelRun:
         feed.queue.abandon(feed.now)
         totals = feed.totals
         waits = {f"p{percent}": totals.percentile(percent) for percent in (50, 90, 99)}
-        result.waiting = Waiting(
+        result.waiting = WaitTimes(
             totals.arrived, round(totals.late + feed.queue.overdue(feed.now)), waits, late
         )
         return Trace(times, {REQUESTS: rates}, load.notes, of_arrivals=True, began=load.start), result

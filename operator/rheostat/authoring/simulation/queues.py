@@ -1,4 +1,4 @@
-"""Two models of one queue in front of all Ready slots, which serves requests in order of arrival.
+"""Models one queue in front of all Ready slots, in two ways. It serves requests in order of arrival.
 
 `RequestQueue` follows every request. It is exact, and takes a microsecond or two for each. `DiffusionQueue`
 follows only how many requests there are, in short steps, and draws each step's arrivals and ends

@@ -12,7 +12,7 @@ from itertools import repeat
 
 from rheostat.authoring.simulation.results import ReplayResult
 from rheostat.authoring.simulation.trace import ARRIVALS, REQUESTS, Trace
-from rheostat.authoring.workload import Workload
+from rheostat.authoring.workload import SimulatedWorkload
 from rheostat.scaling.policy import CompiledScaling
 
 _ROUNDING = 0.001
@@ -20,7 +20,7 @@ _ROUNDING = 0.001
 
 
 def replay(
-    name: str, workload: Workload, trace: Trace, advanced: Callable[[], object] = lambda: None
+    name: str, workload: SimulatedWorkload, trace: Trace, advanced: Callable[[], object] = lambda: None
 ) -> ReplayResult:
     """Finds the count at each row. A count holds until the next row, so the last count costs nothing."""
     result = ReplayResult(name, peak=workload.replicas, cold_requests=0.0 if trace.step else None)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from rheostat.api.base import Json
 from rheostat.api.units import format_duration
 from rheostat.authoring.display import CHART_MARGIN, bar_chart
-from rheostat.authoring.simulation.results import ReplayResult, Waiting
+from rheostat.authoring.simulation.results import ReplayResult, WaitTimes
 from rheostat.authoring.simulation.simulation import Outcome
 from rheostat.authoring.simulation.sweep import unbeaten
 from rheostat.authoring.simulation.trace import REQUESTS, Trace, peaks, rfc3339
@@ -130,7 +130,7 @@ def _sweep(outcome: Outcome) -> Iterator[str]:
     yield from ("", *_aligned(rows), "* No other of these is better on both cost and lateness.")
 
 
-def _wait(waiting: Waiting, percentile: str) -> str:
+def _wait(waiting: WaitTimes, percentile: str) -> str:
     seconds = waiting.percentiles[percentile]
     return format_duration(round(seconds, 3 if seconds < 1 else 1 if seconds < 60 else 0))
 

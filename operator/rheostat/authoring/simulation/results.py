@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from rheostat.authoring.workload import Workload
+from rheostat.authoring.workload import SimulatedWorkload
 from rheostat.scaling.decision import Decision
 
 
@@ -27,7 +27,7 @@ class UnknownSpan(NamedTuple):
     why: str
 
 
-class Waiting(NamedTuple):
+class WaitTimes(NamedTuple):
     """Says how long the requests have waited in the queue model."""
 
     requests: int
@@ -57,7 +57,7 @@ class ReplayResult:
     peak: int = 0
     cold_requests: float | None = None
     """This many requests have found no Ready pod. It is None if the trace is not one of requests."""
-    waiting: Waiting | None = None
+    waiting: WaitTimes | None = None
     """This is None without the queue model."""
     _is_unknown: bool = False
 
@@ -73,7 +73,7 @@ class ReplayResult:
     def unknown_seconds(self) -> float:
         return math.fsum(span.end - span.start for span in self.unknown)
 
-    def pass_time(self, seconds: float, workload: Workload, requests: float = 0.0) -> None:
+    def pass_time(self, seconds: float, workload: SimulatedWorkload, requests: float = 0.0) -> None:
         """Takes a span in which the workload has not changed, and the requests that arrived in it."""
         self.replica_seconds += workload.replicas * seconds
         if not workload.ready:

@@ -19,7 +19,7 @@ from rheostat.authoring.simulation.replay import replay
 from rheostat.authoring.simulation.results import ReplayResult
 from rheostat.authoring.simulation.trace import ARRIVALS, REQUESTS, BadTrace, Trace
 from rheostat.authoring.validation import NoSuchPolicy, PolicySet
-from rheostat.authoring.workload import Workload
+from rheostat.authoring.workload import SimulatedWorkload
 from rheostat.metrics.policy import CompiledSource
 from rheostat.scaling.policy import CompiledScaling
 
@@ -121,7 +121,12 @@ class Simulation:
         if isinstance(given, Trace):
             trace = given
             results = [
-                replay(window.name, Workload(window.policy, window.sources, count, startup), trace, advanced)
+                replay(
+                    window.name,
+                    SimulatedWorkload(window.policy, window.sources, count, startup),
+                    trace,
+                    advanced,
+                )
                 for window in self._windows
             ]
         else:
@@ -171,7 +176,7 @@ def _model_run(window: ReplayedPolicy, model: QueueModel, count: int, startup: f
     if window.hpa_utilisation:
         least, most = max(spec.min_replicas, 1), spec.max_replicas or MAX_REPLICAS
         hpa, count = Hpa(window.hpa_utilisation, model.slots, least, most), max(count, 1)
-    workload = Workload(window.policy, window.sources, count, startup, hpa)
+    workload = SimulatedWorkload(window.policy, window.sources, count, startup, hpa)
     return ModelRun(window.name, workload, window.sources, model)
 
 

@@ -14,11 +14,11 @@ from rheostat.api.scaling_window import MAX_REPLICAS
 from rheostat.authoring.testing import harness
 from rheostat.authoring.testing.harness import Amount, BadStep, Count, Diagnosis, Harness, Mismatch
 from rheostat.authoring.validation import LoadedPolicy, PolicySet
-from rheostat.authoring.workload import Workload
+from rheostat.authoring.workload import SimulatedWorkload
 from rheostat.scaling import deletion_cost, quota
 from rheostat.scaling.decision import DataQuality, Decision
 from rheostat.scaling.policy import CompiledScaling
-from rheostat.scaling.quota import Claim
+from rheostat.scaling.quota import QuotaClaim
 
 
 class Expect(Model):
@@ -83,7 +83,7 @@ class ScalingHarness(Harness[ScalingStep]):
         self._policy: CompiledScaling = subject.policy
         sources = policies.sources_of(subject).values()
         least = 0 if self._policy.spec.makes_jobs else max(self._policy.spec.min_replicas, 1)
-        self._workload = Workload(self._policy, sources, least)
+        self._workload = SimulatedWorkload(self._policy, sources, least)
         self._names = {*self._policy.metric_names, *(name for source in sources for name in source.metrics)}
         self._values: dict[str, float | None] = {}
         self._pin: Pin | None = None
@@ -168,11 +168,13 @@ class ScalingHarness(Harness[ScalingStep]):
 
     def _within(self, given: QuotaStep, decision: Decision) -> Decision:
         rivals = [
-            Claim(f"other-{index}", other.priority, {}, 0, other.asks, min(other.min_replicas, other.asks))
+            QuotaClaim(
+                f"other-{index}", other.priority, {}, 0, other.asks, min(other.min_replicas, other.asks)
+            )
             for index, other in enumerate(given.others)
         ]
         granted, why = quota.divide(
-            {"pods": given.replicas}, [Claim.of("", self._policy, decision, {}), *rivals]
+            {"pods": given.replicas}, [QuotaClaim.of("", self._policy, decision, {}), *rivals]
         )[""]
         return quota.limit(decision, granted, f"the quota leaves it {granted}, since {why}")
 

@@ -25,10 +25,8 @@ def command(
     from rheostat.kube.client import Client
     from rheostat.oncall.pins import Result, pin_one, wake_namespace
 
-    name, pin = (
-        None if policy is None else cluster.window_name(policy),
-        pinning.new_pin(None, seconds, reason),
-    )
+    name = None if policy is None else cluster.window_name(policy)
+    pin = pinning.new_pin(None, seconds, reason)
 
     async def wake(client: Client, where: str) -> list[Result]:
         if name is None:

@@ -1,1 +1,1 @@
-"""The built-in plugins. Each module is named after its field in the spec, and `policy.py` lists them."""
+"""Holds the built-in plugins. Each module is named after its field in the spec; `policy.py` lists them."""

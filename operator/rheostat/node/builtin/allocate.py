@@ -1,4 +1,4 @@
-"""The `allocate` plugin."""
+"""Implements the `allocate` plugin."""
 
 from collections.abc import Iterator
 from typing import Any

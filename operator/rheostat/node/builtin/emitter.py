@@ -1,4 +1,4 @@
-"""The `emitter` plugin."""
+"""Implements the `emitter` plugin."""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""The `inference` plugin."""
+"""Implements the `inference` plugin."""
 
 import statistics
 from collections import deque

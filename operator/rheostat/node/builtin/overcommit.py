@@ -1,4 +1,4 @@
-"""The `overcommit` plugin."""
+"""Implements the `overcommit` plugin."""
 
 import math
 from collections import deque

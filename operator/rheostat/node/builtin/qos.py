@@ -1,4 +1,4 @@
-"""The `qos` plugin."""
+"""Implements the `qos` plugin."""
 
 import math
 from collections.abc import Callable, Mapping

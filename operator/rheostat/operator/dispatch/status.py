@@ -6,7 +6,7 @@ from itertools import islice
 
 from rheostat.api.base import Key
 from rheostat.api.dispatch_policy import DispatchPolicyStatus, TargetStatus
-from rheostat.api.explanation import Cell, Explanation
+from rheostat.api.explanation import Cell, Explanation, sentence
 from rheostat.api.status import Outcome, Ready, Stalled, Waiting
 from rheostat.dispatch.pods import NAMESPACE_LABEL, Placement
 from rheostat.dispatch.policy import CompiledPodDispatch
@@ -160,7 +160,7 @@ class PolicyHealth:
             ],
             "Samples": samples,
         }
-        state = f"{outcome.message[:1].upper()}{outcome.message[1:]}."
+        state = sentence(outcome.message)
         summary = [state, str(latest or "No new pod has matched since this replica started.")]
         return Explanation(summary, {title: rows for title, rows in tables.items() if rows})
 

@@ -27,7 +27,7 @@ class _Owner(NamedTuple):
 
 
 @dataclass
-class Claim:
+class ObjectClaim:
     """Marks a running policy's objects as in use. They are left alone until it says what it wants."""
 
     changed: Callable[[], object]
@@ -51,7 +51,7 @@ class Publisher:
         )
         self._client = client
         self._services = services
-        self._claims: dict[_Owner, Claim] = {}
+        self._claims: dict[_Owner, ObjectClaim] = {}
         self._slice_names: defaultdict[_Owner, set[str]] = defaultdict(set)
         self._service_names: defaultdict[_Owner, set[str]] = defaultdict(set)
         self._queue = WorkQueue(self._handle, workers=4, longest_delay=5)
@@ -59,9 +59,9 @@ class Publisher:
         self.slices.listen(partial(self._observed, self._slice_names))
         services.informer.listen(partial(self._observed, self._service_names))
 
-    def claim(self, namespace: str, uid: str, changed: Callable[[], object]) -> Claim:
+    def claim(self, namespace: str, uid: str, changed: Callable[[], object]) -> ObjectClaim:
         self._unwanted.discard(_Owner(namespace, uid))
-        return self._claims.setdefault(_Owner(namespace, uid), Claim(changed))
+        return self._claims.setdefault(_Owner(namespace, uid), ObjectClaim(changed))
 
     def release(self, namespace: str, uid: str, *, delete: bool = False) -> None:
         owner = _Owner(namespace, uid)
@@ -125,7 +125,7 @@ class Publisher:
             claim.changed()
         return finished
 
-    async def _reconcile(self, owner: _Owner, claim: Claim | None) -> bool:
+    async def _reconcile(self, owner: _Owner, claim: ObjectClaim | None) -> bool:
         if claim is None:
             if owner in self._unwanted:
                 await self._drop_services(owner, ())

@@ -1,4 +1,4 @@
-"""The Actuator interface. An actuator knows how one kind of target is observed and changed.
+"""Defines the actuator, which knows how one kind of target is observed and changed.
 
 `scale_target.py` has the actuator for anything with a /scale subresource, `environment.py` the one for
 `spec.targets`, and `jobs.py` the one for a CronJob's Jobs.

@@ -24,7 +24,7 @@ from rheostat.operator.scaling.actuator import Observation
 from rheostat.operator.scaling.dependencies import LEAST_GAP, Dependencies
 from rheostat.operator.scaling.memory import Memory
 from rheostat.operator.scaling.ownership import target_of
-from rheostat.operator.scaling.quotas import Share, SharedQuota
+from rheostat.operator.scaling.quotas import BudgetedDecision, SharedQuota
 from rheostat.operator.scaling.recorder import Recorder
 from rheostat.operator.scaling.scale_target import ScaleTarget
 from rheostat.operator.scaling.status import StatusReporter
@@ -163,10 +163,8 @@ class Autoscaler(Runner):
         conflict = self._conflict()
         acting = self._claimed and conflict is None
         share = self._apply_budget(self._decide(at, scaler, seen, pin), acting=acting)
-        decision, blocked = (
-            share.decision,
-            self._status.blocked(at, *self._actuator.why_blocked(seen.replicas)),
-        )
+        decision = share.decision
+        blocked = self._status.blocked(at, *self._actuator.why_blocked(seen.replicas))
         self._metrics.blocked = blocked is not None
         self._divert(at, decision, conflict)
         self._record(decision, conflict, blocked)
@@ -245,12 +243,12 @@ class Autoscaler(Runner):
             or self._actuator.conflict()
         )
 
-    def _apply_budget(self, decision: Decision, *, acting: bool) -> Share:
+    def _apply_budget(self, decision: Decision, *, acting: bool) -> BudgetedDecision:
         if self._quota is None:
-            return Share(decision)
+            return BudgetedDecision(decision)
         if not acting or not isinstance(target := self._actuator, ScaleTarget):
             self._quota.withdraw(self._key.name)
-            return Share(decision)
+            return BudgetedDecision(decision)
         with self._account:
             return self._quota.apply(
                 self._key.name, self._applied.policy, decision, target, writing=self._writer.writing
@@ -279,7 +277,12 @@ class Autoscaler(Runner):
         self._metrics.update(at, decision, acting, before_sleep)
 
     def _report(
-        self, at: float, scaler: Scaler, share: Share, urgent: Problem | None, minor: Outcome | None
+        self,
+        at: float,
+        scaler: Scaler,
+        share: BudgetedDecision,
+        urgent: Problem | None,
+        minor: Outcome | None,
     ) -> None:
         """Reports the most serious problem. Without one, it reports nothing until all inputs are known."""
         front, subscription, following = self._gate.state, self._subscription, self._shared.following

@@ -1,4 +1,4 @@
-"""The actuator for `spec.targets`, which puts the workloads of an environment to sleep and wakes them as one.
+"""Acts on `spec.targets`: it puts the workloads of an environment to sleep, and wakes them as one.
 
 `scaling/environment.py` decides the order. This module finds the members, makes the writes, and keeps the
 record of what each member had in the environment's sleep Lease. Only the leader writes that record. A router
@@ -26,10 +26,10 @@ from rheostat.runtime.runner import Applied
 from rheostat.scaling.changelog import Usage
 from rheostat.scaling.environment import (
     LAST_GROUP,
+    EnvironmentState,
     LiveMember,
     Member,
     Sequencer,
-    State,
     Step,
     to_store,
     total,
@@ -37,8 +37,8 @@ from rheostat.scaling.environment import (
 from rheostat.scaling.policy import CompiledScaling
 
 _TRANSITIONS = {
-    State.GOING_TO_SLEEP: Ready("GoingToSleep", "the members are being stopped, in reverse order"),
-    State.WAKING: Ready("Waking", "the members are being started, in order"),
+    EnvironmentState.GOING_TO_SLEEP: Ready("GoingToSleep", "the members are being stopped, in reverse order"),
+    EnvironmentState.WAKING: Ready("Waking", "the members are being started, in order"),
 }
 
 
@@ -95,13 +95,17 @@ class Environment(Actuator):
         names = [TargetName.of_member(self._name.key.namespace, entry.member) for entry in live]
         self._ownership.select(self._name, names, self._member_changed)
         step = self._plan()
-        asleep = step.state is State.ASLEEP or (step.state is State.GOING_TO_SLEEP and not self._first_step)
-        members = to_store(stored, (entry.member for entry in live))
-        ready = total(members) if step.state is State.AWAKE and all(entry.ready for entry in live) else 0
-        problem, record_is_stale = (
-            self._members.problem,
-            self._leavers() or (asleep and members != list(stored)),
+        asleep = step.state is EnvironmentState.ASLEEP or (
+            step.state is EnvironmentState.GOING_TO_SLEEP and not self._first_step
         )
+        members = to_store(stored, (entry.member for entry in live))
+        ready = (
+            total(members)
+            if step.state is EnvironmentState.AWAKE and all(entry.ready for entry in live)
+            else 0
+        )
+        problem = self._members.problem
+        record_is_stale = self._leavers() or (asleep and members != list(stored))
         return Observation(
             sleep.ENVIRONMENT,
             "",

@@ -1,4 +1,4 @@
-"""The actuator for a CronJob that is a template. Its count is the number of unfinished Jobs made from it.
+"""Acts on a CronJob that is a template. Its count is the number of unfinished Jobs made from it.
 
 No Job is created twice, for two reasons. The Jobs are listed from the API server just before any is created,
 so a watch that is behind cannot hide one. And each Job's name ends in the next number, so a request that is
@@ -72,11 +72,8 @@ class JobTemplate(Actuator):
                 if job.template == template.uid
             ]
             self._unfinished = {job.uid: job for job in jobs if not job.ended}
-            self._highest, self._unseen, self._record = (
-                max((job.number for job in jobs), default=0),
-                {},
-                JobRecord(),
-            )
+            self._highest = max((job.number for job in jobs), default=0)
+            self._unseen, self._record = {}, JobRecord()
         self._template, at = template, self._clock.monotonic()
         self._unseen = {uid: until for uid, until in self._unseen.items() if at < until}
         count, failing = len(self._unfinished) + len(self._unseen), self._record.failing_for(at)

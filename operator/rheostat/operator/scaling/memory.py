@@ -12,7 +12,7 @@ import logging
 from dataclasses import replace
 from datetime import datetime
 
-from rheostat.api.explanation import Explanation
+from rheostat.api.explanation import Explanation, sentence
 from rheostat.api.scaling_window import ScalingWindow
 from rheostat.kube import learned
 from rheostat.kube.client import ApiError, Client, NotLeader
@@ -68,7 +68,7 @@ class Memory:
             await write_lease(client, self._owner, learned.to_metadata(self._owner, own), lease)
 
     def _report(self, client: Client, problem: str) -> None:
-        self._note = f"{problem[0].upper()}{problem[1:]}."
+        self._note = sentence(problem)
         log.warning(problem, extra={"policy": str(self._owner.key)})
         if client.may_write_in(self.namespace):
             self._applied.event("LearningLost", problem, warning=True)

@@ -26,7 +26,7 @@ from rheostat.operator.scaling.scale_target import ScaleTarget
 from rheostat.scaling import quota
 from rheostat.scaling.decision import Decision
 from rheostat.scaling.policy import CompiledScaling
-from rheostat.scaling.quota import Claim, Grant
+from rheostat.scaling.quota import QuotaClaim, QuotaGrant
 
 
 class _Quota(NamedTuple):
@@ -50,7 +50,7 @@ def _read_quota(body: Json) -> _Quota:
     )
 
 
-class Share(NamedTuple):
+class BudgetedDecision(NamedTuple):
     """Holds a decision after the budget has been applied to it, with what is to be reported."""
 
     decision: Decision
@@ -64,7 +64,7 @@ class _Sharer:
 
     listener: Listener
     decided: bool = False
-    claim: Claim | None = None
+    claim: QuotaClaim | None = None
     """This is None while the policy does not act. Its pods then count as other pods."""
     target: ScaleTarget | None = None
     pods: Collection[Pod] = ()
@@ -89,7 +89,7 @@ class SharedQuota:
         self._key = key
         self._informer = informer
         self._synced = pods.synced
-        self._division: tuple[tuple[Amounts, list[Claim]], dict[str, Grant]] | None = None
+        self._division: tuple[tuple[Amounts, list[QuotaClaim]], dict[str, QuotaGrant]] | None = None
         self._free: Amounts | None = None
         self._pods = pods.select(key.namespace, LabelSelector(), self.changed, self.changed)
         informer.start().changes.subscribe(self.changed, key)
@@ -112,11 +112,11 @@ class SharedQuota:
 
     def apply(
         self, name: str, policy: CompiledScaling, decision: Decision, target: ScaleTarget, *, writing: bool
-    ) -> Share:
+    ) -> BudgetedDecision:
         """Enters a policy's decision as its claim, and returns it with the count that it may have."""
         sharer, current = self.sharers[name], decision.target.replicas
         pods, sharer.target = target.pods, target
-        claim = Claim.of(name, policy, decision, _cost(target.template, pods))
+        claim = QuotaClaim.of(name, policy, decision, _cost(target.template, pods))
         before = sharer.claim, sharer.reserved
         if sharer.claim is None or pods is not sharer.pods:
             self._free = None
@@ -166,11 +166,11 @@ class SharedQuota:
             [f"After other pods, ResourceQuota {self._key.name} has {left}."], {"Budget": rows}
         )
 
-    def _share(self, sharer: _Sharer, claim: Claim, decision: Decision) -> Share:
+    def _share(self, sharer: _Sharer, claim: QuotaClaim, decision: Decision) -> BudgetedDecision:
         name, found = f"ResourceQuota {self._key.name}", self._informer.items.get(self._key)
         if problem := self._problem(name, found):
             self._division = None
-            return Share(
+            return BudgetedDecision(
                 quota.limit(decision, max(claim.current, claim.minimum), problem.message), problem=problem
             )
         if (
@@ -178,7 +178,7 @@ class SharedQuota:
             or not self._synced.is_set()
             or not all(other.decided for other in self.sharers.values())
         ):
-            return Share(quota.limit(decision, claim.current, f"{name} has not been divided yet"))
+            return BudgetedDecision(quota.limit(decision, claim.current, f"{name} has not been divided yet"))
         pool = self._pool(found)
         inputs = pool, [other.claim for other in self.sharers.values() if other.claim]
         if self._division is None or self._division[0] != inputs:
@@ -188,9 +188,9 @@ class SharedQuota:
         if decision.replicas > claim.current:
             room = max(self._room(sharer, claim, found), claim.current)
             decision = quota.limit(decision, room, f"it waits for other pods to leave {name}")
-        return Share(decision, BudgetStatus(asked=claim.asks, granted=granted))
+        return BudgetedDecision(decision, BudgetStatus(asked=claim.asks, granted=granted))
 
-    def _room(self, sharer: _Sharer, claim: Claim, found: _Quota) -> int:
+    def _room(self, sharer: _Sharer, claim: QuotaClaim, found: _Quota) -> int:
         """Returns how many replicas fit at this moment, both by the pods and by the quota's own count."""
         claims = [(other.claim.cost, other) for other in self.sharers.values() if other.claim]
         coming = [(cost, other.coming) for cost, other in claims if other is not sharer]

@@ -1,4 +1,4 @@
-"""The actuator for any kind that has a /scale subresource.
+"""Acts on any kind that has a /scale subresource.
 
 Each kind is watched once, for as long as some policy targets it, so no target is polled. A built-in kind
 shows its counts in the object itself. For any other kind, /scale is read whenever the object has changed.

@@ -1,5 +1,7 @@
 """Turns a stream of decisions into a status that changes only when something worth reporting happens."""
 
+from typing import NamedTuple
+
 from rheostat.api.pin import Pin, is_reported
 from rheostat.api.scaling_status import LastDecision, ScalingWindowStatus
 from rheostat.api.scaling_window import ScalingWindow
@@ -24,6 +26,16 @@ _UNKNOWN_AFTER = 5.0
 """Every new pod makes a metric partial or unknown for a moment. That holds the count but is not reported."""
 
 
+class _Reported(NamedTuple):
+    """Holds the parts of a report whose change is worth a write."""
+
+    outcome: Outcome
+    current: int
+    desired: int
+    parts: ScalingWindowStatus
+    pin: Pin | None
+
+
 class StatusReporter:
     """Reports the status of one ScalingWindow, and debounces the problems that usually pass by themselves."""
 
@@ -37,7 +49,7 @@ class StatusReporter:
         self._last = stored.last_decision
         self._bad_data = Debounce()
         self._blocked = Debounce(settled=any(condition.reason == _BLOCKED for condition in stored.conditions))
-        self._reported: tuple[Outcome, int, int, ScalingWindowStatus, Pin | None] | None = None
+        self._reported: _Reported | None = None
 
     def report_again(self) -> None:
         """Makes the next report go out even if it equals the last one, as it must after an edit."""
@@ -79,9 +91,9 @@ class StatusReporter:
         if (outcome, current, decision.replicas, parts, pin) == self._reported:
             return
         repinned = (
-            pin != self._reported[4] if self._reported else not is_reported(pin, self._applied.resource)
+            pin != self._reported.pin if self._reported else not is_reported(pin, self._applied.resource)
         )
-        self._reported = outcome, current, decision.replicas, parts, pin
+        self._reported = _Reported(outcome, current, decision.replicas, parts, pin)
         if self._last is None or self._last.replicas != decision.replicas or repinned:
             self._last = self._summary(decision)
             if self._applied.resource.spec.dry_run and decision.replicas != current:
@@ -103,7 +115,7 @@ class StatusReporter:
         if not decision.held:
             return None
         stored = (condition.reason for condition in self._applied.resource.status.conditions)
-        before = self._reported[0].reason if self._reported else next(stored, "")
+        before = self._reported.outcome.reason if self._reported else next(stored, "")
         if not decision.held_long and before != "ScaleDownHeld":
             return None
         return Waiting("ScaleDownHeld", f"the rules ask for fewer replicas, but {decision.held}")
@@ -127,7 +139,7 @@ class StatusReporter:
     def _debounces(self, *, partial: bool) -> bool:
         """Returns whether to debounce. Unknown data is debounced only when the policy would leave Ready."""
         if self._reported is not None:
-            before = self._reported[0]
+            before = self._reported.outcome
             return isinstance(before, Ready) or (partial and before.reason != "MetricsPartial")
         resource = self._applied.resource
         ready = next((entry for entry in resource.status.conditions if entry.type == "Ready"), None)

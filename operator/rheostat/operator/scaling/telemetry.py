@@ -1,4 +1,4 @@
-"""The autoscalers' Prometheus metrics. A policy's series are built at each scrape, so they end with it."""
+"""Exports the autoscalers' metrics. A policy's series are built at each scrape, so they end with it."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass

@@ -104,9 +104,8 @@ class Coordinator:
         layout = self._next()
         shards = range(1, max(layout.division.shards, layout.previous.shards if layout.previous else 0))
         ports = self._ports.offer(layout.ports, shards, self._clock.monotonic())
-        return {
-            LAYOUT_ANNOTATION: layout.model_copy(update={"ports": ports}).annotation(spec["leaseTransitions"])
-        }
+        layout = layout.model_copy(update={"ports": ports})
+        return {LAYOUT_ANNOTATION: layout.annotation(spec["leaseTransitions"])}
 
     def _next(self) -> Layout:
         layout = self._layout
@@ -125,10 +124,8 @@ class Coordinator:
 
     def _are_all_running(self, current: Division) -> bool:
         """Returns whether every shard that is to be added has a leader, so that no namespace is stranded."""
-        now, added = (
-            self._clock.monotonic(),
-            range(current.shards or self._settings.shards, self._settings.shards),
-        )
+        now = self._clock.monotonic()
+        added = range(current.shards or self._settings.shards, self._settings.shards)
         unknown = Heartbeat(None, now)
         absent = [
             shard

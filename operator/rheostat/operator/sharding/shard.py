@@ -142,6 +142,5 @@ class Shard:
 
 
 def _annotation(lease: Json) -> tuple[str | None, int | None]:
-    return lease["metadata"].get("annotations", {}).get(LAYOUT_ANNOTATION), lease["spec"].get(
-        "leaseTransitions"
-    )
+    annotations = lease["metadata"].get("annotations", {})
+    return annotations.get(LAYOUT_ANNOTATION), lease["spec"].get("leaseTransitions")

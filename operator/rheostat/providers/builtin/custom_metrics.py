@@ -76,14 +76,14 @@ class CustomMetricsProvider(Provider):
 
     async def run(self, context: ProviderContext) -> None:
         if self.selector is None:
-            await _CustomPoll(context, self, context.single_target()).until_cancelled()
+            await _CustomMetricsPoll(context, self, context.single_target()).until_cancelled()
             return
         pods = MeasuredPods(context.clock)
         async with context.pod_targets(self.selector, pods.changed):
-            await _CustomPoll(context, self, pods).until_cancelled()
+            await _CustomMetricsPoll(context, self, pods).until_cancelled()
 
 
-class _CustomPoll(Poll[dict[str, _Values]]):
+class _CustomMetricsPoll(Poll[dict[str, _Values]]):
     """Makes one request for each metric, which covers all of the source's targets."""
 
     def __init__(

@@ -14,7 +14,7 @@ from typing import Any, cast
 from rheostat.api.rules import PolicyCompiler
 from rheostat.metrics.policy import Metric, MetricSpec
 from rheostat.metrics.sampler import parse_json
-from rheostat.metrics.samples import FetchError
+from rheostat.metrics.samples import FetchError, too_large
 from rheostat.metrics.series import Series
 from rheostat.providers.auth import TLS_FIELDS, SourceCredentials
 from rheostat.providers.connected import CLOSED, ConnectedPoll, LimitedReader, open_stream, single
@@ -139,7 +139,7 @@ class _Connection:
                 raise FetchError(_NOT_NATS)
             if self._answer is not None:
                 return self._answer
-        raise FetchError(f"the answer is larger than the limit of {_MOST_READS * _LINE_LIMIT // 1024} KiB")
+        raise FetchError(too_large(_MOST_READS * _LINE_LIMIT))
 
     async def _read(self, most: int) -> bytes:
         if data := await self.reader.read(most):

@@ -19,7 +19,7 @@ from yarl import URL
 
 from rheostat.api.rules import PolicyCompiler
 from rheostat.metrics.policy import MetricSpec
-from rheostat.metrics.samples import FetchError
+from rheostat.metrics.samples import FetchError, too_large
 from rheostat.metrics.series import Series
 from rheostat.providers.auth import SourceCredentials
 from rheostat.providers.connected import CLOSED, ConnectedPoll, check_scram_challenge, single
@@ -184,7 +184,7 @@ class _Socket(asyncio.Protocol):
     def _check(self, data: bytes) -> None:
         self._received += len(data)
         if self._received > _CONNECTION_LIMIT:
-            raise FetchError(f"the answer is larger than the limit of {_CONNECTION_LIMIT // 2**20} MiB")
+            raise FetchError(too_large(_CONNECTION_LIMIT))
         if self._unchecked is None:
             return
         rest = self._unchecked + data

@@ -74,7 +74,8 @@ class Kubelet:
 
     def _next_address(self) -> str:
         """Takes the next free address in rotation, so that a new pod is not mistaken for a deleted one."""
-        addresses = (str(self._network[n]) for n in itertools.islice(self._offsets, len(self._taken) + 1))
+        offsets = itertools.islice(self._offsets, len(self._taken) + 1)
+        addresses = (str(self._network[offset]) for offset in offsets)
         address = next(candidate for candidate in addresses if candidate not in self._taken)
         self._taken.add(address)
         return address

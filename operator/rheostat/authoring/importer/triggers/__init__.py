@@ -1,17 +1,17 @@
-"""Converts the triggers of a ScaledObject. Each type has a function that takes a `Trigger`."""
+"""Converts the triggers of a ScaledObject. Each type has a function that takes a `KedaTrigger`."""
 
 from collections.abc import Callable, Sequence
 
 from rheostat.authoring.importer import window
-from rheostat.authoring.importer.draft import Draft
-from rheostat.authoring.importer.environment import Environment
+from rheostat.authoring.importer.draft import ImportDraft
+from rheostat.authoring.importer.environment import ContainerVariables
 from rheostat.authoring.importer.fields import FieldReader
 from rheostat.authoring.importer.triggers import cloud_queues, cron, databases, kafka, nats, rabbitmq, web
 from rheostat.authoring.importer.triggers.description import placeholders, purpose
-from rheostat.authoring.importer.triggers.trigger import Signal, Trigger
+from rheostat.authoring.importer.triggers.trigger import KedaTrigger, WakingTrigger
 
 
-def _resource(trigger: Trigger) -> None:
+def _resource(trigger: KedaTrigger) -> None:
     settings = trigger.settings
     target_type = trigger.fields.text("metricType", settings.text("type", ""))
     container = settings.text("containerName", "")
@@ -19,7 +19,7 @@ def _resource(trigger: Trigger) -> None:
     window.add_resource(trigger.draft, trigger.fields, trigger.kind, target_type, target, container)
 
 
-_CONVERTERS: dict[str, Callable[[Trigger], Signal | None]] = {
+_CONVERTERS: dict[str, Callable[[KedaTrigger], WakingTrigger | None]] = {
     "apache-kafka": kafka.convert,
     "aws-sqs-queue": cloud_queues.sqs,
     "azure-queue": cloud_queues.azure_queue,
@@ -38,8 +38,8 @@ _CONVERTERS: dict[str, Callable[[Trigger], Signal | None]] = {
 
 
 def convert(
-    draft: Draft, triggers: Sequence[FieldReader], environment: Environment, *, for_formula: bool
-) -> list[Signal]:
+    draft: ImportDraft, triggers: Sequence[FieldReader], environment: ContainerVariables, *, for_formula: bool
+) -> list[WakingTrigger]:
     """Adds the triggers to the draft, and returns those that can wake a target: all but cpu and memory."""
     signals = []
     for index, fields in enumerate(triggers):
@@ -50,7 +50,7 @@ def convert(
                 raise fields.error(
                     f"the type {kind} is not converted; docs/migrating.md lists those that are"
                 )
-            trigger = Trigger(draft, fields, kind, environment, for_formula=for_formula)
+            trigger = KedaTrigger(draft, fields, kind, environment, for_formula=for_formula)
             signals.append(_CONVERTERS[kind](trigger))
             trigger.report_unused()
             if unfilled:

@@ -6,8 +6,8 @@ from functools import partial
 
 from rheostat.api.base import field_path
 from rheostat.api.documents import FieldPath
-from rheostat.authoring.importer.draft import Draft
-from rheostat.authoring.importer.environment import Environment, Value, from_config_map, from_secret
+from rheostat.authoring.importer.draft import ImportDraft
+from rheostat.authoring.importer.environment import ContainerVariables, Value, from_config_map, from_secret
 from rheostat.authoring.importer.fields import FieldReader, Unconvertible
 
 _CLUSTER_KIND = "ClusterTriggerAuthentication"
@@ -26,7 +26,7 @@ class Authentication:
     identity_owner: str = ""
 
 
-def read(draft: Draft, reference: FieldReader, environment: Environment) -> Authentication:
+def read(draft: ImportDraft, reference: FieldReader, environment: ContainerVariables) -> Authentication:
     kind, name = reference.text("kind", "TriggerAuthentication"), reference.text("name")
     if (found := draft.other(kind, name)) is None:
         raise reference.error(f"import the manifest of {kind} {name} too")
@@ -57,6 +57,6 @@ def read(draft: Draft, reference: FieldReader, environment: Environment) -> Auth
     return result
 
 
-def _from_cluster_secret(draft: Draft, path: FieldPath, name: str, key: str) -> Value:
+def _from_cluster_secret(draft: ImportDraft, path: FieldPath, name: str, key: str) -> Value:
     """A source reads only Secrets of its own namespace, so the owner has to make a copy."""
     return Value(path, f"the key {key} of the Secret {name} in KEDA's namespace")

@@ -2,10 +2,10 @@
 
 from rheostat.api.base import Json
 from rheostat.authoring.importer.triggers import connection
-from rheostat.authoring.importer.triggers.trigger import Signal, Trigger
+from rheostat.authoring.importer.triggers.trigger import KedaTrigger, WakingTrigger
 
 
-def sqs(trigger: Trigger) -> Signal:
+def sqs(trigger: KedaTrigger) -> WakingTrigger:
     provider: Json = {"region": trigger.text("awsRegion")}
     if endpoint := trigger.find("awsEndpoint"):
         provider |= connection.url(trigger, endpoint)
@@ -16,7 +16,7 @@ def sqs(trigger: Trigger) -> Signal:
     return _measure(trigger, {"sqs": provider}, trigger.text("queueURL"))
 
 
-def azure_queue(trigger: Trigger) -> Signal:
+def azure_queue(trigger: KedaTrigger) -> WakingTrigger:
     settings = trigger.settings
     if trigger.authentication.identity or settings.flag("useAAdPodIdentity"):
         raise trigger.fields.error("an Azure identity cannot be used; give the trigger a connection string")
@@ -32,7 +32,7 @@ def azure_queue(trigger: Trigger) -> Signal:
     return _measure(trigger, {"azureQueue": provider}, trigger.text("queueName"))
 
 
-def _measure(trigger: Trigger, source: Json, queue: str) -> Signal:
+def _measure(trigger: KedaTrigger, source: Json, queue: str) -> WakingTrigger:
     activation = trigger.settings.number("activationQueueLength", 0)
     return trigger.measure(
         source | {"metrics": [{"queue": queue}]}, trigger.target("queueLength", 5), activation

@@ -8,7 +8,7 @@ from urllib.parse import SplitResult, urlsplit
 from rheostat.api.base import Json
 from rheostat.authoring.importer.environment import Value
 from rheostat.authoring.importer.fields import Unconvertible
-from rheostat.authoring.importer.triggers.trigger import Trigger
+from rheostat.authoring.importer.triggers.trigger import KedaTrigger
 from rheostat.metrics.samples import FetchError
 from rheostat.providers.auth import SecretKey, SourceCredentials
 from rheostat.providers.server import UrlProvider, is_host
@@ -34,7 +34,7 @@ def split(value: Value, text: str) -> SplitResult:
     raise Unconvertible(value.path, f"{value.origin} is not an address")
 
 
-def url(trigger: Trigger, value: Value, scheme: str = "") -> Json:
+def url(trigger: KedaTrigger, value: Value, scheme: str = "") -> Json:
     """Returns `url` or `urlFrom`. `scheme` is added to an address that has none."""
     if value.text is None or not is_public(value.text):
         note_secret_hosts(trigger, value)
@@ -55,7 +55,7 @@ def host_and_port(host: Value, port: Value | None) -> str:
     return (f"[{name}]" if name.count(":") > 1 else name) + (f":{number}" if number else "")
 
 
-def note_short_host(trigger: Trigger, value: Value, host: str) -> None:
+def note_short_host(trigger: KedaTrigger, value: Value, host: str) -> None:
     if _is_loopback(host):
         message = f"Rheostat refuses loopback addresses; write the server's Service in place of {host}"
         trigger.draft.to_do(value.path, message)
@@ -66,7 +66,7 @@ def note_short_host(trigger: Trigger, value: Value, host: str) -> None:
         trigger.draft.changed(value.path, message)
 
 
-def note_secret_hosts(trigger: Trigger, value: Value) -> None:
+def note_secret_hosts(trigger: KedaTrigger, value: Value) -> None:
     """Checks the hosts of a URL, a list of servers or a connection string, and quotes none of them."""
     if value.known is None:
         trigger.draft.changed_in_general(
@@ -89,7 +89,7 @@ def note_secret_hosts(trigger: Trigger, value: Value) -> None:
         )
 
 
-def check_secret_url(trigger: Trigger, value: Value, provider: type[UrlProvider]) -> None:
+def check_secret_url(trigger: KedaTrigger, value: Value, provider: type[UrlProvider]) -> None:
     """Reports a URL that the provider would refuse once it runs. Validation does not see a Secret's value."""
     if not value.known or (value.text is not None and is_public(value.text) and "://" in value.text):
         return
@@ -107,14 +107,14 @@ def _is_loopback(host: str) -> bool:
     return host.lower() == "localhost"
 
 
-def basic(trigger: Trigger, username: Value | None, password: Value | None) -> Json:
+def basic(trigger: KedaTrigger, username: Value | None, password: Value | None) -> Json:
     if password is None or password.text == "":
         return {}
     user = {"username": trigger.secret(username, "username")} if username else {}
     return {"basic": user | {"password": trigger.secret(password, "password")}}
 
 
-def certificates(trigger: Trigger, *, secure: bool) -> Json:
+def certificates(trigger: KedaTrigger, *, secure: bool) -> Json:
     """Returns `ca` and `clientCertificate`. Without TLS, KEDA does not use them either."""
     authority, certificate, key = trigger.find("ca"), trigger.find("cert"), trigger.find("key")
     unchecked = trigger.settings.flag("unsafeSsl")
@@ -139,13 +139,13 @@ def certificates(trigger: Trigger, *, secure: bool) -> Json:
     return auth
 
 
-def tls(trigger: Trigger, *switches: str) -> Json:
+def tls(trigger: KedaTrigger, *switches: str) -> Json:
     """Returns the TLS settings of a protocol for which one of these settings turns TLS on."""
     secure = trigger.switch(*switches)
     return ({"tls": True} if secure else {}) | certificates(trigger, secure=secure)
 
 
-def aws(trigger: Trigger) -> Json:
+def aws(trigger: KedaTrigger) -> Json:
     """Returns `auth.aws`: a pair of keys, or Rheostat's own identity with an optional role."""
     given, draft = trigger.authentication, trigger.draft
     by_operator = trigger.settings.text("identityOwner", "pod") == "operator"

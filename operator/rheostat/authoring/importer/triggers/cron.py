@@ -15,7 +15,7 @@ from rheostat.api.base import Json
 from rheostat.api.units import format_duration
 from rheostat.authoring.importer import window
 from rheostat.authoring.importer.fields import FieldReader
-from rheostat.authoring.importer.triggers.trigger import ALWAYS_INACTIVE, Signal, Trigger
+from rheostat.authoring.importer.triggers.trigger import ALWAYS_INACTIVE, KedaTrigger, WakingTrigger
 
 _DAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
 _MONDAY = datetime(2024, 1, 1)
@@ -33,7 +33,7 @@ class _Span(NamedTuple):
     closes: datetime
 
 
-def convert(trigger: Trigger) -> Signal:
+def convert(trigger: KedaTrigger) -> WakingTrigger:
     settings, draft = trigger.settings, trigger.draft
     start, end, zone = _expression(trigger, "start"), _expression(trigger, "end"), settings.text("timezone")
     replicas = settings.whole("desiredReplicas")
@@ -59,7 +59,9 @@ def convert(trigger: Trigger) -> Signal:
                 "in a formula, a schedule must repeat each week, and open at most twice a day"
             )
         value = f"{_open_now(spans, zone)} ? {window.double(replicas)} : 0.0"
-        return Signal(trigger.given_name, window.add_variable(draft, trigger.name, value), ALWAYS_INACTIVE)
+        return WakingTrigger(
+            trigger.given_name, window.add_variable(draft, trigger.name, value), ALWAYS_INACTIVE
+        )
     if not (schedules := _schedules(spans, "" if any(repeats) else start, weekly=weekly)):
         raise settings.error("the time from start to end varies too much; write a schedule for each length")
     if any("cron" in schedule for schedule in schedules):
@@ -73,7 +75,7 @@ def convert(trigger: Trigger) -> Signal:
         draft.rules.append(
             {"name": name, "schedule": schedule | {"timeZone": zone}, "replicas": max(replicas, 1)}
         )
-    return Signal(trigger.given_name, "", ALWAYS_INACTIVE)
+    return WakingTrigger(trigger.given_name, "", ALWAYS_INACTIVE)
 
 
 def schedules_between(fields: FieldReader, start: str, end: str) -> list[Json]:
@@ -87,7 +89,7 @@ def schedules_between(fields: FieldReader, start: str, end: str) -> list[Json]:
     return schedules
 
 
-def _expression(trigger: Trigger, name: str) -> str:
+def _expression(trigger: KedaTrigger, name: str) -> str:
     fields = trigger.settings.text(name).replace("?", "*").split()
     if len(fields) != 5:
         raise trigger.settings.error("must be a cron expression of five fields", name)

@@ -7,7 +7,7 @@ from rheostat.api.base import Json
 from rheostat.authoring.importer.environment import Value
 from rheostat.authoring.importer.fields import Unconvertible
 from rheostat.authoring.importer.triggers import connection
-from rheostat.authoring.importer.triggers.trigger import Signal, Trigger
+from rheostat.authoring.importer.triggers.trigger import KedaTrigger, WakingTrigger
 from rheostat.providers.builtin.postgres import PostgresProvider
 from rheostat.providers.builtin.redis import RedisProvider
 
@@ -19,13 +19,13 @@ _IGNORED_SETTINGS = re.compile(
 _SSL_MODES = ("disable", "allow", "prefer", "require", "verify-ca", "verify-full")
 
 
-def redis_list(trigger: Trigger) -> Signal:
+def redis_list(trigger: KedaTrigger) -> WakingTrigger:
     source = {"redis": _redis(trigger), "metrics": [{"list": trigger.text("listName")}]}
     activation = trigger.settings.number("activationListLength", 0)
     return trigger.measure(source, trigger.target("listLength", 5), activation)
 
 
-def redis_stream(trigger: Trigger) -> Signal:
+def redis_stream(trigger: KedaTrigger) -> WakingTrigger:
     settings, draft = trigger.settings, trigger.draft
     metric, target = {"stream": trigger.text("stream")}, "streamLength"
     if group := trigger.text("consumerGroup", default=""):
@@ -43,7 +43,7 @@ def redis_stream(trigger: Trigger) -> Signal:
     return trigger.measure(source, amount, settings.number("activationLagCount", 0))
 
 
-def _redis(trigger: Trigger) -> Json:
+def _redis(trigger: KedaTrigger) -> Json:
     address = trigger.find("address", "addresses", variable_in_keda_1=True)
     host = trigger.find("host", "hosts", variable_in_keda_1=True)
     port = trigger.find("port", "ports", variable_in_keda_1=True)
@@ -71,7 +71,7 @@ def _redis(trigger: Trigger) -> Json:
     return connection.with_auth(provider, auth)
 
 
-def postgres(trigger: Trigger) -> Signal:
+def postgres(trigger: KedaTrigger) -> WakingTrigger:
     whole = trigger.find("connection", variable_in_keda_1=True, auth_first=True)
     parts = {
         name: value
@@ -105,7 +105,7 @@ def postgres(trigger: Trigger) -> Signal:
     return trigger.measure(source, trigger.target("targetQueryValue"), activation)
 
 
-def _postgres_from_parts(trigger: Trigger, parts: dict[str, Value]) -> Json:
+def _postgres_from_parts(trigger: KedaTrigger, parts: dict[str, Value]) -> Json:
     if (host := parts.get("host")) is None:
         raise trigger.missing("connection")
     password, user = parts.pop("password", None), parts.get("userName")

@@ -4,7 +4,7 @@ from rheostat.api.base import Json
 from rheostat.authoring.importer import window
 from rheostat.authoring.importer.fields import Unconvertible
 from rheostat.authoring.importer.triggers import connection
-from rheostat.authoring.importer.triggers.trigger import Signal, Trigger
+from rheostat.authoring.importer.triggers.trigger import KedaTrigger, WakingTrigger
 
 _MECHANISMS = {
     "none": "",
@@ -16,7 +16,7 @@ _OLD_MODES = {"sasl_ssl": "scram_sha512", "sasl_ssl_plain": "plaintext"}
 """In KEDA 1, these values of `authMode` turn TLS on too. The others are a mechanism after `sasl_`."""
 
 
-def convert(trigger: Trigger) -> Signal:
+def convert(trigger: KedaTrigger) -> WakingTrigger:
     settings = trigger.settings
     settings.skip("version", "fullMetadata")  # These only tune KEDA's client.
     trigger.refuse_if_set(
@@ -42,7 +42,7 @@ def convert(trigger: Trigger) -> Signal:
     return trigger.measure(source, target, activation, capped)
 
 
-def _servers(trigger: Trigger) -> Json:
+def _servers(trigger: KedaTrigger) -> Json:
     value = trigger.require("bootstrapServers", "brokerList", "brokers")
     if value.text is None or not connection.is_public(value.text):
         connection.note_secret_hosts(trigger, value)
@@ -53,12 +53,10 @@ def _servers(trigger: Trigger) -> Json:
     return {"bootstrapServers": servers}
 
 
-def _sign_in(trigger: Trigger) -> Json:
-    given, username, password = (
-        trigger.find("sasl", "authMode"),
-        trigger.find("username"),
-        trigger.find("password"),
-    )
+def _sign_in(trigger: KedaTrigger) -> Json:
+    given = trigger.find("sasl", "authMode")
+    username = trigger.find("username")
+    password = trigger.find("password")
     mode = (given.known or "").strip() if given else "none"
     if given and given.known is None:
         # SCRAM does not reveal the password to a server that wants something else.

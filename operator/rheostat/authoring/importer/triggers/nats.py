@@ -3,10 +3,10 @@
 from dataclasses import replace
 
 from rheostat.authoring.importer.triggers import connection
-from rheostat.authoring.importer.triggers.trigger import Signal, Trigger
+from rheostat.authoring.importer.triggers.trigger import KedaTrigger, WakingTrigger
 
 
-def convert(trigger: Trigger) -> Signal:
+def convert(trigger: KedaTrigger) -> WakingTrigger:
     settings, draft = trigger.settings, trigger.draft
     endpoint = trigger.require("natsServerMonitoringEndpoint", auth_first=True)
     if endpoint.text is None:

@@ -11,13 +11,13 @@ from rheostat.api.base import Json
 from rheostat.authoring.importer import window
 from rheostat.authoring.importer.environment import Value
 from rheostat.authoring.importer.triggers import connection, web
-from rheostat.authoring.importer.triggers.trigger import Signal, Trigger
+from rheostat.authoring.importer.triggers.trigger import KedaTrigger, WakingTrigger
 from rheostat.providers.builtin.rabbitmq import RabbitmqProvider
 
 _OPERATIONS = {"sum": "{}.sum()", "max": "{}.max()", "avg": "{}.sum() / double(size(body.items))"}
 
 
-def convert(trigger: Trigger) -> Signal:
+def convert(trigger: KedaTrigger) -> WakingTrigger:
     settings = trigger.settings
     if (mode := settings.text("mode", "QueueLength")) not in ("QueueLength", "MessageRate"):
         raise settings.error("only QueueLength and MessageRate convert", "mode")
@@ -69,7 +69,7 @@ def _vhost_in(host: Value) -> str:
     return unquote(connection.split(host, host.known or "").path.removeprefix("/")) or "/"
 
 
-def _management_api(trigger: Trigger, host: Value, auth: Json, *, is_pattern: bool) -> Json:
+def _management_api(trigger: KedaTrigger, host: Value, auth: Json, *, is_pattern: bool) -> Json:
     queue, vhost = trigger.text("queueName"), trigger.find("vhostName")
     listing = {
         "page": 1,
@@ -103,8 +103,14 @@ def _management_api(trigger: Trigger, host: Value, auth: Json, *, is_pattern: bo
 
 
 def _measure_by_api(
-    trigger: Trigger, source: Json, mode: str, field: str, operation: str, target: float, activation: float
-) -> Signal:
+    trigger: KedaTrigger,
+    source: Json,
+    mode: str,
+    field: str,
+    operation: str,
+    target: float,
+    activation: float,
+) -> WakingTrigger:
     """`field` counts a queue's messages. `operation` is empty unless a pattern selects several queues."""
     count = _of_queues(f"{{0}}.{field}", operation)
     if mode == "QueueLength":

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from rheostat.api.base import Json, field_path
 from rheostat.api.documents import FieldPath
 from rheostat.authoring.importer import window
-from rheostat.authoring.importer.draft import Draft
-from rheostat.authoring.importer.environment import VARIABLE_NAME, Environment, Value
+from rheostat.authoring.importer.draft import ImportDraft
+from rheostat.authoring.importer.environment import VARIABLE_NAME, ContainerVariables, Value
 from rheostat.authoring.importer.fields import FieldReader, Unconvertible, as_flag
 from rheostat.authoring.importer.triggers import authentication
 
@@ -31,7 +31,7 @@ one is left over, it serves another trigger or none."""
 
 
 @dataclass(frozen=True)
-class Signal:
+class WakingTrigger:
     """Describes a converted trigger that can wake a target."""
 
     name: str
@@ -48,11 +48,17 @@ def target_type(fields: FieldReader) -> str:
     return given
 
 
-class Trigger:
+class KedaTrigger:
     """Reads one trigger's settings, wherever they are given."""
 
     def __init__(
-        self, draft: Draft, fields: FieldReader, kind: str, environment: Environment, *, for_formula: bool
+        self,
+        draft: ImportDraft,
+        fields: FieldReader,
+        kind: str,
+        environment: ContainerVariables,
+        *,
+        for_formula: bool,
     ) -> None:
         self.draft, self.fields, self.kind, self.for_formula = draft, fields, kind, for_formula
         self.settings = fields.child("metadata")
@@ -156,7 +162,7 @@ class Trigger:
             return 1
         return self.settings.positive(name, default)
 
-    def measure(self, source: Json, target: float, activation: float, value: str = "") -> Signal:
+    def measure(self, source: Json, target: float, activation: float, value: str = "") -> WakingTrigger:
         """Adds a source whose first metric is the trigger's. `value` is CEL that replaces it in the rule."""
         kind, metric = target_type(self.fields), f"metrics.{self.name}"
         first, *others = source["metrics"]
@@ -164,7 +170,7 @@ class Trigger:
         self.draft.add_source(self.fields.path, self.name.lower(), source)
         if not self.for_formula:
             window.add_rule(self.draft, self.name, value or metric, kind, target)
-        return Signal(self.given_name, value or metric, f"{metric} <= {window.double(activation)}")
+        return WakingTrigger(self.given_name, value or metric, f"{metric} <= {window.double(activation)}")
 
     def refuse_if_set(self, *names: str) -> None:
         """Reports the options that Rheostat lacks, unless they are turned off."""

@@ -7,7 +7,7 @@ from urllib.parse import parse_qsl, urlencode
 from rheostat.api.base import Json
 from rheostat.authoring.importer.fields import FieldReader
 from rheostat.authoring.importer.triggers import connection
-from rheostat.authoring.importer.triggers.trigger import Signal, Trigger
+from rheostat.authoring.importer.triggers.trigger import KedaTrigger, WakingTrigger
 
 _SECRET_HEADER = re.compile(
     "auth|token|key|secret|pass|pwd|cookie|credential|jwt|session|signature", re.IGNORECASE
@@ -16,7 +16,7 @@ _SECRET_VALUE = re.compile(r"(bearer|basic|token)\s", re.IGNORECASE)
 _PROMQL_GAPS = re.compile(r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|`[^`]*`)|(?:\s|#.*)+""")
 
 
-def prometheus(trigger: Trigger) -> Signal:
+def prometheus(trigger: KedaTrigger) -> WakingTrigger:
     settings = trigger.settings
     query = settings.text("query")
     if settings.flag("ignoreNullValues", default=True):
@@ -35,7 +35,7 @@ def prometheus(trigger: Trigger) -> Signal:
     return trigger.measure(source, trigger.target("threshold"), settings.number("activationThreshold", 0))
 
 
-def metrics_api(trigger: Trigger) -> Signal:
+def metrics_api(trigger: KedaTrigger) -> WakingTrigger:
     settings = trigger.settings
     if (form := settings.text("format", "json")) not in ("json", "prometheus"):
         raise settings.error("the http provider reads only JSON and metrics pages", "format")
@@ -88,7 +88,9 @@ def _pairs(settings: FieldReader, name: str) -> list[tuple[str, str]]:
     return [(key.strip(), value.strip()) for key, _, value in parts]
 
 
-def _provider(trigger: Trigger, url_field: str, modes_field: str, parameters: list[tuple[str, str]]) -> Json:
+def _provider(
+    trigger: KedaTrigger, url_field: str, modes_field: str, parameters: list[tuple[str, str]]
+) -> Json:
     address = trigger.require(url_field)
     modes = trigger.find(modes_field)
     if modes and modes.known is None:
@@ -116,7 +118,7 @@ def _provider(trigger: Trigger, url_field: str, modes_field: str, parameters: li
     )
 
 
-def _auth(trigger: Trigger, modes: set[str]) -> Json:
+def _auth(trigger: KedaTrigger, modes: set[str]) -> Json:
     auth: Json = {}
     headers = _headers(trigger)
     for mode in sorted(modes):
@@ -139,7 +141,7 @@ def _auth(trigger: Trigger, modes: set[str]) -> Json:
     return ({"headers": headers} if headers else {}) | auth
 
 
-def _headers(trigger: Trigger) -> list[Json]:
+def _headers(trigger: KedaTrigger) -> list[Json]:
     settings, headers = trigger.settings, list[Json]()
     for name, value in _pairs(settings, "customHeaders"):
         if not re.fullmatch(r"[-\w]+", name, re.ASCII):  # It may include the value, so it is not quoted.
@@ -155,7 +157,7 @@ def _headers(trigger: Trigger) -> list[Json]:
     return headers
 
 
-def _oauth2(trigger: Trigger) -> Json:
+def _oauth2(trigger: KedaTrigger) -> Json:
     client = trigger.require("clientID")
     oauth2: Json = {"tokenUrl": trigger.text("oauthTokenURI")}
     oauth2 |= {"clientId": client.text} if client.text else {"clientIdFrom": trigger.secret(client, "client")}

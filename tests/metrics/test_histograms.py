@@ -13,7 +13,7 @@ from rheostat.metrics.buckets import BOUND_LIMIT, LAYOUT_LIMIT
 from rheostat.metrics.coverage import DRAINING, NOT_READY, Coverage
 from rheostat.metrics.merged import MergedSources, check_names
 from rheostat.metrics.targets import TargetSet
-from rheostat.providers.source import health
+from rheostat.providers.health import health
 from tests.support.prometheus import prometheus
 from tests.support.sources import policy
 from tests.support.workloads import vllm_page

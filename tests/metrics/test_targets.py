@@ -10,7 +10,7 @@ from rheostat.api.status import Ready, Waiting
 from rheostat.metrics.merged import MergedSources
 from rheostat.metrics.samples import NO_SAMPLE, Sample
 from rheostat.metrics.targets import SINGLE_TARGET, TargetSet
-from rheostat.providers.source import StatusDebounce, health
+from rheostat.providers.health import StatusDebounce, health
 from tests.support.scaling import Harness
 from tests.support.sources import policy
 from tests.support.workloads import vllm_page

@@ -147,9 +147,8 @@ class Sequencer:
         """CronJobs stop first, as their Jobs may need any workload. The groups then go in reverse."""
         stages: dict[int, list[LiveMember]] = {}
         for entry in live:
-            stages.setdefault(LAST_GROUP + 1 if entry.member.is_cron_job else entry.member.group, []).append(
-                entry
-            )
+            stage = LAST_GROUP + 1 if entry.member.is_cron_job else entry.member.group
+            stages.setdefault(stage, []).append(entry)
         for stage, entries in sorted(stages.items(), reverse=True):
             if writes := [member._replace(replicas=0) for member, *_ in entries if member.replicas]:
                 return Step(EnvironmentState.GOING_TO_SLEEP, writes)

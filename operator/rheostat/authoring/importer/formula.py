@@ -79,8 +79,8 @@ def _tokens(formula: str, values: Mapping[str, str]) -> Iterator[str]:
 
 def _list_function(call: re.Match[str]) -> str:
     """Rewrites a function of a list of triggers. In its optional second argument, `#` was each item."""
-    name, items, each = call[1], call[2], call[3] or call[4]
+    name, items, term = call[1], call[2], call[3] or call[4]
     if name == "count":
-        return f"double(size({items}.filter(item, {each or 'item'})))"
-    total = f"{items}.map(item, {each}).sum()" if each else f"{items}.sum()"
+        return f"double(size({items}.filter(item, {term or 'item'})))"
+    total = f"{items}.map(item, {term}).sum()" if term else f"{items}.sum()"
     return total if name == "sum" else f"({total} / double(size({items})))"

@@ -41,10 +41,11 @@ class SimulatedPod:
     @classmethod
     def read(cls, body: Json) -> Self:
         metadata, spec, status = body["metadata"], body["spec"], body["status"]
+        annotations = metadata.get("annotations", {})
         hooks = (container.get("lifecycle", {}).get("preStop", {}) for container in spec["containers"])
         return cls(
             uid=metadata["uid"],
-            annotations={k: v for k, v in metadata.get("annotations", {}).items() if k.startswith(PREFIX)},
+            annotations={key: text for key, text in annotations.items() if key.startswith(PREFIX)},
             images={container["name"]: container["image"] for container in spec["containers"]},
             long_running=spec["restartPolicy"] == "Always",
             pre_stop=max(hook.get("sleep", {}).get("seconds", 0) for hook in hooks),

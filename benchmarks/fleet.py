@@ -165,8 +165,30 @@ async def measure(operator):
 
 
 async def measure_all(*operators):
-    await asyncio.sleep(2 * INTERVAL)  # Every pod gets its connection, and every counter its rate.
     return await asyncio.gather(*map(measure, operators))
+
+
+async def until_steady(*operators):
+    """Waits until each operator scrapes as often in one interval as in the one before.
+
+    An operator that has just started scrapes more often, until each pod has found its place in the interval.
+    """
+
+    async def wait_for(operator):
+        totals = []
+        async with aiohttp.ClientSession(operator.urls["health"], raise_for_status=True) as session:
+            while len(totals) < 3 or not _is_even(*totals[-3:]):
+                pause = asyncio.create_task(asyncio.sleep(INTERVAL))
+                async with session.get("/metrics") as response:
+                    totals.append(_good_scrapes(await response.text()))
+                await pause
+
+    async with asyncio.timeout(40 * INTERVAL):
+        await asyncio.gather(*map(wait_for, operators))
+
+
+def _is_even(first, second, third):
+    return second > first and math.isclose(third - second, second - first, rel_tol=0.03)
 
 
 def _good_scrapes(page):

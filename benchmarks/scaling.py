@@ -21,6 +21,7 @@ def main():
         uvloop.run(crowd.until_settled(cluster.within(""), WINDOWS, "Active"))
         released = fleet.launch(sandbox, "baseline", environment=baseline.environment(folder))
         released.wait_until_ready()
+        uvloop.run(fleet.until_steady(today, released))
         writes = crowd.policy_writes(cluster)
         ours, theirs = uvloop.run(fleet.measure_all(today, released))
         writes = crowd.policy_writes(cluster) - writes

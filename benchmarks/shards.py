@@ -6,6 +6,7 @@
 import argparse
 import re
 import sys
+import time
 
 import uvloop
 
@@ -36,9 +37,10 @@ def main():
         if not options.alone:
             operators.append(fleet.launch(sandbox, "single", "--namespace=default"))
             operators[-1].wait_until_ready()
-        before = api_use(sandbox)
+        uvloop.run(fleet.until_steady(*operators))
+        began, before = time.monotonic(), api_use(sandbox)
         uses = uvloop.run(fleet.measure_all(*operators))
-        seconds = fleet.SECONDS + 2 * fleet.INTERVAL
+        seconds = time.monotonic() - began
         cores, requests = (
             (after - first) / seconds for first, after in zip(before, api_use(sandbox), strict=True)
         )

@@ -163,7 +163,8 @@ class ObjectivePlanner:
         if self.forecast is None:
             return "it has no forecast yet"
         headroom = self._feedback.headroom * self.forecast.error
-        return f"forecast {self.forecast.peak:.4g}, headroom {headroom:.3g}"
+        passed = ", and the demand is above their sum" if self._smooth > self.forecast.peak + headroom else ""
+        return f"forecast {self.forecast.peak:.4g}, headroom {headroom:.3g}{passed}"
 
     def _add(self, seconds: float, demand: float, load: LoadSample, target: TargetState) -> None:
         tick = self._open

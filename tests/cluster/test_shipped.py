@@ -193,8 +193,9 @@ def test_all_run_together_through_overload_and_a_rollout(new_sandbox, tmp_path, 
         fronts += [
             (routing.address(namespace, "ScalingWindow", name, "wake"), 4) for name in ("old", "postgres")
         ]
-        # Answers of 5 s keep the time between two requests small, even when the machine is busy.
-        results = [stack.enter_context(calling(*front, tokens=250)) for front in fronts]
+        # Answers of 4 to 8 s keep the time between two requests small, even when the machine is busy. If they
+        # all ended together, one sample could find the routers almost empty.
+        results = [stack.enter_context(calling(*front, tokens=200, spread=3)) for front in fronts]
         namespace.apply(dispatching.job("embed", {"tier": "batch"}))
         # llama and shop have 64 callers, at 8 and 7 for each pod, but some are between two requests. The
         # last count is the HPA's own minimum. The workers have 400, 60 and 600 messages, at 50, 20 and 500.
